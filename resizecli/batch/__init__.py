@@ -1,0 +1,1 @@
+"""Pairing inputs with outputs, and running those jobs."""

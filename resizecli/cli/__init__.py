@@ -1,0 +1,1 @@
+"""The commands: typed values in, messages and progress out."""

@@ -1,0 +1,1 @@
+"""What samples mean: axes, geometry, colour, alpha and labels."""

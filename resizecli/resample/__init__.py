@@ -1,0 +1,1 @@
+"""Resampling of plain arrays: filters, grids, tap tables, conventions and plans."""
