@@ -1,0 +1,96 @@
+"""Reading and patching EXIF in place.
+
+Nothing is moved, because makers' notes hold absolute offsets that rewriting would break. Whatever cannot be
+parsed is left as it is.
+"""
+
+import struct
+from contextlib import suppress
+
+_WIDTH, _HEIGHT, _ORIENTATION = 0x0100, 0x0101, 0x0112
+_X_RESOLUTION, _Y_RESOLUTION, _RESOLUTION_UNIT = 0x011A, 0x011B, 0x0128
+_THUMBNAIL_START, _THUMBNAIL_LENGTH = 0x0201, 0x0202
+_EXIF_DIRECTORY, _PIXEL_WIDTH, _PIXEL_HEIGHT = 0x8769, 0xA002, 0xA003
+_SHORT, _LONG, _RATIONAL, _SIGNED_LONG, _DIRECTORY = 3, 4, 5, 9, 13
+_ENTRY_BYTES = 12
+
+
+class _Directory:
+    """One table of tags. An offset that leads nowhere gives an empty one."""
+
+    def __init__(self, data: bytearray, offset: int | None = None) -> None:
+        self.data = data
+        self.order = "<" if data.startswith(b"II") else ">"
+        self.entries: dict[int, int] = {}
+        if offset is None:
+            offset = self.number("I", 4) if data.startswith((b"II*\0", b"MM\0*")) else 0
+        count = self.number("H", offset) if offset else 0
+        self.link = offset + 2 + count * _ENTRY_BYTES
+        if self.link <= len(data):
+            self.entries = {self.number("H", at): at for at in range(offset + 2, self.link, _ENTRY_BYTES)}
+
+    def number(self, code: str, at: int) -> int:
+        with suppress(struct.error):
+            return int(struct.unpack_from(self.order + code, self.data, at)[0])
+        return 0
+
+    def get(self, tag: int) -> float:
+        """A tag's one number, or 0."""
+        if tag not in self.entries:
+            return 0
+        at = self.entries[tag]
+        kind = self.number("H", at + 2)
+        if kind == _RATIONAL:
+            at = self.number("I", at + 8)
+            return self.number("I", at) / (self.number("I", at + 4) or float("inf"))
+        code = {_SHORT: "H", _LONG: "I", _SIGNED_LONG: "i", _DIRECTORY: "I"}.get(kind)
+        return self.number(code, at + 8) if code else 0
+
+    def update(self, tag: int, value: int) -> None:
+        if tag in self.entries:
+            kind, layout = (_SHORT, "HIHxx") if value < 1 << 16 else (_LONG, "HII")
+            struct.pack_into(self.order + layout, self.data, self.entries[tag] + 2, kind, 1, value)
+
+
+def orientation(exif: bytes) -> int:
+    """1 to 8, or 0 when there is no such tag."""
+    return int(_Directory(bytearray(exif)).get(_ORIENTATION))
+
+
+def dpi(exif: bytes) -> tuple[float, float] | None:
+    main = _Directory(bytearray(exif))
+    per_inch = {0: 1.0, 2: 1.0, 3: 2.54}.get(int(main.get(_RESOLUTION_UNIT)), 0.0)
+    x, y = main.get(_X_RESOLUTION) * per_inch, main.get(_Y_RESOLUTION) * per_inch
+    return (x, y) if x > 0 and y > 0 else None
+
+
+def upright(exif: bytes, transposed: bool) -> bytes:
+    """For pixels that have been turned the right way up."""
+    data = bytearray(exif)
+    main = _Directory(data)
+    main.update(_ORIENTATION, 1)
+    if transposed and {_X_RESOLUTION, _Y_RESOLUTION} <= main.entries.keys():
+        x, y = (slice(at + 2, at + 12) for at in (main.entries[_X_RESOLUTION], main.entries[_Y_RESOLUTION]))
+        data[x], data[y] = data[y], data[x]
+    return bytes(data)
+
+
+def resized(exif: bytes, width: int, height: int) -> bytes:
+    """With the new size, and without the thumbnail of the old picture."""
+    data = bytearray(exif)
+    main = _Directory(data)
+    if not main.entries:
+        return exif
+    details = _Directory(data, max(0, int(main.get(_EXIF_DIRECTORY))))
+    main.update(_WIDTH, width)
+    main.update(_HEIGHT, height)
+    details.update(_PIXEL_WIDTH, width)
+    details.update(_PIXEL_HEIGHT, height)
+
+    thumbnail = _Directory(data, main.number("I", main.link))
+    start, length = int(thumbnail.get(_THUMBNAIL_START)), int(thumbnail.get(_THUMBNAIL_LENGTH))
+    data[main.link : main.link + 4] = bytes(4)
+    if start > 0 and length > 0 and data.startswith(b"\xff\xd8", start):
+        is_last = not data[start + length :].strip(b"\0\xff")
+        data[start:] = b"" if is_last else bytes(length) + data[start + length :]
+    return bytes(data)
