@@ -1,0 +1,73 @@
+"""The files that make up a volume with a detached header. Importing this loads no codec."""
+
+import itertools
+import os
+import re
+from pathlib import Path
+
+from resizecli.errors import ResizeError
+from resizecli.formats.catalogue import split_name
+
+_NRRD_FIELD = re.compile(rb"data ?file: (.*)", re.IGNORECASE)
+_METAIMAGE_FIELD = re.compile(rb"\s*ElementDataFile\s*[=:](.*)")
+_NUMBERED = re.compile(r"(.*%\d*d.*?)\s+(-?\d+)\s+(-?\d+)\s+(-?\d+)(\s+\d+)?")
+_MOST_FILES = 1 << 20
+
+
+def header_of(path: Path) -> Path | None:
+    """The .hdr beside an .img."""
+    return _beside(path, ".hdr") if split_name(path.name)[1].lower().startswith(".img") else None
+
+
+def data_files(path: Path) -> list[Path]:
+    """The data files of a .hdr, .nhdr or .mhd. Whatever is wrong with the header is for its reader to say."""
+    suffix = split_name(path.name)[1].lower()
+    if suffix.startswith(".hdr"):
+        return [data] if (data := _beside(path, ".img")) else []
+    try:
+        return named_files(path, nrrd=suffix == ".nhdr") if suffix in (".nhdr", ".mhd") else []
+    except (OSError, ValueError, TypeError):
+        return []
+
+
+def named_files(path: Path, nrrd: bool) -> list[Path]:
+    """The files that a NRRD or MetaImage header names: one, a list, or a numbered run."""
+    with path.open("rb") as file:
+        for line in file:
+            if field := (_NRRD_FIELD if nrrd else _METAIMAGE_FIELD).match(line):
+                break
+            if nrrd and not line.strip():
+                return []
+        else:
+            return []
+        value = os.fsdecode(field[1].strip())
+        if value.upper() == "LOCAL" and not nrrd:
+            return []
+        if re.fullmatch(r"LIST(\s+\d+D?)?", value):
+            names = [os.fsdecode(line.strip()) for line in file if line.strip()]
+        elif run := _NUMBERED.fullmatch(value):
+            first, last, step = map(int, run.group(2, 3, 4))
+            if not step or (last - first) // step > _MOST_FILES:
+                raise ResizeError(f"the data files '{value}' are not a usable run; the header is damaged")
+            names = [run[1] % number for number in range(first, last + (1 if step > 0 else -1), step)]
+        else:
+            names = [value]
+    return [path.parent / name for name in names]
+
+
+def respelt(suffix: str, other: str) -> str:
+    """`suffix` with its first part changed to `other`, in the same letter case: `.HDR.GZ` to `.IMG.GZ`."""
+    letters = (new.upper() if old.isupper() else new for old, new in zip(suffix, other, strict=False))
+    return "".join(letters) + suffix[len(other) :]
+
+
+def _beside(path: Path, other: str) -> Path | None:
+    stem, suffix = split_name(path.name)
+    # Trying each spelling costs the same in any folder; listing a large one for each of its files would not.
+    spellings = (
+        "".join(letters)
+        for plain in (other, f"{other}.gz")
+        for letters in itertools.product(*(dict.fromkeys((letter, letter.upper())) for letter in plain))
+    )
+    candidates = (path.with_name(stem + end) for end in itertools.chain([respelt(suffix, other)], spellings))
+    return next(filter(os.path.isfile, candidates), None)

@@ -1,0 +1,92 @@
+"""gzip and zlib streams, deflated block by block on all threads, as pigz does it."""
+
+import io
+import struct
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO
+
+from isal import igzip_lib, isal_zlib
+
+from resizecli.formats.options import WriteOptions
+from resizecli.threads import ordered_map
+
+GZIP_MAGIC = b"\x1f\x8b"
+GREATEST_RATIO = 1032  # two bits stand for at most 258 bytes
+
+_BLOCK_BYTES = 1 << 20
+_WINDOW_BYTES = 1 << 15
+_FIRST_BLOCK_BYTES = 64
+_DEFAULT_LEVEL = 2
+_ISAL_LEVELS = (1, 2)  # its level 0 is not "stored", and its level 3 searches differently on each CPU
+_LAST_BLOCK = b"\x03\x00"  # empty
+
+Bytes = bytes | memoryview
+
+
+def write_gzip(file: BinaryIO, parts: Iterable[Bytes], options: WriteOptions) -> None:
+    file.write(GZIP_MAGIC + b"\x08\0\0\0\0\0\0\xff")  # deflate, with no name, time or system
+    checksum = length = 0
+    for block, packed in _deflated(parts, options):
+        file.write(packed)
+        checksum, length = isal_zlib.crc32(block, checksum), length + len(block)
+    file.write(_LAST_BLOCK + struct.pack("<II", checksum, length % 2**32))
+
+
+def write_zlib(file: BinaryIO, parts: Iterable[Bytes], options: WriteOptions) -> None:
+    file.write(b"\x78\x9c")
+    checksum = 1
+    for block, packed in _deflated(parts, options):
+        file.write(packed)
+        checksum = isal_zlib.adler32(block, checksum)
+    file.write(_LAST_BLOCK + struct.pack(">I", checksum))
+
+
+def _deflated(parts: Iterable[Bytes], options: WriteOptions) -> Iterator[tuple[bytes, bytes]]:
+    level = _DEFAULT_LEVEL if options.compression is None else options.compression
+
+    def deflate(job: tuple[bytes, bytes]) -> tuple[bytes, bytes]:
+        window, block = job
+        # Without a window, isal's output varies with where its state lies in memory.
+        library = isal_zlib if level in _ISAL_LEVELS and window else zlib
+        packer = library.compressobj(level, wbits=-15, zdict=window)
+        return block, packer.compress(block) + packer.flush(library.Z_SYNC_FLUSH)
+
+    return ordered_map(deflate, _blocks(parts), options.threads)
+
+
+def _blocks(parts: Iterable[Bytes]) -> Iterator[tuple[bytes, bytes]]:
+    """Blocks that do not depend on how `parts` is split, each after the bytes that it may refer back to."""
+    window, room = b"", _FIRST_BLOCK_BYTES
+    gathered: list[Bytes] = []
+    for part in map(memoryview, parts):
+        while len(part) >= room:
+            block = b"".join([*gathered, part[:room]])
+            yield window, block
+            window, part, room, gathered = block[-_WINDOW_BYTES:], part[room:], _BLOCK_BYTES, []
+        gathered.append(bytes(part))
+        room -= len(part)
+    if block := b"".join(gathered):
+        yield window, block
+
+
+class ZlibReader(io.RawIOBase):
+    """What `gzip.open` is for gzip, which neither isal nor the standard library has for zlib."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        while not self._inflater.eof:
+            hungry = self._inflater.needs_input
+            packed = self._file.read(_BLOCK_BYTES) if hungry else b""
+            if data := self._inflater.decompress(packed, len(buffer)):
+                buffer[: len(data)] = data
+                return len(data)
+            if hungry and not packed and not self._inflater.eof:
+                raise EOFError
+        return 0

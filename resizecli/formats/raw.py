@@ -1,0 +1,117 @@
+"""Samples that a file stores one after another, plain or compressed, as a stream."""
+
+import io
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from gzip import BadGzipFile
+from pathlib import Path
+from typing import Any, BinaryIO, Literal, cast
+
+import numpy as np
+from isal import igzip, isal_zlib
+
+from resizecli.errors import ResizeError
+from resizecli.formats import deflate
+from resizecli.imaging.samples import CHUNK_BYTES, Array, Samples
+
+Codec = Literal["gzip", "zlib", "bzip2"] | None
+
+
+def codec_of(path: Path, start: int = 0) -> Codec:
+    """gzip if its signature is at `start`."""
+    with path.open("rb") as file:
+        file.seek(start)
+        return "gzip" if file.read(2) == deflate.GZIP_MAGIC else None
+
+
+@contextmanager
+def opened(path: Path, codec: Codec, start: int = 0) -> Iterator[BinaryIO]:
+    """The unpacked bytes of what begins `start` bytes into a file."""
+    with path.open("rb") as file:
+        file.seek(start)
+        try:
+            with _unpacking(file, codec) as stream:
+                yield stream
+        except EOFError:
+            raise ResizeError("the compressed data ends early; the file is truncated") from None
+        except (BadGzipFile, isal_zlib.error) as error:
+            raise ResizeError(f"the compressed data is damaged ({error}); get a fresh copy") from None
+
+
+def _unpacking(file: BinaryIO, codec: Codec) -> BinaryIO:
+    if codec == "gzip":
+        return cast(BinaryIO, igzip.IGzipFile(fileobj=file, mode="rb"))  # type: ignore[no-untyped-call]
+    if codec == "zlib":
+        return io.BufferedReader(deflate.ZlibReader(file))
+    if codec == "bzip2":
+        import bz2
+
+        return cast(BinaryIO, bz2.BZ2File(file))
+    return file
+
+
+def stored_samples(
+    path: Path,
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    codec: Codec = None,
+    start: int = 0,
+    skip: int = 0,
+) -> Samples:
+    """The samples that follow `skip` unpacked bytes of what begins at `start`. `dtype` has the file's byte order."""
+    if not shape or min(shape) < 1:
+        raise ResizeError(f"it holds no samples: its header gives the shape {shape}")
+    if min(start, skip) < 0:
+        raise ResizeError(
+            "the header puts the data before the file's start; the file is truncated or damaged"
+        )
+    total, present = math.prod(shape) * dtype.itemsize, path.stat().st_size - start
+    if codec != "bzip2" and skip + total > present * (deflate.GREATEST_RATIO if codec else 1):
+        raise ResizeError(
+            f"the header claims {total:,} bytes of data, more than is there; the file is truncated or damaged"
+        )
+    native, step = dtype.newbyteorder("="), _chunk_bytes(shape, dtype.itemsize)
+
+    def chunks() -> Iterator[Array]:
+        with opened(path, codec, start) as stream:
+            for done in range(0, skip, CHUNK_BYTES):
+                read_exactly(stream, min(CHUNK_BYTES, skip - done))
+            for done in range(0, total, step):
+                data = read_exactly(stream, min(step, total - done))
+                yield np.frombuffer(data, dtype).astype(native, copy=False)
+            while codec and stream.read(CHUNK_BYTES):  # the checksum is at the very end
+                pass
+
+    return Samples(shape, native, chunks, streams=True)
+
+
+def read_exactly(stream: BinaryIO, count: int) -> bytes:
+    data = stream.read(count)
+    if len(data) < count:
+        raise ResizeError("the data ends early; the file is truncated")
+    return data
+
+
+def _chunk_bytes(shape: tuple[int, ...], itemsize: int) -> int:
+    """Whole rows, planes or volumes, so that consumers need not copy to join them."""
+    unit = itemsize
+    for length in reversed(shape):
+        if unit * length > CHUNK_BYTES:
+            break
+        unit *= length
+    return CHUNK_BYTES // unit * unit
+
+
+def sample_bytes(samples: Samples, byte_order: Literal["<", ">"] = "<") -> Iterator[memoryview]:
+    stored, remaining = samples.dtype.newbyteorder(byte_order), samples.nbytes
+    for chunk in samples.chunks():
+        remaining -= chunk.nbytes
+        yield (
+            np.ascontiguousarray(chunk.astype(stored, casting="equiv", copy=False))
+            .reshape(-1)
+            .view("u1")
+            .data
+        )
+    if remaining:
+        raise ResizeError("the data does not agree with its header; the file is damaged")
