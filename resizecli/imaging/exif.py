@@ -26,7 +26,7 @@ class _Directory:
             offset = self.number("I", 4) if data.startswith((b"II*\0", b"MM\0*")) else 0
         count = self.number("H", offset) if offset else 0
         self.link = offset + 2 + count * _ENTRY_BYTES
-        if self.link <= len(data):
+        if self.link + 4 <= len(data):
             self.entries = {self.number("H", at): at for at in range(offset + 2, self.link, _ENTRY_BYTES)}
 
     def number(self, code: str, at: int) -> int:
@@ -94,3 +94,16 @@ def resized(exif: bytes, width: int, height: int) -> bytes:
         is_last = not data[start + length :].strip(b"\0\xff")
         data[start:] = b"" if is_last else bytes(length) + data[start + length :]
     return bytes(data)
+
+
+def holding_dpi(dpi: tuple[float, float]) -> bytes:
+    """New EXIF, for a format that has no other place for a resolution."""
+    values_at = 8 + 2 + 3 * _ENTRY_BYTES + 4
+    x, y = (min(round(value * 100), 2**32 - 1) for value in dpi)
+    return (
+        struct.pack(">4sIH", b"MM\0*", 8, 3)
+        + struct.pack(">HHII", _X_RESOLUTION, _RATIONAL, 1, values_at)
+        + struct.pack(">HHII", _Y_RESOLUTION, _RATIONAL, 1, values_at + 8)
+        + struct.pack(">HHIHxx", _RESOLUTION_UNIT, _SHORT, 1, 2)
+        + struct.pack(">5I", 0, x, 100, y, 100)
+    )

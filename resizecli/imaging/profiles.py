@@ -46,8 +46,8 @@ def _hlg_light(signal: Array) -> Array:
     return np.where(signal <= 0.5, signal**2 / 3, high) / 0.265
 
 
-# From signal to light, where 1 is white. For PQ and HLG that is ITU-R BT.2408's reference white, and a profile
-# clips what is brighter. Viewers show the video curves (1, 6, 14, 15) and an unspecified one (2) as sRGB.
+# From signal to light, where 1 is white. For PQ and HLG that is ITU-R BT.2408's reference white, and a
+# profile clips what is brighter. Viewers show video curves (1, 6, 14, 15) and an unspecified one (2) as sRGB.
 _CURVES: dict[int, Callable[[Array], Array]] = {
     **dict.fromkeys((1, 2, 6, 13, 14, 15), _srgb_light),
     4: lambda signal: signal**2.2,
@@ -81,7 +81,8 @@ def from_code_points(primaries: int, transfer: int, grey: bool, icc: bytes | Non
         )
     if _CURVES[transfer] is _srgb_light and (grey or _PRIMARIES[primaries] is SRGB_CHROMATICITIES):
         return None
-    return _with_code_points(_build(_PRIMARIES[primaries], _CURVES[transfer], grey), primaries, transfer)
+    built = _build(_PRIMARIES[primaries], _CURVES[transfer], grey)
+    return built and _with_code_points(built, primaries, transfer)
 
 
 def code_points(icc: bytes | None) -> tuple[int, int] | None:

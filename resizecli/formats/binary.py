@@ -1,0 +1,81 @@
+"""Reading the headers of picture files, where running out of bytes means that the file was cut short."""
+
+import os
+import struct
+from collections.abc import Iterator
+from typing import Any, BinaryIO, NamedTuple
+
+from resizecli.errors import ResizeError
+
+
+def truncated() -> ResizeError:
+    return ResizeError("the data ends early; the file is truncated")
+
+
+def damaged(cause: str) -> ResizeError:
+    return ResizeError(f"{cause}; the file is damaged")
+
+
+def length_of(file: BinaryIO) -> int:
+    here, length = file.tell(), file.seek(0, os.SEEK_END)
+    file.seek(here)
+    return length
+
+
+def take(file: BinaryIO, count: int) -> bytes:
+    """Exactly `count` bytes. A large count is checked first, as `read` would allocate it."""
+    if count < 0:
+        raise damaged("a length in its header is impossible")
+    if count > 1 << 16 and count > length_of(file) - file.tell():
+        raise truncated()
+    data = file.read(count)
+    if len(data) < count:
+        raise truncated()
+    return data
+
+
+def unpack(file: BinaryIO, layout: str) -> tuple[Any, ...]:
+    return struct.unpack(layout, take(file, struct.calcsize(layout)))
+
+
+def decode_text(data: bytes) -> str:
+    """Text in a field that is Latin-1 or has no stated encoding, where many programs write UTF-8."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data.decode("latin-1")
+
+
+class Box(NamedTuple):
+    """A part of an AVIF or JP2 file. `start` and `end` are those of its contents."""
+
+    kind: bytes
+    start: int
+    end: int
+
+    def read(self, file: BinaryIO) -> bytes:
+        file.seek(self.start)
+        return take(file, self.end - self.start)
+
+
+def boxes(file: BinaryIO, start: int, end: int) -> Iterator[Box]:
+    while start + 8 <= end:
+        file.seek(start)
+        size, kind = unpack(file, ">I4s")
+        size = unpack(file, ">Q")[0] if size == 1 else size or end - start
+        if size < file.tell() - start:
+            raise damaged("a length in its header is impossible")
+        if start + size > end:
+            raise truncated()
+        yield Box(kind, file.tell(), start + size)
+        start += size
+
+
+def find_boxes(file: BinaryIO, path: bytes, within: Box | None = None) -> Iterator[Box]:
+    """The boxes at a path such as `moov/trak/tkhd`."""
+    within = within or Box(b"", 0, length_of(file))
+    kind, _, rest = path.partition(b"/")
+    version_bytes = 4 if within.kind == b"meta" else 0
+    for box in boxes(file, within.start + version_bytes, within.end):
+        if box.kind == kind:
+            yield from find_boxes(file, rest, box) if rest else [box]

@@ -1,0 +1,78 @@
+"""Windows bitmaps."""
+
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import PIL.Image
+from PIL.BmpImagePlugin import BmpImageFile
+
+from resizecli.errors import ResizeError
+from resizecli.formats import pillow
+from resizecli.formats.atomic import Destination
+from resizecli.formats.binary import take, unpack
+from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.formats.png_chunks import dots_per_inch
+from resizecli.imaging import picture
+from resizecli.imaging.image import Image, Metadata
+from resizecli.imaging.samples import Array, Samples
+
+_ABILITIES = picture.Abilities("BMP", 2**31 - 1, palette=True)
+_FILE_HEADER_BYTES, _VERSION_5_BYTES = 14, 124
+_MOST_BYTES = 2**32 - 2048  # room for the headers and a palette
+
+
+def read(path: Path, options: ReadOptions) -> Image:
+    with path.open("rb") as file, BmpImageFile(file) as source:
+        (width, height), stored_mode, dpi = source.size, source.mode, source.info.get("dpi") or (0, 0)
+        table = source.palette.getdata() if source.palette and stored_mode == "P" else None
+        icc = _embedded_profile(file)
+
+    palette, mode = None, "L" if stored_mode == "1" else stored_mode
+    if table:
+        palette = np.frombuffer(table[1], np.uint8).reshape(-1, len(table[0]))[:, 2::-1]  # from BGR or BGRX
+        if not options.labels:
+            palette, mode = None, "L" if (palette == palette[:, :1]).all() else "RGB"
+
+    def load() -> Array:
+        with path.open("rb") as file, BmpImageFile(file) as source:
+            array = pillow.to_array(source, mode)
+        return array // 255 if options.labels and stored_mode == "1" else array
+
+    return Image(
+        Samples.deferred(picture.shape_for(height, width, len(mode)), np.uint8, load),
+        picture.axes_for(len(mode)),
+        "bmp",
+        colour="rgb" if len(mode) > 1 else "grey",
+        alpha=mode == "RGBA",
+        palette=palette,
+        metadata=Metadata(icc, dpi=(_rounded(dpi[0]), _rounded(dpi[1])) if min(dpi) > 0 else None),
+        labels=options.labels,
+    )
+
+
+def _rounded(dpi: float) -> float:
+    return dots_per_inch(dpi / 0.0254)
+
+
+def _embedded_profile(file: BinaryIO) -> bytes | None:
+    file.seek(_FILE_HEADER_BYTES)
+    if unpack(file, "<I") != (_VERSION_5_BYTES,):
+        return None
+    space, start, length = unpack(file, "<52x4s52xII")
+    file.seek(_FILE_HEADER_BYTES + start)
+    return take(file, length) if space == b"DEBM" else None  # 'MBED', little-endian
+
+
+def adapt(image: Image, suffix: str, options: WriteOptions) -> Image:
+    image = picture.fitted(image, _ABILITIES, options.strip)
+    if image.samples.nbytes + 3 * image.size["Y"] > _MOST_BYTES:  # rows are padded to four bytes
+        raise ResizeError("BMP holds at most 4 GB; use .tif or .png")
+    return image
+
+
+def write(image: Image, destination: Destination, options: WriteOptions) -> None:
+    bitmap = PIL.Image.fromarray(image.samples.read())
+    if image.palette is not None:
+        bitmap.putpalette(image.palette[:256, :3].tobytes().ljust(768, b"\0"))
+    bitmap.save(destination.open(), "BMP", dpi=image.metadata.dpi or (0, 0))

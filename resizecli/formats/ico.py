@@ -1,0 +1,47 @@
+"""Windows icons, which are read but not written. Of their sizes, the largest is the picture."""
+
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from PIL.IcoImagePlugin import IcoFile
+
+from resizecli.formats import pillow
+from resizecli.formats.binary import unpack
+from resizecli.formats.options import ReadOptions
+from resizecli.formats.png_chunks import SIGNATURE
+from resizecli.imaging import picture
+from resizecli.imaging.image import Image
+from resizecli.imaging.samples import Array, Samples
+
+
+def read(path: Path, options: ReadOptions) -> Image:
+    with path.open("rb") as file:
+        entries = IcoFile(file).entry
+        best = max(range(len(entries)), key=lambda index: (entries[index].square, entries[index].bpp))
+        width, height = _size(file, entries[best].offset)
+
+    def load() -> Array:
+        with path.open("rb") as file:
+            return pillow.to_array(IcoFile(file).frame(best), "RGBA")
+
+    return Image(
+        Samples.deferred(picture.shape_for(height, width, 4), np.uint8, load),
+        "YXS",
+        "ico",
+        colour="rgb",
+        alpha=True,
+        labels=options.labels,
+        notes=(f"only the largest of its {len(entries)} icons is used",) if len(entries) > 1 else (),
+    )
+
+
+def _size(file: BinaryIO, offset: int) -> tuple[int, int]:
+    """From the picture's own header, as the directory cannot say more than 256."""
+    file.seek(offset)
+    signature, width, height = unpack(file, ">8s8xII")
+    if signature == SIGNATURE:
+        return width, height
+    file.seek(offset)
+    width, height_with_mask = unpack(file, "<4xII")
+    return width, height_with_mask // 2

@@ -1,0 +1,109 @@
+"""JPEG's marker segments: the metadata in them, and whether they are all there."""
+
+import re
+import struct
+from collections.abc import Iterator
+from io import BytesIO
+from typing import BinaryIO
+
+from resizecli.formats.binary import damaged, decode_text, take, truncated, unpack
+from resizecli.imaging import exif
+from resizecli.imaging.image import Metadata
+
+Segment = tuple[int, bytes]
+
+FRAME_MARKERS = {0xC0, 0xC1, 0xC2, 0xC3, 0xC5, 0xC6, 0xC7, 0xC9, 0xCA, 0xCB, 0xCD, 0xCE, 0xCF}
+_END, _SCAN, _COMMENT = 0xD9, 0xDA, 0xFE
+_APP0, _APP1, _APP2, _APP13 = 0xE0, 0xE1, 0xE2, 0xED
+_JFIF, _EXIF, _ICC = b"JFIF\0", b"Exif\0\0", b"ICC_PROFILE\0"
+_XMP, _EXTENDED_XMP = b"http://ns.adobe.com/xap/1.0/\0", b"http://ns.adobe.com/xmp/extension/\0"
+_PHOTOSHOP, _IPTC = b"Photoshop 3.0\0", b"8BIM\x04\x04\0\0"
+_LONGEST = 65533
+LONGEST_EXIF, LONGEST_XMP = _LONGEST - len(_EXIF), _LONGEST - len(_XMP)
+_ICC_PART = _LONGEST - len(_ICC) - 2
+LONGEST_ICC = 255 * _ICC_PART
+
+_MARKER_IN_SCAN = re.compile(rb"\xff[^\0\xff]")
+
+
+def until_scan(file: BinaryIO) -> Iterator[Segment]:
+    """The segments up to the next scan's data, or to the end of the picture."""
+    marker = 0
+    while marker not in (_SCAN, _END):
+        while take(file, 1) != b"\xff":  # decoders pass over the stray bytes that some cameras leave here
+            pass
+        while (marker := take(file, 1)[0]) == 0xFF:
+            pass
+        if marker == _END:
+            yield marker, b""
+        elif marker and not 0xD0 <= marker <= 0xD8:
+            yield marker, take(file, unpack(file, ">H")[0] - 2)
+
+
+def end_of_picture(data: bytes) -> int:
+    """Where the first picture's end marker is. libjpeg would paint what is missing grey, and go on."""
+    file = BytesIO(data)
+    while [marker for marker, _ in until_scan(file)][-1] == _SCAN:
+        for count, match in enumerate(_MARKER_IN_SCAN.finditer(data, file.tell())):
+            marker = match[0][1]
+            if marker < 0xC0 or (0xD0 <= marker <= 0xD8 and marker != 0xD0 + count % 8):
+                raise damaged("its compressed data is out of step")
+            if not 0xD0 <= marker <= 0xD7:
+                file.seek(match.start())
+                break
+        else:
+            raise truncated()
+    return file.tell() - 2
+
+
+def read_metadata(segments: list[Segment]) -> Metadata:
+    exif_data = next(iter(_contents(segments, _APP1, _EXIF)), None)
+    dpi = None
+    for jfif in _contents(segments, _APP0, _JFIF):
+        unit, x, y = struct.unpack_from(">2xBHH", jfif.ljust(7, b"\0"))
+        if unit in (1, 2) and x and y:
+            dpi = (float(x), float(y)) if unit == 1 else (x * 2.54, y * 2.54)
+    comment = "\n".join(decode_text(text.rstrip(b"\0")) for text in _contents(segments, _COMMENT, b""))
+    return Metadata(
+        icc=b"".join(part[2:] for part in sorted(_contents(segments, _APP2, _ICC))) or None,
+        exif=exif_data,
+        xmp=next(iter(_contents(segments, _APP1, _XMP)), None),
+        dpi=dpi or exif.dpi(exif_data or b""),
+        text={"Comment": comment} if comment else {},
+    )
+
+
+def private_segments(segments: list[Segment]) -> list[Segment]:
+    """What only another JPEG can carry: extended XMP, and IPTC without the thumbnail stored beside it."""
+    kept = [(_APP1, _EXTENDED_XMP + part) for part in _contents(segments, _APP1, _EXTENDED_XMP)]
+    _, found, rest = b"".join(_contents(segments, _APP13, _PHOTOSHOP)).partition(_IPTC)
+    length = int.from_bytes(rest[:4])
+    iptc = _PHOTOSHOP + _IPTC + rest[: 4 + length] + bytes(length % 2)
+    return [*kept, (_APP13, iptc)] if found and len(iptc) <= _LONGEST else kept
+
+
+def pack_metadata(metadata: Metadata, private: list[Segment], jfif: bool) -> bytes:
+    segments: list[Segment] = []
+    if jfif:
+        x, y = (min(max(round(value), 1), 65535) for value in metadata.dpi or (1, 1))
+        segments.append((_APP0, _JFIF + struct.pack(">BBBHH2x", 1, 1, bool(metadata.dpi), x, y)))
+    elif metadata.dpi and not metadata.exif:
+        segments.append((_APP1, _EXIF + exif.holding_dpi(metadata.dpi)))
+    if metadata.exif:
+        segments.append((_APP1, _EXIF + metadata.exif))
+    if metadata.xmp:
+        segments.append((_APP1, _XMP + metadata.xmp))
+    segments += private
+    parts = _split(metadata.icc or b"", _ICC_PART)
+    segments += [(_APP2, _ICC + bytes([number, len(parts)]) + part) for number, part in enumerate(parts, 1)]
+    comment = metadata.text.get("Comment", "").encode(errors="replace")
+    segments += [(_COMMENT, part) for part in _split(comment, _LONGEST)]
+    return b"".join(struct.pack(">BBH", 0xFF, marker, len(data) + 2) + data for marker, data in segments)
+
+
+def _contents(segments: list[Segment], marker: int, name: bytes) -> list[bytes]:
+    return [data[len(name) :] for kind, data in segments if kind == marker and data.startswith(name)]
+
+
+def _split(data: bytes, length: int) -> list[bytes]:
+    return [data[start : start + length] for start in range(0, len(data), length)]

@@ -1,0 +1,33 @@
+"""What the formats that go through Pillow share. Importing this imports Pillow."""
+
+from typing import Any
+
+import numpy as np
+import PIL.Image
+
+from resizecli.imaging.image import Image
+from resizecli.imaging.samples import Array
+
+PIL.Image.MAX_IMAGE_PIXELS = None  # the limit is our own memory budget
+
+MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+
+
+def to_array(picture: PIL.Image.Image, mode: str) -> Array:
+    return np.asarray(picture if picture.mode == mode else picture.convert(mode))
+
+
+def frames_of(image: Image) -> list[PIL.Image.Image]:
+    shape = image.samples.shape[1:] if image.animation else image.samples.shape
+    return [PIL.Image.fromarray(frame) for frame in image.samples.pieces(shape)]
+
+
+def whole_durations(image: Image, unit: int = 1) -> list[int]:
+    """Frame durations in multiples of `unit` milliseconds, rounded so that errors do not add up."""
+    ends = np.rint(np.cumsum(image.animation.durations if image.animation else [0]) / unit)
+    return [int(duration) * unit for duration in np.diff(ends, prepend=0)]
+
+
+def metadata_arguments(image: Image) -> dict[str, Any]:
+    metadata = image.metadata
+    return {"icc_profile": metadata.icc or b"", "exif": metadata.exif or b"", "xmp": metadata.xmp or b""}

@@ -1,0 +1,125 @@
+"""WebP, still and animated."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from PIL.WebPImagePlugin import WebPImageFile
+
+from resizecli.formats import pillow
+from resizecli.formats.atomic import Destination
+from resizecli.formats.binary import Box, damaged, length_of, take, truncated, unpack
+from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.imaging import exif, picture
+from resizecli.imaging.image import Animation, Image, Metadata
+from resizecli.imaging.samples import Array, Samples
+
+_ABILITIES = picture.Abilities(
+    "WebP", 16383, grey=False, alpha=True, frames=True, profile=True, exif_and_xmp=True
+)
+_DEFAULT_QUALITY = 90
+_DEFAULT_METHOD, _SLOWEST_METHOD = 4, 6
+_FRAME_HEADER_BYTES = 16
+
+
+def read(path: Path, options: ReadOptions) -> Image:
+    # Pillow allocates the canvas on opening a file, so the header is read here.
+    with path.open("rb") as file:
+        end = 8 + unpack(file, "<4xI")[0]
+        if end > length_of(file):
+            raise truncated()
+        chunks = list(_chunks(file, 12, end))
+        frames = [chunk for chunk in chunks if chunk.kind == b"ANMF"]
+        inner = [
+            part for frame in frames for part in _chunks(file, frame.start + _FRAME_HEADER_BYTES, frame.end)
+        ]
+        kinds = {chunk.kind for chunk in chunks + inner}
+        if not kinds & {b"VP8 ", b"VP8L"}:
+            raise damaged("it has no pixels")
+        width, height, alpha = _canvas(file, chunks[0])
+        found = {
+            each.kind: each.read(file) for each in chunks if each.kind in (b"ICCP", b"EXIF", b"XMP ", b"ANIM")
+        }
+        durations = tuple(
+            float(int.from_bytes(_start_of(file, frame, 15)[12:], "little")) for frame in frames
+        )
+
+    channels = 4 if alpha or (b"ALPH" in kinds and not frames) else 3
+    plays = int.from_bytes(found.get(b"ANIM", b"")[4:6], "little")
+    exif_data = found.get(b"EXIF", b"").removeprefix(b"Exif\0\0")
+
+    def decoded() -> Iterator[Array]:
+        with path.open("rb") as file, WebPImageFile(file) as source:
+            for index in range(max(len(frames), 1)):
+                source.seek(index)
+                yield pillow.to_array(source, pillow.MODES[channels])
+
+    image = Image(
+        Samples(picture.shape_for(height, width, channels, len(frames)), np.dtype(np.uint8), decoded),
+        picture.axes_for(channels, len(frames) > 1),
+        "webp",
+        colour="rgb",
+        alpha=channels == 4,
+        metadata=Metadata(found.get(b"ICCP"), exif_data or None, found.get(b"XMP "), exif.dpi(exif_data)),
+        animation=Animation(durations, plays) if len(frames) > 1 else None,
+        lossless=b"VP8 " not in kinds,
+        labels=options.labels,
+    )
+    return picture.as_displayed(image, options.auto_orient)
+
+
+def _chunks(file: BinaryIO, start: int, end: int) -> Iterator[Box]:
+    while start + 8 <= end:
+        file.seek(start)
+        kind, length = unpack(file, "<4sI")
+        if start + 8 + length > end:
+            raise damaged("its chunks are out of step")
+        yield Box(kind, start + 8, start + 8 + length)
+        start += 8 + length + length % 2
+
+
+def _start_of(file: BinaryIO, chunk: Box, count: int) -> bytes:
+    file.seek(chunk.start)
+    return take(file, count)
+
+
+def _canvas(file: BinaryIO, first: Box) -> tuple[int, int, bool]:
+    """Width, height and whether there is alpha, from the bit fields of RFC 9649."""
+    if first.kind == b"VP8L":
+        bits = int.from_bytes(_start_of(file, first, 5), "little") >> 8
+        return (bits & 0x3FFF) + 1, (bits >> 14 & 0x3FFF) + 1, bool(bits >> 28 & 1)
+    bits = int.from_bytes(_start_of(file, first, 10), "little")
+    if first.kind == b"VP8X":
+        return (bits >> 32 & 0xFFFFFF) + 1, (bits >> 56) + 1, bool(bits & 0x10)
+    return bits >> 48 & 0x3FFF, bits >> 64 & 0x3FFF, False
+
+
+def _is_lossless(image: Image, options: WriteOptions) -> bool:
+    return options.quality is None and (image.lossless or image.labels)
+
+
+def adapt(image: Image, suffix: str, options: WriteOptions) -> Image:
+    abilities = _ABILITIES if _is_lossless(image, options) else replace(_ABILITIES, lossy=True)
+    return picture.fitted(image, abilities, options.strip)
+
+
+def write(image: Image, destination: Destination, options: WriteOptions) -> None:
+    first, *rest = pillow.frames_of(image)
+    lossless = _is_lossless(image, options)
+    effort = options.compression
+    first.save(
+        destination.open(),
+        "WEBP",
+        save_all=True,
+        append_images=rest,
+        duration=pillow.whole_durations(image),
+        loop=min(image.animation.plays, 65535) if image.animation else 0,
+        background=(0, 0, 0, 0),
+        lossless=lossless,
+        exact=lossless,  # keeps the colours of transparent pixels
+        quality=75 if lossless else options.quality or _DEFAULT_QUALITY,  # when lossless, it is an effort
+        method=_DEFAULT_METHOD if effort is None else round(effort * _SLOWEST_METHOD / 9),
+        **pillow.metadata_arguments(image),
+    )
