@@ -1,0 +1,129 @@
+"""Fitting any image to a kind of TIFF. The result's header says which kind, for the writer."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from resizecli.errors import ResizeError
+from resizecli.formats import volumes
+from resizecli.formats.options import WriteOptions
+from resizecli.formats.tiff import imagej, ome, tags
+from resizecli.formats.tiff.header import Header, Kind, is_big
+from resizecli.imaging import exif, profiles, xmp
+from resizecli.imaging.colour import stripped, to_rgb
+from resizecli.imaging.image import Image
+
+
+def adapt(image: Image, suffix: str, options: WriteOptions) -> Image:
+    if not {"X", "Y"} <= image.size.keys():
+        raise ResizeError("a TIFF needs both a width and a height; write a .npy")
+    wants_ome = suffix.startswith(".ome.")
+    image = stripped(image) if options.strip else _with_current_metadata(image)
+    image = _with_palette(to_rgb(image) if wants_ome else image)
+    if image.samples.dtype == bool:
+        image = volumes.with_c_type(image)
+    if not _keeps_kind(image, wants_ome):
+        image = _as_new_kind(image, wants_ome)
+    header: Header = image.header
+    lost = tags.unwritable(image.metadata, header.kind == "plain", is_big(image))
+    if image.geometry and image.geometry.placed:
+        lost.append("the position and direction in the world")
+    if image.animation:
+        lost.append("the frames' timing")
+    valid = imagej.valid_extras(image, header, strip=False)
+    lost += [name for key, name in imagej.NAMES.items() if key in header.extras and key not in valid]
+    if header.xml and not header.has_grid_of(image) and ome.has_regions(header.xml):
+        lost.append("OME's regions of interest")
+    if header.kind == "imagej" and is_big(image):
+        image = image.noting("this is a BigTIFF, which ImageJ opens through Bio-Formats")
+    return image.noting(f"not kept in the TIFF: {', '.join(lost)}") if lost else image
+
+
+def _keeps_kind(image: Image, wants_ome: bool) -> bool:
+    header = image.header
+    if not isinstance(header, Header) or not header.describes(image):
+        return False
+    if header.kind == "ome":
+        samples = image.samples.shape[-1] if image.axes.endswith("S") else 1
+        return image.samples.dtype.name in ome.TYPES and samples == header.samples
+    if wants_ome:
+        return False
+    if header.kind == "imagej":
+        in_order = re.fullmatch("T?Z?C?YXS?", image.axes) is not None
+        return in_order and imagej.holds(image)
+    if header.kind == "plain":
+        return not image.geometry
+    return image.axes not in ("YX", "YXS") or not tags.description(image.metadata)
+
+
+def _as_new_kind(image: Image, wants_ome: bool) -> Image:
+    old = image.header
+    own = isinstance(old, Header)
+    wants_ome = wants_ome or (own and old.kind == "ome" and image.samples.dtype.name in ome.TYPES)
+    image = _with_planes_last(volumes.with_real_values(image))
+    kind = _kind(image, wants_ome)
+    if kind == "ome":
+        image = volumes.with_c_type(image)
+        if image.samples.dtype.name not in ome.TYPES:
+            raise ResizeError(
+                f"OME-TIFF has no {image.samples.dtype}; add --dtype int32, or write a plain .tif"
+            )
+        image = _transposed(image, sorted(range(len(image.axes)), key=lambda at: image.axes[at] != "Q"))
+    if particulars := getattr(old, "particulars", ()):
+        image = image.noting(f"not kept in the TIFF: {', '.join(particulars)}")
+    header = Header(kind, image.axes, image.samples.shape, image.samples.dtype)
+    return replace(image, header=replace(header, inverted=old.inverted) if own else header)
+
+
+def _kind(image: Image, wants_ome: bool) -> Kind:
+    if wants_ome:
+        return "ome"
+    if not image.geometry and not image.time_step:
+        return "plain" if image.axes in ("YX", "YXS") else "shaped"
+    # ImageJ has one unit for all of space, so it cannot leave an axis uncalibrated.
+    whole = not image.geometry or image.size.keys() <= set(image.geometry.calibrated)
+    if whole and re.fullmatch("T?Z?C?YXS?", image.axes) and imagej.holds(image) and not image.alpha:
+        return "imagej"
+    fits_ome = image.samples.dtype.name in ome.TYPES and image.colour != "cmyk"
+    return "ome" if fits_ome and "Q" not in image.axes.lstrip("Q") else "shaped"
+
+
+def _with_planes_last(image: Image) -> Image:
+    if image.axes in ("YXQ", "YXC") and image.samples.shape[-1] > 1:  # a bare array's colours or bands
+        count = image.samples.shape[-1]
+        is_rgb = count in (3, 4) and image.samples.dtype in (np.uint8, np.uint16)
+        return replace(image, axes="YXS", colour="rgb" if is_rgb else None, alpha=is_rgb and count == 4)
+    # An axis of length 1 has no meaning in a TIFF, and would only rule out ImageJ's order.
+    lengths = zip(image.axes, image.samples.shape, strict=True)
+    kept = [(axis, length) for axis, length in lengths if length > 1 or axis in "XYZ"]
+    axes, shape = "".join(axis for axis, _ in kept), tuple(length for _, length in kept)
+    image = replace(image, axes=axes, samples=replace(image.samples, shape=shape))
+    return _transposed(image, sorted(range(len(axes)), key=lambda at: "YXS".find(axes[at])))
+
+
+def _transposed(image: Image, order: list[int]) -> Image:
+    arranged = volumes.arranged(image, volumes.lettered(image, order))
+    return replace(arranged, column_major=False)
+
+
+def _with_palette(image: Image) -> Image:
+    if image.palette is None:
+        return image
+    if image.samples.dtype not in (np.uint8, np.uint16):
+        return replace(image, palette=None).noting(f"a TIFF of {image.samples.dtype} has no palette")
+    if (image.palette[:, 3:] != 255).any():
+        return image.noting("a TIFF's palette has no transparency")
+    return image
+
+
+def _with_current_metadata(image: Image) -> Image:
+    old, size = image.metadata, (image.size["X"], image.size["Y"])
+    metadata = replace(
+        old,
+        # Gamma and chromaticities become a profile, which is what TIFF's readers understand.
+        icc=old.icc or (profiles.describing(old, grey=image.colour == "grey") if image.colour else None),
+        exif=old.exif and exif.resized(old.exif, *size),
+        xmp=old.xmp and xmp.resized(old.xmp, *size),
+    )
+    return replace(image, metadata=metadata)

@@ -1,0 +1,155 @@
+"""From the samples that a page stores to the picture that it shows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffPage
+
+from resizecli.errors import ResizeError
+from resizecli.imaging.image import Colour
+from resizecli.imaging.samples import Array
+
+_MODELS: dict[int, tuple[Colour, int]] = {
+    PHOTOMETRIC.MINISWHITE: ("grey", 1),
+    PHOTOMETRIC.MINISBLACK: ("grey", 1),
+    PHOTOMETRIC.PALETTE: ("grey", 1),
+    PHOTOMETRIC.RGB: ("rgb", 3),
+    PHOTOMETRIC.YCBCR: ("rgb", 3),
+    PHOTOMETRIC.CIELAB: ("rgb", 3),
+    PHOTOMETRIC.SEPARATED: ("cmyk", 4),
+}
+# Lindbloom's Bradford-adapted matrix from XYZ (D50) to linear sRGB, and the D50 white.
+_XYZ_TO_SRGB = np.array(
+    [
+        [3.1338561, -1.6168667, -0.4906146],
+        [-0.9787684, 1.9161415, 0.0334540],
+        [0.0719453, -0.2289914, 1.4052427],
+    ]
+)
+_D50 = np.array([0.96422, 1.0, 0.82521])
+_BAND_PIXELS = 1 << 18
+
+
+@dataclass(frozen=True)
+class Display:
+    """Equal for pages that can be stacked."""
+
+    samples: int
+    dtype: np.dtype[Any]
+    colour: Colour | None
+    alpha: bool = False
+    inverted: bool = False  # WhiteIsZero, and left so
+    colormap: Array | None = field(default=None, compare=False)  # not applied
+    steps: tuple[Callable[[Array], Array], ...] = field(default=(), compare=False)
+    notes: tuple[str, ...] = field(default=(), compare=False)
+
+    def then(self, step: Callable[[Array], Array], **changes: Any) -> "Display":
+        return replace(self, steps=(*self.steps, step), **changes)
+
+    def __call__(self, stored: Array) -> Array:
+        """Convert (pixels, samples), in bands so that temporaries stay small."""
+        if not self.steps:
+            return stored
+        shown = np.empty((len(stored), self.samples), self.dtype)
+        for start in range(0, len(stored), _BAND_PIXELS):
+            band = stored[start : start + _BAND_PIXELS]
+            for step in self.steps:
+                band = step(band)
+            shown[start : start + _BAND_PIXELS] = band
+        return shown
+
+
+def display(page: TiffPage, *, stack: bool, keep_values: bool) -> Display:
+    """How to show `page`. With `keep_values`, single samples are labels or intensities, left as stored."""
+    if page.dtype is None:
+        raise ResizeError(f"{page.bitspersample}-bit samples of this type are not supported")
+    count = page.samplesperpixel
+    default = PHOTOMETRIC.RGB if count in (3, 4) else PHOTOMETRIC.MINISBLACK
+    model = page.tags.valueof("PhotometricInterpretation", default)
+    colour, inks = _MODELS.get(model, (None, 0))
+    if not 0 < inks <= count or page.tags.valueof("InkSet", 1) != 1:
+        name = getattr(model, "name", model)
+        raise ResizeError(f"the colour model {name} with {count} samples is not supported; export it as RGB")
+    shown = Display(count, page.dtype, colour)
+    if page.dtype == bool:
+        shown = shown.then(lambda bits: bits.astype(np.uint8), dtype=np.dtype(np.uint8))
+    is_picture = shown.dtype in (np.uint8, np.uint16)
+    colormap = page.colormap if is_picture else None
+    if count == 1 and (keep_values or not is_picture):
+        inverted = model == PHOTOMETRIC.MINISWHITE
+        colour = colour if is_picture and not stack else None
+        return replace(shown, colour=colour, inverted=inverted, colormap=colormap)
+
+    if model == PHOTOMETRIC.PALETTE:
+        if colormap is None or count > 1:
+            raise ResizeError("the palette is missing, or has extra samples; export the picture as RGB")
+        table = colours(colormap)
+        grey = bool((table == table[:, :1]).all())
+        table = table[:, :1] if grey else table
+        colour = (None if stack else "grey") if grey else "rgb"
+        return shown.then(
+            lambda band: table[band[:, 0]], samples=table.shape[1], dtype=table.dtype, colour=colour
+        )
+
+    bits = page.bitspersample
+    # A stack of 12-bit planes is a camera's counts, and no picture.
+    if is_picture and isinstance(bits, int) and bits % 8 and (bits < 8 or count > 1 or not stack):
+        levels = np.rint(np.linspace(0, np.iinfo(shown.dtype).max, 1 << bits)).astype(shown.dtype)
+        shown = shown.then(partial(levels.take, mode="clip"))
+    shown = _with_extra_samples(shown, page, inks)
+    if model == PHOTOMETRIC.MINISWHITE and is_picture:
+        mask = np.full(shown.samples, np.iinfo(shown.dtype).max, shown.dtype)
+        mask[shown.samples - shown.alpha :] = 0
+        shown = shown.then(lambda band: band ^ mask)
+    if model == PHOTOMETRIC.CIELAB:
+        if not is_picture:
+            raise ResizeError("Lab is read only at 8 and 16 bits; export the picture as RGB")
+        shown = shown.then(_lab_to_srgb, notes=(*shown.notes, "Lab was converted to sRGB"))
+    return replace(shown, colour=None) if stack and count == 1 else shown
+
+
+def colours(colormap: Array) -> Array:
+    """A ColorMap as (entries, 3), in 8 bits unless it uses all 16."""
+    table = colormap.T
+    if table.max() < 256:  # against the standard, but common
+        return table.astype(np.uint8)
+    high, low = (table >> 8).astype(np.uint8), table & 255
+    return high if ((low == 0) | (low == high)).all() else table.astype(np.uint16)
+
+
+def _with_extra_samples(shown: Display, page: TiffPage, inks: int) -> Display:
+    spare = shown.samples - inks
+    # Old writers leave the fourth sample of RGBA undeclared.
+    kinds = list(page.extrasamples[:spare]) or [EXTRASAMPLE.UNASSALPHA] * (spare == 1)
+    alphas = [index for index, kind in enumerate(kinds) if kind != EXTRASAMPLE.UNSPECIFIED][:1]
+    if inks == 1 and spare > len(alphas):
+        return replace(shown, colour=None)  # bands of measurements
+    if spare > len(alphas):
+        kept = [*range(inks), *(inks + index for index in alphas)]
+        note = f"extra channels beside the colours were dropped ({spare - len(alphas)})"
+        shown = shown.then(lambda band: band[:, kept], samples=len(kept), notes=(note,))
+    if alphas and kinds[alphas[0]] == EXTRASAMPLE.ASSOCALPHA:
+        shown = shown.then(_straighten)
+    return replace(shown, alpha=bool(alphas))
+
+
+def _straighten(band: Array) -> Array:
+    colour, alpha = band[:, :-1].astype(np.float64), band[:, -1:]
+    if band.dtype.kind == "f":
+        return np.hstack([np.divide(colour, alpha, out=colour, where=alpha != 0), alpha])
+    white = np.iinfo(band.dtype).max
+    return np.hstack([np.minimum(np.floor(colour * white / np.maximum(alpha, 1) + 0.5), white), alpha])
+
+
+def _lab_to_srgb(band: Array) -> Array:
+    white = np.iinfo(band.dtype).max
+    a, b = band[:, 1:3].astype(f"i{band.itemsize}").T / ((white + 1) / 256)
+    y = (band[:, 0] * (100 / white) + 16) / 116
+    roots = np.stack([y + a / 500, y, y - b / 200], axis=1)
+    xyz = np.where(roots > 6 / 29, roots**3, (roots - 4 / 29) * (108 / 841)) * _D50
+    linear = (xyz[:, None] * _XYZ_TO_SRGB).sum(axis=2).clip(0, 1)
+    encoded = np.where(linear > 0.0031308, 1.055 * linear ** (1 / 2.4) - 0.055, 12.92 * linear)
+    return np.hstack([np.rint(encoded * white), band[:, 3:]])

@@ -1,0 +1,115 @@
+"""ImageJ's description and binary metadata. tifffile's JSON borrows the same keys for calibration.
+
+The keys and their defaults are those of ImageJ's FileSaver and FileOpener.
+"""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from resizecli.formats.tiff.header import Header, geometry, measured, millimetres, seconds, step
+from resizecli.imaging.image import Image
+
+NAMES = {
+    "ROI": "the selection",
+    "Overlays": "the overlay",
+    "Plot": "the plot",
+    "Labels": "the slices' labels",
+}
+CALIBRATION_KEYS = {"unit", "yunit", "zunit", "spacing", "tunit", "finterval"}
+_COUNTS = {"C": "channels", "Z": "slices", "T": "frames"}
+_UNKNOWN_UNITS = ("", "pixel", "pixels")
+
+
+def holds(image: Image) -> bool:
+    """Whether ImageJ has a type for these samples."""
+    if "S" in image.axes:
+        return image.colour == "rgb" and image.samples.dtype.name in ("uint8", "uint16")
+    return image.samples.dtype.str[1:] in ("u1", "u2", "i2", "u4", "i4", "f4", "f8")
+
+
+def calibrated(image: Image, header: Header) -> Image:
+    fields, steps = header.fields, _steps(header)
+    spacing = {axis: measured(steps[axis], millimetres(_unit(header, axis))) for axis in "XYZ"}
+    interval = measured(fields.get("finterval"), seconds(fields.get("tunit", "sec")))
+    straight_line = header.kind == "imagej" and fields.get("cf") == 0
+    return replace(
+        image,
+        geometry=geometry(spacing, image.axes),
+        time_step=interval if "T" in image.axes else None,
+        rescale=(float(fields.get("c1", 1)), float(fields.get("c0", 0))) if straight_line else (1.0, 0.0),
+        colour=None if straight_line and image.colour == "grey" else image.colour,
+    )
+
+
+def has_unit(header: Header) -> bool:
+    """Whether the resolution tags are a calibration, as opposed to a print size."""
+    return _unit(header, "X") not in _UNKNOWN_UNITS
+
+
+def calibration(image: Image, header: Header) -> tuple[dict[str, Any], tuple[float, float] | None]:
+    """The header's fields for today's grid, and the resolution tags that go with them."""
+    fields = dict(header.fields)
+    if image.time_step and "T" in image.axes:
+        fields["finterval"] = image.time_step / (seconds(fields.get("tunit", "sec")) or 1.0)
+    if image.geometry and not millimetres(_unit(header, "X")):
+        fields = {key: value for key, value in fields.items() if key not in ("yunit", "zunit")}
+        fields["unit"] = "mm"
+    for index, key in enumerate(("xorigin", "yorigin", "zorigin")):
+        origin = fields.pop(key, None)  # in samples
+        if isinstance(origin, int | float) and image.index_map is not None:
+            fields[key] = float((origin - image.index_map[index, 3]) / image.index_map[index, index])
+    before, today = _steps(header), replace(header, fields=fields)
+    x, y, z = (step(image, axis, millimetres(_unit(today, axis)), before[axis]) for axis in "XYZ")
+    if "Z" in image.axes and ("spacing" in fields or has_unit(today)):
+        fields.pop("spacing", None)
+        fields.update({"spacing": z} if z else {})
+    return fields, (1 / x, 1 / y) if x and y and has_unit(today) else None
+
+
+def description(image: Image, header: Header, fields: dict[str, Any]) -> bytes:
+    lengths = {
+        axis: length for axis, length in zip(image.axes, image.samples.shape, strict=True) if axis in _COUNTS
+    }
+    stale = {"ImageJ", "SCIFIO", "images", "order", *_COUNTS.values()}
+    if image.samples.dtype != header.dtype:
+        stale |= {"min", "max"}
+    if image.rescale == (1.0, 0.0) and fields.get("cf") == 0:
+        stale |= {"cf", "c0", "c1", "vunit"}
+    lines = {"ImageJ": fields.get("ImageJ", "1.11a"), "images": math.prod(lengths.values())}
+    lines |= {name: lengths[axis] for axis, name in _COUNTS.items() if lengths.get(axis, 1) > 1}
+    if len(lengths) > 1:
+        lines["hyperstack"] = True
+    if "C" in lengths:
+        lines["mode"] = "grayscale"
+    lines |= {key: value for key, value in fields.items() if key not in stale}
+    if image.rescale != (1.0, 0.0):
+        lines |= {"cf": 0, "c0": image.rescale[1], "c1": image.rescale[0]}
+    text = "".join(
+        f"{key}={str(value).lower() if isinstance(value, bool) else value}\n" for key, value in lines.items()
+    )
+    return "".join(letter if letter.isascii() else f"\\u{ord(letter):04X}" for letter in text).encode()
+
+
+def valid_extras(image: Image, header: Header, strip: bool) -> dict[str, Any]:
+    """The binary metadata that is still true."""
+    stale = {"Info", "Properties"} if strip else set()
+    if not header.has_grid_of(image):
+        stale |= {"ROI", "Overlays", "Plot"}
+    if not header.has_grid_of(image, "Z"):
+        stale.add("Labels")
+    if image.samples.dtype != header.dtype:
+        stale.add("Ranges")
+    return {key: value for key, value in header.extras.items() if key not in stale}
+
+
+def _unit(header: Header, axis: str) -> str:
+    return str(header.fields.get(f"{axis.lower()}unit", header.fields.get("unit", ""))).strip()
+
+
+def _steps(header: Header) -> dict[str, float | None]:
+    x, y = np.reciprocal(header.resolution).tolist()
+    # ImageJ leaves out a spacing of 1.
+    return {"X": x, "Y": y, "Z": measured(header.fields.get("spacing", 1 if header.kind == "imagej" else 0))}

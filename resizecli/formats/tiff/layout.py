@@ -1,0 +1,190 @@
+"""Which pages of a TIFF are the image, and along which axes they lie."""
+
+import json
+import math
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import tifffile
+from tifffile import TiffFile, TiffFrame, TiffPage
+
+from resizecli.errors import ResizeError
+from resizecli.formats.tiff import ome
+from resizecli.formats.tiff.header import Kind
+
+TRUNCATED = "the data ends early; the file is truncated or damaged"
+
+# Instruments' dialects, whose axes tifffile knows.
+_DIALECTS = (
+    "lsm",
+    "fluoview",
+    "stk",
+    "sis",
+    "svs",
+    "scn",
+    "qpi",
+    "ndpi",
+    "bif",
+    "philips",
+    "scanimage",
+    "nih",
+)
+
+
+@dataclass(frozen=True)
+class Run:
+    """`count` pages' worth of samples, which follow `page`'s own without directories of their own."""
+
+    page: TiffPage | TiffFrame
+    count: int = 1
+
+    @property
+    def keyframe(self) -> TiffPage:
+        assert self.page.keyframe is not None
+        return self.page.keyframe
+
+
+@dataclass(frozen=True)
+class Layout:
+    kind: Kind
+    runs: list[Run]
+    axes: str  # tifffile's letters; I is a sequence with no stated meaning
+    shape: tuple[int, ...]
+    fields: dict[str, Any] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    squeezed: tuple[int, ...] | None = None  # where the JSON's shape has further axes, of length 1
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[tuple[TiffFile, Layout]]:
+    # One input is one file: these flags stop tifffile from reading its neighbours.
+    with TiffFile(path, _multifile=False, is_mmstack=False, is_ndtiff=False) as tiff:
+        layout = _layout(tiff, _count_directories(tiff))
+        for run in layout.runs:
+            _check_extent(run, tiff.filehandle.size)
+        yield tiff, layout
+
+
+def _layout(tiff: TiffFile, directories: int) -> Layout:
+    first = tiff.pages.first
+    if first.is_dng or "CFAPattern" in first.tags:
+        raise ResizeError("this is a camera raw file; develop it first")
+    if tiff.is_ome and ome.least_samples(first.description) > directories * first.samplesperpixel:
+        tiff.is_ome = False
+    dialect = next((name for name in _DIALECTS if getattr(tiff, f"is_{name}")), None)
+    series = tiff.series if dialect or tiff.is_ome or tiff.is_imagej or tiff.is_shaped else []
+    kind = series[0].kind if series else "generic"
+    if first.is_ome and kind not in ("ome", "imagej") and directories > 1:
+        raise ResizeError("the OME planes are missing or spread over several files; export them as one file")
+    if kind in ("generic", "uniform"):
+        if tiff.is_imagej and not first.is_ome:
+            raise ResizeError("there are fewer planes than ImageJ's header says; the file is truncated")
+        return _plain(tiff, ("the OME metadata is about other files, and is not kept",) * first.is_ome)
+    if kind not in ("shaped", "imagej", "ome"):
+        note = f"only the main image of this {kind.upper()} file is kept, without the instrument's metadata"
+        return Layout("shaped", _runs(series[0]), *_squeezed(series[0]), notes=(note,))
+
+    series = [each for each in series if not each.keyframe.is_reduced] or series
+    if len({(each.shape, each.axes) for each in series}) > 1:
+        raise _unequal([each.keyframe for each in series], "images")
+    runs = [run for each in series for run in _runs(each)]
+    axes, shape = _squeezed(series[0])
+    fields: dict[str, Any] = {}
+    squeezed = None
+    if kind == "shaped":
+        text = first.shaped_description or ""
+        fields = json.loads(text) if text.startswith("{") else {}
+        if tuple(fields.get("shape", ())) != series[0].shape:
+            fields = {}  # another program has rewritten the file
+        fields.pop("truncated", None)  # its word for a single directory
+        if "axes" not in fields:
+            axes = axes.replace("Q", "I")
+        if len(series) > 1:
+            fields = {key: value for key, value in fields.items() if key not in ("shape", "axes")}
+        elif fields:
+            lengths = zip(series[0].axes, series[0].shape, strict=True)
+            squeezed = tuple(
+                at for at, (axis, length) in enumerate(lengths) if length == 1 and axis not in "XY"
+            )
+    if len(series) > 1:
+        axes, shape = ("Q" if kind == "ome" else "I") + axes, (len(series), *shape)
+    if kind == "ome" and len(series) != ome.image_count(first.description):
+        raise ResizeError("some of the OME images have no planes in this file; export them one by one")
+    if sum(run.count * run.keyframe.size for run in runs) != math.prod(shape):
+        raise ResizeError("the number of pages does not agree with the header; the file is damaged")
+    kinds: dict[str, Kind] = {"shaped": "shaped", "imagej": "imagej", "ome": "ome"}
+    return Layout(kinds[kind], runs, axes, shape, fields, squeezed=squeezed)
+
+
+def _plain(tiff: TiffFile, notes: tuple[str, ...]) -> Layout:
+    every = [page.aspage() for page in tiff.pages]
+    pages = [page for page in every if not page.is_reduced and not page.is_mask]
+    if not pages and every[0].subifds:
+        raise ResizeError("only a thumbnail is readable, as in a camera raw file; export it as a plain TIFF")
+    pages = pages or every[:1]
+    if any(page.is_mask for page in every):
+        notes += ("the separate transparency mask is not kept",)
+    if len({(page.imagedepth, page.imagelength, page.imagewidth) for page in pages}) > 1:
+        raise _unequal(pages, "pages")
+    runs, first = [Run(page) for page in pages], pages[0]
+    if len(pages) == 1:
+        return Layout("plain", runs, first.axes, first.shape, notes=notes)
+    return Layout("plain", runs, "I" + first.axes, (len(pages), *first.shape), notes=notes)
+
+
+def _unequal(pages: list[TiffPage], noun: str) -> ResizeError:
+    sizes = list(dict.fromkeys(f"{page.imagewidth}x{page.imagelength}" for page in pages))
+    detail = " and ".join(sizes[:2]) if len(sizes) > 1 else "in their planes or channels"
+    return ResizeError(f"the {noun} differ in size ({detail}); split the file and resize them one by one")
+
+
+def _squeezed(series: tifffile.TiffPageSeries) -> tuple[str, tuple[int, ...]]:
+    return series.get_axes(squeeze=True), series.get_shape(squeeze=True)
+
+
+def _runs(series: tifffile.TiffPageSeries) -> list[Run]:
+    first = series[0]
+    if first is not None and series.dataoffset is not None:
+        return [Run(first, series.size // series.keyframe.size)]
+    runs = [Run(page) for page in series if page is not None]
+    if len(runs) < len(series):
+        raise ResizeError("some planes that the header lists are missing; the file is incomplete")
+    return runs
+
+
+def _count_directories(tiff: TiffFile) -> int:
+    """Follow the chain of directories, where tifffile would stop quietly at a break, or loop."""
+    file, form = tiff.filehandle, tiff.tiff
+    seen: set[int] = set()
+    offset = tiff.pages.first.offset if tiff.pages else file.size
+    while offset:
+        if offset in seen or offset >= file.size:
+            raise ResizeError("the list of pages is broken; the file is truncated or damaged")
+        seen.add(offset)
+        try:
+            file.seek(offset)
+            (tags,) = struct.unpack(form.tagnoformat, file.read(form.tagnosize))
+            file.seek(min(offset + form.tagnosize + tags * form.tagsize, file.size))
+            (offset,) = struct.unpack(form.offsetformat, file.read(form.offsetsize))
+        except struct.error:
+            raise ResizeError(TRUNCATED) from None
+    return len(seen)
+
+
+def _check_extent(run: Run, file_size: int) -> None:
+    """tifffile fills missing strips with zeros, and JPEG decoders make up the end of a short one."""
+    page, keyframe = run.page, run.keyframe
+    if not keyframe.size or not page.dataoffsets:
+        raise ResizeError("a page has no pixels; the file is damaged")
+    if keyframe.is_contiguous and not keyframe.is_subsampled:
+        end = page.dataoffsets[0] + run.count * keyframe.nbytes
+    elif min(len(page.dataoffsets), len(page.databytecounts)) < math.prod(keyframe.chunked):
+        raise ResizeError(TRUNCATED)
+    else:
+        end = max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=False)))
+    if end > file_size:
+        raise ResizeError(TRUNCATED)

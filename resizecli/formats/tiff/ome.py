@@ -1,0 +1,151 @@
+"""OME-XML (schema 2016-06). It is edited in place, so whatever resizing does not touch survives."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from xml.dom import minidom
+
+from resizecli.formats.tiff.header import Header, geometry, measured, millimetres, seconds, step
+from resizecli.imaging.image import Image
+
+TYPES = {
+    **{name: name for name in ("int8", "int16", "int32", "uint8", "uint16", "uint32")},
+    "float32": "float",
+    "float64": "double",
+    "complex64": "complex",
+    "complex128": "double-complex",
+}
+_NAMESPACE = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
+
+Node = minidom.Document | minidom.Element
+
+
+def least_samples(xml: str) -> int:
+    """How many planes of one sample the largest image claims."""
+    sizes = (math.prod(int(pixels.getAttribute(f"Size{axis}")) for axis in "ZCT") for pixels in _pixels(xml))
+    return max(sizes, default=0)
+
+
+def image_count(xml: str) -> int:
+    return len(_pixels(xml))
+
+
+def has_regions(xml: str) -> bool:
+    return bool(_all(minidom.parseString(xml), "ROI"))
+
+
+def calibrated(image: Image, xml: str) -> Image:
+    every = _pixels(xml)
+    first, *others = (
+        {axis: measured(pixels.getAttribute(f"PhysicalSize{axis}"), _unit(pixels, axis)) for axis in "XYZ"}
+        for pixels in every
+    )
+    if any(other != first for other in others):
+        return replace(image, oddities=(*image.oddities, "its images have different pixel sizes"))
+    time_unit = seconds(every[0].getAttribute("TimeIncrementUnit") or "s")
+    interval = measured(every[0].getAttribute("TimeIncrement"), time_unit)
+    return replace(
+        image, geometry=geometry(first, image.axes), time_step=interval if "T" in image.axes else None
+    )
+
+
+def description(image: Image, header: Header, strip: bool) -> tuple[bytes, tuple[float, float] | None]:
+    """The XML for today's samples, and the resolution in samples per centimetre."""
+    document = minidom.parseString(header.xml or _outline(image))
+    (root,) = _all(document, "OME")
+    _unset(root, "UUID")  # it names the old file
+    if not header.has_grid_of(image):
+        _remove(_all(root, "ROI", "ROIRef"))
+    _remove_annotations(root, strip)
+    every = _all(root, "Pixels")
+    paged = zip(image.axes, image.samples.shape, strict=True)
+    planes = math.prod(length for axis, length in paged if axis not in "YXS") // len(every)
+    for index, pixels in enumerate(every):
+        _update(pixels, image, header)
+        data = document.createElementNS(pixels.namespaceURI, pixels.tagName.replace("Pixels", "TiffData"))
+        data.setAttribute("IFD", str(index * planes))
+        data.setAttribute("PlaneCount", str(planes))
+        pixels.insertBefore(data, next(iter(_all(pixels, "Plane")), None))  # the schema fixes the order
+    x, y = (measured(every[0].getAttribute(f"PhysicalSize{axis}"), _unit(every[0], axis)) for axis in "XY")
+    return document.toxml("UTF-8"), (10 / x, 10 / y) if x and y else None
+
+
+def _update(pixels: minidom.Element, image: Image, header: Header) -> None:
+    _remove(_all(pixels, "TiffData", "BinData", "MetadataOnly"))
+    if not header.has_grid_of(image, "Z"):
+        _remove(_all(pixels, "Plane"))
+    _unset(pixels, "SignificantBits")  # filters overshoot
+    pixels.setAttribute("PixelType" if pixels.hasAttribute("PixelType") else "Type", _type(image))
+    pixels.setAttribute("BigEndian", "false")
+    for axis, length in image.size.items():
+        # OME may fold another axis into Z.
+        folded = int(pixels.getAttribute("SizeZ")) // header.length("Z") if axis == "Z" else 1
+        pixels.setAttribute(f"Size{axis}", str(length * folded))
+        name = f"PhysicalSize{axis}"
+        spacing = step(image, axis, _unit(pixels, axis), measured(pixels.getAttribute(name)))
+        _unset(pixels, name)
+        if spacing:
+            pixels.setAttribute(name, repr(spacing))
+    if image.time_step and "T" in image.axes and not pixels.hasAttribute("TimeIncrement"):
+        pixels.setAttribute("TimeIncrement", repr(image.time_step))
+        pixels.setAttribute("TimeIncrementUnit", "s")
+
+
+def _outline(image: Image) -> str:
+    """XML for an image that had none. Its axes are any Qs, then T, Z and C in any order, then YX or YXS."""
+    length = dict.fromkeys("ZCTS", 1) | dict(zip(image.axes, image.samples.shape, strict=True))
+    order = "".join(dict.fromkeys(axis for axis in image.axes[::-1] + "CZT" if axis in "CZT"))
+    calibrated_axes = image.geometry.calibrated if image.geometry else ""
+    units = "".join(f' PhysicalSize{axis}Unit="µm"' for axis in calibrated_axes if axis in image.axes)
+    sizes = f'SizeZ="{length["Z"]}" SizeC="{length["C"] * length["S"]}" SizeT="{length["T"]}"'
+    images = "".join(
+        f'<Image ID="Image:{index}"><Pixels ID="Pixels:{index}" DimensionOrder="XY{order}" {sizes}{units}>'
+        + "".join(
+            f'<Channel ID="Channel:{index}:{channel}" SamplesPerPixel="{length["S"]}"/>'
+            for channel in range(length["C"])
+        )
+        + "</Pixels></Image>"
+        for index in range(math.prod(image.samples.shape[: image.axes.count("Q")]))
+    )
+    return f'<OME xmlns="{_NAMESPACE}">{images}</OME>'
+
+
+def _remove_annotations(root: minidom.Element, strip: bool) -> None:
+    """Remove the list of pyramid levels, which are not written; with `strip`, all that shape no axis."""
+    removed = set()
+    for group in _all(root, "StructuredAnnotations"):
+        for annotation in [node for node in group.childNodes if isinstance(node, minidom.Element)]:
+            purpose = annotation.getAttribute("Namespace")
+            if purpose.endswith("PyramidResolution") or (strip and not purpose.endswith("modulo")):
+                removed.add(annotation.getAttribute("ID"))
+                group.removeChild(annotation)
+    _remove(link for link in _all(root, "AnnotationRef") if link.getAttribute("ID") in removed)
+    if strip:
+        _remove(_all(root, "Description", "AcquisitionDate", "Experimenter", "ExperimenterRef"))
+
+
+def _type(image: Image) -> str:
+    return TYPES[image.samples.dtype.name]
+
+
+def _unit(pixels: minidom.Element, axis: str) -> float | None:
+    return millimetres(pixels.getAttribute(f"PhysicalSize{axis}Unit") or "µm")
+
+
+def _pixels(xml: str) -> list[minidom.Element]:
+    return _all(minidom.parseString(xml), "Pixels")
+
+
+def _all(node: Node, *names: str) -> list[minidom.Element]:
+    return [element for name in names for element in node.getElementsByTagNameNS("*", name)]
+
+
+def _remove(elements: Iterable[minidom.Element]) -> None:
+    for element in elements:
+        if element.parentNode:
+            element.parentNode.removeChild(element)
+
+
+def _unset(element: minidom.Element, attribute: str) -> None:
+    if element.hasAttribute(attribute):
+        element.removeAttribute(attribute)

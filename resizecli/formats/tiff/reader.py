@@ -1,0 +1,161 @@
+"""A TIFF as an Image, whose samples are decoded a page at a time."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage
+from tifffile.tifffile import imagej_description_metadata
+
+from resizecli.errors import ResizeError
+from resizecli.formats.options import ReadOptions
+from resizecli.formats.tiff import imagej, ome, tags
+from resizecli.formats.tiff.display import Display, colours, display
+from resizecli.formats.tiff.header import Header
+from resizecli.formats.tiff.layout import Layout, Run, opened
+from resizecli.imaging.image import Image
+from resizecli.imaging.orientation import upright
+from resizecli.imaging.samples import Array, Samples
+
+_JPEG = (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
+# tifffile's other letters for what are channels here.
+_CHANNELS = str.maketrans("E", "C")
+
+
+def read(path: Path, options: ReadOptions) -> Image:
+    with opened(path) as (tiff, layout):
+        page = layout.runs[0].keyframe
+        shown = _displays(layout, options)[page.offset]
+        axes, shape = _dimensions(layout, shown)
+        header = _header(tiff, layout, shown, axes, shape)
+        orientation = tags.orientation(page)
+        has_spacing = header.kind == "ome" or imagej.has_unit(header)
+        image = Image(
+            Samples(
+                shape, shown.dtype, partial(_planes, path, options), streams=len(layout.shape) > page.ndim
+            ),
+            axes,
+            "tiff",
+            colour=shown.colour,
+            alpha=shown.alpha,
+            metadata=tags.metadata(page, with_dpi=not has_spacing),
+            lossless=page.compression not in _JPEG,
+            header=header,
+            oddities=("the file does not say what its axes are",) * ("II" in layout.axes),
+            notes=(*layout.notes, *shown.notes, *tags.losses(page)),
+        )
+    if options.labels and shown.colormap is not None:
+        table = colours(shown.colormap)
+        palette = (table >> 8 * (table.itemsize - 1)).astype(np.uint8)
+        image = replace(image, palette=palette, labels=True)
+    image = ome.calibrated(image, header.xml) if header.xml else imagej.calibrated(image, header)
+    # Microscopes' software ignores the tag, and its calibration and regions are in the stored order.
+    is_stored_order = header.kind in ("imagej", "ome") or image.geometry
+    return upright(image, orientation) if options.auto_orient and not is_stored_order else image
+
+
+def _displays(layout: Layout, options: ReadOptions) -> dict[int, Display]:
+    """How to show the pages, by the offset of their keyframe."""
+    pages = {run.keyframe.offset: run.keyframe for run in layout.runs}
+    first = layout.runs[0].keyframe
+    if not _is_paged(layout):
+        assert first.dtype is not None
+        return dict.fromkeys(pages, Display(first.samplesperpixel, first.dtype, None))
+    stack = any(axis not in "YXS" for axis in layout.axes[: -first.ndim] + first.axes)
+    # In a microscope's stack, a palette or WhiteIsZero is only a way to look at the intensities.
+    keep_values = options.labels or (stack and layout.kind in ("imagej", "ome"))
+    displays = {offset: display(page, stack=stack, keep_values=keep_values) for offset, page in pages.items()}
+    for offset, shown in displays.items():
+        if shown != displays[first.offset] or tags.orientation(pages[offset]) != tags.orientation(first):
+            raise ResizeError("the pages differ in depth, colour or orientation; split the file")
+    return displays
+
+
+def _is_paged(layout: Layout) -> bool:
+    """Whether each page is a plane. tifffile also stores arrays such as XYZ, whose pages mean nothing."""
+    page = layout.runs[0].keyframe
+    endings = (page.axes, page.axes.replace("S", "C") if page.axes == "YXS" else page.axes)
+    return layout.axes.endswith(endings) and layout.shape[-page.ndim :] == page.shape
+
+
+def _dimensions(layout: Layout, shown: Display) -> tuple[str, tuple[int, ...]]:
+    axes, shape = layout.axes, layout.shape
+    if _is_paged(layout):
+        page = layout.runs[0].keyframe
+        plane = {"Z": page.imagedepth, "Y": page.imagelength, "X": page.imagewidth, "S": shown.samples}
+        plane = {axis: length for axis, length in plane.items() if axis in "YX" or length > 1}
+        axes, shape = axes[: -page.ndim] + "".join(plane), (*shape[: -page.ndim], *plane.values())
+    if "X" not in axes or "Y" not in axes:
+        raise ResizeError(f"the axes {axes} have no X and Y to resize")
+    if axes.count("I") == 1 and "Z" not in axes:
+        axes = axes.replace("I", "Z")
+    axes = axes[:-1].replace("S", "C").translate(_CHANNELS) + axes[-1]
+    return "".join(
+        axis if axis in "XYZTCS" and axis not in axes[index + 1 :] else "Q" for index, axis in enumerate(axes)
+    ), shape
+
+
+def _header(tiff: TiffFile, layout: Layout, shown: Display, axes: str, shape: tuple[int, ...]) -> Header:
+    page, fields, extras = layout.runs[0].keyframe, layout.fields, {}
+    if layout.kind == "imagej":
+        fields = imagej_description_metadata(page.imagej_description or "")
+        extras = page.tags.valueof("IJMetadata")
+    return Header(
+        layout.kind,
+        axes,
+        shape,
+        shown.dtype,
+        fields=fields,
+        extras=extras if isinstance(extras, dict) else {},
+        xml=tiff.ome_metadata if layout.kind == "ome" else None,
+        samples=page.samplesperpixel,
+        resolution=tags.resolution(page) or (1.0, 1.0),
+        planar=page.shaped[0] > 1
+        and axes.endswith("YXS")
+        and _is_paged(layout)
+        and (layout.kind != "plain" or not shown.colour),
+        inverted=shown.inverted,
+        colormap=shown.colormap,
+        squeezed=layout.squeezed if len(axes) == len(layout.axes) else None,
+        iptc=tags.binary(page, "IPTCNAA"),
+    )
+
+
+def _planes(path: Path, options: ReadOptions) -> Iterator[Array]:
+    with opened(path) as (tiff, layout):
+        displays, paged = _displays(layout, options), _is_paged(layout)
+        for run in layout.runs:
+            shown = displays[run.keyframe.offset]
+            for stored in _stored(tiff, run, options.threads):
+                if paged:
+                    pixels = np.moveaxis(stored, 0, -1).reshape(-1, run.keyframe.samplesperpixel)
+                    yield np.ascontiguousarray(shown(pixels))
+                else:
+                    yield stored
+
+
+def _stored(tiff: TiffFile, run: Run, threads: int) -> Iterator[Array]:
+    """Pages as (separate samples, depth, length, width, interleaved samples), in native byte order."""
+    page, file = run.keyframe, tiff.filehandle
+    assert page.dtype is not None
+    if run.count > 1:
+        for index in range(run.count):
+            file.seek(run.page.dataoffsets[0] + index * page.nbytes)
+            yield file.read_array(tiff.byteorder + page.dtype.char, page.size).reshape(page.shaped)
+    elif page.photometric == PHOTOMETRIC.YCBCR and (page.compression not in _JPEG or page.shaped[0] > 1):
+        yield _ycbcr_as_rgb(tiff, page, run.page.index)
+    else:
+        yield run.page.asarray(squeeze=False, maxworkers=threads)
+
+
+def _ycbcr_as_rgb(tiff: TiffFile, page: TiffPage, index: int) -> Array:
+    """tifffile converts YCbCr only inside interleaved JPEG; libtiff does the rest."""
+    from imagecodecs import tiff_decode
+
+    if tags.orientation(page) != 1 or page.samplesperpixel != 3 or page.bitspersample != 8:
+        raise ResizeError("this kind of YCbCr is not supported; export the picture as RGB")
+    tiff.filehandle.seek(0)
+    rgba: Array = tiff_decode(tiff.filehandle.read(), index, asrgb=True)
+    return rgba[None, None, ..., :3]

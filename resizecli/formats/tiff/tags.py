@@ -1,0 +1,180 @@
+"""A picture's metadata, from TIFF tags and back. A TIFF's first directory is also EXIF's."""
+
+import io
+import struct
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, BinaryIO
+
+from tifffile import DATATYPE, PHOTOMETRIC, RESUNIT, TiffFile, TiffPage
+
+from resizecli.formats.tiff.header import measured
+from resizecli.imaging.image import Metadata
+
+Tag = tuple[int, int, int, Any, bool]  # code, type, count, value, and whether on the first page only
+
+_DESCRIPTION, _ORIENTATION, _XMP, _IPTC = 270, 274, 700, 33723
+_EXIF, _GPS, _MAKER_NOTE, _INTEROPERABILITY = 34665, 34853, 37500, 40965
+_TEXT = {"Description": _DESCRIPTION, "Title": 269, "Author": 315, "Copyright": 33432}
+_CAMERA = (271, 272, 305, 306, 315, 33432)  # Make, Model, Software, DateTime, Artist, Copyright
+_WINDOWS = range(40091, 40096)  # the title, comment, author, keywords and subject that Explorer shows
+_PER_INCH = {RESUNIT.INCH: 1.0, RESUNIT.CENTIMETER: 2.54}
+_LOST = {"ImageSourceData": "Photoshop's layers", "GeoKeyDirectoryTag": "GeoTIFF's map coordinates"}
+# What Pillow raises for damaged EXIF, which is no reason to refuse the picture.
+_DAMAGED = (OSError, ValueError, TypeError, SyntaxError, ArithmeticError, AttributeError, struct.error)
+
+
+def orientation(page: TiffPage) -> int:
+    value = page.tags.valueof(_ORIENTATION)
+    return int(value) if isinstance(value, int) and 1 <= value <= 8 else 1
+
+
+def resolution(page: TiffPage) -> tuple[float, float] | None:
+    with suppress(TypeError, ValueError, ZeroDivisionError):
+        x, y = (measured(top / bottom) for top, bottom in map(page.tags.valueof, (282, 283)))
+        return (x, y) if x and y else None
+    return None
+
+
+def binary(page: TiffPage, name: str | int) -> bytes | None:
+    """A tag's bytes, whichever type its writer gave it."""
+    tag = page.tags.get(name)
+    if tag is None:
+        return None
+    page.parent.filehandle.seek(tag.valueoffset)
+    return page.parent.filehandle.read(tag.valuebytecount) or None
+
+
+def losses(page: TiffPage) -> list[str]:
+    return [f"{what} are not kept" for name, what in _LOST.items() if name in page.tags]
+
+
+def metadata(page: TiffPage, with_dpi: bool) -> Metadata:
+    per_unit, per_inch = resolution(page), _PER_INCH.get(page.tags.valueof(296, RESUNIT.INCH))
+    text = {"Description": page.description, "Title": page.tags.valueof(_TEXT["Title"])}
+    return Metadata(
+        icc=None if page.photometric == PHOTOMETRIC.CIELAB else binary(page, "InterColorProfile"),
+        exif=_exif(page),
+        xmp=binary(page, _XMP),
+        dpi=(per_unit[0] * per_inch, per_unit[1] * per_inch) if with_dpi and per_unit and per_inch else None,
+        text={key: value for key, value in text.items() if isinstance(value, str) and _is_prose(value)},
+    )
+
+
+def description(metadata: Metadata) -> str | None:
+    candidates = (metadata.text.get(key, "") for key in ("Description", "Comment", "comment"))
+    return next(filter(_is_prose, candidates), None)
+
+
+def unwritable(metadata: Metadata, described: bool, big: bool) -> list[str]:
+    """What a TIFF will not hold, given whether its description is free for prose and whether it is big."""
+    prose = description(metadata) if described else None
+    kept = _TEXT.keys() - {"Description"}
+    lost = [f"the text '{key}'" for key, value in metadata.text.items() if key not in kept and value != prose]
+    directories = _parsed(metadata.exif)
+    if big and {_EXIF, _GPS} & directories.keys():
+        lost.append("EXIF's exposure and GPS data")
+    elif _MAKER_NOTE in directories.get(_EXIF, ()):
+        lost.append("EXIF's maker note")
+    return lost
+
+
+def extra(metadata: Metadata, iptc: bytes | None, big: bool) -> list[Tag]:
+    """The tags for tifffile to write. `append_directories` completes them."""
+    exif = _parsed(metadata.exif)
+    strings = {code: _raw(exif[code]) for code in _CAMERA if isinstance(exif.get(code), str)}
+    strings |= {code: metadata.text[key].encode() for key, code in _TEXT.items() if key in metadata.text}
+    strings.pop(_DESCRIPTION, None)
+    tags: list[Tag] = [(code, DATATYPE.ASCII, 0, value, True) for code, value in strings.items()]
+    blobs = {_XMP: metadata.xmp, _IPTC: iptc, **{code: exif.get(code) for code in _WINDOWS}}
+    for code, blob in blobs.items():
+        if blob and isinstance(blob, bytes):
+            tags.append((code, DATATYPE.UNDEFINED if code == _IPTC else DATATYPE.BYTE, len(blob), blob, True))
+    if exif.get(_ORIENTATION) in range(2, 9):
+        tags.append((_ORIENTATION, DATATYPE.SHORT, 1, int(exif[_ORIENTATION]), False))
+    # tifffile will not write pointers to directories, so the unused code before each holds its place.
+    return tags + [
+        (code - 1, DATATYPE.LONG, 1, 0, True) for code in (_EXIF, _GPS) if code in exif and not big
+    ]
+
+
+def append_directories(file: BinaryIO, metadata: Metadata) -> None:
+    """Add the EXIF and GPS directories to a finished little-endian classic TIFF."""
+    directories = {code: value for code, value in _parsed(metadata.exif).items() if code in (_EXIF, _GPS)}
+    if not directories:
+        return
+    file.seek(0)
+    with TiffFile(file) as tiff:
+        entries = {code: tiff.pages.first.tags[code - 1].offset for code in directories}
+    for code, values in directories.items():
+        file.write(bytes(file.seek(0, io.SEEK_END) % 2))
+        start = file.tell()
+        file.write(_directory(code, values, start))
+        file.seek(entries[code])
+        file.write(struct.pack("<HHII", code, DATATYPE.LONG, 1, start))
+
+
+def _directory(group: int, values: Mapping[int, Any], offset: int) -> bytes:
+    from PIL.TiffImagePlugin import ImageFileDirectory_v2
+
+    def encoded(entries: Mapping[int, Any]) -> bytes:
+        directory = ImageFileDirectory_v2(prefix=b"II", group=group)
+        directory.update(entries)
+        return directory.tobytes(offset)
+
+    sound = {}
+    for code in values.keys() - {_MAKER_NOTE, _INTEROPERABILITY}:  # these hold offsets into the old file
+        with suppress(*_DAMAGED):
+            encoded({code: values[code]})
+            sound[code] = values[code]
+    return encoded(sound)
+
+
+def _parsed(exif: bytes | None) -> dict[int, Any]:
+    """The main directory's tags, with those that are directories as dictionaries."""
+    if not exif:
+        return {}
+    from PIL.Image import Exif
+
+    with suppress(*_DAMAGED):
+        parsed = Exif()
+        parsed.load(exif)
+        plain = {code: value for code, value in parsed.items() if code not in (_EXIF, _GPS)}
+        return plain | {code: values for code in (_EXIF, _GPS) if (values := parsed.get_ifd(code))}
+    return {}
+
+
+def _exif(page: TiffPage) -> bytes | None:
+    """The tags that describe the picture, without those that describe this file."""
+    codes = [code for code in (*_CAMERA, *_WINDOWS, _EXIF, _GPS) if code in page.tags]
+    if codes in ([], [305]) and orientation(page) == 1:  # the name of a program alone is not worth it
+        return None
+    from PIL.Image import Exif
+
+    kept, source = Exif(), Exif()
+    if orientation(page) != 1:
+        kept[_ORIENTATION] = orientation(page)
+    essential = kept.tobytes()
+    with suppress(*_DAMAGED), open(page.parent.filehandle.path, "rb") as file:
+        source.endian, source.bigtiff = page.parent.byteorder, page.parent.is_bigtiff
+        source.load_from_fp(file, page.offset)
+        for code in codes:
+            if code in (_EXIF, _GPS):
+                kept[code] = {
+                    key: value for key, value in source.get_ifd(code).items() if key != _INTEROPERABILITY
+                }
+            elif code in source:
+                kept[code] = _raw(source[code]) if isinstance(source[code], str) else source[code]
+        return kept.tobytes().removeprefix(b"Exif\0\0")
+    return essential.removeprefix(b"Exif\0\0")
+
+
+def _raw(text: str) -> bytes:
+    """Pillow reads EXIF's strings as Latin-1, which gives their bytes back, whatever they were."""
+    return text.encode("latin-1", "replace")
+
+
+def _is_prose(text: str) -> bool:
+    """As opposed to a description of the file's own layout."""
+    structured = text.startswith(("ImageJ=", "SCIFIO=", "shape=")) or text.rstrip().endswith("OME>")
+    return bool(text) and not structured and not (text.startswith("{") and '"shape":' in text)

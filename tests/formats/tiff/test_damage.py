@@ -1,0 +1,66 @@
+import struct
+from contextlib import suppress
+
+import numpy as np
+import pytest
+import tifffile
+
+from resizecli.errors import ResizeError
+from tests.formats.tiff.helpers import noise, read, save
+
+KINDS = {
+    "picture": ((16, 24, 3), {"metadata": None, "compression": "lzw", "rowsperstrip": 4}),
+    "jpeg": ((16, 24, 3), {"metadata": None, "compression": "jpeg"}),
+    "tiles": ((40, 24), {"metadata": None, "compression": "zlib", "tile": (16, 16)}),
+    "pages": ((5, 8, 12), {"metadata": None, "compression": "packbits"}),
+    "shaped": ((5, 8, 12), {"bigtiff": True}),
+    "imagej": ((5, 8, 12), {"imagej": True, "truncate": True}),
+    "ome": ((5, 8, 12), {"ome": True, "compression": "zlib"}),
+}
+
+
+@pytest.fixture(params=KINDS)
+def path(request, tmp_path):
+    shape, options = KINDS[request.param]
+    tifffile.imwrite(tmp_path / "in.tif", noise(*shape), **options)
+    return tmp_path / "in.tif"
+
+
+def test_a_truncated_file_is_an_error_unless_nothing_was_lost(path):
+    data, whole = path.read_bytes(), read(path).samples.read()
+    for length in np.random.default_rng(1).integers(1, len(data), 60):
+        path.write_bytes(data[:length])
+        try:
+            samples = read(path).samples.read()
+        except Exception:
+            continue
+        np.testing.assert_array_equal(samples, whole)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_flipped_bits_give_a_result_or_an_exception(path, capfd):
+    data, results = path.read_bytes(), 0
+    for bit in np.random.default_rng(2).integers(0, len(data) * 8, 120):
+        damaged = bytearray(data)
+        damaged[bit // 8] ^= 1 << bit % 8
+        path.write_bytes(damaged)
+        with suppress(Exception):
+            image = read(path)
+            if image.samples.nbytes < 1e7:  # the memory budget refuses the others
+                save(image, path.with_name("out.tif"))
+                results += 1
+    assert results
+    assert {file.name for file in path.parent.iterdir()} == {"in.tif", "out.tif"}
+    assert capfd.readouterr().err == ""
+
+
+def test_a_long_loop_of_pages_is_an_error(tmp_path):
+    path = tmp_path / "in.tif"
+    tifffile.imwrite(path, noise(150, 5, 6), metadata=None)
+    with tifffile.TiffFile(path) as tiff:
+        first, link = tiff.pages[0].offset, tiff.pages.next_page_offset
+    data = bytearray(path.read_bytes())
+    struct.pack_into("<I", data, link, first)
+    path.write_bytes(data)
+    with pytest.raises(ResizeError, match="list of pages"):
+        read(path)
