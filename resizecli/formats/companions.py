@@ -11,6 +11,7 @@ from resizecli.formats.catalogue import split_name
 _NRRD_FIELD = re.compile(rb"data ?file: (.*)", re.IGNORECASE)
 _METAIMAGE_FIELD = re.compile(rb"\s*ElementDataFile\s*[=:](.*)")
 _NUMBERED = re.compile(r"(.*%\d*d.*?)\s+(-?\d+)\s+(-?\d+)\s+(-?\d+)(\s+\d+)?")
+_SYNTAX = re.compile(r"[%\n\r]|^[\s=:]|^L(?=IST)|(?<=:)=")
 _MOST_FILES = 1 << 20
 
 
@@ -53,6 +54,11 @@ def named_files(path: Path, nrrd: bool) -> list[Path]:
         else:
             names = [value]
     return [path.parent / name for name in names]
+
+
+def data_name(header: Path, suffix: str) -> str:
+    """The header's whole name, so that a.nhdr and a.mhd share nothing, less what readers take for syntax."""
+    return _SYNTAX.sub(lambda found: f"_{ord(found[0]):02x}", header.name) + suffix
 
 
 def respelt(suffix: str, other: str) -> str:

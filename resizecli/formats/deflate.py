@@ -16,9 +16,8 @@ GREATEST_RATIO = 1032  # two bits stand for at most 258 bytes
 
 _BLOCK_BYTES = 1 << 20
 _WINDOW_BYTES = 1 << 15
-_FIRST_BLOCK_BYTES = 64
 _DEFAULT_LEVEL = 2
-_ISAL_LEVELS = (1, 2)  # its level 0 is not "stored", and its level 3 searches differently on each CPU
+_ISAL_LEVELS = (1, 2)  # its level 0 is not "stored", and its level 3 is worse on label maps
 _LAST_BLOCK = b"\x03\x00"  # empty
 
 Bytes = bytes | memoryview
@@ -44,11 +43,10 @@ def write_zlib(file: BinaryIO, parts: Iterable[Bytes], options: WriteOptions) ->
 
 def _deflated(parts: Iterable[Bytes], options: WriteOptions) -> Iterator[tuple[bytes, bytes]]:
     level = _DEFAULT_LEVEL if options.compression is None else options.compression
+    library = isal_zlib if level in _ISAL_LEVELS else zlib
 
     def deflate(job: tuple[bytes, bytes]) -> tuple[bytes, bytes]:
         window, block = job
-        # Without a window, isal's output varies with where its state lies in memory.
-        library = isal_zlib if level in _ISAL_LEVELS and window else zlib
         packer = library.compressobj(level, wbits=-15, zdict=window)
         return block, packer.compress(block) + packer.flush(library.Z_SYNC_FLUSH)
 
@@ -57,9 +55,10 @@ def _deflated(parts: Iterable[Bytes], options: WriteOptions) -> Iterator[tuple[b
 
 def _blocks(parts: Iterable[Bytes]) -> Iterator[tuple[bytes, bytes]]:
     """Blocks that do not depend on how `parts` is split, each after the bytes that it may refer back to."""
-    window, room = b"", _FIRST_BLOCK_BYTES
+    window, room = b"", _BLOCK_BYTES
     gathered: list[Bytes] = []
-    for part in map(memoryview, parts):
+    for data in parts:
+        part = memoryview(data)
         while len(part) >= room:
             block = b"".join([*gathered, part[:room]])
             yield window, block

@@ -1,6 +1,6 @@
 """NIfTI-1 and -2, as one file or a .hdr/.img pair, plain or gzipped; Analyze 7.5 is read too.
 
-nibabel lays out the header. The samples do not pass through it, so that they stream and keep their stored values.
+nibabel lays out the header. The samples bypass it, so that they stream and keep their stored values.
 """
 
 import itertools
@@ -151,6 +151,8 @@ def adapt(image: Image, suffix: str, options: WriteOptions) -> Image:
     if options.compression and not suffix.endswith(".gz"):
         raise ResizeError(f"{suffix} is not compressed; write {suffix}.gz, or drop --compression")
     image = volumes.with_c_type(volumes.as_measurements(image, "nifti"))
+    if not isinstance(image.header, Header):
+        image = volumes.with_every_spacing(image)
     coloured = image.colour == "rgb" and image.samples.dtype == np.uint8 and "S" in image.axes
     if "S" in image.axes and not coloured:
         image = replace(image, axes=image.axes.replace("S", "C"), colour=None, alpha=False).noting(
@@ -163,10 +165,11 @@ def adapt(image: Image, suffix: str, options: WriteOptions) -> Image:
     if len(others) > 4:
         raise ResizeError("NIfTI holds at most 7 dimensions; write .nrrd or .npy")
     colours = volumes.lettered(image, volumes.positions(image, "S"))
-    image = volumes.arranged(image, [*others, *volumes.space(image, 3 if others else 1), *colours])
+    rank = 3 if others else 1 if isinstance(image.header, Header) else volumes.world_rank(image)
+    image = volumes.arranged(image, [*others, *volumes.space(image, rank), *colours])
     if image.geometry and volumes.is_sheared(image.geometry.affine) and not _keeps_own_forms(image):
         image = image.noting(
-            "the grid is sheared, which only the sform can hold; ITK reads it from .nrrd only"
+            "the grid is sheared, which only the sform can hold; for ITK write .nrrd or .mha"
         )
     return image
 

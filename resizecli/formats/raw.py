@@ -2,18 +2,20 @@
 
 import io
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from gzip import BadGzipFile
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, cast
 
 import numpy as np
-from isal import igzip, isal_zlib
+from isal import igzip, igzip_lib
 
 from resizecli.errors import ResizeError
 from resizecli.formats import deflate
 from resizecli.imaging.samples import CHUNK_BYTES, Array, Samples
+
+IsalError = cast(type[Exception], igzip_lib.IsalError)  # its stubs call it an instance
 
 Codec = Literal["gzip", "zlib", "bzip2"] | None
 
@@ -35,7 +37,7 @@ def opened(path: Path, codec: Codec, start: int = 0) -> Iterator[BinaryIO]:
                 yield stream
         except EOFError:
             raise ResizeError("the compressed data ends early; the file is truncated") from None
-        except (BadGzipFile, isal_zlib.error) as error:
+        except (BadGzipFile, IsalError) as error:
             raise ResizeError(f"the compressed data is damaged ({error}); get a fresh copy") from None
 
 
@@ -59,7 +61,7 @@ def stored_samples(
     start: int = 0,
     skip: int = 0,
 ) -> Samples:
-    """The samples that follow `skip` unpacked bytes of what begins at `start`. `dtype` has the file's byte order."""
+    """What follows `skip` unpacked bytes of the stream at `start`. `dtype` has the file's byte order."""
     if not shape or min(shape) < 1:
         raise ResizeError(f"it holds no samples: its header gives the shape {shape}")
     if min(start, skip) < 0:
@@ -84,6 +86,36 @@ def stored_samples(
                 pass
 
     return Samples(shape, native, chunks, streams=True)
+
+
+def text_samples(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], start: int) -> Samples:
+    """Samples written out as decimal numbers."""
+    count, native = math.prod(shape), dtype.newbyteorder("=")
+    if min(shape) < 1 or count > path.stat().st_size - start:
+        raise ResizeError(
+            f"the header's shape, {shape}, does not fit the data; the file is truncated or damaged"
+        )
+
+    def load() -> Array:
+        return np.fromstring(path.read_bytes()[start:].replace(b",", b" "), native, sep=" ")[:count]
+
+    return Samples.deferred(shape, native, load)
+
+
+def joined(
+    paths: Sequence[Path], shape: tuple[int, ...], read: Callable[[Path, tuple[int, ...]], Samples]
+) -> Samples:
+    """Samples that are shared equally among data files."""
+    if missing := [path.name for path in paths if not path.is_file()]:
+        raise ResizeError(f"its data file {missing[0]} is missing; keep it with the header")
+    if len(paths) == 1:
+        return read(paths[0], shape)
+    if not paths or math.prod(shape) % len(paths):
+        raise ResizeError(f"{len(paths)} data files cannot make up the shape {shape}; the header is damaged")
+    parts = [read(path, (math.prod(shape) // len(paths),)) for path in paths]
+    return Samples(
+        shape, parts[0].dtype, lambda: (chunk for part in parts for chunk in part.chunks()), parts[0].streams
+    )
 
 
 def read_exactly(stream: BinaryIO, count: int) -> bytes:

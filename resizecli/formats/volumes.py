@@ -88,6 +88,15 @@ def as_measurements(image: Image, format: str) -> Image:
     return image.noting(f"not kept in this format: {', '.join(lost)}") if lost else image
 
 
+def with_every_spacing(image: Image) -> Image:
+    """For formats that cannot leave the spacing of just some axes unknown."""
+    known = image.geometry.calibrated if image.geometry else "XYZ"
+    unknown = [axis.lower() for axis, length in image.size.items() if length > 1 and axis not in known]
+    if not unknown:
+        return image
+    return image.noting(f"the spacing of {' and '.join(unknown)} is unknown, and is written as 1 mm")
+
+
 def with_real_values(image: Image) -> Image:
     """For formats that have no slope and intercept."""
     if image.rescale == (1.0, 0.0):
@@ -137,9 +146,27 @@ def with_c_type(image: Image) -> Image:
 
 
 def positions(image: Image, letters: str) -> list[int]:
-    """Where the axes with these letters are, letter by letter, each in the order that a volume stores them."""
+    """Where the axes with these letters are: letter by letter, in the order that a volume stores them."""
     order = range(len(image.axes)) if image.column_major else range(len(image.axes))[::-1]
     return [at for letter in letters for at in order if image.axes[at] == letter]
+
+
+def world_rank(image: Image) -> int:
+    """How many dimensions its place needs: a slice outside the plane z = 0 needs three."""
+    rank = len(space(image))
+    if image.geometry and image.geometry.placed and image.geometry.affine[rank:3, [*range(rank), 3]].any():
+        return 3
+    return rank
+
+
+def with_complex_parts(image: Image) -> Image:
+    """Complex samples as a last axis of real and imaginary parts."""
+    samples = image.samples
+    if samples.dtype.kind != "c":
+        return image
+    part = np.finfo(samples.dtype).dtype
+    parts = replace(samples.map(lambda chunk: chunk.ravel().view(part), part), shape=(*samples.shape, 2))
+    return replace(image, samples=parts, axes=image.axes + "C")
 
 
 def space(image: Image, rank: int = 1) -> list[tuple[str, int | None]]:

@@ -1,0 +1,124 @@
+"""Where DICOM frames lie, and whether they make one even grid (PS3.3, C.7.6.2 and C.7.6.16)."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydicom import Dataset
+
+from resizecli.errors import ResizeError
+from resizecli.formats import dicom_pixels, volumes
+from resizecli.imaging.image import Geometry
+from resizecli.imaging.samples import Array
+
+_ROUNDING_MM = 0.02  # positions are decimal text, often with two places
+_UNEVENNESS = 0.03  # of a step: how far beyond that a slice may be from its place on the grid
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    path: Path
+    index: int  # within its file
+    position: Array | None  # of the first pixel's centre, in LPS
+    orientation: Array | None  # unit vectors along x, y and the normal, as rows
+    spacing: tuple[float, float] | None  # x and y
+    thickness: float
+    rescale: tuple[float, float]
+
+
+def frames_of(path: Path, dataset: Dataset) -> Iterator[Frame]:
+    count = dicom_pixels.frame_count(dataset)
+    per_frame = dataset.get("PerFrameFunctionalGroupsSequence") or []
+    offsets = np.atleast_1d(np.array(dataset.get("GridFrameOffsetVector") or [], float))  # of a dose grid
+    if not 0 < count < path.stat().st_size or any(0 < len(listed) < count for listed in (per_frame, offsets)):
+        raise ResizeError(f"{path.name} claims {count} frames, which it does not have; the file is damaged")
+    for index in range(count):
+        groups = [*per_frame[index : index + 1], *(dataset.get("SharedFunctionalGroupsSequence") or [])]
+
+        def find(sequence: str, name: str, groups: list[Dataset] = groups) -> Any:
+            """An enhanced file's value for this frame, or for all frames, or else a classic file's."""
+            items = [*(item for group in groups for item in group.get(sequence) or []), dataset]
+            return next((item.get(name) for item in items if item.get(name) not in (None, "")), None)
+
+        orientation = _orientation(find("PlaneOrientationSequence", "ImageOrientationPatient"))
+        position = find("PlanePositionSequence", "ImagePositionPatient")
+        if position is None or orientation is None or (count > 1 and not len(per_frame) + len(offsets)):
+            position = None
+        else:
+            shift = offsets[index] - offsets[0] if len(offsets) else 0
+            position = np.array(position, float) + shift * orientation[2]
+        spacing = find("PixelMeasuresSequence", "PixelSpacing") or dataset.get("ImagerPixelSpacing")
+        slope = find("PixelValueTransformationSequence", "RescaleSlope") or dataset.get("DoseGridScaling")
+        intercept = find("PixelValueTransformationSequence", "RescaleIntercept")
+        yield Frame(
+            path,
+            index,
+            position,
+            orientation,
+            (float(spacing[1]), float(spacing[0])) if spacing and all(spacing) else None,  # rows come first
+            abs(float(find("PixelMeasuresSequence", "SliceThickness") or 1)),
+            (float(slope or 1), float(intercept or 0)),
+        )
+
+
+def _orientation(cosines: Sequence[float] | None) -> Array | None:
+    """Made exactly perpendicular, so that rounding is not taken for shear."""
+    if cosines is None or not any(cosines):
+        return None
+    x, y = np.array(cosines, float).reshape(2, 3)
+    normal = np.cross(x, y)
+    if not abs(x @ y) < 0.01 < np.linalg.norm(normal):
+        raise ResizeError("its rows and columns are not perpendicular; the header is damaged")
+    axes = np.array([x, np.cross(normal, x), normal])
+    unit: Array = axes / np.linalg.norm(axes, axis=1, keepdims=True)
+    return unit
+
+
+def stacked(frames: Sequence[Frame]) -> tuple[list[Frame], Geometry]:
+    """Frames that all have a position, in order along their normal, and their grid."""
+    first = frames[0]
+    assert first.orientation is not None
+    if not np.allclose(
+        np.array([frame.orientation for frame in frames]), first.orientation, rtol=0, atol=1e-3
+    ):
+        raise ResizeError(
+            "the slices differ in orientation, as a localizer's do; keep one stack in the folder"
+        )
+    spacings = np.array([frame.spacing or (np.nan, np.nan) for frame in frames])
+    if np.isnan(spacings).any():
+        raise ResizeError("a slice has a position but no pixel spacing; the header is damaged")
+    if not np.allclose(spacings, spacings[0], rtol=1e-4, atol=0):
+        raise ResizeError("the slices differ in pixel spacing; keep one stack in the folder")
+    x, y, normal = first.orientation
+    positions = np.array([frame.position for frame in frames])
+    order = np.argsort(positions @ normal, kind="stable")
+    step = _step(positions[order], normal) if len(frames) > 1 else normal * first.thickness
+    columns = np.transpose([x * spacings[0, 0], y * spacings[0, 1], step])
+    return [frames[at] for at in order], volumes.placed(columns, positions[order[0]], volumes.LPS_TO_RAS)
+
+
+def _step(positions: Array, normal: Array) -> Array:
+    heights = positions @ normal
+    gaps = np.diff(heights)
+    if gaps.min() < 1e-4:
+        raise ResizeError(
+            f"several images share the position {heights[gaps.argmin()]:g} mm (times, echoes or copies); "
+            "keep one of each in the folder, or convert them with dcm2niix"
+        )
+    step: Array = (positions[-1] - positions[0]) / len(gaps)
+    errors = positions - positions[0] - np.outer(range(len(positions)), step)
+    allowed = min(_ROUNDING_MM, gaps.mean() / 10) + _UNEVENNESS * gaps.mean()
+    if np.abs(errors @ normal).max() > allowed:
+        usual = np.sort(gaps)[(len(gaps) - 1) // 2]
+        at = np.abs(gaps - usual).argmax()
+        raise ResizeError(
+            f"the slices are unevenly spaced: a gap of {gaps[at]:.4g} mm from {heights[at]:g} to "
+            f"{heights[at + 1]:g}, where others are {usual:.4g} mm; add what is missing, or keep an even run"
+        )
+    if np.linalg.norm(errors, axis=1).max() > allowed:
+        raise ResizeError("the slices do not lie along one line; keep one stack in the folder")
+    upright: Array = normal * (step @ normal)
+    drift = np.linalg.norm(step - upright) * len(gaps)
+    return step if drift > _ROUNDING_MM else upright  # a tilted gantry shears the grid

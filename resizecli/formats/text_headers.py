@@ -1,0 +1,41 @@
+"""What the headers of NRRD and MetaImage have in common."""
+
+import re
+from collections.abc import Iterable
+
+from resizecli.formats.options import WriteOptions
+
+MILLIMETRES = {"nm": 1e-6, "cm": 10.0, "m": 1e3, "meter": 1e3, "meters": 1e3, "metre": 1e3, "metres": 1e3}
+MILLIMETRES |= dict.fromkeys(("um", "µm", "\u03bcm", "micron", "microns", "micrometer", "micrometre"), 1e-3)
+MILLIMETRES |= dict.fromkeys(("", "?", "mm", "millimeter", "millimeters", "millimetre", "millimetres"), 1.0)
+
+# ITK copies these from the file that it converted, and they describe that file's grid.
+STALE_KEY = re.compile(
+    r"ITK_original_\w+|(pix)?dim\[\d\]|srow_[xyz]|qoffset_[xyz]|quatern_[bcd]|qto_xyz"
+    r"|slice_(start|end|code|duration)|datatype|bitpix|vox_offset"
+)
+
+
+def decoded(line: bytes) -> str:
+    """Any bytes at all, which `encoded` gives back."""
+    return line.rstrip(b"\r\n").decode("utf-8", "surrogateescape")
+
+
+def encoded(lines: Iterable[str]) -> bytes:
+    return "".join(f"{line}\n" for line in lines).encode("utf-8", "surrogateescape")
+
+
+def numbers(text: str) -> list[float]:
+    return [float(word) for word in re.findall(r"[^\s,()]+", text)]
+
+
+def spelt(values: Iterable[float], separator: str = " ") -> str:
+    """In the fewest digits that read back exactly, and with no negative zero."""
+    return separator.join(repr(float(value) + 0.0).removesuffix(".0") for value in values)
+
+
+def compresses(options: WriteOptions, input_was: bool | None, detached: bool) -> bool:
+    """As asked, or as an input of the same format was; otherwise only when header and data are one file."""
+    if options.compression is not None:
+        return options.compression > 0
+    return not detached if input_was is None else input_was

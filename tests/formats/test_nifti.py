@@ -1,0 +1,213 @@
+import gzip
+import subprocess
+import sys
+from dataclasses import replace
+
+import nibabel
+import numpy as np
+import pytest
+
+from resizecli import formats
+from resizecli.errors import ResizeError
+from resizecli.formats import companions
+from resizecli.imaging.image import Geometry
+from tests.formats.volume_support import (
+    FLIPPED,
+    OBLIQUE,
+    SHEARED,
+    assert_same_places,
+    peer_read,
+    ramp,
+    save,
+    subsampled,
+    volume,
+)
+
+MOVE = np.array([[2, 0, 0, 1], [0, 3, 0, 1], [0, 0, 2, 1], [0, 0, 0, 1]])
+
+
+def through(source, tmp_path, change=subsampled, **options):
+    """How we read nibabel's file, and how nibabel reads ours."""
+    nibabel.save(source, tmp_path / "in.nii")
+    image = formats.read(tmp_path / "in.nii")
+    save(change(image), tmp_path / "out.nii", **options)
+    return image, nibabel.load(tmp_path / "out.nii")
+
+
+@pytest.mark.parametrize("codes", [(1, 1), (4, 1), (2, 0), (0, 1)])
+def test_each_form_moves_in_its_own_terms(tmp_path, codes):
+    source = nibabel.Nifti1Image(ramp().T, None)
+    source.header.set_qform(FLIPPED, codes[1])
+    source.header.set_sform(OBLIQUE, codes[0])
+    image, result = through(source, tmp_path)
+    assert_same_places(OBLIQUE if codes[0] else FLIPPED, image)
+    assert any(oddity.startswith("sform and qform disagree") for oddity in image.oddities) == all(codes)
+    assert (result.header["sform_code"], result.header["qform_code"]) == codes
+    if codes[0]:
+        np.testing.assert_allclose(result.get_sform(), OBLIQUE @ MOVE, atol=1e-4)
+    if codes[1]:
+        np.testing.assert_allclose(result.get_qform(), FLIPPED @ MOVE, atol=1e-4)
+
+
+def test_codes_of_0_stay_0(tmp_path):
+    source = nibabel.Nifti1Image(ramp().T, None)
+    source.header.set_zooms((1, 2, 3))
+    image, result = through(source, tmp_path)
+    assert not image.geometry.placed
+    assert "both form codes are 0" in image.oddities[0]
+    assert (result.header["sform_code"], result.header["qform_code"]) == (0, 0)
+    assert result.header.get_zooms() == (2, 6, 6)
+
+
+def test_a_degenerate_sform_gives_way_to_the_qform(tmp_path):
+    source = nibabel.Nifti1Image(ramp().T, None)
+    source.header.set_qform(OBLIQUE, 1)
+    source.header["sform_code"] = 1
+    image, _ = through(source, tmp_path)
+    assert_same_places(OBLIQUE, image)
+    assert "degenerate" in image.oddities[0]
+
+
+def test_shear_gets_no_qform(tmp_path):
+    assert "sheared" in save(volume(ramp(), affine=SHEARED), tmp_path / "a.nii").notes[0]
+    result = nibabel.load(tmp_path / "a.nii")
+    assert result.header["qform_code"] == 0
+    np.testing.assert_allclose(result.affine, SHEARED, atol=1e-6)
+
+
+@pytest.mark.parametrize(("unit", "millimetres"), [("micron", 0.001), ("meter", 1000)])
+def test_units_are_converted_and_converted_back(tmp_path, unit, millimetres):
+    source = nibabel.Nifti1Image(ramp().T, FLIPPED)
+    source.header.set_xyzt_units(unit)
+    image, result = through(source, tmp_path)
+    np.testing.assert_allclose(image.geometry.affine[:3], FLIPPED[:3] * millimetres)
+    np.testing.assert_allclose(result.affine, FLIPPED @ MOVE)
+    _, result = through(
+        source, tmp_path, lambda image: replace(image, geometry=Geometry(OBLIQUE), index_map=None)
+    )
+    assert result.header.get_xyzt_units()[0] == unit
+    np.testing.assert_allclose(result.affine[:3] * millimetres, OBLIQUE[:3], rtol=1e-6)
+    np.testing.assert_allclose(peer_read(tmp_path / "out.nii")[1], OBLIQUE, atol=1e-4)
+
+
+def annotated(kind=nibabel.Nifti1Image, order="<"):
+    source = kind(ramp((1, 2, 6, 8, 10)).T, OBLIQUE, kind.header_class(endianness=order), dtype="i2")
+    header = source.header
+    header.set_slope_inter(0.5, -10)
+    header.set_xyzt_units("mm", "msec")
+    header.set_intent("t test", (12,), "t")
+    header.set_dim_info(slice=2)
+    header["pixdim"][4], header["descrip"], header["slice_end"], header["slice_code"] = 1500, b"caf\xe9", 5, 1
+    header.extensions.append(nibabel.nifti1.Nifti1Extension(6, b"a comment"))
+    return source
+
+
+@pytest.mark.parametrize("kind", [nibabel.Nifti1Image, nibabel.Nifti2Image])
+@pytest.mark.parametrize("order", "<>")
+def test_the_header_is_kept(tmp_path, kind, order):
+    image, result = through(annotated(kind, order), tmp_path)
+    assert (image.axes, image.rescale, image.time_step) == ("QTZYX", (0.5, -10), 1.5)
+    assert type(result) is kind
+    assert (result.dataobj.slope, result.dataobj.inter) == (0.5, -10)
+    np.testing.assert_array_equal(result.dataobj.get_unscaled(), ramp((1, 2, 6, 8, 10)).T[1::2, 1::3, 1::2])
+    header = result.header
+    assert (header["pixdim"][4], header.get_xyzt_units()) == (1500, ("mm", "msec"))
+    assert (header.get_intent(), header["descrip"]) == (("t test", (12,), "t"), b"caf\xe9")
+    assert [(one.get_code(), one.get_content()) for one in header.extensions] == [(6, b"a comment")]
+    assert (header["slice_end"], header["slice_code"]) == (0, 0)
+
+
+def test_slice_timing_stays_while_the_slices_do(tmp_path):
+    def in_plane(image):
+        move = np.diag([2, 1, 1, 1])
+        return replace(image, samples=image.samples.of(image.samples.read()[..., ::2]), index_map=move)
+
+    header = through(annotated(), tmp_path, in_plane)[1].header
+    assert (header["slice_end"], header["slice_code"]) == (5, 1)
+
+
+def test_strip_drops_text_and_never_geometry(tmp_path):
+    result = through(annotated(), tmp_path, strip=True)[1]
+    assert (result.header["descrip"], len(result.header.extensions)) == (b"", 0)
+    np.testing.assert_allclose(result.affine, OBLIQUE @ MOVE, atol=1e-4)
+
+
+def test_a_long_axis_needs_nifti2(tmp_path):
+    nibabel.save(annotated(), tmp_path / "a.nii")
+    image = formats.read(tmp_path / "a.nii")
+    save(replace(image, samples=image.samples.of(ramp((1, 1, 1, 2, 40000)))), tmp_path / "b.nii")
+    result = nibabel.load(tmp_path / "b.nii")
+    assert (type(result), result.shape) == (nibabel.Nifti2Image, (40000, 2, 1, 1, 1))
+    assert result.header["descrip"] == b"caf\xe9"
+
+
+def test_the_label_intent(tmp_path):
+    save(volume(ramp(), labels=True), tmp_path / "a.nii")
+    assert nibabel.load(tmp_path / "a.nii").header.get_intent()[0] == "label"
+    image = formats.read(tmp_path / "a.nii")
+    assert image.labels
+    save(replace(image, labels=False), tmp_path / "b.nii")
+    assert nibabel.load(tmp_path / "b.nii").header.get_intent()[0] == "none"
+
+
+@pytest.mark.parametrize(
+    ("header", "data"), [(".hdr", ".img"), (".HDR", ".Img"), (".hdr", ".IMG.gz"), (".hdr.gz", ".img")]
+)
+def test_either_half_of_a_pair_may_be_named(tmp_path, header, data):
+    nibabel.save(nibabel.Nifti1Pair(ramp().T, OBLIQUE), tmp_path / "source.hdr")
+    for plain, suffix in ((".hdr", header), (".img", data)):
+        content = (tmp_path / f"source{plain}").read_bytes()
+        (tmp_path / f"a.b{suffix}").write_bytes(gzip.compress(content) if suffix.endswith("gz") else content)
+    header, data = tmp_path / f"a.b{header}", tmp_path / f"a.b{data}"
+    assert (companions.header_of(data), companions.header_of(header)) == (header, None)
+    assert (companions.data_files(header), companions.data_files(data)) == ([data], [])
+    for path in (header, data):
+        np.testing.assert_array_equal(formats.read(path).samples.read(), ramp())
+
+
+def test_finding_companions_loads_no_numpy():
+    code = "import sys, resizecli.formats.companions; sys.exit('numpy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("order", "<>")
+def test_analyze_has_a_spacing_and_no_position(tmp_path, order):
+    header = nibabel.Spm99AnalyzeHeader(endianness=order)
+    header.set_data_shape((10, 8, 6))
+    header.set_data_dtype("i2")
+    header.set_zooms((1, 2, 3))
+    header["scl_slope"], header["origin"] = 2, [5, 4, 3, 0, 0]
+    (tmp_path / "a.hdr").write_bytes(header.binaryblock)
+    ramp(dtype=f"{order}i2").tofile(tmp_path / "a.img")
+    image = formats.read(tmp_path / "a.hdr")
+    assert not image.geometry.placed
+    assert "origin" in image.notes[0]
+    save(subsampled(image), tmp_path / "b.hdr")
+    result = nibabel.load(tmp_path / "b.hdr")
+    assert (result.header.get_zooms(), result.header["sform_code"]) == ((2, 6, 6), 0)
+    np.testing.assert_array_equal(result.get_fdata(), 2 * ramp().T[1::2, 1::3, 1::2])
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "cause"),
+    [
+        ("intent_code", 3006, "CIFTI"),
+        ("intent_code", 1008, "point set"),
+        ("datatype", 1, "data type 1 "),
+        ("datatype", 77, "data type 77"),
+        ("dim", [9, 1, 1, 1, 1, 1, 1, 1], "9 dimensions"),
+        ("dim", [3, 4, 0, 4, 1, 1, 1, 1], "no samples"),
+        ("dim", [3, 30000, 30000, 30000, 1, 1, 1, 1], "more than is there"),
+    ],
+)
+def test_refusals(tmp_path, field, value, cause):
+    header = nibabel.Nifti1Image(ramp(), OBLIQUE).header
+    header[field] = value
+    (tmp_path / "a.nii.gz").write_bytes(gzip.compress(header.binaryblock + bytes(2000)))
+    with pytest.raises(ResizeError, match=cause):
+        formats.read(tmp_path / "a.nii.gz")
+
+
+def test_compression_needs_a_compressed_name(tmp_path):
+    with pytest.raises(ResizeError, match=r"write \.nii\.gz"):
+        save(volume(ramp()), tmp_path / "a.nii", compression=5)
