@@ -46,6 +46,12 @@ def decode_text(data: bytes) -> str:
         return data.decode("latin-1")
 
 
+def dots_per_inch(per_metre: float) -> float:
+    """A whole number, where that is what was rounded to whole dots per metre."""
+    exact = per_metre * 0.0254
+    return float(round(exact)) if abs(round(exact) - exact) < 0.0254 else exact
+
+
 class Box(NamedTuple):
     """A part of an AVIF or JP2 file. `start` and `end` are those of its contents."""
 

@@ -10,9 +10,8 @@ from PIL.BmpImagePlugin import BmpImageFile
 from resizecli.errors import ResizeError
 from resizecli.formats import pillow
 from resizecli.formats.atomic import Destination
-from resizecli.formats.binary import take, unpack
+from resizecli.formats.binary import dots_per_inch, take, unpack
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.formats.png_chunks import dots_per_inch
 from resizecli.imaging import picture
 from resizecli.imaging.image import Image, Metadata
 from resizecli.imaging.samples import Array, Samples
@@ -25,14 +24,17 @@ _MOST_BYTES = 2**32 - 2048  # room for the headers and a palette
 def read(path: Path, options: ReadOptions) -> Image:
     with path.open("rb") as file, BmpImageFile(file) as source:
         (width, height), stored_mode, dpi = source.size, source.mode, source.info.get("dpi") or (0, 0)
-        table = source.palette.getdata() if source.palette and stored_mode == "P" else None
+        table = source.palette if stored_mode == "P" else None
         icc = _embedded_profile(file)
 
     palette, mode = None, "L" if stored_mode == "1" else stored_mode
     if table:
-        palette = np.frombuffer(table[1], np.uint8).reshape(-1, len(table[0]))[:, 2::-1]  # from BGR or BGRX
-        if not options.labels:
-            palette, mode = None, "L" if (palette == palette[:, :1]).all() else "RGB"
+        layout, entries = table.getdata()
+        colours = np.array(list(entries), np.uint8).reshape(-1, len(layout))[:, 2::-1]  # from BGR or BGRX
+        if options.labels:
+            palette = colours
+        else:
+            mode = "L" if (colours == colours[:, :1]).all() else "RGB"
 
     def load() -> Array:
         with path.open("rb") as file, BmpImageFile(file) as source:

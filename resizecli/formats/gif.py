@@ -158,7 +158,9 @@ def write(image: Image, destination: Destination, options: WriteOptions) -> None
     if comment := image.metadata.text.get("Comment", "").encode(errors="replace"):
         pieces = (comment[start : start + 255] for start in range(0, len(comment), 255))
         file.write(b"!\xfe" + b"".join(bytes([len(piece)]) + piece for piece in pieces) + b"\0")
-    for (indices, palette), duration in zip(_indexed_frames(image), pillow.whole_durations(image, 10), strict=True):
+    for (indices, palette), duration in zip(
+        _indexed_frames(image), pillow.whole_durations(image, 10), strict=True
+    ):
         frame = PIL.Image.fromarray(indices)
         frame.putpalette(palette[:256, :3].tobytes().ljust(3 * (int(indices.max()) + 1), b"\0"))
         keys = np.flatnonzero(palette[:256, 3:] == 0)
@@ -176,7 +178,9 @@ def _indexed_frames(image: Image) -> Iterator[tuple[Array, Array]]:
         if pixels.ndim == 2:
             yield pixels, _GREYS if image.palette is None else image.palette
         elif image.alpha:
-            yield _keyed(pixels[..., [0, 0, 0] if image.colour == "grey" else [0, 1, 2]], pixels[..., -1] >= 128)
+            yield _keyed(
+                pixels[..., [0, 0, 0] if image.colour == "grey" else [0, 1, 2]], pixels[..., -1] >= 128
+            )
         elif previous is None:
             yield _quantised(pixels, 256)
         else:  # what has not changed shows through, which saves both bytes and colours

@@ -12,9 +12,8 @@ import numpy as np
 
 from resizecli.errors import ResizeError
 from resizecli.formats.atomic import Destination
-from resizecli.formats.binary import Box, damaged, find_boxes, take, unpack
+from resizecli.formats.binary import Box, damaged, dots_per_inch, find_boxes, take, unpack
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.formats.png_chunks import dots_per_inch
 from resizecli.imaging import picture, pixels
 from resizecli.imaging.image import Colour, Image, Metadata
 from resizecli.imaging.samples import Array, Samples

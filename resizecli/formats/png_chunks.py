@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import BinaryIO, NamedTuple
 
-from resizecli.formats.binary import damaged, decode_text, take, unpack
+from resizecli.formats.binary import damaged, decode_text, dots_per_inch, take, unpack
 from resizecli.imaging import profiles
 from resizecli.imaging.image import Metadata
 
@@ -78,12 +78,6 @@ def read_metadata(file: BinaryIO, chunks: list[Chunk], grey: bool) -> Metadata:
     # ImageMagick's copies of EXIF tags, which would go stale.
     text = {keyword: value for keyword, value in text.items() if not (exif and keyword.startswith("exif:"))}
     return Metadata(icc, exif or None, xmp or None, dpi, gamma, chromaticities, text)
-
-
-def dots_per_inch(per_metre: float) -> float:
-    """A whole number, where that is what was rounded to whole dots per metre."""
-    exact = per_metre / _INCHES_PER_METRE
-    return float(round(exact)) if abs(round(exact) * _INCHES_PER_METRE - per_metre) < 1 else exact
 
 
 def pack_metadata(metadata: Metadata, srgb_intent: bytes | None) -> Iterator[bytes]:

@@ -12,11 +12,17 @@ from resizecli.imaging.samples import Array
 _FILTER, _STRATEGY = imagecodecs.PNG.FILTER, imagecodecs.PNG.STRATEGY
 _Setting = tuple[int, int, int]  # level, filter, strategy
 
-_QUICK = (1, _FILTER.PAETH, _STRATEGY.RLE)
+_SHORTCUTS = (  # quickest first
+    (1, _FILTER.PAETH, _STRATEGY.RLE),
+    (3, _FILTER.PAETH, _STRATEGY.FILTERED),
+    (3, _FILTER.ALL, _STRATEGY.FILTERED),
+)
 _THOROUGH = (6, _FILTER.ALL, _STRATEGY.FILTERED)
-_BANDS, _BAND_ROWS = 4, 6
+_BAND_ROWS, _BAND_SPACING, _FEWEST_BANDS = 6, 150, 4
 _TOLERANCE = 1.03
-_FLAT = 1 / 6  # rows that shrink below this share have distant repeats, which a trial does not see
+# Rows that shrink to this share, or that a shortcut leaves this much larger, are from a drawing. It has
+# distant repeats too, which a trial does not see.
+_FLAT, _REPETITIVE = 1 / 6, 1.15
 
 
 def encode(pixels: Array, compression: int | None, indexed: bool) -> bytes:
@@ -26,16 +32,25 @@ def encode(pixels: Array, compression: int | None, indexed: bool) -> bytes:
         return _encode(pixels, (6 if compression is None else compression, _FILTER.NONE, _STRATEGY.DEFAULT))
     if compression is not None:
         return _encode(pixels, (compression, _FILTER.ALL, _STRATEGY.FILTERED))
-    return _encode(pixels, _QUICK if _is_photographic(pixels) else _THOROUGH)
+    return _encode(pixels, _quickest_setting(pixels))
 
 
-def _is_photographic(pixels: Array) -> bool:
-    if len(pixels) < 2 * _BANDS * _BAND_ROWS:
-        return False
-    middles = (2 * np.arange(_BANDS) + 1) * len(pixels) // (2 * _BANDS)
+def _quickest_setting(pixels: Array) -> _Setting:
+    """The quickest that is about as small as the thorough one."""
+    height = len(pixels)
+    bands = max(_FEWEST_BANDS, height // _BAND_SPACING)
+    if height < 2 * bands * _BAND_ROWS:
+        return _THOROUGH
+    middles = (2 * np.arange(bands) + 1) * height // (2 * bands)
     trial = pixels[(middles[:, np.newaxis] + np.arange(_BAND_ROWS) - _BAND_ROWS // 2).ravel()]
-    quick = len(_encode(trial, _QUICK))
-    return _FLAT * trial.nbytes < quick <= _TOLERANCE * len(_encode(trial, _THOROUGH))
+    thorough = len(_encode(trial, _THOROUGH))
+    for setting in _SHORTCUTS:
+        size = len(_encode(trial, setting))
+        if thorough < _FLAT * trial.nbytes or size > _REPETITIVE * thorough:
+            break
+        if size <= _TOLERANCE * thorough:
+            return setting
+    return _THOROUGH
 
 
 def _encode(pixels: Array, setting: _Setting) -> bytes:

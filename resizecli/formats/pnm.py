@@ -61,7 +61,7 @@ def read(path: Path, options: ReadOptions) -> Image:
             return np.ascontiguousarray(values[::-1])  # stored bottom up
         if options.labels:
             return values
-        return pixels.rescaled(1 - values if kind in _BITS else values, white, np.iinfo(dtype).max)
+        return pixels.rescaled(1 - values if kind in _BITS else values, white, 256**dtype.itemsize - 1)
 
     has_more = kind not in _PLAIN and spare >= count * stored.itemsize + 7
     return Image(

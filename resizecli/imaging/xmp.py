@@ -25,13 +25,8 @@ def upright(xmp: bytes) -> bytes:
 def resized(xmp: bytes, width: int, height: int) -> bytes:
     xmp = _update(xmp, b"tiff:ImageWidth|exif:PixelXDimension", width)
     xmp = _update(xmp, b"tiff:ImageLength|tiff:ImageHeight|exif:PixelYDimension", height)
-    return without(xmp, _STALE)
-
-
-def without(xmp: bytes, names: bytes) -> bytes:
-    """Remove the properties whose names match a pattern."""
-    xmp = re.sub(rb"<(%b)(?:\s[^<>]*?)?(?:/>|>.*?</\1\s*>)" % names, b"", xmp, flags=re.DOTALL)
-    return re.sub(rb"""\s(?:%b)\s*=\s*(?:"[^"]*"|'[^']*')""" % names, b"", xmp)
+    xmp = re.sub(rb"<(%b)(?:\s[^<>]*?)?(?:/>|>.*?</\1\s*>)" % _STALE, b"", xmp, flags=re.DOTALL)
+    return re.sub(rb"""\s(?:%b)\s*=\s*(?:"[^"]*"|'[^']*')""" % _STALE, b"", xmp)
 
 
 def _number(names: bytes) -> bytes:

@@ -1,0 +1,77 @@
+"""Small pictures, and the read-adapt-write cycle, for the tests of the picture formats."""
+
+import subprocess
+
+import numpy as np
+
+from resizecli import formats
+from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.imaging.image import Animation, Image
+from resizecli.imaging.samples import Samples
+
+
+def noise(shape, dtype=np.uint8):
+    return np.random.default_rng(0).integers(0, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+
+
+def smooth(channels=3, dtype=np.uint8, height=40, width=56):
+    y, x = np.mgrid[:height, :width]
+    waves = [0.5 + 0.4 * np.sin(x / (17 + 3 * index) + y / 23 + index) for index in range(channels)]
+    return np.rint(np.dstack(waves) * np.iinfo(dtype).max).astype(dtype).squeeze()
+
+
+def picture(array, **fields):
+    frames = "T" if "animation" in fields else ""
+    channels = array.shape[-1] if array.ndim > 2 + len(frames) else 1
+    fields = {"colour": "rgb" if channels > 2 else "grey", "alpha": channels in (2, 4)} | fields
+    return Image(Samples.of(array), frames + "YX" + "S" * (channels > 1), "test", **fields)
+
+
+def film(channels=3, dtype=np.uint8, plays=3):
+    """Three frames of few colours, so that GIF holds them too."""
+    step = np.iinfo(dtype).max // 3
+    frames = np.stack([np.roll(smooth(channels, dtype) // step * step, 9 * time, 1) for time in range(3)])
+    if channels == 4:
+        frames[..., 3] = np.where(frames[..., 3] > step, 3 * step, 0)
+        frames[frames[..., 3] == 0] = 0
+    return picture(frames, animation=Animation((40.0, 250.0, 1000.0), plays))
+
+
+def save(image, path, **options):
+    options = WriteOptions(**options)
+    adapted = formats.adapt(image, path.name, options)
+    formats.write(adapted, path, options)
+    return adapted
+
+
+def load(path, **options):
+    return formats.read(path, ReadOptions(**options))
+
+
+def values(path, **options):
+    return load(path, **options).samples.read()
+
+
+def as_rgba16(image):
+    array = image.samples.read()
+    array = array.reshape(-1, array.shape[-1] if "S" in image.axes else 1).astype(np.uint16)
+    array *= 257 if image.samples.dtype == np.uint8 else 1
+    colours = array[:, [0, 0, 0] if image.colour == "grey" else [0, 1, 2]]
+    return np.column_stack([colours, array[:, -1] if image.alpha else np.full(len(array), 65535)])
+
+
+def magick_rgba16(name):
+    command = ["convert", name, "-coalesce", "-depth", "16", "-endian", "LSB", "rgba:-"]
+    return np.frombuffer(subprocess.run(command, capture_output=True, check=True).stdout, "<u2").reshape(
+        -1, 4
+    )
+
+
+def assert_same_where_visible(ours, theirs):
+    assert np.array_equal(ours[:, 3], theirs[:, 3])
+    assert np.array_equal(ours[ours[:, 3] > 0], theirs[ours[:, 3] > 0])
+
+
+def largest_difference(first, second):
+    assert first.shape == second.shape
+    return np.abs(first.astype(int) - second).max()
