@@ -32,8 +32,8 @@ class Table:
     def __len__(self) -> int:
         return len(self.indices)
 
-    def __getitem__(self, outputs: slice | Array) -> "Table":
-        return Table(self.indices[outputs], self.weights[outputs])
+    def __getitem__(self, part: Any) -> "Table":
+        return Table(self.indices[part], self.weights[part])
 
     @cached_property
     def is_copy(self) -> bool:
