@@ -64,8 +64,9 @@ class Display:
 
 def display(page: TiffPage, *, stack: bool, keep_values: bool) -> Display:
     """How to show `page`. With `keep_values`, single samples are labels or intensities, left as stored."""
-    if page.dtype is None:
-        raise ResizeError(f"{page.bitspersample}-bit samples of this type are not supported")
+    # tifffile unpacks 24-bit integers in the wrong byte order.
+    if page.dtype is None or (page.bitspersample == 24 and page.dtype.kind != "f"):
+        raise ResizeError(f"these {page.bitspersample}-bit samples are not supported; export 16 or 32 bits")
     count = page.samplesperpixel
     default = PHOTOMETRIC.RGB if count in (3, 4) else PHOTOMETRIC.MINISBLACK
     model = page.tags.valueof("PhotometricInterpretation", default)
@@ -83,23 +84,17 @@ def display(page: TiffPage, *, stack: bool, keep_values: bool) -> Display:
         colour = colour if is_picture and not stack else None
         return replace(shown, colour=colour, inverted=inverted, colormap=colormap)
 
-    if model == PHOTOMETRIC.PALETTE:
-        if colormap is None or count > 1:
-            raise ResizeError("the palette is missing, or has extra samples; export the picture as RGB")
-        table = colours(colormap)
-        grey = bool((table == table[:, :1]).all())
-        table = table[:, :1] if grey else table
-        colour = (None if stack else "grey") if grey else "rgb"
-        return shown.then(
-            lambda band: table[band[:, 0]], samples=table.shape[1], dtype=table.dtype, colour=colour
-        )
-
     bits = page.bitspersample
-    # A stack of 12-bit planes is a camera's counts, and no picture.
-    if is_picture and isinstance(bits, int) and bits % 8 and (bits < 8 or count > 1 or not stack):
-        levels = np.rint(np.linspace(0, np.iinfo(shown.dtype).max, 1 << bits)).astype(shown.dtype)
-        shown = shown.then(partial(levels.take, mode="clip"))
-    shown = _with_extra_samples(shown, page, inks)
+    if model == PHOTOMETRIC.PALETTE:
+        if colormap is None or count > 2:
+            raise ResizeError("the palette is missing, or has extra channels; export the picture as RGB")
+        shown = _through_palette(shown, colours(colormap), bits)
+    else:
+        is_packed = shown.dtype.kind == "u" and isinstance(bits, int) and bits < 8 * shown.dtype.itemsize
+        # A stack of 12-bit planes is a camera's counts, and no picture.
+        if is_packed and (bits < 8 or count > 1 or not stack):
+            shown = shown.then(partial(_spread, bits=bits, dtype=shown.dtype))
+        shown = _with_extra_samples(shown, page, inks)
     if model == PHOTOMETRIC.MINISWHITE and is_picture:
         mask = np.full(shown.samples, np.iinfo(shown.dtype).max, shown.dtype)
         mask[shown.samples - shown.alpha :] = 0
@@ -108,7 +103,7 @@ def display(page: TiffPage, *, stack: bool, keep_values: bool) -> Display:
         if not is_picture:
             raise ResizeError("Lab is read only at 8 and 16 bits; export the picture as RGB")
         shown = shown.then(_lab_to_srgb, notes=(*shown.notes, "Lab was converted to sRGB"))
-    return replace(shown, colour=None) if stack and count == 1 else shown
+    return replace(shown, colour=None) if stack and shown.samples == 1 else shown
 
 
 def colours(colormap: Array) -> Array:
@@ -118,6 +113,23 @@ def colours(colormap: Array) -> Array:
         return table.astype(np.uint8)
     high, low = (table >> 8).astype(np.uint8), table & 255
     return high if ((low == 0) | (low == high)).all() else table.astype(np.uint16)
+
+
+def _spread(values: Array, bits: int, dtype: np.dtype[Any]) -> Array:
+    return np.asarray(np.rint(values * (np.iinfo(dtype).max / ((1 << bits) - 1))), dtype)
+
+
+def _through_palette(shown: Display, table: Array, bits: int) -> Display:
+    """A second sample is alpha."""
+    grey, alpha = bool((table == table[:, :1]).all()), shown.samples == 2
+    table = table[:, :1] if grey else table
+    return shown.then(
+        lambda band: np.hstack([table[band[:, 0]], _spread(band[:, 1:], bits, table.dtype)]),
+        samples=table.shape[1] + alpha,
+        dtype=table.dtype,
+        colour="grey" if grey else "rgb",
+        alpha=alpha,
+    )
 
 
 def _with_extra_samples(shown: Display, page: TiffPage, inks: int) -> Display:

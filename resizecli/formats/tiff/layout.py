@@ -1,5 +1,6 @@
 """Which pages of a TIFF are the image, and along which axes they lie."""
 
+import itertools
 import json
 import math
 import struct
@@ -16,22 +17,14 @@ from resizecli.errors import ResizeError
 from resizecli.formats.tiff import ome
 from resizecli.formats.tiff.header import Kind
 
-TRUNCATED = "the data ends early; the file is truncated or damaged"
+_TRUNCATED = "the data ends early; the file is truncated or damaged"
 
+# Those that say what the samples are: depth, description, resolution, palette, type, JPEG tables, profile.
+_ESSENTIAL_TAGS = {258, 270, 282, 283, 320, 339, 347, 34675}
 # Instruments' dialects, whose axes tifffile knows.
 _DIALECTS = (
-    "lsm",
-    "fluoview",
-    "stk",
-    "sis",
-    "svs",
-    "scn",
-    "qpi",
-    "ndpi",
-    "bif",
-    "philips",
-    "scanimage",
-    "nih",
+    *("lsm", "fluoview", "stk", "sis", "scanimage", "nih"),
+    *("svs", "scn", "qpi", "ndpi", "bif", "philips"),
 )
 
 
@@ -63,7 +56,9 @@ class Layout:
 def opened(path: Path) -> Iterator[tuple[TiffFile, Layout]]:
     # One input is one file: these flags stop tifffile from reading its neighbours.
     with TiffFile(path, _multifile=False, is_mmstack=False, is_ndtiff=False) as tiff:
-        layout = _layout(tiff, _count_directories(tiff))
+        directories = _count_directories(tiff)
+        _check_tags(tiff)
+        layout = _layout(tiff, directories)
         for run in layout.runs:
             _check_extent(run, tiff.filehandle.size)
         yield tiff, layout
@@ -128,12 +123,22 @@ def _plain(tiff: TiffFile, notes: tuple[str, ...]) -> Layout:
     pages = pages or every[:1]
     if any(page.is_mask for page in every):
         notes += ("the separate transparency mask is not kept",)
+    if len(pages) > 1 and all(_is_half(*pair) for pair in itertools.pairwise(pages)):
+        pages, notes = (
+            pages[:1],
+            (*notes, "pages that halve the first were taken for a pyramid, and left out"),
+        )
     if len({(page.imagedepth, page.imagelength, page.imagewidth) for page in pages}) > 1:
         raise _unequal(pages, "pages")
     runs, first = [Run(page) for page in pages], pages[0]
     if len(pages) == 1:
         return Layout("plain", runs, first.axes, first.shape, notes=notes)
     return Layout("plain", runs, "I" + first.axes, (len(pages), *first.shape), notes=notes)
+
+
+def _is_half(page: TiffPage, following: TiffPage) -> bool:
+    pairs = ((page.imagewidth, following.imagewidth), (page.imagelength, following.imagelength))
+    return following.size < page.size and all(abs(2 * half - whole) <= 1 for whole, half in pairs)
 
 
 def _unequal(pages: list[TiffPage], noun: str) -> ResizeError:
@@ -171,8 +176,18 @@ def _count_directories(tiff: TiffFile) -> int:
             file.seek(min(offset + form.tagnosize + tags * form.tagsize, file.size))
             (offset,) = struct.unpack(form.offsetformat, file.read(form.offsetsize))
         except struct.error:
-            raise ResizeError(TRUNCATED) from None
+            raise ResizeError(_TRUNCATED) from None
     return len(seen)
+
+
+def _check_tags(tiff: TiffFile) -> None:
+    """tifffile skips a tag whose value is cut off, and many writers put the values last."""
+    file, form, page = tiff.filehandle, tiff.tiff, tiff.pages.first
+    file.seek(page.offset)
+    (count,) = struct.unpack(form.tagnoformat, file.read(form.tagnosize))
+    entries = struct.iter_unpack(f"{tiff.byteorder}H{form.tagsize - 2}x", file.read(count * form.tagsize))
+    if any(code in _ESSENTIAL_TAGS and code not in page.tags for (code,) in entries):
+        raise ResizeError(_TRUNCATED)
 
 
 def _check_extent(run: Run, file_size: int) -> None:
@@ -183,8 +198,8 @@ def _check_extent(run: Run, file_size: int) -> None:
     if keyframe.is_contiguous and not keyframe.is_subsampled:
         end = page.dataoffsets[0] + run.count * keyframe.nbytes
     elif min(len(page.dataoffsets), len(page.databytecounts)) < math.prod(keyframe.chunked):
-        raise ResizeError(TRUNCATED)
+        raise ResizeError(_TRUNCATED)
     else:
         end = max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=False)))
     if end > file_size:
-        raise ResizeError(TRUNCATED)
+        raise ResizeError(_TRUNCATED)

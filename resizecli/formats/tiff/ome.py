@@ -4,7 +4,9 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 from xml.dom import minidom
+from xml.parsers.expat import ExpatError
 
+from resizecli.errors import ResizeError
 from resizecli.formats.tiff.header import Header, geometry, measured, millimetres, seconds, step
 from resizecli.imaging.image import Image
 
@@ -133,7 +135,10 @@ def _unit(pixels: minidom.Element, axis: str) -> float | None:
 
 
 def _pixels(xml: str) -> list[minidom.Element]:
-    return _all(minidom.parseString(xml), "Pixels")
+    try:
+        return _all(minidom.parseString(xml), "Pixels")
+    except ExpatError as error:
+        raise ResizeError(f"the OME-XML is damaged ({error}); export the file again") from None
 
 
 def _all(node: Node, *names: str) -> list[minidom.Element]:

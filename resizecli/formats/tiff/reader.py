@@ -144,18 +144,25 @@ def _stored(tiff: TiffFile, run: Run, threads: int) -> Iterator[Array]:
         for index in range(run.count):
             file.seek(run.page.dataoffsets[0] + index * page.nbytes)
             yield file.read_array(tiff.byteorder + page.dtype.char, page.size).reshape(page.shaped)
-    elif page.photometric == PHOTOMETRIC.YCBCR and (page.compression not in _JPEG or page.shaped[0] > 1):
-        yield _ycbcr_as_rgb(tiff, page, run.page.index)
+    elif _needs_libtiff(page):
+        yield _by_libtiff(tiff, page, run.page.index)
     else:
         yield run.page.asarray(squeeze=False, maxworkers=threads)
 
 
-def _ycbcr_as_rgb(tiff: TiffFile, page: TiffPage, index: int) -> Array:
-    """tifffile converts YCbCr only inside interleaved JPEG; libtiff does the rest."""
+def _needs_libtiff(page: TiffPage) -> bool:
+    """tifffile converts YCbCr only inside JPEG, and decodes colour JPEG only when it is interleaved."""
+    if page.compression in _JPEG:
+        return page.shaped[0] > 1 and page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
+    return page.photometric == PHOTOMETRIC.YCBCR
+
+
+def _by_libtiff(tiff: TiffFile, page: TiffPage, index: int) -> Array:
     from imagecodecs import tiff_decode
 
-    if tags.orientation(page) != 1 or page.samplesperpixel != 3 or page.bitspersample != 8:
-        raise ResizeError("this kind of YCbCr is not supported; export the picture as RGB")
+    # libtiff would flip the picture, premultiply it, or cut it to 8 bits.
+    if (tags.orientation(page), page.samplesperpixel, page.bitspersample) != (1, 3, 8):
+        raise ResizeError("this kind of YCbCr or planar JPEG is not supported; export the picture as RGB")
     tiff.filehandle.seek(0)
     rgba: Array = tiff_decode(tiff.filehandle.read(), index, asrgb=True)
     return rgba[None, None, ..., :3]

@@ -54,6 +54,14 @@ def test_flipped_bits_give_a_result_or_an_exception(path, capfd):
     assert capfd.readouterr().err == ""
 
 
+def test_ome_without_the_end_of_its_xml_is_not_plain_pages(tmp_path):
+    path = tmp_path / "in.tif"
+    tifffile.imwrite(path, noise(5, 8, 12), ome=True, metadata={"axes": "CYX"})
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(ResizeError, match="truncated"):
+        read(path)
+
+
 def test_a_long_loop_of_pages_is_an_error(tmp_path):
     path = tmp_path / "in.tif"
     tifffile.imwrite(path, noise(150, 5, 6), metadata=None)

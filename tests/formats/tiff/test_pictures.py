@@ -54,6 +54,34 @@ def test_few_bits_fill_the_range_unless_they_are_labels(path, bits, white):
     assert sorted(read(path, labels=True).samples.read().ravel()) == [0, 2**bits - 1]
 
 
+@needs_program("convert")
+@pytest.mark.parametrize(
+    "options",
+    [
+        "-alpha set -channel A -fx i/w +channel -colors 16 -type PaletteAlpha",
+        "-colors 16 -depth 4",
+        "-depth 10",
+        "-compress jpeg -interlace plane",
+        "-monochrome -define tiff:fill-order=lsb",
+        "( +clone -resize 50% ) ( +clone -resize 50% )",
+    ],
+)
+def test_what_imagemagick_writes_looks_the_same(path, options):
+    subprocess.run(["convert", "rose:", *options.split(), path], check=True)
+    image = read(path)
+    model = image.colour.replace("grey", "gray") + "a" * image.alpha
+    shown = subprocess.run(["convert", f"{path}[0]", "-depth", "8", f"{model}:-"], capture_output=True).stdout
+    levels = image.samples.read().ravel() / np.iinfo(image.samples.dtype).max * 255
+    np.testing.assert_allclose(levels, np.frombuffer(shown, np.uint8), atol=1)
+
+
+@needs_program("convert")
+def test_24_bit_integers_are_refused(path):
+    subprocess.run(["convert", "rose:", "-depth", "24", path], check=True)
+    with pytest.raises(ResizeError, match="24-bit"):
+        read(path)
+
+
 def test_white_is_zero_leaves_alpha_alone(path):
     stored = np.array([[[0, 255], [200, 10]]], np.uint8)
     tifffile.imwrite(path, stored, photometric="miniswhite", extrasamples=["unassalpha"], metadata=None)
