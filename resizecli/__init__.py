@@ -11,7 +11,16 @@ if TYPE_CHECKING:
     from resizecli.resample.onnx import onnx_resize
 
 __version__ = "0.1.0"
-__all__ = ["Plan", "ResizeError", "batch_to_space", "imresize", "imresize3", "onnx_resize", "plan", "space_to_batch"]
+__all__ = [
+    "Plan",
+    "ResizeError",
+    "batch_to_space",
+    "imresize",
+    "imresize3",
+    "onnx_resize",
+    "plan",
+    "space_to_batch",
+]
 
 _MODULES = {"batch_to_space": "blocks", "space_to_batch": "blocks", "onnx_resize": "onnx"}
 

@@ -2,6 +2,7 @@
 
 import os
 import stat
+import threading
 import zlib
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import BinaryIO, Self
 from resizecli.errors import ResizeError
 
 _unfinished: set[Path] = set()
+_creating = threading.Lock()
 
 
 def partial_path(path: Path) -> Path:
@@ -20,7 +22,8 @@ def partial_path(path: Path) -> Path:
 
 
 def discard_unfinished() -> None:
-    """Remove every file that this process is still writing."""
+    """Remove every file that this process is still writing, and let it start no more: it is about to exit."""
+    _creating.acquire()
     for partial in list(_unfinished):
         with suppress(OSError):
             partial.unlink()
@@ -42,9 +45,10 @@ class Destination:
             raise ResizeError(f"{path} exists; add --overwrite or --skip-existing")
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = partial_path(path)
-        _unfinished.add(partial)
-        partial.unlink(missing_ok=True)
-        self._files[path] = partial.open("x+b")
+        with _creating:
+            partial.unlink(missing_ok=True)
+            self._files[path] = partial.open("x+b")
+            _unfinished.add(partial)
         return self._files[path]
 
     def __enter__(self) -> Self:

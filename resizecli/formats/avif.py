@@ -71,9 +71,7 @@ def _frames(data: bytes) -> Iterator[Array]:
             yield np.asarray(source)
 
 
-def _deep_frames(
-    data: bytes, depth: int, count: int, size: tuple[int, int], channels: int
-) -> Iterator[Array]:
+def _deep_frames(data: bytes, depth: int, count: int, size: tuple[int, int], channels: int) -> Iterator[Array]:
     for frame in imagecodecs.avif_decode(data).reshape(count, size[1], size[0], -1):
         if frame.shape[2] == 2 and channels == 4:  # Pillow announces grey with alpha as RGBA
             frame = frame[..., [0, 0, 0, 1]]

@@ -1,6 +1,7 @@
 """The formats by name, suffix and signature. Importing this loads no codec."""
 
 import re
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,7 +24,7 @@ FORMATS = (
     Format("dicom", (".dcm", ".dicom", ".ima"), rb".{128}DICM", written_as=".nii.gz"),
     Format("tiff", (".tif", ".tiff", ".ome.tif", ".ome.tiff"), rb"II[*+]\0|MM\0[*+]", ("compression",)),
     Format("webp", (".webp",), rb"RIFF....WEBP", ("quality", "compression")),
-    Format("avif", (".avif",), rb"....ftyp(....){0,8}avi[fs]", ("quality",)),
+    Format("avif", (".avif", ".avifs"), rb"....ftyp(....){0,8}avi[fs]", ("quality",)),
     Format("gif", (".gif",), rb"GIF8[79]a"),
     Format("bmp", (".bmp",), rb"BM.{12}[\x0c\x10\x28\x34\x38\x40\x6c\x7c]\0\0\0"),
     Format("pnm", (".pnm", ".ppm", ".pgm", ".pbm", ".pfm"), rb"P[1-6Ff]\s"),
@@ -35,12 +36,22 @@ FORMATS = (
         rb"\x5c\x01\0\0|\0\0\x01\x5c|\x1c\x02\0\0|\0\0\x02\x1c",
         ("compression",),
     ),
-    Format("mgh", (".mgz", ".mgh"), rb"\0\0\0\x01\0\0", ("compression",)),
+    Format("mgh", (".mgz", ".mgh"), rb"\0\0[\0-\x05]\x01\0\0", ("compression",)),
     Format("nrrd", (".nrrd", ".nhdr"), rb"NRRD000", ("compression",)),
     Format("metaimage", (".mha", ".mhd"), rb"\s*(ObjectType|NDims|Comment)\s*=", ("compression",)),
     Format("ico", (".ico",), rb"\0\0\x01\0[^\0]\0", written_as=".png"),
 )
 
+# Pictures and volumes that are refused by name, rather than passed over: suffixes, and what to convert them with.
+UNREAD = {
+    "MINC": ((".mnc", ".mnc.gz"), "mnc2nii"),
+    "AFNI": ((".head", ".brik", ".brik.gz"), "3dAFNItoNIFTI"),
+    "HEIF": ((".heic", ".heif"), "heif-convert"),
+    "JPEG XL": ((".jxl",), "djxl"),
+    "OpenEXR": ((".exr",), "oiiotool"),
+}
+
+_GZIP = b"\x1f\x8b"
 _BY_SUFFIX = {suffix: format for format in FORMATS for suffix in format.suffixes}
 
 
@@ -66,10 +77,11 @@ def by_content(path: Path) -> Format:
         start = file.read(4096)
     if not start:
         raise ResizeError("the file is empty")
-    if start.startswith(b"\x1f\x8b"):
-        import zlib
-
-        start = zlib.decompressobj(wbits=31).decompress(start, 512)
+    if start.startswith(_GZIP):
+        try:
+            start = zlib.decompressobj(wbits=31).decompress(start, 512)
+        except zlib.error as error:
+            raise ResizeError("its gzip stream is damaged") from error
         candidates = tuple(format for format in FORMATS if format.name in ("nifti", "mgh"))
     else:
         candidates = FORMATS
@@ -81,4 +93,32 @@ def by_content(path: Path) -> Format:
             return format
     if named and named.name in ("dicom", "metaimage"):  # their signatures are optional
         return named
+    if unread := unread_format(path.name):
+        raise ResizeError(f"{unread} files are not read; convert it first, for example with {UNREAD[unread][1]}")
     raise ResizeError("not a picture or volume in a format that resizecli reads")
+
+
+def unread_format(name: str) -> str | None:
+    return next((format for format, (suffixes, _) in UNREAD.items() if name.lower().endswith(suffixes)), None)
+
+
+def own_suffix(path: Path) -> str:
+    """The suffix for an output in the same format as this file: its own, unless that says nothing of its format."""
+    suffix = split_name(path.name)[1]
+    format = None if path.is_dir() else by_name(path.name)
+    if format:
+        return format.written_as or suffix
+    format = by_content(path)
+    if format.written_as:
+        return format.written_as
+    with path.open("rb") as file:
+        start = file.read(2)
+    special = {("nifti", True): ".nii.gz", ("mgh", False): ".mgh"}
+    return ".pfm" if start in (b"PF", b"Pf") else special.get((format.name, start == _GZIP), format.suffixes[0])
+
+
+def is_dicom(path: Path) -> bool:
+    try:
+        return path.name != "DICOMDIR" and (by_name(path.name) or by_content(path)).name == "dicom"
+    except (OSError, ResizeError):
+        return False

@@ -76,9 +76,7 @@ def _series(paths: Sequence[Path]) -> "tuple[Dataset, list[Frame]]":
                 raise ResizeError(f"{path.name} has no image in it; the file is truncated or damaged")
             continue
         if "MOSAIC" in (dataset.get("ImageType") or ()):
-            raise ResizeError(
-                "this is a Siemens mosaic, with all slices in one picture; convert it with dcm2niix"
-            )
+            raise ResizeError("this is a Siemens mosaic, with all slices in one picture; convert it with dcm2niix")
         series.setdefault(str(dataset.get("SeriesInstanceUID")), dataset)
         layouts.add((dicom_pixels.layout(dataset), dataset.get("BitsStored")))
         frames += dicom_frames.frames_of(path, dataset)
@@ -90,9 +88,7 @@ def _series(paths: Sequence[Path]) -> "tuple[Dataset, list[Frame]]":
             for identifier, one in series.items()
         ]
         shown = ", ".join(map(repr, names[:4])) + ", ..." * (len(names) > 4)
-        raise ResizeError(
-            f"the folder holds {len(names)} DICOM series ({shown}); put each in a folder of its own"
-        )
+        raise ResizeError(f"the folder holds {len(names)} DICOM series ({shown}); put each in a folder of its own")
     if len(layouts) > 1:
         raise ResizeError("the slices differ in size or type; keep one stack in the folder")
     return next(iter(series.values())), frames
@@ -102,13 +98,9 @@ def _arranged(dataset: "Dataset", frames: list[Frame]) -> tuple[list[Frame], Geo
     """The frames in order, their geometry, and the letter of the axis that they lie along, if any."""
     if all(frame.position is not None for frame in frames) and frames[0].spacing:
         frames, geometry = dicom_frames.stacked(frames)
-        return (
-            (frames, geometry, "Z") if len(frames) > 1 else (frames, replace(geometry, calibrated="XY"), "")
-        )
+        return (frames, geometry, "Z") if len(frames) > 1 else (frames, replace(geometry, calibrated="XY"), "")
     if len({frame.path for frame in frames}) > 1:
-        raise ResizeError(
-            "the images have no positions to stack them by; name the files instead of the folder"
-        )
+        raise ResizeError("the images have no positions to stack them by; name the files instead of the folder")
     between = float(dataset.get("SpacingBetweenSlices") or 0) if len(frames) > 1 else 0
     geometry_or_none = volumes.unplaced([*(frames[0].spacing or (0, 0)), between])
     return frames, geometry_or_none, "Z" if between else "T" * (len(frames) > 1)

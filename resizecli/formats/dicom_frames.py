@@ -80,12 +80,8 @@ def stacked(frames: Sequence[Frame]) -> tuple[list[Frame], Geometry]:
     """Frames that all have a position, in order along their normal, and their grid."""
     first = frames[0]
     assert first.orientation is not None
-    if not np.allclose(
-        np.array([frame.orientation for frame in frames]), first.orientation, rtol=0, atol=1e-3
-    ):
-        raise ResizeError(
-            "the slices differ in orientation, as a localizer's do; keep one stack in the folder"
-        )
+    if not np.allclose(np.array([frame.orientation for frame in frames]), first.orientation, rtol=0, atol=1e-3):
+        raise ResizeError("the slices differ in orientation, as a localizer's do; keep one stack in the folder")
     spacings = np.array([frame.spacing or (np.nan, np.nan) for frame in frames])
     if np.isnan(spacings).any():
         raise ResizeError("a slice has a position but no pixel spacing; the header is damaged")

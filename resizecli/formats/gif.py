@@ -60,9 +60,7 @@ def read(path: Path, options: ReadOptions) -> Image:
         max(width, first.patch.left + first.patch.width),
         max(height, first.patch.top + first.patch.height),
     )
-    keeps_indices = (
-        options.labels and len(frames) == 1 and (first.patch.width, first.patch.height) == (width, height)
-    )
+    keeps_indices = options.labels and len(frames) == 1 and (first.patch.width, first.patch.height) == (width, height)
     channels = 1 if keeps_indices else 3 + can_show_through((frame.patch for frame in frames), width, height)
 
     def decoded() -> Iterator[Array]:
@@ -158,9 +156,7 @@ def write(image: Image, destination: Destination, options: WriteOptions) -> None
     if comment := image.metadata.text.get("Comment", "").encode(errors="replace"):
         pieces = (comment[start : start + 255] for start in range(0, len(comment), 255))
         file.write(b"!\xfe" + b"".join(bytes([len(piece)]) + piece for piece in pieces) + b"\0")
-    for (indices, palette), duration in zip(
-        _indexed_frames(image), pillow.whole_durations(image, 10), strict=True
-    ):
+    for (indices, palette), duration in zip(_indexed_frames(image), pillow.whole_durations(image, 10), strict=True):
         frame = PIL.Image.fromarray(indices)
         frame.putpalette(palette[:256, :3].tobytes().ljust(3 * (int(indices.max()) + 1), b"\0"))
         keys = np.flatnonzero(palette[:256, 3:] == 0)
@@ -178,9 +174,7 @@ def _indexed_frames(image: Image) -> Iterator[tuple[Array, Array]]:
         if pixels.ndim == 2:
             yield pixels, _GREYS if image.palette is None else image.palette
         elif image.alpha:
-            yield _keyed(
-                pixels[..., [0, 0, 0] if image.colour == "grey" else [0, 1, 2]], pixels[..., -1] >= 128
-            )
+            yield _keyed(pixels[..., [0, 0, 0] if image.colour == "grey" else [0, 1, 2]], pixels[..., -1] >= 128)
         elif previous is None:
             yield _quantised(pixels, 256)
         else:  # what has not changed shows through, which saves both bytes and colours

@@ -33,9 +33,7 @@ def read(path: Path, options: ReadOptions) -> Image:
         raise damaged("it has no JPEG frame header")
     depth, height, width, channels = struct.unpack_from(">BHHB", frame)
     if channels not in _COLOURS:
-        raise ResizeError(
-            f"a JPEG with {channels} channels is not supported; convert it to grey, RGB or CMYK"
-        )
+        raise ResizeError(f"a JPEG with {channels} channels is not supported; convert it to grey, RGB or CMYK")
     dtype = np.dtype(np.uint8 if depth <= 8 else np.uint16)
     lossless = marker in _LOSSLESS_MARKERS
 

@@ -99,9 +99,7 @@ def _read_jp2(file: BinaryIO, colour_boxes: list[Box]) -> tuple[_Layout, Metadat
 
     colour = colour_boxes[0].read(file) if colour_boxes else b""
     icc = colour[3:] if colour[:1] in (b"\2", b"\3") else None
-    space = (
-        int.from_bytes(colour[3:7]) if colour[:1] == b"\1" else _CMYK if colour[19:23] == b"CMYK" else None
-    )
+    space = int.from_bytes(colour[3:7]) if colour[:1] == b"\1" else _CMYK if colour[19:23] == b"CMYK" else None
     extras = {data[:16]: data[16:] for data in (box.read(file) for box in find_boxes(file, b"uuid"))}
     dpi = None
     for box in (*find_boxes(file, b"jp2h/res /resd"), *find_boxes(file, b"jp2h/res /resc")):
@@ -154,9 +152,7 @@ def _with_metadata(encoded: bytes, metadata: Metadata) -> bytes:
     if metadata.dpi:
         (x, x_power), (y, y_power) = (_scientific(dpi / 0.0254) for dpi in metadata.dpi)
         contents += _box(b"res ", _box(b"resc", struct.pack(">4Hbb", y, 1, x, 1, y_power, x_power)))
-    extras = [
-        _box(b"uuid", name + data) for name, data in ((_EXIF, metadata.exif), (_XMP, metadata.xmp)) if data
-    ]
+    extras = [_box(b"uuid", name + data) for name, data in ((_EXIF, metadata.exif), (_XMP, metadata.xmp)) if data]
     return b"".join([encoded[: header.start - 8], _box(b"jp2h", contents), *extras, encoded[header.end :]])
 
 

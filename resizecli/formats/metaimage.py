@@ -100,9 +100,7 @@ def _read_header(path: Path) -> tuple[Header, int]:
 def _samples(path: Path, header: Header, end: int, shape: tuple[int, ...]) -> Samples:
     code = _TYPES.get(header.fields["ElementType"].removesuffix("_ARRAY"))
     if code is None:
-        raise ResizeError(
-            f"the type {header.fields['ElementType']} is not supported; save integers or floats"
-        )
+        raise ResizeError(f"the type {header.fields['ElementType']} is not supported; save integers or floats")
     dtype = np.dtype((">" if header.flag("BinaryDataByteOrderMSB") else "<") + code)
     skip = int(header.fields.get("HeaderSize", 0))
 
@@ -129,9 +127,7 @@ def adapt(image: Image, suffix: str, options: WriteOptions) -> Image:
     channels = [len(image.axes) - 1] if image.axes[-1] in "CS" else []
     others = [at for at in volumes.positions(image, "SCQT") if at not in channels]
     space = volumes.space(image, 3 if others else volumes.world_rank(image))
-    image = volumes.arranged(
-        image, [*volumes.lettered(image, others), *space, *volumes.lettered(image, channels)]
-    )
+    image = volumes.arranged(image, [*volumes.lettered(image, others), *space, *volumes.lettered(image, channels)])
     return replace(image, axes=image.axes.replace("S", "C"), colour=None, alpha=False)
 
 

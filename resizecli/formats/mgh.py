@@ -34,17 +34,13 @@ class Header:
 def read(path: Path, options: ReadOptions) -> Image:
     codec = raw.codec_of(path)
     with raw.opened(path, codec) as stream:
-        version, x, y, z, frames, code, freedom, valid, *place = _HEADER.unpack(
-            raw.read_exactly(stream, _HEADER.size)
-        )
+        version, x, y, z, frames, code, freedom, valid, *place = _HEADER.unpack(raw.read_exactly(stream, _HEADER.size))
     if version >> 8 in _WARPS:
         raise ResizeError("this is a FreeSurfer warp, which is tied to its grid, so it cannot be resized")
     if code not in _TYPES:
         raise ResizeError(f"MGH data type {code} is not supported; convert it with mri_convert")
     shape = (z, y, x) if frames == 1 else (frames, z, y, x)
-    samples = raw.stored_samples(
-        path, shape, np.dtype(_TYPES[code]).newbyteorder(">"), codec, skip=_HEADER.size
-    )
+    samples = raw.stored_samples(path, shape, np.dtype(_TYPES[code]).newbyteorder(">"), codec, skip=_HEADER.size)
 
     def footer() -> bytes:
         with raw.opened(path, codec) as stream:

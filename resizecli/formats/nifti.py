@@ -168,9 +168,7 @@ def adapt(image: Image, suffix: str, options: WriteOptions) -> Image:
     rank = 3 if others else 1 if isinstance(image.header, Header) else volumes.world_rank(image)
     image = volumes.arranged(image, [*others, *volumes.space(image, rank), *colours])
     if image.geometry and volumes.is_sheared(image.geometry.affine) and not _keeps_own_forms(image):
-        image = image.noting(
-            "the grid is sheared, which only the sform can hold; for ITK write .nrrd or .mha"
-        )
+        image = image.noting("the grid is sheared, which only the sform can hold; for ITK write .nrrd or .mha")
     return image
 
 

@@ -18,9 +18,7 @@ def read(path: Path, options: ReadOptions) -> Image:
         shape, fortran_order, dtype = read_header(file)
         start = file.tell()
     if dtype.hasobject:
-        raise ResizeError(
-            "the array holds pickled Python objects, which are never loaded; save plain numbers"
-        )
+        raise ResizeError("the array holds pickled Python objects, which are never loaded; save plain numbers")
     if dtype.kind not in "biufc" or dtype.char in "gG":
         raise ResizeError(f"the array's type is {dtype}; save it as integers or floats of up to 64 bits")
     if options.array_rank == 3 and len(shape) < 3:

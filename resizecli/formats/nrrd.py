@@ -99,9 +99,7 @@ def adapt(image: Image, suffix: str, options: WriteOptions) -> Image:
     if len(others + fastest) > 1:  # ITK reads only one axis that is not space
         others = [at for at in others if image.samples.shape[at] > 1]
     space = volumes.space(image, volumes.world_rank(image))
-    return volumes.arranged(
-        image, [*volumes.lettered(image, others), *space, *volumes.lettered(image, fastest)]
-    )
+    return volumes.arranged(image, [*volumes.lettered(image, others), *space, *volumes.lettered(image, fastest)])
 
 
 def _fits_own_header(image: Image) -> bool:
@@ -125,9 +123,7 @@ def write(image: Image, destination: Destination, options: WriteOptions) -> None
         "type": _TYPES[dtype.name] if dtype.kind == "f" else dtype.name,
         "dimension": str(len(image.axes)),
         "sizes": spelt(image.samples.shape[::-1]),
-        "kinds": " ".join(
-            "domain" if direction or not base.world_rank else "list" for direction in base.directions
-        ),
+        "kinds": " ".join("domain" if direction or not base.world_rank else "list" for direction in base.directions),
         **{name: base.fields[name] for name in _KEPT if name in base.fields},
         **_place(image, base),
         "endian": "little",

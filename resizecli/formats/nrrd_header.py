@@ -131,8 +131,7 @@ class Header:
             origin = np.nan_to_num(numbers(self.fields.get("space origin", "").replace("none", ""))[:3])
             return volumes.placed(columns, origin, self.to_ras)
         steps, lows, highs = (
-            np.array(self.per_axis(name, "nan"), float)[spatial]
-            for name in ("spacings", "axis mins", "axis maxs")
+            np.array(self.per_axis(name, "nan"), float)[spatial] for name in ("spacings", "axis mins", "axis maxs")
         )
         cells = np.array(self.per_axis("centerings", "cell"))[spatial] != "node"
         spans = np.maximum(np.array(self.sizes)[spatial] - ~cells, 1)

@@ -127,8 +127,7 @@ def _read_header(file: BinaryIO, chunks: list[Chunk]) -> _Header:
         raise damaged("its header gives an impossible kind of pixel")
     leading = chunks[: kinds.index(b"IDAT")]
     palette, transparency, srgb_intent = (
-        next((chunk.read(file) for chunk in leading if chunk.kind == kind), b"")
-        for kind in (b"PLTE", b"tRNS", b"sRGB")
+        next((chunk.read(file) for chunk in leading if chunk.kind == kind), b"") for kind in (b"PLTE", b"tRNS", b"sRGB")
     )
     # libpng ignores a key of the wrong length.
     lengths = range(len(palette) // 3 + 1) if colour_type == _INDEXED else [2 * _CHANNELS[colour_type]]
@@ -145,9 +144,7 @@ def _read_frames(file: BinaryIO, chunks: list[Chunk], header: _Header) -> tuple[
     frames: list[_Frame] = []
     for chunk in chunks:
         if chunk.kind == b"fcTL":
-            _, width, height, left, top, delay, per_second, disposal, blends = _FRAME_CONTROL.unpack(
-                chunk.read(file)
-            )
+            _, width, height, left, top, delay, per_second, disposal, blends = _FRAME_CONTROL.unpack(chunk.read(file))
             if left + width > header.width or top + height > header.height or disposal >= len(_DISPOSALS):
                 raise damaged("a frame does not fit its picture")
             patch = Patch(left, top, width, height, bool(blends), _DISPOSALS[disposal])
@@ -170,9 +167,7 @@ def _stream(file: BinaryIO, chunks: list[Chunk]) -> bytes:
     return b"".join(chunk.read(file)[4 if chunk.kind == b"fdAT" else 0 :] for chunk in chunks)
 
 
-def _layers(
-    path: Path, header: _Header, frames: list[_Frame], channels: int
-) -> Iterator[tuple[Patch, Array]]:
+def _layers(path: Path, header: _Header, frames: list[_Frame], channels: int) -> Iterator[tuple[Patch, Array]]:
     with path.open("rb") as file:
         for frame in frames:
             own_header = replace(header, width=frame.patch.width, height=frame.patch.height)
@@ -193,9 +188,7 @@ def _palette(header: _Header) -> Array:
     colours = np.frombuffer(header.palette, np.uint8).reshape(-1, 3)
     if not header.transparency:
         return colours
-    return np.column_stack(
-        [colours, np.frombuffer(header.transparency.ljust(len(colours), b"\xff"), np.uint8)]
-    )
+    return np.column_stack([colours, np.frombuffer(header.transparency.ljust(len(colours), b"\xff"), np.uint8)])
 
 
 def adapt(image: Image, suffix: str, options: WriteOptions) -> Image:
@@ -207,9 +200,7 @@ def write(image: Image, destination: Destination, options: WriteOptions) -> None
         return png_compression.encode(frame, options.compression, indexed=image.palette is not None)
 
     pixels = image.samples.read()
-    frames = (
-        threads.ordered_map(encode, pixels, options.threads) if image.animation else iter([encode(pixels)])
-    )
+    frames = threads.ordered_map(encode, pixels, options.threads) if image.animation else iter([encode(pixels)])
     first = next(frames)
     ihdr = bytearray(first[_AFTER_IHDR - 4 - _IHDR.size : _AFTER_IHDR - 4])
     if image.palette is not None:

@@ -86,9 +86,7 @@ def _parse_plain(text: bytes, count: int, bits: bool, white: int) -> Array:
 def adapt(image: Image, suffix: str, options: WriteOptions) -> Image:
     name = suffix[1:].upper()
     if image.samples.dtype.kind == "f" and suffix != ".pfm":
-        raise ResizeError(
-            f"{name} cannot hold {image.samples.dtype} values; use .pfm, or add --dtype uint8 or uint16"
-        )
+        raise ResizeError(f"{name} cannot hold {image.samples.dtype} values; use .pfm, or add --dtype uint8 or uint16")
     abilities = picture.Abilities(name, 2**31 - 1, grey=suffix != ".ppm", sixteen_bits=True, floats=True)
     was_bool = image.samples.dtype == np.bool_
     image = picture.fitted(image, abilities, options.strip)

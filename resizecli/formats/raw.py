@@ -65,9 +65,7 @@ def stored_samples(
     if not shape or min(shape) < 1:
         raise ResizeError(f"it holds no samples: its header gives the shape {shape}")
     if min(start, skip) < 0:
-        raise ResizeError(
-            "the header puts the data before the file's start; the file is truncated or damaged"
-        )
+        raise ResizeError("the header puts the data before the file's start; the file is truncated or damaged")
     total, present = math.prod(shape) * dtype.itemsize, path.stat().st_size - start
     if codec != "bzip2" and skip + total > present * (deflate.GREATEST_RATIO if codec else 1):
         raise ResizeError(
@@ -92,9 +90,7 @@ def text_samples(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], start
     """Samples written out as decimal numbers."""
     count, native = math.prod(shape), dtype.newbyteorder("=")
     if min(shape) < 1 or count > path.stat().st_size - start:
-        raise ResizeError(
-            f"the header's shape, {shape}, does not fit the data; the file is truncated or damaged"
-        )
+        raise ResizeError(f"the header's shape, {shape}, does not fit the data; the file is truncated or damaged")
 
     def load() -> Array:
         return np.fromstring(path.read_bytes()[start:].replace(b",", b" "), native, sep=" ")[:count]
@@ -102,9 +98,7 @@ def text_samples(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], start
     return Samples.deferred(shape, native, load)
 
 
-def joined(
-    paths: Sequence[Path], shape: tuple[int, ...], read: Callable[[Path, tuple[int, ...]], Samples]
-) -> Samples:
+def joined(paths: Sequence[Path], shape: tuple[int, ...], read: Callable[[Path, tuple[int, ...]], Samples]) -> Samples:
     """Samples that are shared equally among data files."""
     if missing := [path.name for path in paths if not path.is_file()]:
         raise ResizeError(f"its data file {missing[0]} is missing; keep it with the header")
@@ -139,11 +133,6 @@ def sample_bytes(samples: Samples, byte_order: Literal["<", ">"] = "<") -> Itera
     stored, remaining = samples.dtype.newbyteorder(byte_order), samples.nbytes
     for chunk in samples.chunks():
         remaining -= chunk.nbytes
-        yield (
-            np.ascontiguousarray(chunk.astype(stored, casting="equiv", copy=False))
-            .reshape(-1)
-            .view("u1")
-            .data
-        )
+        yield (np.ascontiguousarray(chunk.astype(stored, casting="equiv", copy=False)).reshape(-1).view("u1").data)
     if remaining:
         raise ResizeError("the data does not agree with its header; the file is damaged")

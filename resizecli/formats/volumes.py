@@ -52,9 +52,7 @@ def placed(columns: Array, origin: Array, to_ras: Array) -> Geometry:
         normal = np.cross(affine[:3, 0], affine[:3, 1])
         affine[:3, 2] = normal / (np.linalg.norm(normal) or 1)
     if not is_usable(affine):
-        raise ResizeError(
-            "the header's axis directions are zero, parallel or not numbers; the file is damaged"
-        )
+        raise ResizeError("the header's axis directions are zero, parallel or not numbers; the file is damaged")
     return Geometry(to_ras @ affine, calibrated="XYZ"[:rank])
 
 
@@ -118,9 +116,7 @@ def rescaled(stored: Array, slope: float, intercept: float, dtype: np.dtype[Any]
     return np.asarray(real, dtype)
 
 
-def real_type(
-    stored: np.dtype[Any], rescales: Sequence[tuple[float, float]], bits: int | None = None
-) -> np.dtype[Any]:
+def real_type(stored: np.dtype[Any], rescales: Sequence[tuple[float, float]], bits: int | None = None) -> np.dtype[Any]:
     """A type that holds every real value, when `bits` of each stored one are used."""
     if stored.kind in "iu" and all(float(number).is_integer() for pair in rescales for number in pair):
         count = 2 ** (bits or 8 * stored.itemsize)

@@ -16,9 +16,7 @@ from resizecli.imaging import exif, picture
 from resizecli.imaging.image import Animation, Image, Metadata
 from resizecli.imaging.samples import Array, Samples
 
-_ABILITIES = picture.Abilities(
-    "WebP", 16383, grey=False, alpha=True, frames=True, profile=True, exif_and_xmp=True
-)
+_ABILITIES = picture.Abilities("WebP", 16383, grey=False, alpha=True, frames=True, profile=True, exif_and_xmp=True)
 _DEFAULT_QUALITY = 90
 _DEFAULT_METHOD, _SLOWEST_METHOD = 4, 6
 _FRAME_HEADER_BYTES = 16
@@ -32,19 +30,13 @@ def read(path: Path, options: ReadOptions) -> Image:
             raise truncated()
         chunks = list(_chunks(file, 12, end))
         frames = [chunk for chunk in chunks if chunk.kind == b"ANMF"]
-        inner = [
-            part for frame in frames for part in _chunks(file, frame.start + _FRAME_HEADER_BYTES, frame.end)
-        ]
+        inner = [part for frame in frames for part in _chunks(file, frame.start + _FRAME_HEADER_BYTES, frame.end)]
         kinds = {chunk.kind for chunk in chunks + inner}
         if not kinds & {b"VP8 ", b"VP8L"}:
             raise damaged("it has no pixels")
         width, height, alpha = _canvas(file, chunks[0])
-        found = {
-            each.kind: each.read(file) for each in chunks if each.kind in (b"ICCP", b"EXIF", b"XMP ", b"ANIM")
-        }
-        durations = tuple(
-            float(int.from_bytes(_start_of(file, frame, 15)[12:], "little")) for frame in frames
-        )
+        found = {each.kind: each.read(file) for each in chunks if each.kind in (b"ICCP", b"EXIF", b"XMP ", b"ANIM")}
+        durations = tuple(float(int.from_bytes(_start_of(file, frame, 15)[12:], "little")) for frame in frames)
 
     channels = 4 if alpha or (b"ALPH" in kinds and not frames) else 3
     plays = int.from_bytes(found.get(b"ANIM", b"")[4:6], "little")

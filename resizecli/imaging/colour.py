@@ -20,9 +20,7 @@ def stripped(image: Image) -> Image:
         return replace(image, metadata=Metadata())
     if image.samples.dtype not in _CONVERTIBLE:
         kept = replace(image, metadata=Metadata(icc=profile_of(image)))
-        return kept.noting(
-            f"the colour profile is kept, as {image.samples.dtype} colours cannot be converted"
-        )
+        return kept.noting(f"the colour profile is kept, as {image.samples.dtype} colours cannot be converted")
     return replace(to_srgb(image), metadata=Metadata())
 
 

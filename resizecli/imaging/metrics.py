@@ -98,9 +98,7 @@ class _Pair:
         if space != b_space or others != b_others:
             raise ResizeError(f"the sizes differ: {_describe(a)} and {_describe(b)}; resize one with --like")
         if border < 0 or 2 * border >= min(space):
-            raise ResizeError(
-                f"a border of {border} does not fit {_describe(a)}; use 0 to {(min(space) - 1) // 2}"
-            )
+            raise ResizeError(f"a border of {border} does not fit {_describe(a)}; use 0 to {(min(space) - 1) // 2}")
         is_complex = "c" in (a.samples.dtype.kind, b.samples.dtype.kind)
         x, y = (_Side(_arranged(image, border, is_complex), *image.rescale) for image in (a, b))
         space = x.array.shape[-len(space) :]
@@ -129,11 +127,7 @@ class _Pair:
 
     def _has_wide_integers(self) -> bool:
         unscaled = all((side.slope, side.intercept, side.divisor) == (1, 0, 1) for side in (self.a, self.b))
-        return (
-            unscaled
-            and self.a.array.dtype == self.b.array.dtype
-            and self.a.array.dtype in (np.int64, np.uint64)
-        )
+        return unscaled and self.a.array.dtype == self.b.array.dtype and self.a.array.dtype in (np.int64, np.uint64)
 
 
 class _Similarity:
@@ -187,9 +181,7 @@ def _with_same_channels(a: Image, b: Image, luma: bool) -> tuple[Image, Image]:
             image = grey_as_rgb(image) if image.colour == "grey" else to_rgb(image)
         if (a.alpha or b.alpha) and not image.alpha:
             white = _white(image)
-            return map_pixels(
-                image, lambda old: np.insert(old, old.shape[1], white, 1), channel_count(image) + 1
-            )
+            return map_pixels(image, lambda old: np.insert(old, old.shape[1], white, 1), channel_count(image) + 1)
         return image
 
     return widened(a), widened(b)
@@ -199,9 +191,7 @@ def _order(image: Image) -> tuple[list[int], list[int]]:
     """The places of the spatial axes and of the others, in an order that all formats share."""
     places = range(len(image.axes))[:: -1 if image.column_major else 1]
     long = [at for at in places if image.samples.shape[at] > 1 or image.axes[at] in "XY"]
-    space, others = (
-        [at for axis in letters for at in long if image.axes[at] == axis] for letters in ("ZYX", "TQCS")
-    )
+    space, others = ([at for axis in letters for at in long if image.axes[at] == axis] for letters in ("ZYX", "TQCS"))
     return space, others
 
 

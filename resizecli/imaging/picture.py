@@ -51,9 +51,7 @@ def fitted(image: Image, abilities: Abilities, strip: bool) -> Image:
     if image.palette is not None and not (abilities.palette and image.samples.dtype == np.uint8):
         image = replace(image, palette=None).noting(f"the labels are written to {name} without their palette")
     if image.rescale != (1.0, 0.0):
-        image = replace(image, rescale=(1.0, 0.0)).noting(
-            f"{name} holds the stored values but not their slope"
-        )
+        image = replace(image, rescale=(1.0, 0.0)).noting(f"{name} holds the stored values but not their slope")
     if image.geometry:
         image = replace(image, geometry=None).noting(f"{name} does not keep the spacing or position")
     if image.animation and not abilities.frames:
@@ -160,9 +158,7 @@ def _with_fitting_colours(image: Image, abilities: Abilities) -> Image:
     # A grey profile is not valid for the RGB that stands in for grey.
     carried = abilities.profile and (abilities.grey or image.colour != "grey")
     if carried and abilities.gamma:
-        return replace(
-            image, metadata=replace(image.metadata, icc=image.metadata.icc and colour.profile_of(image))
-        )
+        return replace(image, metadata=replace(image.metadata, icc=image.metadata.icc and colour.profile_of(image)))
     if carried:
         bare = colour.undescribed(image)
         return replace(bare, metadata=replace(bare.metadata, icc=colour.profile_of(image)))

@@ -19,9 +19,7 @@ from resizecli.resample.api import imresize
 _CELL, _GAP, _CAPTION = 256, 8, 38
 _WIDTH = 3 * _CELL + 4 * _GAP
 _BACKGROUND, _TEXT, _FAINT_TEXT, _MARK = (32, 32, 36), (240, 240, 240), (170, 170, 176), (255, 210, 60)
-_CHANNEL_COLOURS = np.array(
-    [(1, 0, 0), (0, 1, 0), (0, 0, 1), (1, 1, 1), (0, 1, 1), (1, 0, 1), (1, 1, 0)], "f4"
-)
+_CHANNEL_COLOURS = np.array([(1, 0, 0), (0, 1, 0), (0, 0, 1), (1, 1, 1), (0, 1, 1), (1, 0, 1), (1, 1, 0)], "f4")
 _WINDOW_PERCENTILES = (0.5, 99.5)
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
@@ -36,13 +34,12 @@ class _View:
     marks: str = ""  # the anatomical directions at its left and right
 
 
-def sheet(rows: Iterable[tuple[str, Image]]) -> Image:
-    strips = [_row(name, image) for name, image in rows]
+def sheet(rows: Iterable[Array]) -> Image:
     footer = np.full((_GAP, _WIDTH, 3), _BACKGROUND, np.uint8)
-    return Image(Samples.of(np.concatenate([*strips, footer])), "YXS", "png", colour="rgb")
+    return Image(Samples.of(np.concatenate([*rows, footer])), "YXS", "png", colour="rgb")
 
 
-def _row(name: str, image: Image) -> Array:
+def row(name: str, image: Image) -> Array:
     views = _views(image)
     planes = _planes(image, views)
     labels = image.labels or _looks_like_labels(image, planes)
@@ -58,8 +55,8 @@ def _row(name: str, image: Image) -> Array:
         zoom = int(zoom)  # so that a small picture's pixels stay equal squares
     sizes = [(max(1, round(height * zoom)), max(1, round(width * zoom))) for height, width in extents]
 
-    row = PIL.Image.new("RGB", (_WIDTH, _GAP + _CAPTION + max(height for height, _ in sizes)), _BACKGROUND)
-    draw, font = PIL.ImageDraw.Draw(row), PIL.ImageFont.load_default(13)
+    canvas = PIL.Image.new("RGB", (_WIDTH, _GAP + _CAPTION + max(height for height, _ in sizes)), _BACKGROUND)
+    draw, font = PIL.ImageDraw.Draw(canvas), PIL.ImageFont.load_default(13)
     printable = "".join(letter if letter.isprintable() else "?" for letter in name)
     while draw.textlength(printable, font) > _WIDTH - 2 * _GAP:
         printable = "..." + printable[4:]
@@ -68,19 +65,17 @@ def _row(name: str, image: Image) -> Array:
     for column, (view, colours, size) in enumerate(zip(views, shown, sizes, strict=True)):
         left, top = _GAP + column * (_CELL + _GAP), _GAP + _CAPTION
         blocky = labels or (len(views) == 1 and size[0] >= len(colours))
-        row.paste(PIL.Image.fromarray(_thumbnail(colours, size, blocky)), (left, top))
+        canvas.paste(PIL.Image.fromarray(_thumbnail(colours, size, blocky)), (left, top))
         for mark, x, anchor in zip(view.marks, (left + 3, left + size[1] - 3), ("lm", "rm"), strict=False):
             draw.text((x, top + size[0] // 2), mark, _MARK, font, anchor, stroke_width=1, stroke_fill="black")
-    return np.asarray(row)
+    return np.asarray(canvas)
 
 
 def _summary(image: Image, labels: bool) -> str:
     lengths = zip(image.axes, image.samples.shape, strict=True)
     parts = [" x ".join(map(str, image.size.values())), image.samples.dtype.name]
     parts += [f"{axis}: {length}" for axis, length in lengths if axis in "TCQ" and length > 1]
-    if image.geometry and (
-        steps := [step for axis, step in image.geometry.spacing.items() if axis in image.axes]
-    ):
+    if image.geometry and (steps := [step for axis, step in image.geometry.spacing.items() if axis in image.axes]):
         factor, unit = (1000, "um") if max(steps) < 0.1 else (1, "mm")
         parts.append(" x ".join(f"{step * factor:.3g}" for step in steps) + f" {unit}")
     return ",  ".join(parts + ["labels"] * labels)
@@ -97,9 +92,7 @@ def _views(image: Image) -> list[_View]:
     if not (image.geometry and image.geometry.placed):
         return [_View("X", "Y"), _View("X", "Z"), _View("Y", "Z")]
     directions = image.geometry.affine[:3, :3] / np.linalg.norm(image.geometry.affine[:3, :3], axis=0)
-    nearest = max(
-        itertools.permutations(range(3)), key=lambda order: np.abs(directions[range(3), order]).sum()
-    )
+    nearest = max(itertools.permutations(range(3)), key=lambda order: np.abs(directions[range(3), order]).sum())
     right, front, up = ("XYZ"[index] for index in nearest)
     forward = {"XYZ"[index]: directions[world, index] > 0 for world, index in enumerate(nearest)}
     return [
@@ -114,8 +107,7 @@ def _planes(image: Image, views: Sequence[_View]) -> list[Array]:
         image = replace(image, axes="YXC")
     fixed = {"T": 0, "Q": 0} | ({"C": 0} if "S" in image.axes else {})
     cuts = [
-        fixed
-        | {axis: length // 2 for axis, length in image.size.items() if axis not in view.across + view.down}
+        fixed | {axis: length // 2 for axis, length in image.size.items() if axis not in view.across + view.down}
         for view in views
     ]
     planes = []
@@ -184,9 +176,7 @@ def _window(values: Array) -> tuple[float, float]:
 def _as_displayed(plane: Array, image: Image) -> Array:
     if plane.dtype != np.uint8:
         plane = _eight_bit(plane, np.iinfo(plane.dtype).max if plane.dtype.kind in "iu" else 1)
-    picture = Image(
-        Samples.of(plane), "YXS", "", colour=image.colour, alpha=image.alpha, metadata=image.metadata
-    )
+    picture = Image(Samples.of(plane), "YXS", "", colour=image.colour, alpha=image.alpha, metadata=image.metadata)
     plane = to_rgb(stripped(picture)).samples.read().reshape(*plane.shape[:2], -1)
     return plane if plane.shape[-1] > 2 else plane[..., [0, 0, 0, 1][: 2 + plane.shape[-1]]]
 

@@ -76,9 +76,7 @@ def from_code_points(primaries: int, transfer: int, grey: bool, icc: bytes | Non
     if icc and len(icc) > _HEADER_BYTES + 4:
         return icc if code_points(icc) else _with_code_points(icc, primaries, transfer)
     if primaries not in _PRIMARIES or transfer not in _CURVES:
-        raise ResizeError(
-            f"its colour space (CICP {primaries}/{transfer}) is not supported; convert it to sRGB first"
-        )
+        raise ResizeError(f"its colour space (CICP {primaries}/{transfer}) is not supported; convert it to sRGB first")
     if _CURVES[transfer] is _srgb_light and (grey or _PRIMARIES[primaries] is SRGB_CHROMATICITIES):
         return None
     built = _build(_PRIMARIES[primaries], _CURVES[transfer], grey)

@@ -52,7 +52,7 @@ class Samples:
 
     def pieces(self, shape: tuple[int, ...]) -> Iterator[Array]:
         """The values as consecutive arrays of `shape`, such as planes."""
-        return _regroup(self._checked_chunks(), shape)
+        return _regroup(self.checked_chunks(), shape)
 
     def map(self, function: Callable[[Array], Array], dtype: DTypeLike) -> "Samples":
         """Apply a function of single values, chunk by chunk."""
@@ -64,7 +64,7 @@ class Samples:
         """Apply a function of the whole array."""
         return Samples.deferred(shape, self.dtype if dtype is None else dtype, lambda: function(self.read()))
 
-    def _checked_chunks(self) -> Iterator[Array]:
+    def checked_chunks(self) -> Iterator[Array]:
         remaining = math.prod(self.shape)
         for chunk in self.chunks():
             remaining -= chunk.size

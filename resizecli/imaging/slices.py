@@ -14,9 +14,7 @@ def take(image: Image, cuts: Sequence[Mapping[str, int]]) -> list[Array]:
     outer = max(0, len(image.axes) - 2 - image.axes.endswith("S")) if samples.streams else 0
     indices = [tuple(cut.get(axis, slice(None)) for axis in image.axes) for cut in cuts]
     slices = [
-        np.empty(
-            [n for axis, n in zip(image.axes, samples.shape, strict=True) if axis not in cut], samples.dtype
-        )
+        np.empty([n for axis, n in zip(image.axes, samples.shape, strict=True) if axis not in cut], samples.dtype)
         for cut in cuts
     ]
     planes = samples.pieces(samples.shape[outer:])

@@ -67,7 +67,9 @@ class Program:
             steps = self._shares[share]
             scratch, start = _scratch(self._scratch_offsets[-1])
             buffers = (ctypes.c_int64 * 7)(
-                src + item * src_item, dst + item * dst_item, *[start + at for at in self._scratch_offsets[:-1]]
+                src + item * src_item,
+                dst + item * dst_item,
+                *[start + at for at in self._scratch_offsets[:-1]],
             )
             driver(steps.ctypes.data, len(steps), ctypes.addressof(buffers))
             del scratch
@@ -118,7 +120,21 @@ class Program:
             count, result = min(self._band, stop - start), Place(RESULT, start * plane_bytes)
             summed = Place(BACK) if self._after else result
             steps += fill
-            steps.append(Step(bound.kernel, bound.address, start - first, count, self._width, 1, planes, 0, 0, *summed, 0))
+            steps.append(
+                Step(
+                    bound.kernel,
+                    bound.address,
+                    start - first,
+                    count,
+                    self._width,
+                    1,
+                    planes,
+                    0,
+                    0,
+                    *summed,
+                    0,
+                )
+            )
             steps += _link(self._after, count, summed, result)
         return steps
 
@@ -139,7 +155,10 @@ class Program:
         for low, high in zip(oldest.tolist(), newest.tolist(), strict=True):
             fills.append([])
             for plane in range(max(filled, low) * self._group, (high + 1) * self._group, self._group):
-                src, dst = Place(SOURCE, (origin + plane) * src_bytes), Place(RING, plane % capacity * ring_bytes)
+                src, dst = (
+                    Place(SOURCE, (origin + plane) * src_bytes),
+                    Place(RING, plane % capacity * ring_bytes),
+                )
                 fills[-1] += _link(self._before, min(self._group, end - origin - plane), src, dst)
             filled = high + 1
         return (indices - origin) % capacity, fills

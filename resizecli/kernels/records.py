@@ -5,6 +5,7 @@ from typing import NamedTuple
 FRACTION_BITS = 16  # guarded sums are fixed point with this many bits after the point
 CURVE_SEGMENTS = 4096
 OBLIQUE_PHASES = 1024
+EDGE_TOLERANCE = 1e-3  # in samples; headers hold positions as float32
 
 
 class Taps(NamedTuple):
@@ -50,11 +51,22 @@ class ObliqueAxis(NamedTuple):
     """One axis of the input, as an oblique grid crosses it."""
 
     length: int
+    outputs: int
     per_output: int
-    reach: int  # how many samples `offsets` and `presence` extend past each end
-    offsets: int  # address of int64, in samples, for each padded position
+    placement: int  # address of float64: position = the first three . output index + the fourth
+    offsets: int  # address of int64, in samples, for each position from -per_output to length + per_output
     presence: int  # address of float64: 0 where the padding holds no sample, else 1
     weights: int  # address of float64, a row for each of OBLIQUE_PHASES + 1 fractional positions
+
+
+class Tally(NamedTuple):
+    """A hash table of labels and their weights, empty between outputs."""
+
+    bits: int  # it has 2**bits slots
+    labels: int  # address of uint64
+    sums: int  # address of float64
+    taken: int  # address of uint8
+    order: int  # address of int64: the slots in use
 
 
 # The buffers that steps name.

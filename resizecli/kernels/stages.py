@@ -79,7 +79,21 @@ class PlaneStage:
         offsets = stage.table.indices * (width * src.itemsize)
         self._memory = bound = BoundTable(stage.table, offsets, width, src, stage.dtype, stage.half_to_even)
         outputs = len(stage.table)
-        return Step(bound.kernel, bound.address, 0, outputs, width, lines, 0, 0, src_line, 0, 0, dst_line, *transposing)
+        return Step(
+            bound.kernel,
+            bound.address,
+            0,
+            outputs,
+            width,
+            lines,
+            0,
+            0,
+            src_line,
+            0,
+            0,
+            dst_line,
+            *transposing,
+        )
 
     def step(self, planes: int, src: Place, dst: Place) -> Step:
         return self._step._replace(

@@ -72,7 +72,13 @@ class BoundTable:
     """A table, the kernel that applies it to rows of `width` samples, and the memory that kernel reads."""
 
     def __init__(
-        self, table: Table, offsets: Array, width: int, src: np.dtype[Any], dst: np.dtype[Any], half_to_even: bool
+        self,
+        table: Table,
+        offsets: Array,
+        width: int,
+        src: np.dtype[Any],
+        dst: np.dtype[Any],
+        half_to_even: bool,
     ) -> None:
         lanes = next(count for count in (lanes_for(src, dst), NARROW_LANES, 1) if count <= width)
         has_shortcuts = lanes == BYTE_LANES and not half_to_even

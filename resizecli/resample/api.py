@@ -16,7 +16,7 @@ from resizecli.resample import taps
 from resizecli.resample.conventions import Scale
 from resizecli.resample.method import DEFAULT_SIGMA, CustomKernel, resolve_method
 from resizecli.resample.operators import FLOAT64, Separable, checked_type, kernel_type
-from resizecli.resample.resizer import cached_resizer
+from resizecli.resample.resizer import resizer_for
 from resizecli.resample.targets import grids_for_scale, grids_for_size, with_output_size
 from resizecli.threads import usable_cores
 
@@ -88,7 +88,7 @@ class Plan:
             grids = grids_for_scale(lengths, scales, method)
             if output_size is not None:
                 grids = tuple(map(with_output_size, grids, scales, per_axis("output_size", output_size, _whole)))
-        self._resizer = cached_resizer(tuple(sorted(self._axes)), grids, method)
+        self._resizer = resizer_for(tuple(sorted(self._axes)), grids, method)
         self.shape = self._resizer.output_shape(self._input_shape)
 
     def __call__(self, array: Any) -> Any:
@@ -119,7 +119,9 @@ class Plan:
         if isinstance(self._resizer.method.kernel, CustomKernel):
             raise ResizeError("a custom kernel need not be separable, so it has no matrix for each axis")
         tables, shape = self._linear_tables(), self._input_shape
-        return [taps.matrix(tables[axis], shape[axis]) if axis in tables else np.eye(shape[axis]) for axis in self._axes]
+        return [
+            taps.matrix(tables[axis], shape[axis]) if axis in tables else np.eye(shape[axis]) for axis in self._axes
+        ]
 
     def _linear_tables(self) -> dict[int, Table]:
         if self._resizer.method.labels:

@@ -107,7 +107,7 @@ class _Library(Matlab):
         return taps.pillow_window(centres, self.filter(), stretch)
 
     def nearest(self, grid: Grid) -> Array:
-        return np.floor((np.arange(grid.outputs) + 0.5) * grid.step)
+        return _floor((np.arange(grid.outputs) + 0.5) * grid.step)
 
     def order(self, grids: Sequence[Grid]) -> list[int]:
         return list(reversed(range(len(grids))))
@@ -126,7 +126,7 @@ class Pillow(_Library):
         return filters.cubic(-0.5)
 
     def nearest(self, grid: Grid) -> Array:
-        return np.floor(np.cumsum([grid.step * 0.5] + [grid.step] * (grid.outputs - 1)))
+        return _floor(np.cumsum([grid.step * 0.5] + [grid.step] * (grid.outputs - 1)))
 
     def for_type(self, table: Table, dtype: np.dtype[Any]) -> Table:
         return taps.fixed_point(table, 22) if dtype == np.uint8 else table
@@ -159,11 +159,11 @@ class Torch(_Library):
     def nearest(self, grid: Grid) -> Array:
         index, step = np.arange(grid.outputs), np.float32(grid.step)
         if self.method.kernel == "nearest-exact":
-            return np.floor(((index + 0.5) * float(step)).astype(np.float32))
-        return np.floor(index.astype(np.float32) * step)
+            return _floor(((index + 0.5) * float(step)).astype(np.float32))
+        return _floor(index.astype(np.float32) * step)
 
     def area(self, grid: Grid, grids: Sequence[Grid]) -> Table:
-        if grid != Grid.of_step(grid.inputs, grid.outputs, grid.inputs / grid.outputs):
+        if not grid.edges_meet or grid.step != grid.inputs / grid.outputs:
             return super().area(grid, grids)
         edges = np.arange(grid.outputs + 1)[:, None] * grid.inputs
         positions = edges[:-1] // grid.outputs + np.arange(taps.window_length(grid.step / 2))
@@ -173,10 +173,12 @@ class Torch(_Library):
     def for_type(self, table: Table, dtype: np.dtype[Any]) -> Table:
         if not self.rounds_each_pass(dtype) or table.is_copy:
             return table
-        # The most fraction bits that keep the largest weight, before taps are merged, an int16.
+        # The most fraction bits that keep the largest weight an int16.
         table = taps.merged(table)
         largest = table.weights.max()
-        return taps.fixed_point(table, next((bits for bits in range(22) if 0.5 + largest * 2 ** (bits + 1) >= 2**15), 22))
+        return taps.fixed_point(
+            table, next((bits for bits in range(22) if 0.5 + largest * 2 ** (bits + 1) >= 2**15), 22)
+        )
 
     def rounds_each_pass(self, dtype: np.dtype[Any]) -> bool:
         return dtype == np.uint8 and self.method.kernel != "area"
@@ -199,7 +201,7 @@ class OpenCV(_Library):
     def nearest(self, grid: Grid) -> Array:
         if self.method.kernel == "nearest-exact":
             return super().nearest(grid)
-        return np.floor(np.arange(grid.outputs) * grid.step)
+        return _floor(np.arange(grid.outputs) * grid.step)
 
     def area(self, grid: Grid, grids: Sequence[Grid]) -> Table:
         if not grid.edges_meet:
@@ -226,7 +228,9 @@ class Onnx(_Library):
         return math.floor(inputs * (scale if isinstance(scale, Fraction) else float(np.float32(scale))))
 
     def grid(self, inputs: int, outputs: int, scale: float, from_size: bool) -> Grid:
-        return Matlab.grid(self, inputs, outputs, outputs / inputs if from_size else float(np.float32(scale)), from_size)
+        return Matlab.grid(
+            self, inputs, outputs, outputs / inputs if from_size else float(np.float32(scale)), from_size
+        )
 
     def window(self, grid: Grid) -> Window:
         if self.method.kernel != "nearest":
@@ -242,6 +246,10 @@ class Onnx(_Library):
 
     def rounds_each_pass(self, dtype: np.dtype[Any]) -> bool:
         return False
+
+
+def _floor(positions: Array) -> Array:
+    return np.floor(positions).astype(np.int64)
 
 
 def _overlaps(grid: Grid) -> Window:

@@ -3,14 +3,16 @@
 import math
 from dataclasses import dataclass, field
 from itertools import product
+from typing import Any
 
 import numpy as np
 
 from resizecli.kernels.correlate import correlate
+from resizecli.kernels.stages import Recode
 from resizecli.kernels.table import Array, Table
 from resizecli.resample import taps
 from resizecli.resample.grid import Grid
-from resizecli.resample.operators import FLOAT64, Linear, Separable, converted, kernel_type
+from resizecli.resample.operators import FLOAT64, Linear, Separable, converted, kernel_type, pointwise
 
 
 def reach(grid: Grid, length: int, padding: str) -> Table:
@@ -38,9 +40,15 @@ class Correlation(Linear):
     kernel: Array = field(kw_only=True)
     strides: tuple[int, ...] = field(kw_only=True)
     renormalises: bool = field(kw_only=True)
+    recoding: tuple[Recode, Recode] | None = None
 
     def _sum(self, array: Array, threads: int) -> Array:
-        dtype = kernel_type(self.dtype)
+        if self.recoding:
+            decode, encode = self.recoding
+            return pointwise(self._correlate(pointwise(array, decode), decode.dtype, threads), encode)
+        return self._correlate(array, kernel_type(self.dtype), threads)
+
+    def _correlate(self, array: Array, dtype: np.dtype[Any], threads: int) -> Array:
         if not self.renormalises:
             return correlate(array, self.tables, self.kernel, self.strides, dtype, threads)
         summed = correlate(array, self.tables, self.kernel, self.strides, FLOAT64, threads)
@@ -49,10 +57,10 @@ class Correlation(Linear):
 
     def gain(self, rank: int) -> Array:
         """What makes up for the taps that `exclude` drops, shaped to multiply the result."""
-        present = self.kernel
+        present: Any = self.kernel
         for table in self.tables.values():  # each contracts the first axis left, and adds a last one
             present = sum(np.multiply.outer(present[tap], table.weights[:, tap]) for tap in range(len(present)))
-        gain = np.divide(self.kernel.sum(), present, out=np.ones_like(present), where=present != 0)
+        gain: Array = np.divide(self.kernel.sum(), present, out=np.ones_like(present), where=present != 0)
         return np.moveaxis(gain.reshape(gain.shape + (1,) * (rank - gain.ndim)), range(gain.ndim), list(self.tables))
 
     def terms(self) -> list[dict[int, Table]]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from resizecli.kernels.records import EDGE_TOLERANCE
 from resizecli.kernels.table import Array
 
 
@@ -18,6 +19,7 @@ class Grid:
     scale: float  # outputs per input, exactly as given: it sets the filter's width and the order of passes
     appended: int = 0  # how many of the outputs, at the end, are fill
     bounded: bool = False  # outputs that lie past the input's outer edges are fill
+    crop: range | None = None  # set when only these outputs are wanted, or the array is longer than `inputs`
 
     @classmethod
     def of_scale(cls, inputs: int, outputs: int, scale: float) -> "Grid":
@@ -52,7 +54,17 @@ class Grid:
 
     @property
     def is_identity(self) -> bool:
-        return (self.outputs, self.step, self.offset, self.appended) == (self.inputs, 1, 0, 0)
+        return (self.outputs, self.step, self.offset, self.appended, self.crop) == (
+            self.inputs,
+            1,
+            0,
+            0,
+            None,
+        )
+
+    @property
+    def kept(self) -> range:
+        return self.crop or range(self.outputs)
 
     def positions(self) -> Array:
         index = np.arange(self.outputs)
@@ -64,6 +76,3 @@ class Grid:
         if self.bounded:
             mask |= np.abs(self.positions() - (self.inputs - 1) / 2) > self.inputs / 2 + EDGE_TOLERANCE
         return mask
-
-
-EDGE_TOLERANCE = 1e-3  # in samples; headers hold positions as float32

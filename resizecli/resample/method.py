@@ -1,7 +1,7 @@
 """The settings that decide the samples, with a convention's defaults filled in."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -86,9 +86,9 @@ def resolve_method(
     return Method(match, resolved, bool(antialias), padding, float(sigma), bool(align_corners), bool(labels), fill)
 
 
-def choice(setting: str, value: Any, valid: Iterable[str]) -> str:
+def choice(setting: str, value: Any, valid: Collection[str]) -> str:
     name = str(value).strip().lower()
-    for spelling in (name, name.replace("_", "-"), _OTHER_SPELLINGS.get(name)):
+    for spelling in (name, name.replace("_", "-"), _OTHER_SPELLINGS.get(name, name)):
         if spelling in valid:
             return spelling
     raise ResizeError(f"unknown {setting} {value!r}; use one of {', '.join(valid)}")

@@ -125,7 +125,11 @@ def _positions(transformation: str, inputs: int, outputs: int, scale: float, sta
     if transformation == "asymmetric":
         return index / scale
     if transformation == "tf_crop_and_resize":
-        spread = index * (end - start) * (inputs - 1) / (outputs - 1) if outputs > 1 else index + (end - start) * (inputs - 1) / 2
+        spread = (
+            index * (end - start) * (inputs - 1) / (outputs - 1)
+            if outputs > 1
+            else index + (end - start) * (inputs - 1) / 2
+        )
         return spread + start * (inputs - 1)
     if outputs == 1 and transformation in ("align_corners", "pytorch_half_pixel"):
         return index
@@ -138,6 +142,10 @@ def _positions(transformation: str, inputs: int, outputs: int, scale: float, sta
 def _nearest(mode: str, positions: Array) -> Array:
     below = np.floor(positions)
     fraction = positions - below
-    goes_up = {"round_prefer_floor": fraction > 0.5, "round_prefer_ceil": fraction >= 0.5, "ceil": fraction > 0}
+    goes_up = {
+        "round_prefer_floor": fraction > 0.5,
+        "round_prefer_ceil": fraction >= 0.5,
+        "ceil": fraction > 0,
+    }
     picked: Array = below + goes_up.get(mode, 0)
     return picked

@@ -1,6 +1,5 @@
 """Tables applied to arrays of any type and memory layout."""
 
-import math
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -12,6 +11,7 @@ from resizecli.kernels.stages import Pass, Recode, Stage
 from resizecli.kernels.table import Array, Table
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+_ONE_ROW = Table.picking(np.zeros(1))
 
 
 def checked_type(dtype: Any) -> np.dtype[Any]:
@@ -37,9 +37,14 @@ def converted(array: Array, dtype: np.dtype[Any], half_to_even: bool = False) ->
     if array.dtype.kind in "iu":
         source, target = np.iinfo(array.dtype), np.iinfo(dtype)
         return array.clip(max(source.min, target.min), min(source.max, target.max)).astype(dtype)
+    return pointwise(array, Pass(0, _ONE_ROW, dtype, half_to_even))
+
+
+def pointwise(array: Array, stage: Stage) -> Array:
+    """Run a stage that keeps the shape."""
     row = np.ascontiguousarray(array, kernel_type(array.dtype)).reshape(1, -1)
-    copy = Pass(0, Table.picking(np.zeros(1)), dtype, half_to_even)
-    return Program([copy], row.shape, row.dtype, 1)(row).reshape(array.shape)
+    stages: list[Stage] = [stage] if isinstance(stage, Pass) else [Pass(0, _ONE_ROW, row.dtype), stage]
+    return Program(stages, row.shape, row.dtype, 1)(row).reshape(array.shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,12 +55,15 @@ class Operator:
     dtype: np.dtype[Any]  # of the result
     outside: dict[int, Array] = field(default_factory=dict)  # for an axis, which outputs get `fill`
     fill: float = 0.0
+    limits: tuple[Array, Array] | None = field(default=None, kw_only=True)  # to clamp results to, before filling
 
     def __call__(self, array: Array, threads: int) -> Array:
         shape = tuple(len(self.tables[axis]) if axis in self.tables else n for axis, n in enumerate(array.shape))
         if not array.size:
             return np.zeros(shape, self.dtype)
         result = self._resize(array.astype(array.dtype.newbyteorder("="), copy=False), threads)
+        if self.limits is not None:
+            np.clip(result, *self.limits, out=result)
         for axis, mask in self.outside.items():
             result[(slice(None),) * axis + (mask,)] = converted(np.array([self.fill]), self.dtype)[0]
         return result
@@ -115,13 +123,7 @@ class Separable(Linear):
         passes = [Pass(order.index(axis), table, self.between) for axis, table in self.tables.items()]
         if self.recoding:
             return [self.recoding[0], *passes, self.recoding[1]]
-        return [*passes[:-1], replace(passes[-1], dtype=kernel_type(self.dtype), half_to_even=self.half_to_even)]
-
-
-def checked_fill(fill: float, dtype: np.dtype[Any]) -> float:
-    if dtype.kind in "fc":
-        return fill
-    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    if not (math.isfinite(fill) and low <= round(fill) <= high):
-        raise ResizeError(f"the fill value {fill:g} does not fit {dtype}; choose another, or another type")
-    return fill
+        return [
+            *passes[:-1],
+            replace(passes[-1], dtype=kernel_type(self.dtype), half_to_even=self.half_to_even),
+        ]

@@ -15,7 +15,7 @@ MAX_LENGTH = 2**31
 
 def grids_for_scale(lengths: Sequence[int], scales: Sequence[Scale], method: Method) -> tuple[Grid, ...]:
     for length, scale in zip(lengths, scales, strict=True):
-        _check_length(length * scale)
+        check_length(length * scale)
     if isinstance(method.kernel, CustomKernel):
         return _strided(lengths, scales, method.kernel)
     convention = convention_of(method)
@@ -33,7 +33,7 @@ def grids_for_size(lengths: Sequence[int], sizes: Sequence[float | None], method
     if not given:
         raise ResizeError("a size needs at least one value")
     for size in given.values():
-        _check_length(size)
+        check_length(size)
     ratios = {axis: Fraction(math.ceil(size), lengths[axis]) for axis, size in given.items()}
     if len(given) < len(sizes) and len(set(ratios.values())) > 1:
         raise ResizeError("the given sizes scale differently, so no aspect ratio can be kept; give every size")
@@ -42,7 +42,7 @@ def grids_for_size(lengths: Sequence[int], sizes: Sequence[float | None], method
         return _strided(lengths, scales, method.kernel)
     convention = convention_of(method)
     grids = [
-        convention.grid(length, _check_length(length * scale), float(scale), from_size=True)
+        convention.grid(length, check_length(length * scale), float(scale), from_size=True)
         for length, scale in zip(lengths, scales, strict=True)
     ]
     return tuple(convention.adjusted(grids))
@@ -55,9 +55,11 @@ def with_output_size(grid: Grid, scale: Scale, size: int) -> Grid:
     longest = max(math.ceil((grid.inputs + 1) * exact) - 1, grid.outputs)
     if not shortest <= size <= longest:
         raise ResizeError(
-            f"{grid.inputs} samples at scale {float(scale):g} take an output size of {shortest} to {longest}, not {size}"
+            f"{grid.inputs} samples at scale {float(scale):g} can become {shortest} to {longest}, not {size}"
         )
-    return replace(grid, outputs=size, appended=max(0, size - grid.outputs))
+    if size < grid.outputs:
+        return replace(grid, crop=range(size))
+    return replace(grid, outputs=size, appended=size - grid.outputs)
 
 
 def _strided(lengths: Sequence[int], scales: Sequence[Scale], kernel: CustomKernel) -> tuple[Grid, ...]:
@@ -72,7 +74,7 @@ def _strided(lengths: Sequence[int], scales: Sequence[Scale], kernel: CustomKern
     return tuple(grids)
 
 
-def _check_length(length: Scale) -> int:
+def check_length(length: Scale) -> int:
     if length > MAX_LENGTH:
         raise ResizeError(f"an axis would be over {MAX_LENGTH:,} samples long; check the scale or size")
     if length < 1 / MAX_LENGTH:

@@ -22,9 +22,7 @@ class Voting(Operator):
         order = by_speed if fits else sorted(by_speed, key=lambda axis: axis in self.tables)
         stored = np.ascontiguousarray(array.transpose(order))
         tables = [self.tables.get(axis) or Table.picking(np.arange(array.shape[axis])) for axis in order[-3:]]
-        # Ties must not depend on the memory layout, so taps are visited in the order of the axes.
-        result = vote(stored, tables, np.argsort(order[-3:]).tolist(), threads)
-        return relabelled(result.transpose(np.argsort(order)), self.dtype)
+        return relabelled(vote(stored, tables, threads).transpose(np.argsort(order)), self.dtype)
 
 
 def relabelled(labels: Array, dtype: np.dtype[Any]) -> Array:

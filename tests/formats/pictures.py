@@ -62,9 +62,7 @@ def as_rgba16(image):
 
 def magick_rgba16(name):
     command = ["convert", name, "-coalesce", "-depth", "16", "-endian", "LSB", "rgba:-"]
-    return np.frombuffer(subprocess.run(command, capture_output=True, check=True).stdout, "<u2").reshape(
-        -1, 4
-    )
+    return np.frombuffer(subprocess.run(command, capture_output=True, check=True).stdout, "<u2").reshape(-1, 4)
 
 
 def assert_same_where_visible(ours, theirs):

@@ -32,9 +32,7 @@ def test_higher_levels_are_smaller():
 
 
 @needs_shared
-@pytest.mark.parametrize(
-    "name", ["ct_body.nii.gz", "labels_allen.nii.gz", "t1_brain.mgz", "t1_cit168.nii.gz"]
-)
+@pytest.mark.parametrize("name", ["ct_body.nii.gz", "labels_allen.nii.gz", "t1_brain.mgz", "t1_cit168.nii.gz"])
 def test_the_default_is_within_5_percent_of_nibabels(name):
     data = gzip.decompress((CORPUS / "volumes/bench" / name).read_bytes())
     assert len(packed(deflate.write_gzip, data)) <= 1.05 * len(gzip.compress(data, compresslevel=1))
@@ -47,7 +45,5 @@ def test_large_data_comes_in_whole_planes(tmp_path, codec):
     members = gzip.compress(data[:1001], 1) + gzip.compress(data[1001:], 1)
     (tmp_path / "a").write_bytes({None: data, "gzip": members, "zlib": zlib.compress(data, 1)}[codec])
     chunks = list(raw.stored_samples(tmp_path / "a", array.shape, array.dtype, codec, skip=4).chunks())
-    assert all(
-        chunk.nbytes <= CHUNK_BYTES and chunk.size % 90_000 == 0 and chunk.dtype.isnative for chunk in chunks
-    )
+    assert all(chunk.nbytes <= CHUNK_BYTES and chunk.size % 90_000 == 0 and chunk.dtype.isnative for chunk in chunks)
     np.testing.assert_array_equal(np.concatenate(chunks), array.ravel())

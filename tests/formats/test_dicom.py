@@ -34,9 +34,7 @@ def item(**fields):
 
 
 def write(path, array, colour="MONOCHROME2", bits=None, packed=None, **fields):
-    dataset = item(
-        **{"SOPClassUID": uid.CTImageStorage, "Modality": "CT", "SeriesInstanceUID": "1.2.3"} | fields
-    )
+    dataset = item(**{"SOPClassUID": uid.CTImageStorage, "Modality": "CT", "SeriesInstanceUID": "1.2.3"} | fields)
     dataset.set_pixel_data(array, colour, bits or 8 * array.itemsize)
     if packed:
         dataset.file_meta.TransferSyntaxUID, dataset.PixelData = (
@@ -200,9 +198,7 @@ def test_a_palette_becomes_rgb(tmp_path):
 
 
 def test_without_pydicom_the_error_gives_the_install_command(tmp_path):
-    code = (
-        "import sys, pathlib, resizecli.formats as f; sys.modules['pydicom'] = None; f.read(pathlib.Path())"
-    )
+    code = "import sys, pathlib, resizecli.formats as f; sys.modules['pydicom'] = None; f.read(pathlib.Path())"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
     assert "pip install '.[dicom]'" in result.stderr.splitlines()[-1]
 

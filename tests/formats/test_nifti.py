@@ -82,9 +82,7 @@ def test_units_are_converted_and_converted_back(tmp_path, unit, millimetres):
     image, result = through(source, tmp_path)
     np.testing.assert_allclose(image.geometry.affine[:3], FLIPPED[:3] * millimetres)
     np.testing.assert_allclose(result.affine, FLIPPED @ MOVE)
-    _, result = through(
-        source, tmp_path, lambda image: replace(image, geometry=Geometry(OBLIQUE), index_map=None)
-    )
+    _, result = through(source, tmp_path, lambda image: replace(image, geometry=Geometry(OBLIQUE), index_map=None))
     assert result.header.get_xyzt_units()[0] == unit
     np.testing.assert_allclose(result.affine[:3] * millimetres, OBLIQUE[:3], rtol=1e-6)
     np.testing.assert_allclose(peer_read(tmp_path / "out.nii")[1], OBLIQUE, atol=1e-4)

@@ -63,9 +63,7 @@ def test_jp2_keeps_metadata_and_its_values(tmp_path):
         assert output.info["dpi"] == pytest.approx((300, 72), abs=0.01)
 
 
-@pytest.mark.parametrize(
-    ("name", "colour"), [("a.png", "rgb"), ("a.bmp", "rgb"), ("a.jpg", "rgb"), ("a.jpg", "cmyk")]
-)
+@pytest.mark.parametrize(("name", "colour"), [("a.png", "rgb"), ("a.bmp", "rgb"), ("a.jpg", "rgb"), ("a.jpg", "cmyk")])
 def test_dpi(name, colour, tmp_path):
     image = picture(smooth(len(colour)), colour=colour, alpha=False, metadata=Metadata(dpi=(300, 300)))
     save(image, tmp_path / name)
@@ -106,9 +104,7 @@ def test_a_profile_that_is_dropped_is_applied(name, strip, tmp_path):
 def test_jpeg_keeps_iptc_and_a_long_profile(tmp_path):
     iptc = b"Photoshop 3.0\08BIM\x04\x04\0\0\0\0\0\x08\x1c\x02\x78\0\x03Cat"
     extra = b"\xff\xed" + (len(iptc) + 2).to_bytes(2) + iptc
-    PIL.Image.fromarray(smooth()).save(
-        tmp_path / "a.jpg", extra=extra, icc_profile=ADOBE_RGB + bytes(150_000)
-    )
+    PIL.Image.fromarray(smooth()).save(tmp_path / "a.jpg", extra=extra, icc_profile=ADOBE_RGB + bytes(150_000))
     save(load(tmp_path / "a.jpg"), tmp_path / "b.jpg")
     with PIL.Image.open(tmp_path / "b.jpg") as output:
         assert output.info["photoshop"][0x0404].endswith(b"Cat")

@@ -15,9 +15,7 @@ from tests.support import CORPUS, needs_program, needs_shared
 pytestmark = needs_shared
 
 FILES = sorted(
-    path
-    for folder in ("animated", "jpeg", "other", "photos", "png")
-    for path in (CORPUS / folder).rglob("*.*")
+    path for folder in ("animated", "jpeg", "other", "photos", "png") for path in (CORPUS / folder).rglob("*.*")
 )
 
 
@@ -41,19 +39,14 @@ def test_round_trip(path, tmp_path):
     assert (again.metadata.gamma, again.lossless) == (image.metadata.gamma, image.lossless)
     assert bool(again.metadata.xmp) == bool(image.metadata.xmp) or before.dtype == np.uint16
     if not image.lossless:
-        assert (
-            np.abs(as_rgba16(again).astype(int) - as_rgba16(image))[as_rgba16(image)[:, 3] > 0].mean()
-            < 4 * 257
-        )
+        assert np.abs(as_rgba16(again).astype(int) - as_rgba16(image))[as_rgba16(image)[:, 3] > 0].mean() < 4 * 257
     elif image.alpha:
         assert_same_where_visible(as_rgba16(again), as_rgba16(image))
     else:
         assert np.array_equal(again.samples.read(), before)
 
 
-@pytest.mark.parametrize(
-    "path", [path for path in FILES if path.suffix == ".png" and "apng" not in path.name]
-)
+@pytest.mark.parametrize("path", [path for path in FILES if path.suffix == ".png" and "apng" not in path.name])
 def test_png_equals_pypng(path):
     reader = png.Reader(bytes=path.read_bytes())
     width, height, rows, info = reader.read()

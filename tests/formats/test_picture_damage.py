@@ -9,9 +9,7 @@ from resizecli.imaging import exif
 from resizecli.imaging.image import Metadata
 from tests.formats.pictures import film, load, noise, picture, save, smooth, values
 
-TAGGED = Metadata(
-    exif=exif.holding_dpi((72, 72)), xmp=b"<x/>", dpi=(72, 72), gamma=0.5, text={"Comment": "é"}
-)
+TAGGED = Metadata(exif=exif.holding_dpi((72, 72)), xmp=b"<x/>", dpi=(72, 72), gamma=0.5, text={"Comment": "é"})
 SOURCES = {
     **{
         f"still.{suffix}": picture(smooth(), metadata=TAGGED)

@@ -112,9 +112,7 @@ def test_deep_avif_spans_sixteen_bits(channels, tmp_path):
     (tmp_path / "a.avif").write_bytes(imagecodecs.avif_encode(array >> 6, 100, bitspersample=10))
     assert largest_difference(as_rgba16(load(tmp_path / "a.avif")), as_rgba16(picture(array))) < 130
     assert values(tmp_path / "a.avif").max() == 65535
-    assert save(picture(array), tmp_path / "b.avif", quality=100).notes == (
-        "16 bits are scaled to 12 for AVIF",
-    )
+    assert save(picture(array), tmp_path / "b.avif", quality=100).notes == ("16 bits are scaled to 12 for AVIF",)
     assert largest_difference(as_rgba16(load(tmp_path / "b.avif")), as_rgba16(picture(array))) < 33
 
 
@@ -139,9 +137,7 @@ def test_twelve_bit_jpeg_and_jpeg2000_span_sixteen_bits(tmp_path):
 
 
 @pytest.mark.parametrize("mode", ["L", "RGB", "CMYK"])
-@pytest.mark.parametrize(
-    "options", [{}, {"progressive": True}, {"subsampling": 1, "restart_marker_blocks": 1}]
-)
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"subsampling": 1, "restart_marker_blocks": 1}])
 def test_jpeg_equals_pillow(mode, options, tmp_path):
     path = tmp_path / "a.jpg"
     PIL.Image.fromarray(noise((43, 61, 3))).convert(mode).save(path, **options)
@@ -193,9 +189,7 @@ def drawings():
     text, shapes = PIL.Image.new("RGB", (640, 480), "white"), PIL.Image.new("RGB", (640, 480), "ivory")
     for line in range(34):
         PIL.ImageDraw.Draw(text).text((4, 14 * line), f"{line**5} the quick brown fox jumps " * 4, "navy")
-        PIL.ImageDraw.Draw(shapes).circle(
-            (line * 97 % 640, line * 61 % 480), 40, (line * 7, 90, 200), "black"
-        )
+        PIL.ImageDraw.Draw(shapes).circle((line * 97 % 640, line * 61 % 480), 40, (line * 7, 90, 200), "black")
     gradient = np.dstack([x * 0.39, y * 0.53, np.hypot(x, y) * 0.3]).astype(np.uint8)
     mixed = np.array(text)
     mixed[50:200, 100:400] = photo[50:200, 100:400]
@@ -266,9 +260,7 @@ def test_icon_is_its_largest_picture(kind, tmp_path):
 @needs_program("convert")
 @pytest.mark.parametrize("disposal", ["none", "background", "previous"])
 def test_gif_patches_equal_imagemagick(disposal, tmp_path):
-    patches = (
-        f"-page 9x9 -size 9x9 xc:red -dispose {disposal} -page +2+3 -size 4x4 xc:blue -page +5+1 xc:lime"
-    )
+    patches = f"-page 9x9 -size 9x9 xc:red -dispose {disposal} -page +2+3 -size 4x4 xc:blue -page +5+1 xc:lime"
     path = tmp_path / "a.gif"
     subprocess.run(["convert", *patches.split(), "-interlace", "GIF", path], check=True)
     assert load(path).alpha == (disposal == "background")

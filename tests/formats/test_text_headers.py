@@ -103,9 +103,7 @@ def test_a_data_file_for_each_slice(tmp_path, files, name, header):
 
 def test_nrrd_keeps_its_space_units_and_keys(tmp_path):
     text = "# a comment\ncontent: scan\nnote:=Zoë: 5 µm := fine\nsrow_x:=1 0 0 0\n"
-    path = written(
-        tmp_path / "a.nrrd", f'{NRRD}space: RAS\n{PLACE}space units: "um" "um" "um"\n{RAW}{text}\n'
-    )
+    path = written(tmp_path / "a.nrrd", f'{NRRD}space: RAS\n{PLACE}space units: "um" "um" "um"\n{RAW}{text}\n')
     image = formats.read(path)
     assert image.geometry.spacing == pytest.approx({"X": 0.0015, "Y": 0.002, "Z": 0.003})
     save(subsampled(image), tmp_path / "b.nrrd")

@@ -146,9 +146,7 @@ def test_complex_values(tmp_path, suffix):
 @pytest.mark.parametrize("rescale", [(1.0, -40000.0), (0.25, -3.5)])
 def test_formats_without_a_slope_get_real_values(tmp_path, suffix, rescale):
     adapted = save(volume(ramp(), rescale=rescale), tmp_path / f"a{suffix}")
-    np.testing.assert_array_equal(
-        peer_read(tmp_path / f"a{suffix}")[0], ramp(dtype=float) * rescale[0] + rescale[1]
-    )
+    np.testing.assert_array_equal(peer_read(tmp_path / f"a{suffix}")[0], ramp(dtype=float) * rescale[0] + rescale[1])
     assert "real values" in adapted.notes[0]
 
 
@@ -157,9 +155,7 @@ def test_bytes_do_not_depend_on_threads_or_chunks(tmp_path, suffix):
     array = np.random.default_rng(0).integers(0, 30, (20, 256, 256), "i2")
     pieces = Samples(array.shape, array.dtype, lambda: iter(np.array_split(array.ravel(), 37)), streams=True)
     save(volume(array), tmp_path / "whole" / f"a{suffix}")
-    assert save(
-        replace(volume(array), samples=pieces), tmp_path / "split" / f"a{suffix}", threads=3
-    ).samples.streams
+    assert save(replace(volume(array), samples=pieces), tmp_path / "split" / f"a{suffix}", threads=3).samples.streams
     for path in (tmp_path / "whole").iterdir():
         assert path.read_bytes() == (tmp_path / "split" / path.name).read_bytes()
     back = formats.read(tmp_path / "split" / f"a{suffix}").samples
@@ -214,9 +210,7 @@ def test_names_need_not_be_utf8(tmp_path, suffix):
 def test_an_assumed_spacing_is_noted(tmp_path, suffix):
     image = volume(ramp(), geometry=Geometry(np.diag([2.0, 2, 7, 1]), placed=False, calibrated="XY"))
     assert "spacing of z is unknown" in save(image, tmp_path / f"a{suffix}").notes[0]
-    np.testing.assert_allclose(
-        np.linalg.norm(peer_read(tmp_path / f"a{suffix}")[1][:3, :3], axis=0), [2, 2, 1]
-    )
+    np.testing.assert_allclose(np.linalg.norm(peer_read(tmp_path / f"a{suffix}")[1][:3, :3], axis=0), [2, 2, 1])
 
 
 def test_what_mgh_cannot_hold_is_refused(tmp_path):
@@ -287,6 +281,4 @@ def test_the_corpus_reads_as_other_libraries_read_it(tmp_path, path):
         save(resized, tmp_path / f"a{suffix}")
         if image.geometry.placed:
             output = tmp_path / f"a{suffix}"  # ITK reads neither NIfTI-2 nor a sheared NIfTI
-            assert_same_places(
-                nibabel.load(output).affine if suffix == ".nii" else peer_read(output)[1], resized
-            )
+            assert_same_places(nibabel.load(output).affine if suffix == ".nii" else peer_read(output)[1], resized)

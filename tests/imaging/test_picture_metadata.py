@@ -60,9 +60,7 @@ def test_xmp_loses_only_what_is_stale():
     )
 
 
-@pytest.mark.parametrize(
-    ("channels", "dtype"), [(2, np.uint8), (2, np.uint16), (4, np.uint8), (4, np.uint16)]
-)
+@pytest.mark.parametrize(("channels", "dtype"), [(2, np.uint8), (2, np.uint16), (4, np.uint8), (4, np.uint16)])
 def test_stripping_linear_light_keeps_depth_and_alpha(channels, dtype):
     array, white = noise((9, 9, channels), dtype), np.iinfo(dtype).max
     array[..., :-1] |= white // 16 + 1

@@ -6,7 +6,7 @@ import pytest
 
 from resizecli.imaging import slices
 from resizecli.imaging.image import Geometry, Image
-from resizecli.imaging.preview import sheet
+from resizecli.imaging.preview import row, sheet
 from resizecli.imaging.samples import Samples
 
 TOP, LEFT, STEP = 46, 8, 264  # where thumbnails are
@@ -17,7 +17,7 @@ def image(array, axes, **fields):
 
 
 def thumbnails(image):
-    return sheet([("name", image)]).samples.read()[TOP:-8, LEFT:]
+    return sheet([row("name", image)]).samples.read()[TOP:-8, LEFT:]
 
 
 def noise(*shape):
@@ -85,7 +85,7 @@ def test_label_maps_are_coloured_and_scans_are_not():
 @pytest.mark.parametrize("dtype", ["?", "i8", "f2", "c8"])
 def test_any_image_gets_a_row_under_any_name(axes, dtype):
     rows = [("caf\udce9\n" * 50, image(noise(*[3] * len(axes)).astype(dtype), axes))] * 2
-    shown = sheet(iter(rows)).samples.read()
+    shown = sheet(row(*entry) for entry in rows).samples.read()
     assert (shown.dtype, shown.shape[1:]) == (np.uint8, (800, 3))
     np.testing.assert_array_equal(*np.split(shown[:-8], 2))
 
@@ -103,7 +103,7 @@ def test_a_stream_is_never_held_whole():
     samples = Samples((600, 400, 400), plane.dtype, lambda: (plane.copy() for _ in range(600)), streams=True)
     thumbnails(image(noise(300, 300, 3), "YXZ"))  # loads the kernels
     tracemalloc.start()
-    sheet([("name", Image(samples, "ZYX", "test"))])
+    row("name", Image(samples, "ZYX", "test"))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < samples.nbytes / 2

@@ -37,5 +37,7 @@ def test_case(case):
 
 
 def test_cubes():
-    pairs = np.array([[float.fromhex(text) for text in pair] for pair in json.loads((MATLAB / "cubes.json").read_text())])
+    pairs = np.array(
+        [[float.fromhex(text) for text in pair] for pair in json.loads((MATLAB / "cubes.json").read_text())]
+    )
     np.testing.assert_array_equal(cube(pairs[:, 0].copy()), pairs[:, 1])

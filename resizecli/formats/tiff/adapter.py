@@ -66,9 +66,7 @@ def _as_new_kind(image: Image, wants_ome: bool) -> Image:
     if kind == "ome":
         image = volumes.with_c_type(image)
         if image.samples.dtype.name not in ome.TYPES:
-            raise ResizeError(
-                f"OME-TIFF has no {image.samples.dtype}; add --dtype int32, or write a plain .tif"
-            )
+            raise ResizeError(f"OME-TIFF has no {image.samples.dtype}; add --dtype int32, or write a plain .tif")
         image = _transposed(image, sorted(range(len(image.axes)), key=lambda at: image.axes[at] != "Q"))
     if particulars := getattr(old, "particulars", ()):
         image = image.noting(f"not kept in the TIFF: {', '.join(particulars)}")

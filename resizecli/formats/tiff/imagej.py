@@ -70,9 +70,7 @@ def calibration(image: Image, header: Header) -> tuple[dict[str, Any], tuple[flo
 
 
 def description(image: Image, header: Header, fields: dict[str, Any]) -> bytes:
-    lengths = {
-        axis: length for axis, length in zip(image.axes, image.samples.shape, strict=True) if axis in _COUNTS
-    }
+    lengths = {axis: length for axis, length in zip(image.axes, image.samples.shape, strict=True) if axis in _COUNTS}
     stale = {"ImageJ", "SCIFIO", "images", "order", *_COUNTS.values()}
     if image.samples.dtype != header.dtype:
         stale |= {"min", "max"}

@@ -102,9 +102,7 @@ def _layout(tiff: TiffFile, directories: int) -> Layout:
             fields = {key: value for key, value in fields.items() if key not in ("shape", "axes")}
         elif fields:
             lengths = zip(series[0].axes, series[0].shape, strict=True)
-            squeezed = tuple(
-                at for at, (axis, length) in enumerate(lengths) if length == 1 and axis not in "XY"
-            )
+            squeezed = tuple(at for at, (axis, length) in enumerate(lengths) if length == 1 and axis not in "XY")
     if len(series) > 1:
         axes, shape = ("Q" if kind == "ome" else "I") + axes, (len(series), *shape)
     if kind == "ome" and len(series) != ome.image_count(first.description):

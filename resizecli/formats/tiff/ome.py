@@ -46,9 +46,7 @@ def calibrated(image: Image, xml: str) -> Image:
         return replace(image, oddities=(*image.oddities, "its images have different pixel sizes"))
     time_unit = seconds(every[0].getAttribute("TimeIncrementUnit") or "s")
     interval = measured(every[0].getAttribute("TimeIncrement"), time_unit)
-    return replace(
-        image, geometry=geometry(first, image.axes), time_step=interval if "T" in image.axes else None
-    )
+    return replace(image, geometry=geometry(first, image.axes), time_step=interval if "T" in image.axes else None)
 
 
 def description(image: Image, header: Header, strip: bool) -> tuple[bytes, tuple[float, float] | None]:

@@ -33,9 +33,7 @@ def read(path: Path, options: ReadOptions) -> Image:
         orientation = tags.orientation(page)
         has_spacing = header.kind == "ome" or imagej.has_unit(header)
         image = Image(
-            Samples(
-                shape, shown.dtype, partial(_planes, path, options), streams=len(layout.shape) > page.ndim
-            ),
+            Samples(shape, shown.dtype, partial(_planes, path, options), streams=len(layout.shape) > page.ndim),
             axes,
             "tiff",
             colour=shown.colour,

@@ -93,9 +93,7 @@ def extra(metadata: Metadata, iptc: bytes | None, big: bool) -> list[Tag]:
     if exif.get(_ORIENTATION) in range(2, 9):
         tags.append((_ORIENTATION, DATATYPE.SHORT, 1, int(exif[_ORIENTATION]), False))
     # tifffile will not write pointers to directories, so the unused code before each holds its place.
-    return tags + [
-        (code - 1, DATATYPE.LONG, 1, 0, True) for code in (_EXIF, _GPS) if code in exif and not big
-    ]
+    return tags + [(code - 1, DATATYPE.LONG, 1, 0, True) for code in (_EXIF, _GPS) if code in exif and not big]
 
 
 def append_directories(file: BinaryIO, metadata: Metadata) -> None:
@@ -160,9 +158,7 @@ def _exif(page: TiffPage) -> bytes | None:
         source.load_from_fp(file, page.offset)
         for code in codes:
             if code in (_EXIF, _GPS):
-                kept[code] = {
-                    key: value for key, value in source.get_ifd(code).items() if key != _INTEROPERABILITY
-                }
+                kept[code] = {key: value for key, value in source.get_ifd(code).items() if key != _INTEROPERABILITY}
             elif code in source:
                 kept[code] = _raw(source[code]) if isinstance(source[code], str) else source[code]
         return kept.tobytes().removeprefix(b"Exif\0\0")

@@ -74,11 +74,7 @@ def _colour_tags(image: Image, header: Header) -> dict[str, Any]:
         colormap = np.zeros((3, entries), np.uint16)
         colormap[:, : len(image.palette)] = image.palette[:entries, :3].T.astype(np.uint16) * 257
         return {"photometric": "palette", "colormap": colormap}
-    if (
-        header.colormap is not None
-        and image.samples.dtype == header.dtype
-        and header.colormap.shape[1] == entries
-    ):
+    if header.colormap is not None and image.samples.dtype == header.dtype and header.colormap.shape[1] == entries:
         return {"photometric": "palette", "colormap": header.colormap}
     return {"photometric": "miniswhite" if header.inverted else "minisblack"}
 

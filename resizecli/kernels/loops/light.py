@@ -59,7 +59,7 @@ def encode(src_type: str, dst_type: str, channels: int, alpha: int, curved: int)
                 is_colour = channel < channels - alpha
                 if is_colour:
                     value = value / opacity if opacity > zero else zero
-                if is_integer or curved or not is_colour:
+                if is_integer or curved:
                     value = min(value, one) if value > zero else zero
                 if curved and is_colour:
                     position = np.sqrt(value) * segments

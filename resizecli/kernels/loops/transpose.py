@@ -70,7 +70,12 @@ def strip(size: int, lanes: int, into_strip: int) -> Callable[[int, int, int, in
             for start in range(0, columns, tile):
                 x = min(start, columns - tile) * size
                 for lane in range(0, lanes, side):
-                    move(array + lane * line_bytes + x, last_line + x, line_bytes, strip + x * lanes + lane * size)
+                    move(
+                        array + lane * line_bytes + x,
+                        last_line + x,
+                        line_bytes,
+                        strip + x * lanes + lane * size,
+                    )
             return
         for lane in range(lanes):
             line = pointer(min(array + lane * line_bytes, last_line), kind)

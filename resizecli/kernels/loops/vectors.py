@@ -1,6 +1,7 @@
 """A vector type for Numba. LLVM lowers it to whatever registers the CPU has."""
 
 from collections.abc import Iterable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -134,6 +135,18 @@ def add_product(_: Any, total: Any, samples: Any, weight: Any) -> Any:
 
 
 @intrinsic
+def dot(_: Any, first: Any, second: Any) -> Any:
+    """The products of the lanes, added from first to last."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        products = builder.fmul(*values)
+        lanes = [builder.extract_element(products, ir.IntType(32)(lane)) for lane in range(first.lanes)]
+        return reduce(builder.fadd, lanes)
+
+    return first.element(first, second), generate
+
+
+@intrinsic
 def narrow(_: Any, total: Any, kind: Any, half_to_even: Any) -> Any:
     """float64 sums as `kind`. Integers are rounded and saturated, and NaN becomes 0."""
     target = kind.dtype
@@ -171,7 +184,9 @@ def whole_bytes(_: Any, total: Any, fraction_bits: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         value = builder.ashr(builder.fptosi(values[0], integers), _constant(integers, fraction_bits.literal_value))
         for extreme, limit in (("smax", 0), ("smin", 255)):
-            value = emit_call(builder, f"llvm.{extreme}.{_suffix(integers)}", integers, value, _constant(integers, limit))
+            value = emit_call(
+                builder, f"llvm.{extreme}.{_suffix(integers)}", integers, value, _constant(integers, limit)
+            )
         return builder.trunc(value, result.llvm)
 
     return result(total, fraction_bits), generate

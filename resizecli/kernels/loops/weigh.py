@@ -13,7 +13,15 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from resizecli.kernels.loops.compiler import inline
 from resizecli.kernels.loops.memory import pointer, record_reader
 from resizecli.kernels.loops.pairs import add_pair, pack_bytes
-from resizecli.kernels.loops.vectors import add_product, fractions_below, load, narrow, splat, store, whole_bytes
+from resizecli.kernels.loops.vectors import (
+    add_product,
+    fractions_below,
+    load,
+    narrow,
+    splat,
+    store,
+    whole_bytes,
+)
 from resizecli.kernels.records import FRACTION_BITS, Taps
 
 Kernel = Callable[[int, int, int, int, int, int], None]
@@ -32,7 +40,12 @@ def _rows(block: Block, lanes: int, src_size: int, dst_size: int) -> Kernel:
         for output in range(count):
             for start in range(0, width, lanes):
                 x = min(start, width - lanes)
-                block(src + x * src_size, dst + (output * width + x) * dst_size, taps, (first + output) * taps[0])
+                block(
+                    src + x * src_size,
+                    dst + (output * width + x) * dst_size,
+                    taps,
+                    (first + output) * taps[0],
+                )
 
     return kernel
 

@@ -44,9 +44,7 @@ def by_pillow(path, image):
         if picture.mode == "LAB":
             lab, srgb = map(PIL.ImageCms.createProfile, ("LAB", "sRGB"))
             exact = PIL.ImageCms.Flags.NOOPTIMIZE
-            return np.asarray(
-                PIL.ImageCms.profileToProfile(picture, lab, srgb, outputMode="RGB", flags=exact)
-            )
+            return np.asarray(PIL.ImageCms.profileToProfile(picture, lab, srgb, outputMode="RGB", flags=exact))
         return np.asarray(picture)
 
 
@@ -94,11 +92,7 @@ def test_round_trip(name, suffix, tmp_path):
     assert (again.axes, again.colour, again.alpha) == (image.axes, image.colour, image.alpha)
     assert again.header.kind == ("ome" if suffix == ".ome.tif" else image.header.kind)
     assert again.metadata.icc == image.metadata.icc
-    assert (
-        again.geometry.spacing == pytest.approx(image.geometry.spacing)
-        if image.geometry
-        else not again.geometry
-    )
+    assert again.geometry.spacing == pytest.approx(image.geometry.spacing) if image.geometry else not again.geometry
     np.testing.assert_array_equal(again.samples.read(), image.samples.read(), strict=True)
 
 

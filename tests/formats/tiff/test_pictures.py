@@ -214,9 +214,7 @@ def test_an_animation_becomes_pages(out):
 def test_tiny_pictures_keep_their_shape(out, shape):
     count = shape[2] if len(shape) == 3 else 1
     colour = "rgb" if count > 2 else "grey"
-    save(
-        Image(Samples.of(noise(*shape)), "YXS"[: len(shape)], "png", colour=colour, alpha=count % 2 == 0), out
-    )
+    save(Image(Samples.of(noise(*shape)), "YXS"[: len(shape)], "png", colour=colour, alpha=count % 2 == 0), out)
     with PIL.Image.open(out) as written:
         np.testing.assert_array_equal(written, noise(*shape), strict=True)
 

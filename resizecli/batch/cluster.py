@@ -1,0 +1,113 @@
+"""Running the same jobs on a Dask cluster whose workers share our file system."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from resizecli import __version__
+from resizecli.batch import limits
+from resizecli.batch.job import Job, Outcome, Settings, run_job, settled
+from resizecli.errors import ResizeError, missing_extra
+
+TIMEOUT_SECONDS = 5
+_QUEUED_PER_THREAD = 4
+
+
+def run_on_cluster(jobs: Iterable[Job], settings: Settings, address: str, threads: int) -> Iterator[Outcome]:
+    """Yield outcomes as jobs finish. A budget of 0 stands for each worker's own memory."""
+    try:
+        import distributed
+    except ImportError as error:
+        raise missing_extra("--scheduler", "cluster") from error
+    with _connect(distributed, address) as client:
+        running: dict[Any, Job] = {}
+        done = distributed.as_completed(loop=client.loop)
+        most = 0
+        for job in jobs:
+            if outcome := settled(job, settings):
+                yield outcome
+                continue
+            assert job.destination is not None
+            absolute = Job(job.source.absolute(), job.destination.absolute())
+            if not most and job.source.exists():
+                _check_workers(client, absolute.source)
+                most = _QUEUED_PER_THREAD * sum(client.nthreads().values())
+            future = client.submit(_run_once, absolute, settings, threads, _identity(job.destination), pure=False)
+            running[future] = job
+            done.add(future)
+            while running and (len(running) >= most or done.has_ready()):
+                yield _outcome(next(done), running, settings)
+        while running:
+            yield _outcome(next(done), running, settings)
+
+
+def _connect(distributed: Any, address: str) -> Any:
+    try:
+        client = distributed.Client(address, timeout=TIMEOUT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ResizeError(f"cannot reach a Dask scheduler at {address}; start one with: dask scheduler") from error
+    try:
+        client.wait_for_workers(1, timeout=TIMEOUT_SECONDS)
+    except TimeoutError as error:
+        client.close()
+        raise ResizeError(f"the scheduler has no workers; start one with: dask worker {address}") from error
+    return client
+
+
+def _check_workers(client: Any, path: Path) -> None:
+    def look(name: str) -> tuple[str, bool]:  # sent as code, so that a worker without resizecli can answer
+        import importlib.util
+        import os
+
+        found = importlib.util.find_spec("resizecli")
+        return importlib.import_module("resizecli").__version__ if found else "", os.path.exists(name)
+
+    for worker, (version, sees) in client.run(look, str(path)).items():
+        if version != __version__:
+            raise ResizeError(f"the worker {worker} does not have resizecli {__version__}; install it there")
+        if not sees:
+            raise ResizeError(f"the worker {worker} cannot see {path}; every machine needs the files at the same path")
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    return (path.lstat().st_ino, path.lstat().st_mtime_ns) if os.path.lexists(path) else None
+
+
+def _run_once(job: Job, settings: Settings, threads: int, old_output: tuple[int, int] | None) -> Outcome:
+    """Dask repeats a job whose worker died, perhaps after it had written the output."""
+    import distributed
+
+    assert job.destination is not None
+    if job.source.resolve() == job.destination.resolve() and _identity(job.destination) != old_output:
+        return Outcome(job, "ok")  # doing it again would resize the result
+    worker = distributed.get_worker()
+    own = min(limits.default_budget(), limits.DEFAULT_SHARE * (worker.memory_manager.memory_limit or float("inf")))
+    budget = settings.budget or int(own)
+    gate = worker.__dict__.setdefault("resizecli_gates", {}).setdefault(budget, limits.MemoryGate(budget))
+    return run_job(job, replace(settings, budget=budget, existing="overwrite"), threads, gate)
+
+
+def _outcome(future: Any, running: dict[Any, Job], settings: Settings) -> Outcome:
+    job = running.pop(future)
+    try:
+        outcome: Outcome = replace(future.result(), job=job)
+    except BaseException as error:
+        if isinstance(error, KeyboardInterrupt):
+            raise
+        return Outcome(
+            job, "failed", f"the cluster could not finish it ({type(error).__name__}); see the workers' logs"
+        )
+    if outcome.status == "ok" and not settings.dry_run and job.destination and not _appears(job.destination):
+        return Outcome(
+            job,
+            "failed",
+            f"a worker wrote {job.destination} on a file system that this machine does not share",
+        )
+    return outcome
+
+
+def _appears(path: Path) -> bool:
+    """Listing a folder refreshes a network file system's memory that a name was absent."""
+    return path.exists() or (path.parent.is_dir() and path.name in os.listdir(path.parent))

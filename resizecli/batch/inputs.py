@@ -1,0 +1,77 @@
+"""Finding the pictures and volumes among the files and folders that a user named."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from resizecli.batch.failures import describe
+from resizecli.formats import catalogue, companions
+
+
+class Input(NamedTuple):
+    path: Path  # a file, or a folder that holds a DICOM series
+    subfolder: str = ""  # where it lies under the folder that was named
+    named: bool = False
+    error: str | None = None
+
+
+class Finder:
+    def __init__(self, recursive: bool = False, avoided: Path | None = None) -> None:
+        self._recursive = recursive
+        self._avoided = avoided.stat() if avoided and avoided.is_dir() else None
+        self.passed_over = 0
+
+    def find(self, paths: Iterable[Path]) -> Iterator[Input]:
+        for path in paths:
+            if not os.path.isdir(path):
+                yield Input(companions.header_of(path) or path, named=True)
+                continue
+            found = False
+            for item in self._walk(path, "", []):
+                found = True
+                yield item
+            if not found:
+                hint = "" if self._recursive else "; -r looks in subfolders too"
+                yield Input(path, error=f"the folder holds no pictures or volumes{hint}")
+
+    def _walk(self, folder: Path, subfolder: str, ancestors: list[os.stat_result]) -> Iterator[Input]:
+        try:
+            status = folder.stat()
+            if any(os.path.samestat(status, ancestor) for ancestor in ancestors):
+                yield Input(folder, error="this symbolic link loops back to a folder that holds it")
+                return
+            if ancestors and self._avoided and os.path.samestat(status, self._avoided):
+                return
+            subfolders = []
+            has_series = False
+            unknown = data_files = 0
+            with os.scandir(folder) as entries:
+                for entry in entries:
+                    path = folder / entry.name
+                    if entry.name.startswith(".resizecli-"):
+                        continue
+                    if os.path.isdir(entry):
+                        subfolders.append(entry.name)
+                    elif entry.name.startswith("._") or not (os.path.islink(entry) or entry.is_file()):
+                        unknown += 1
+                    elif (format := catalogue.by_name(entry.name)) and format.name != "dicom":
+                        if not companions.header_of(path):
+                            data_files += sum(not catalogue.by_name(data.name) for data in companions.data_files(path))
+                            yield Input(path, subfolder)
+                    elif catalogue.unread_format(entry.name):
+                        yield Input(path, subfolder)
+                    elif not os.path.exists(entry):
+                        yield Input(path, error="this symbolic link is broken, or loops")
+                    elif catalogue.is_dicom(path):
+                        has_series = True
+                    else:
+                        unknown += 1
+        except OSError as error:
+            yield Input(folder, error=describe(error, folder))
+            return
+        self.passed_over += max(0, unknown - data_files) + (0 if self._recursive else len(subfolders))
+        if has_series:
+            yield Input(folder, os.path.dirname(subfolder))
+        for name in sorted(subfolders) if self._recursive else ():
+            yield from self._walk(folder / name, os.path.join(subfolder, name), [*ancestors, status])

@@ -1,0 +1,42 @@
+"""Running jobs on this machine's threads."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from queue import SimpleQueue
+
+from resizecli.batch.job import Job, Outcome, Settings, run_job, settled
+from resizecli.batch.limits import MemoryGate
+
+_QUEUED_PER_THREAD = 4
+
+
+def run_locally(
+    jobs: Iterable[Job], count: int, settings: Settings, threads: int, advance: Callable[[float], None] | None
+) -> Iterator[Outcome]:
+    """Yield outcomes as jobs finish. The calling thread does none of the work, so it can always be interrupted."""
+    waiting: SimpleQueue[tuple[Job, int] | None] = SimpleQueue()
+    finished: SimpleQueue[Outcome] = SimpleQueue()
+    gate = MemoryGate(settings.budget)
+
+    def work() -> None:
+        for job, share in iter(waiting.get, None):
+            finished.put(run_job(job, settings, share, gate, advance))
+
+    workers = [threading.Thread(target=work, daemon=True) for _ in range(min(threads, count))]
+    for worker in workers:
+        worker.start()
+    in_flight = 0
+    for started, job in enumerate(jobs):
+        if outcome := settled(job, settings):
+            yield outcome
+            continue
+        # Files run side by side, until too few are left to keep the threads busy.
+        waiting.put((job, max(1, threads // (count - started))))
+        in_flight += 1
+        while in_flight >= _QUEUED_PER_THREAD * threads or not finished.empty():
+            in_flight -= 1
+            yield finished.get()
+    for _ in workers:
+        waiting.put(None)
+    for _ in range(in_flight):
+        yield finished.get()

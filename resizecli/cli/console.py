@@ -1,0 +1,72 @@
+"""Data and JSON go to standard output, and everything else to standard error, a line at a time."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from resizecli.cli.process import stop
+from resizecli.errors import ResizeError
+
+CLOSED_PIPE = 141  # what a shell reports for any program that a closed pipe ends
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\udc80-\udcff]")
+
+
+def one_line(text: str) -> str:
+    """With control characters, and bytes of a file name that are no text, as escapes."""
+    return _CONTROL.sub(lambda found: repr(os.fsencode(found[0]))[2:-1], text)
+
+
+def tell(message: str) -> None:
+    with _open_pipe():
+        print(one_line(message), file=sys.stderr)
+
+
+def tell_error(message: str) -> None:
+    tell(f"error: {message}")
+
+
+def output(text: str) -> None:
+    output_bytes(one_line(text).encode(sys.stdout.encoding, "backslashreplace") + b"\n")
+
+
+def output_json(record: dict[str, Any]) -> None:
+    import json
+
+    output(json.dumps(record))
+
+
+def output_bytes(data: bytes) -> None:
+    with _open_pipe():
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+
+
+@contextmanager
+def _open_pipe() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        stop(CLOSED_PIPE)
+    except OSError as error:
+        os.write(2, f"error: cannot write to standard output: {error.strerror}\n".encode())
+        stop(1)
+
+
+@contextmanager
+def blaming(name: object, destination: Path | None = None, kind: type[ResizeError] = ResizeError) -> Iterator[None]:
+    """Turn whatever goes wrong with a file into an error that names it."""
+    from resizecli.batch.failures import describe
+
+    try:
+        yield
+    except Exception as error:
+        raise kind(f"{name}: {describe(error, Path(str(name)), destination)}") from error
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

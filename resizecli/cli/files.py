@@ -1,0 +1,65 @@
+"""Reading and writing single files, for the commands that are not batches."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from resizecli import formats
+from resizecli.batch import limits
+from resizecli.batch.failures import describe
+from resizecli.batch.inputs import Finder
+from resizecli.cli import console
+from resizecli.cli.streams import Pipes
+from resizecli.errors import ResizeError, UsageError
+from resizecli.formats import catalogue
+from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.imaging.image import Image
+from resizecli.imaging.samples import Samples
+from resizecli.threads import usable_cores
+
+_MOST_CHANNELS = 4
+_COPIES_HELD = 4
+
+
+def read_header(path: Path, options: ReadOptions | None = None) -> Image:
+    """With no target to say, a bare array is a volume if its third axis is too long for a picture's channels."""
+    options = options or ReadOptions()
+    image = formats.read(path, options)
+    shape = image.samples.shape[:: -1 if image.column_major else 1]
+    if image.format == "npy" and len(shape) > 2 and shape[2] > _MOST_CHANNELS:
+        return formats.read(path, replace(options, array_rank=3))
+    return image
+
+
+def headers(names: list[str], pipes: Pipes) -> Iterator[tuple[str, Image | str]]:
+    """Each file's name, and its image or what is wrong with it. Folders stand for the files in them."""
+    for name in names:
+        for found in sorted(Finder().find([pipes.source(name)])):
+            try:
+                yield pipes.shown(found.path), found.error or read_header(found.path)
+            except Exception as error:
+                yield pipes.shown(found.path), describe(error, found.path)
+
+
+def load(path: Path, name: str, options: ReadOptions | None = None) -> Image:
+    with console.blaming(name):
+        image = formats.read(path, options) if options else read_header(path)
+        limits.check_memory(_COPIES_HELD * image.samples.nbytes, limits.default_budget(), "holding it")
+        return replace(image, samples=Samples.of(image.samples.read()))
+
+
+def check_output(path: Path, overwrite: bool) -> None:
+    if not catalogue.by_name(path.name):
+        raise UsageError(f"{path} has no format's suffix; add one, such as .png")
+    if not overwrite and os.path.lexists(path):
+        raise ResizeError(f"{path} exists; add --overwrite")
+
+
+def save(image: Image, path: Path) -> None:
+    options = WriteOptions(threads=usable_cores())
+    with console.blaming(path, path):
+        adapted = formats.adapt(image, path.name, options)
+        formats.write(adapted, path, options)
+    for note in adapted.notes[len(image.notes) :]:
+        console.tell(f"note: {path}: {note}")

@@ -1,0 +1,80 @@
+"""`resizecli identify`."""
+
+import shlex
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from resizecli.cli import console
+
+if TYPE_CHECKING:
+    from resizecli.imaging.identify import Candidate
+
+_SHOWN = 5
+
+
+def identify(
+    original: Annotated[str, Argument(metavar="ORIGINAL")],
+    resized: Annotated[str, Argument(metavar="RESIZED")],
+    json: Annotated[bool, Option("--json", help="Print a JSON line for each candidate, best first.")] = False,
+) -> int:
+    """Tell which resizer turned ORIGINAL into RESIZED, and print the command that does it again."""
+    from resizecli.cli.files import load
+    from resizecli.cli.streams import Pipes
+    from resizecli.formats.catalogue import split_name
+    from resizecli.imaging.identify import identify
+    from resizecli.threads import usable_cores
+
+    with Pipes() as pipes:
+        before, after = (load(pipes.source(name), name) for name in (original, resized))
+    with console.blaming(resized):
+        candidates = identify(before, after, usable_cores())
+
+    def command(candidate: "Candidate") -> str:
+        options = _options(candidate) + ["--no-labels"] * before.labels
+        source = f"./{original}" if original.startswith("-") else original
+        return shlex.join(["resizecli", "resize", source, "-o", f"reproduced{split_name(resized)[1]}", *options])
+
+    best, verdict = candidates[0], _verdict(candidates, after.lossless)
+    if json:
+        for candidate in candidates:
+            settings = {
+                name: getattr(candidate.method, name)
+                for name in ("match", "kernel", "antialias", "padding", "align_corners")
+            }
+            errors = {name: getattr(candidate, name) for name in ("differing", "max_difference", "rms")}
+            console.output_json(settings | errors | {"command": command(candidate)})
+        console.tell(verdict)
+        return 0
+    console.output(f"{'differing':>10} {'largest':>9}  options")
+    for candidate in candidates[: max(_SHOWN, sum(other.rms == best.rms for other in candidates))]:
+        console.output(f"{candidate.differing:>10} {candidate.max_difference:>9.3g}  {' '.join(_options(candidate))}")
+    console.output(verdict)
+    console.output(command(best))
+    return 0
+
+
+def _verdict(candidates: "list[Candidate]", lossless: bool) -> str:
+    best = candidates[0]
+    ties = sum(candidate.rms == best.rms for candidate in candidates)
+    if best.differing:
+        cause = "" if lossless else " (lossy compression hides the last bits)"
+        tied = f", and {ties} tie for closest" if ties > 1 else ""
+        return f"no candidate is exact{cause}{tied}; the closest is {best.method.match} {best.method.kernel}"
+    if ties > 1:
+        return f"{ties} candidates tie: each reproduces the file exactly"
+    return f"exact: {best.method.match} {best.method.kernel}, with {best.method.padding} padding"
+
+
+def _options(candidate: "Candidate") -> list[str]:
+    """Leaving out what the convention implies."""
+    from resizecli.resample.method import resolve_method
+
+    recipe, method = candidate.recipe, candidate.method
+    options = [f"--{recipe.target}", "x".join(map(str, recipe.values))]
+    options += ["--modcrop", str(recipe.modcrop)] * bool(recipe.modcrop)
+    options += ["--match", method.match, "--kernel", str(method.kernel)]
+    if method.antialias != resolve_method(method.match, str(method.kernel)).antialias:
+        options.append("--antialias" if method.antialias else "--no-antialias")
+    options += ["--padding", method.padding] * bool(recipe.padding) + ["--align-corners"] * method.align_corners
+    return options + ["--dtype", str(recipe.dtype)] * bool(recipe.dtype)

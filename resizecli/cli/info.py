@@ -1,0 +1,51 @@
+"""`resizecli info`."""
+
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from resizecli.cli import console
+
+
+def info(
+    files: Annotated[list[str], Argument(metavar="FILE...", help="Files, folders, or - for standard input.")],
+    json: Annotated[bool, Option("--json", help="Print a JSON line for each file.")] = False,
+) -> int:
+    """Show size, type, axes, spacing and orientation, and anything odd in the header."""
+    from resizecli.batch.records import image_record
+    from resizecli.cli.files import headers
+    from resizecli.cli.streams import Pipes
+
+    status = 0
+    with Pipes() as pipes:
+        for name, image in headers(files, pipes):
+            if isinstance(image, str):
+                status = 1
+                console.tell_error(f"{name}: {image}")
+                if json:
+                    console.output_json({"input": name, "error": image})
+            elif json:
+                console.output_json({"input": name, "error": None} | image_record(image))
+            else:
+                record = image_record(image)
+                console.output(f"{name}: {', '.join(_facts(record))}")
+                for note in record["notes"]:
+                    console.output(f"  note: {note}")
+    return status
+
+
+def _facts(record: dict[str, Any]) -> list[str]:
+    facts = [record["format"], "x".join(map(str, record["size"])), record["dtype"]]
+    facts.append(f"axes {record['axes']} {tuple(record['shape'])}")
+    facts += [record["colour"]] * bool(record["colour"]) + [flag for flag in ("alpha", "labels") if record[flag]]
+    if record["spacing"]:
+        factor, unit = (1000, "um") if max(filter(None, record["spacing"]), default=1) < 0.05 else (1, "mm")
+        lengths = (f"{value * factor:.6g}" if value else "?" for value in record["spacing"])
+        facts.append(f"spacing {'x'.join(lengths)} {unit}")
+    if record["orientation"]:
+        facts.append(f"orientation {record['orientation']}")
+    if (record["slope"], record["intercept"]) != (1, 0):
+        facts.append(f"slope {record['slope']:g}, intercept {record['intercept']:g}")
+    if record["time_step"]:
+        facts.append(f"time step {record['time_step']:g} s")
+    return [*facts, *record["metadata"]]

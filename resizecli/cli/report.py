@@ -1,0 +1,136 @@
+"""Telling the user how a batch is going."""
+
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from resizecli.batch.job import Outcome
+from resizecli.cli import console
+from resizecli.cli.process import at_abrupt_exit
+from resizecli.kernels import native
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_BAR_DELAY_SECONDS = 0.3  # a shorter run needs no bar, and importing one would double it
+_MOST_REMEMBERED_NOTES = 1000
+
+
+class Report(ExitStack):
+    def __init__(
+        self,
+        total: int,
+        shown: Callable[[Path], str],
+        recipe: dict[str, Any],
+        *,
+        json: bool,
+        quiet: bool,
+        verbose: bool,
+        dry_run: bool,
+    ) -> None:
+        super().__init__()
+        self._total, self._shown, self._recipe = total, shown, recipe
+        self._json, self._quiet, self._verbose, self._dry_run = json, quiet, verbose, dry_run
+        self.counts: Counter[str] = Counter()
+        self._notes: Counter[str] = Counter()
+        self._started = time.monotonic()
+        self._bar: Progress | None = None
+        self._partly_done: dict[int, float] = {}
+        if sys.stderr.isatty() and not quiet:
+            native.before_compiling[:] = [_explain_wait]
+            timer = threading.Timer(_BAR_DELAY_SECONDS, self._start_bar)
+            timer.daemon = True
+            timer.start()
+            self.callback(self._stop_bar)
+            self.callback(timer.join)
+            self.callback(timer.cancel)
+
+    def _start_bar(self) -> None:
+        from rich.console import Console
+        from rich.progress import Progress
+
+        shares_terminal = self._json and sys.stdout.isatty()
+        bar = Progress(
+            console=Console(stderr=True, soft_wrap=True),
+            transient=True,
+            redirect_stdout=False,
+            disable=shares_terminal,
+        )
+        bar.add_task(f"resizing {console.counted(self._total, 'file')}", total=self._total)
+        at_abrupt_exit.append(bar.stop)
+        bar.start()
+        self._bar = bar
+        self._redraw()
+
+    def _stop_bar(self) -> None:
+        if self._bar:
+            self._bar.stop()
+
+    def advance(self, share: float) -> None:
+        """A streamed job on the calling thread has done a further share."""
+        thread = threading.get_ident()
+        self._partly_done[thread] = (self._partly_done.get(thread, 0) + share + 1e-9) % 1
+        self._redraw()
+
+    def _redraw(self) -> None:
+        if self._bar:
+            self._bar.update(
+                self._bar.task_ids[0], completed=self.counts.total() + sum(self._partly_done.copy().values())
+            )
+
+    def add(self, outcome: Outcome) -> None:
+        self.counts[outcome.status] += 1
+        source = self._shown(outcome.job.source)
+        destination = outcome.job.destination and self._shown(outcome.job.destination)
+        if self._json:
+            record = {
+                "input": source,
+                "output": destination,
+                "status": outcome.status,
+                "error": outcome.error,
+            }
+            console.output_json(record | {"notes": outcome.notes, "recipe": self._recipe} | outcome.details)
+        if outcome.error:
+            console.tell_error(f"{source}: {outcome.error}")
+        elif not self._quiet:
+            if self._verbose or (self._dry_run and not self._json):
+                console.tell(f"{source} -> {destination}: {_plan(outcome, self._verbose)}")
+            for note in outcome.notes:
+                if not self._notes[note]:
+                    console.tell(f"note: {source}: {note}")
+                if note in self._notes or len(self._notes) < _MOST_REMEMBERED_NOTES:
+                    self._notes[note] += 1
+        self._redraw()
+
+    def summarise(self, passed_over: int) -> None:
+        if self._quiet or (self._total == 1 and self.counts["failed"]):
+            return
+        repeats = self._notes.total() - len(self._notes)
+        parts = [f"{'would resize' if self._dry_run else 'resized'} {console.counted(self.counts['ok'], 'file')}"]
+        parts += [f"{self.counts[status]:,} {status}" for status in ("skipped", "failed") if self.counts[status]]
+        parts += [f"{passed_over:,} passed over"] * bool(passed_over)
+        parts += [f"{console.counted(repeats, 'repeated note')} not shown"] * bool(repeats)
+        console.tell(f"{', '.join(parts)} in {time.monotonic() - self._started:.2f} s")
+
+
+def _explain_wait() -> None:
+    native.before_compiling.clear()
+    console.tell("note: compiling kernels for this CPU; they are cached, so later runs start at once")
+
+
+def _plan(outcome: Outcome, in_full: bool) -> str:
+    if not outcome.details:
+        return outcome.status
+    details, recipe = outcome.details, outcome.details["recipe"]
+    parts = [f"{'x'.join(map(str, details['input_size']))} to {'x'.join(map(str, details['size']))} {details['dtype']}"]
+    if in_full:
+        parts += [recipe["match"], recipe["kernel"] if isinstance(recipe["kernel"], str) else "custom kernel"]
+        parts += ["antialiased" if recipe["antialias"] else "not antialiased", f"{recipe['padding']} padding"]
+        parts += ["labels"] * recipe["labels"]
+        parts += [f"{axis} at {grid['offset']:.6g} + {grid['step']:.6g} i" for axis, grid in details["grid"].items()]
+    return ", ".join(parts)

@@ -1,0 +1,98 @@
+"""Pipes. Codecs want files that they can seek in, so piped data passes through a temporary folder."""
+
+import os
+import shutil
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+
+from resizecli.cli import console
+from resizecli.cli.process import at_abrupt_exit
+from resizecli.errors import UsageError
+
+_BLOCK_BYTES = 1 << 20
+_LONGEST_NAME = 1 << 16
+
+
+class Pipes(ExitStack):
+    def __init__(self) -> None:
+        super().__init__()
+        self._names: dict[Path, str] = {}
+
+    @cached_property
+    def _folder(self) -> Path:
+        import tempfile
+
+        folder = tempfile.TemporaryDirectory(prefix="resizecli-")
+        at_abrupt_exit.append(folder.cleanup)
+        return Path(self.enter_context(folder))
+
+    def shown(self, path: Path) -> str:
+        """The name that the user knows a file by."""
+        return self._names.get(path, str(path))
+
+    def source(self, name: str) -> Path:
+        """A path to read: the file itself, or a copy of what a pipe holds."""
+        if not name or "\0" in name:
+            raise UsageError(f"{name!r} is not a file name; for a NUL-separated list, add -0")
+        if name != "-" and not _is_pipe(name):
+            return Path(name)
+        if name == "-" and ("-" in self._names.values() or sys.stdin is None or sys.stdin.isatty()):
+            raise UsageError("- reads standard input, once; pipe a file in")
+        with console.blaming(name):
+            copy = self._folder / str(len(self._names)) / ("stdin" if name == "-" else Path(name).name)
+            copy.parent.mkdir()
+            with open(0 if name == "-" else name, "rb", closefd=name != "-") as pipe, copy.open("wb") as file:
+                shutil.copyfileobj(pipe, file, _BLOCK_BYTES)
+        self._names[copy] = name
+        return copy
+
+    def stand_in_for_output(self, suffix: str) -> Path:
+        if sys.stdout.isatty():
+            raise UsageError("-o - would write binary data to the terminal; redirect it, or name a file")
+        if suffix.lower().startswith((".hdr", ".img", ".nhdr", ".mhd")):
+            raise UsageError(f"{suffix} is a pair of files, and a pipe takes one; add --format nii.gz")
+        path = self._folder / f"stdout{suffix}"
+        self._names[path] = "-"
+        return path
+
+
+def _is_pipe(name: str) -> bool:
+    return os.path.exists(name) and stat.S_ISFIFO(os.stat(name).st_mode)
+
+
+def send_to_output(path: Path) -> None:
+    with path.open("rb") as file:
+        while block := file.read(_BLOCK_BYTES):
+            console.output_bytes(block)
+
+
+def listed_names(name: str, nul_separated: bool) -> Iterator[str]:
+    """The names in a list of files. Lines may be saved as Windows saves them; NUL-separated names are exact."""
+    import codecs
+
+    with (
+        console.blaming(f"--files-from {name}", kind=UsageError),
+        open(0 if name == "-" else name, "rb", closefd=name != "-") as file,
+    ):
+        start = file.read(4)
+        wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        blocks = chain([start], iter(lambda: file.read(_BLOCK_BYTES), b""))
+        rest = ""
+        for text in chain(
+            codecs.iterdecode(blocks, "utf-16" if wide else "utf-8-sig", "surrogateescape"),
+            ["\0" if nul_separated else "\n"],
+        ):
+            *names, rest = (rest + text).split("\0") if nul_separated else (rest + text).replace("\r", "\n").split("\n")
+            if len(rest) > _LONGEST_NAME or (not nul_separated and "\0" in text):
+                raise UsageError("this is not a list with a name on each line; for names that end in NUL, add -0")
+            yield from filter(None, names if nul_separated else map(_tidied, names))
+
+
+def _tidied(line: str) -> str:
+    """Spaces and quotes round a name are dropped, unless they are part of a file's name."""
+    return line if os.path.lexists(line) else line.strip().strip('"')

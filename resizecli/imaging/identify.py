@@ -1,0 +1,120 @@
+"""Finding the recipe that turns one image into another."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from fractions import Fraction
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from resizecli.errors import ResizeError
+from resizecli.imaging.image import Image
+from resizecli.imaging.recipe import Recipe
+from resizecli.imaging.resize import resize
+from resizecli.imaging.samples import Array
+from resizecli.resample.method import PADDINGS, Method
+
+# What each library offers: its kernels, and the antialias and align-corners settings that they take.
+_BOTH = (False, True)
+_MATLAB_KERNELS = ("cubic", "linear", "lanczos3", "lanczos2", "box")
+_OFFERS = (
+    ("matlab", _MATLAB_KERNELS, (True, False), (False,)),
+    ("matlab", ("nearest",), (False,), (False,)),
+    ("matlab-double", _MATLAB_KERNELS, (True, False), (False,)),
+    ("pillow", ("cubic", "linear", "lanczos3", "box", "hamming"), (True,), (False,)),
+    ("pillow", ("nearest",), (False,), (False,)),
+    ("opencv", ("cubic", "linear", "nearest", "area", "lanczos4"), (False,), (False,)),
+    ("torch", ("cubic", "linear"), _BOTH, _BOTH),
+    ("torch", ("lanczos3",), (True,), (False,)),
+    ("torch", ("nearest", "nearest-exact", "area"), (False,), (False,)),
+    ("onnx", ("cubic", "linear"), _BOTH, _BOTH),
+    ("onnx", ("nearest",), (False,), _BOTH),
+    ("matlab", ("gaussian",), (True,), (False,)),
+)
+_REFINED = 6  # how many of the best are also tried with the other edge rules
+
+
+class Candidate(NamedTuple):
+    recipe: Recipe
+    method: Method
+    differing: int
+    max_difference: float
+    rms: float
+
+
+def identify(original: Image, resized: Image, threads: int) -> list[Candidate]:
+    """Best first. Among equals, a library's own edge rule comes first."""
+    wanted = _aligned(resized, original)
+    dtype = None if resized.samples.dtype == original.samples.dtype else resized.samples.dtype.name
+    tried: dict[object, Candidate] = {}
+
+    def attempt(recipe: Recipe) -> None:
+        try:
+            result = resize(original, recipe, threads)
+        except ResizeError:
+            return  # this library makes nothing of that scale
+        key = (result.method, *result.grids.values())
+        if result.image.samples.shape == wanted.shape and key not in tried:
+            tried[key] = Candidate(recipe, result.method, *_difference(result.image.samples.read(), wanted))
+
+    for target in _targets(original, resized):
+        for match, kernels, antialiases, alignments in _OFFERS:
+            for kernel, antialias, aligned in product(kernels, antialiases, alignments):
+                if match != "matlab-double" or wanted.dtype.kind in "iu":
+                    attempt(
+                        replace(
+                            target,
+                            match=match,
+                            kernel=kernel,
+                            antialias=antialias,
+                            align_corners=aligned,
+                            dtype=dtype,
+                        )
+                    )
+    for best in sorted(tried.values(), key=lambda candidate: candidate.rms)[:_REFINED]:
+        for padding in PADDINGS if best.differing else ():
+            attempt(replace(best.recipe, padding=padding))
+    if not tried:
+        raise ResizeError(f"no resize turns {original.samples.dtype} into {resized.samples.dtype}")
+    return sorted(tried.values(), key=lambda candidate: candidate.rms)
+
+
+def _aligned(resized: Image, original: Image) -> Array:
+    """The resized samples in the original's order of axes."""
+    others = [
+        [n for axis, n in zip(i.axes, i.samples.shape, strict=True) if axis not in "XYZ"] for i in (original, resized)
+    ]
+    letters = [i.axes.replace("S", "Q") for i in (original, resized)]
+    if sorted(letters[0]) != sorted(letters[1]) or sorted(others[0]) != sorted(others[1]):
+        shapes = [f"{i.axes} {i.samples.shape}" for i in (original, resized)]
+        raise ResizeError(f"resizing cannot turn {shapes[0]} into {shapes[1]}: their channels or axes differ")
+    order = np.argsort(list(letters[1]), kind="stable")[np.argsort(np.argsort(list(letters[0]), kind="stable"))]
+    return resized.samples.read().transpose(order)
+
+
+def _targets(original: Image, resized: Image) -> Iterator[Recipe]:
+    """The size itself, and the round scales that could have given it, whose grids differ slightly."""
+    pairs = list(zip(original.size.values(), resized.size.values(), strict=True))
+    yield Recipe("size", tuple(resized.size.values()), labels=False)
+    longest, its_output = max(pairs)
+    ratio = Fraction(its_output, longest)
+    guesses = [ratio.limit_denominator(limit) for limit in (2, 4, 8, 16)] + [
+        round(ratio, digits) for digits in (1, 2, 3)
+    ]
+    for scale in dict.fromkeys(guesses):
+        if scale and all(abs(n * scale - m) <= 1 for n, m in pairs):
+            is_decimal = 1000 % scale.denominator == 0
+            yield Recipe("scale", (float(scale) if is_decimal else scale,), labels=False)
+            if scale.numerator == 1 and any(n % scale.denominator for n, _ in pairs):
+                yield Recipe("scale", (scale,), modcrop=scale.denominator, labels=False)
+
+
+def _difference(ours: Array, theirs: Array) -> tuple[int, float, float]:
+    differs = ours != theirs
+    if ours.dtype.kind in "fc":
+        differs &= ~(np.isnan(ours) & np.isnan(theirs))
+    gaps = np.abs(np.subtract(ours[differs], theirs[differs], dtype=np.result_type(ours, np.float64)))
+    gaps = np.nan_to_num(gaps, nan=1e100, posinf=1e100)
+    return len(gaps), float(gaps.max(initial=0)), math.sqrt(np.square(gaps).sum() / ours.size)

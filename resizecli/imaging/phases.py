@@ -1,0 +1,60 @@
+"""An image as the phases of a block: every nth sample along each axis, from each start."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from resizecli.errors import ResizeError
+from resizecli.imaging.image import Image
+from resizecli.imaging.resize import with_index_map
+from resizecli.imaging.samples import Samples
+
+
+def block_by_axis(image: Image, block: Sequence[int]) -> dict[str, int]:
+    """From values for X, Y and perhaps Z, in the order that phases are counted in."""
+    if len(block) not in (1, len(image.size)):
+        raise ResizeError(f"--block has {len(block)} values, but this takes one or {len(image.size)}")
+    sides = {axis: block[at % len(block)] for at, axis in enumerate(image.size)}
+    return {axis: sides[axis] for axis in image.pass_order if axis in sides}
+
+
+def split(image: Image, block: dict[str, int]) -> list[Image]:
+    """Where a length is no multiple of the block, later phases are one shorter, so merging needs no other record."""
+    if any(image.size[axis] < side for axis, side in block.items()):
+        raise ResizeError(f"the block is larger than its {'x'.join(map(str, image.size.values()))} samples")
+    array = image.samples.read()
+    phases = []
+    for starts in product(*map(range, block.values())):
+        index_map = np.eye(4)
+        for axis, start in zip(block, starts, strict=True):
+            index_map["XYZ".index(axis), ["XYZ".index(axis), 3]] = block[axis], start
+        samples = Samples.of(array[_selection(image, block, starts)])
+        phases.append(replace(with_index_map(image, index_map), samples=samples))
+    return phases
+
+
+def merge(phases: Sequence[Image], block: dict[str, int]) -> Image:
+    first, all_starts = phases[0], list(product(*map(range, block.values())))
+    if len(phases) != len(all_starts):
+        raise ResizeError(f"it holds {len(phases)} phases, but this block has {len(all_starts)}")
+    if any((phase.axes, phase.samples.dtype) != (first.axes, first.samples.dtype) for phase in phases):
+        raise ResizeError("its phases differ in axes or type")
+    shape = list(first.samples.shape)
+    for at, axis in enumerate(block):
+        along = [phase for phase, starts in zip(phases, all_starts, strict=True) if sum(starts) == starts[at]]
+        shape[first.axes.index(axis)] = sum(phase.size[axis] for phase in along)
+    array = np.empty(shape, first.samples.dtype)
+    for phase, starts in zip(phases, all_starts, strict=True):
+        part = array[_selection(first, block, starts)]
+        if part.shape != phase.samples.shape:
+            raise ResizeError("the sizes of its phases do not fit this block")
+        part[...] = phase.samples.read()
+    index_map = np.diag([1 / block.get(axis, 1) for axis in "XYZ"] + [1])
+    return replace(with_index_map(first, index_map), samples=Samples.of(array))
+
+
+def _selection(image: Image, block: dict[str, int], starts: Sequence[int]) -> tuple[slice, ...]:
+    start_of = dict(zip(block, starts, strict=True))
+    return tuple(slice(start_of.get(axis), None, block.get(axis)) for axis in image.axes)
