@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -29,3 +31,39 @@ def load_matlab_file(name):
         return np.load(MATLAB / name)
     with PIL.Image.open(MATLAB / name) as picture:
         return np.asarray(picture.convert("RGB") if picture.mode == "RGBA" else picture)
+
+
+def noise(shape, dtype, seed=0):
+    """Random values over the whole range of the type."""
+    random, dtype = np.random.default_rng(seed), np.dtype(dtype)
+    if dtype.kind == "b":
+        return random.random(shape) < 0.5
+    if dtype.kind in "iu":
+        return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+    return (random.standard_normal(shape) * 100).astype(dtype)
+
+
+def run(*arguments, status=0, **options):
+    """Run the command, and check its exit status and that it shows no traceback."""
+    command = [sys.executable, "-m", "resizecli", *map(str, arguments)]
+    options = {"stdin": subprocess.DEVNULL} | options if "input" not in options else options
+    result = subprocess.run(command, capture_output=True, timeout=120, check=False, **options)
+    result.stderr = result.stderr.decode()
+    assert "Traceback" not in result.stderr
+    assert result.returncode == status, result.stderr
+    return result
+
+
+def json_lines(result):
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+def save_picture(path, array, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    PIL.Image.fromarray(array).save(path, **options)
+    return path
+
+
+def load_picture(path):
+    with PIL.Image.open(path) as picture:
+        return np.asarray(picture)

@@ -60,7 +60,7 @@ def resize(
 
 def _on_grids(image: Image, grids: dict[str, Grid], job: _Job) -> Resized:
     samples, memory = _resample(*_drafted(image, grids) if job.recipe.draft else (image, grids), job)
-    moved = with_index_map(image, _index_map(grids, job))
+    moved = with_index_map(image, _index_map(grids, job, samples.dtype))
     return Resized(replace(moved, samples=samples, reduced=None), job.method, grids, memory)
 
 
@@ -76,7 +76,7 @@ def _compose(first: Array, second: Array) -> Array:
     return product
 
 
-def _index_map(grids: dict[str, Grid], job: _Job) -> Array:
+def _index_map(grids: dict[str, Grid], job: _Job, dtype: np.dtype[Any]) -> Array:
     kernel, shifts = job.method.kernel, [0.0] * len(grids)
     if isinstance(kernel, CustomKernel):
         from resizecli.resample import custom
@@ -89,11 +89,13 @@ def _index_map(grids: dict[str, Grid], job: _Job) -> Array:
         ]
         if moves:
             job.note(f"the kernel's centre of mass shifts the result, in input samples: {', '.join(moves)}")
-    index_map = np.eye(4)
+    index_map, convention = np.eye(4), convention_of(job.method)
     for (axis, grid), shift in zip(grids.items(), shifts, strict=True):
+        if convention.leaves_alone(grid, dtype):
+            continue
         at = "XYZ".index(axis)
         index_map[at, at] = grid.step or grid.inputs / grid.outputs
-        index_map[at, 3] = convention_of(job.method).true_offset(grid) + grid.kept.start * grid.step + shift
+        index_map[at, 3] = convention.true_offset(grid) + grid.kept.start * grid.step + shift
     return index_map
 
 

@@ -63,13 +63,17 @@ class Matlab:
     def table(self, grid: Grid, grids: Sequence[Grid]) -> Table:
         if self.method.kernel == "area":
             return self.area(grid, grids)
-        return taps.to_table(self.window(grid), grid.inputs, self.method.padding)
+        return taps.to_table(self.window(grid, grids), grid.inputs, self.method.padding)
 
-    def window(self, grid: Grid) -> Window:
+    def window(self, grid: Grid, grids: Sequence[Grid]) -> Window:
         return taps.matlab_window(grid, self.filter(), self.method.antialias)
 
     def area(self, grid: Grid, grids: Sequence[Grid]) -> Table:
         return taps.to_table(_overlaps(grid), grid.inputs, "exclude")
+
+    def leaves_alone(self, grid: Grid, dtype: np.dtype[Any]) -> bool:
+        """Whether this type skips a pass that others get."""
+        return False
 
     def for_type(self, table: Table, dtype: np.dtype[Any]) -> Table:
         return table
@@ -98,15 +102,15 @@ class _Library(Matlab):
     def cubic(self) -> filters.Filter:
         return filters.cubic(-0.75)
 
-    def window(self, grid: Grid) -> Window:
+    def window(self, grid: Grid, grids: Sequence[Grid]) -> Window:
         if self.method.kernel in NEAREST:
-            picked = self.nearest(grid) if grid.edges_meet else np.floor(grid.positions() + 0.5)
+            picked = self.nearest(grid, grids) if grid.edges_meet else np.floor(grid.positions() + 0.5)
             return taps.picking(np.clip(picked, 0, grid.inputs - 1))
         centres = (np.arange(grid.outputs) + 0.5) * grid.step if grid.edges_meet else grid.positions() + 0.5
         stretch = max(abs(grid.step), 1) if self.method.antialias and grid.scale < 1 else 1
         return taps.pillow_window(centres, self.filter(), stretch)
 
-    def nearest(self, grid: Grid) -> Array:
+    def nearest(self, grid: Grid, grids: Sequence[Grid]) -> Array:
         return _floor((np.arange(grid.outputs) + 0.5) * grid.step)
 
     def order(self, grids: Sequence[Grid]) -> list[int]:
@@ -114,7 +118,7 @@ class _Library(Matlab):
 
     def true_offset(self, grid: Grid) -> float:
         if self.nearest_floors and self.method.kernel == "nearest" and grid.edges_meet:
-            return float(np.mean(self.nearest(grid) - np.arange(grid.outputs) * grid.step))
+            return float(np.mean(self.nearest(grid, [grid]) - np.arange(grid.outputs) * grid.step))
         return grid.offset
 
 
@@ -125,7 +129,7 @@ class Pillow(_Library):
     def cubic(self) -> filters.Filter:
         return filters.cubic(-0.5)
 
-    def nearest(self, grid: Grid) -> Array:
+    def nearest(self, grid: Grid, grids: Sequence[Grid]) -> Array:
         return _floor(np.cumsum([grid.step * 0.5] + [grid.step] * (grid.outputs - 1)))
 
     def for_type(self, table: Table, dtype: np.dtype[Any]) -> Table:
@@ -153,14 +157,29 @@ class Torch(_Library):
             return Grid.of_step(inputs, outputs, (inputs - 1) / (outputs - 1))
         return super().grid(inputs, outputs, scale, from_size or method.kernel == "area")
 
+    def adjusted(self, grids: Sequence[Grid]) -> Sequence[Grid]:
+        if self.method.kernel != "nearest" or self.method.align_corners or not _is_small_picture(grids):
+            return grids
+        return [
+            self.grid(grid.inputs, grid.outputs, 1, from_size=True) if grid.outputs / grid.inputs in (1, 2) else grid
+            for grid in grids
+        ]
+
+    def leaves_alone(self, grid: Grid, dtype: np.dtype[Any]) -> bool:
+        from_scale = grid.edges_meet and not (grid.bounded or grid.appended or grid.crop)
+        return self.method.kernel == "cubic" and dtype == np.uint8 and grid.inputs == grid.outputs and from_scale
+
     def cubic(self) -> filters.Filter:
         return filters.cubic(-0.5 if self.method.antialias else -0.75)
 
-    def nearest(self, grid: Grid) -> Array:
+    def nearest(self, grid: Grid, grids: Sequence[Grid]) -> Array:
         index, step = np.arange(grid.outputs), np.float32(grid.step)
-        if self.method.kernel == "nearest-exact":
-            return _floor(((index + 0.5) * float(step)).astype(np.float32))
-        return _floor(index.astype(np.float32) * step)
+        if self.method.kernel == "nearest":
+            return _floor(index.astype(np.float32) * step)
+        centres = (index + 0.5) * float(step)
+        if not _is_small_picture(grids):
+            centres = (centres - 0.5).astype(np.float32).astype(float) + 0.5
+        return _floor(centres.astype(np.float32))
 
     def area(self, grid: Grid, grids: Sequence[Grid]) -> Table:
         if not grid.edges_meet or grid.step != grid.inputs / grid.outputs:
@@ -198,9 +217,9 @@ class OpenCV(_Library):
         unchanged = all(grid.inputs == grid.outputs for grid in grids)
         return [Grid.of_step(grid.inputs, grid.outputs, 1.0) for grid in grids] if unchanged else grids
 
-    def nearest(self, grid: Grid) -> Array:
+    def nearest(self, grid: Grid, grids: Sequence[Grid]) -> Array:
         if self.method.kernel == "nearest-exact":
-            return super().nearest(grid)
+            return super().nearest(grid, grids)
         return _floor(np.arange(grid.outputs) * grid.step)
 
     def area(self, grid: Grid, grids: Sequence[Grid]) -> Table:
@@ -232,9 +251,9 @@ class Onnx(_Library):
             self, inputs, outputs, outputs / inputs if from_size else float(np.float32(scale)), from_size
         )
 
-    def window(self, grid: Grid) -> Window:
+    def window(self, grid: Grid, grids: Sequence[Grid]) -> Window:
         if self.method.kernel != "nearest":
-            return super().window(grid)
+            return super().window(grid, grids)
         index = np.arange(grid.outputs)
         positions = (index + 0.5) / grid.scale - 0.5 if grid.edges_meet else grid.positions()
         if self.method.align_corners and grid.outputs > 1:
@@ -246,6 +265,11 @@ class Onnx(_Library):
 
     def rounds_each_pass(self, dtype: np.dtype[Any]) -> bool:
         return False
+
+
+def _is_small_picture(grids: Sequence[Grid]) -> bool:
+    """For these torch has another nearest kernel, which differs at ties and in ignoring the scale."""
+    return len(grids) == 2 and grids[0].outputs + grids[1].outputs <= 128
 
 
 def _floor(positions: Array) -> Array:

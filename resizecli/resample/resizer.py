@@ -123,7 +123,12 @@ class Resizer:
             between = FLOAT64 if FLOAT64 in (read, written) else FLOAT32
         elif src == dst and convention.rounds_each_pass(written):
             between = written
-            tables = {axis: convention.for_type(table, written) for axis, table in tables.items()}
+            tables = {
+                axis: Table.picking(np.arange(len(table)))
+                if convention.leaves_alone(self.changing[axis], written)
+                else convention.for_type(table, written)
+                for axis, table in tables.items()
+            }
         elif src == dst and method.match == "matlab-double" and read.name in ("uint8", "uint16", "int16"):
             recoding = Recode("decode", FLOAT64), Recode("encode", written)  # im2double, and back
         return Separable(tables, dst, between=between, half_to_even=convention.half_to_even, recoding=recoding)
