@@ -1,21 +1,15 @@
 """The commands, put together. Importing this loads no array or file library."""
 
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from resizecli import __version__
-from resizecli.cli import blocks, compare, console, identify, info, preview, resize
+from resizecli.cli import console
 from resizecli.errors import ResizeError, UsageError
 
-app = typer.Typer(
-    help="Resize pictures and medical volumes: by default exactly as MATLAB's imresize and imresize3 do.",
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
-for command in (resize.resize, info.info, preview.preview, compare.compare, identify.identify):
-    app.command()(command)
-app.add_typer(blocks.app, name="blocks")
+COMMANDS = ("resize", "info", "preview", "compare", "identify", "blocks")
 
 
 def _show_version(wanted: bool) -> None:
@@ -24,7 +18,6 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _top(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
@@ -33,8 +26,26 @@ def _top(
     pass
 
 
+def _app(names: tuple[str, ...]) -> typer.Typer:
+    app = typer.Typer(
+        help="Resize pictures and medical volumes: by default exactly as MATLAB's imresize and imresize3 do.",
+        callback=_top,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    for name in names:
+        command = getattr(import_module(f"{__package__}.{name}"), name)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command()(command)
+    return app
+
+
 def run(arguments: list[str]) -> int:
     """Returns the exit status."""
+    # Building the commands that were not asked for would slow every start.
+    app = _app(tuple(name for name in COMMANDS if [name] == arguments[:1]) or COMMANDS)
     try:
         status = app(arguments or ["--help"], prog_name="resizecli", standalone_mode=False)
     except typer.TyperException as error:

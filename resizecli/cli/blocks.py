@@ -13,7 +13,7 @@ from resizecli.errors import ResizeError, UsageError
 if TYPE_CHECKING:
     from resizecli.formats.options import ReadOptions
 
-app = Typer(help="Split a picture or volume into the phases of a block, or merge them again.", rich_markup_mode=None)
+blocks = Typer(help="Split a picture or volume into the phases of a block, or merge them again.", rich_markup_mode=None)
 
 Block = Annotated[str, Option(metavar="WxH", help="Such as 2x2 or 2x2x2.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace existing outputs.")]
@@ -23,7 +23,7 @@ _PHASE = re.compile(r"(.*)_phase(\d+)of(\d+(?:x\d+)*)")
 _KEEP_SAMPLES = ("png", "tiff", "pnm", "npy", "nifti", "mgh", "nrrd", "metaimage")
 
 
-@app.command()
+@blocks.command()
 def split(
     source: Annotated[str, Argument(metavar="INPUT", help="A picture or volume.")],
     output: Annotated[Path, Option("-o", "--output", metavar="FOLDER", help="Gets a file for each phase.")],
@@ -57,7 +57,7 @@ def split(
         save(part, destination)
 
 
-@app.command()
+@blocks.command()
 def merge(
     source: Annotated[Path, Argument(metavar="FOLDER", help="The phases that split wrote.")],
     output: Annotated[Path, Option("-o", "--output", metavar="OUT", help="A file, or a folder for it.")],

@@ -26,7 +26,11 @@ def main() -> NoReturn:
     from resizecli.cli.app import run
 
     logging.disable()  # libraries log what the one-line errors already say
-    sys.exit(run(sys.argv[1:]))
+    status = run(sys.argv[1:])
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with suppress(OSError):
+            stream.flush()
+    os._exit(status)  # everything is closed, and unloading the libraries would add a tenth to a short run
 
 
 def stop(status: int) -> NoReturn:

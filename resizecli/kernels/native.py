@@ -1,14 +1,13 @@
 """Kernels as machine code: compiled once, kept on disk, and loaded without importing Numba."""
 
 import ctypes
-import hashlib
 import os
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from importlib.util import find_spec
+from importlib.util import find_spec, source_hash
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ before_compiling: list[Callable[[], object]] = []
 
 _lock = threading.Lock()
 _addresses: dict[str, int] = {}
-_DIGEST_BYTES = 32
+_DIGEST_BYTES = 8
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
@@ -104,7 +103,7 @@ def _object_code(symbol: str, maker: str, variant: tuple[str | int, ...]) -> byt
 
 
 def _digest(symbol: str, code: bytes) -> bytes:
-    return hashlib.sha256(f"{_fingerprint()} {symbol}".encode() + code).digest()
+    return source_hash(f"{_fingerprint()} {symbol}".encode() + code)
 
 
 def _cache_folder() -> str:
@@ -124,4 +123,4 @@ def _fingerprint() -> str:
     if numba and numba.origin:
         sources.append(Path(numba.origin).with_name("_version.py"))
     machine = (sys.modules["llvmlite"].__version__, llvm.get_process_triple(), *cpu())
-    return hashlib.sha256(b"".join(map(Path.read_bytes, sources)) + repr(machine).encode()).hexdigest()[:16]
+    return source_hash(b"".join(map(Path.read_bytes, sources)) + repr(machine).encode()).hex()

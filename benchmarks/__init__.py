@@ -1,0 +1,1 @@
+"""Speed beside other tools. Run: python -m benchmarks"""

@@ -1,0 +1,128 @@
+"""Arrays in memory. resizecli is cubic and antialiased unless a row says otherwise."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import cykooz_resizer as fir
+import numpy as np
+import PIL.Image
+import SimpleITK
+import torch
+from torch.nn import functional
+
+from benchmarks.inputs import ct, photo
+from benchmarks.timing import OURS, Row, race
+from resizecli import imresize, imresize3
+from resizecli.imaging.image import Geometry, Image
+from resizecli.imaging.recipe import Recipe, Reference
+from resizecli.imaging.resize import resize
+from resizecli.imaging.samples import Array, Samples
+from resizecli.threads import usable_cores
+
+FIR = "fast_image_resize"
+
+
+def _fast_image_resize(array: Array, size: tuple[int, int], kernel: str = "cubic", alpha: bool = False) -> Callable:
+    channels = f"x{array.shape[2]}" if array.ndim == 3 else ""
+    kind = fir.PixelType[f"U{8 * array.itemsize}{channels}"]
+    source, result = fir.ImageData(*array.shape[1::-1], kind, array.tobytes()), fir.ImageData(*size[::-1], kind)
+    filter = fir.FilterType[{"cubic": "catmull_rom", "linear": "bilinear"}.get(kernel, kernel)]
+    options = fir.ResizeOptions(fir.ResizeAlg.convolution(filter), alpha, thread_pool=fir.ResizerThreadPool(usable_cores()))
+    return partial(fir.Resizer().resize, source, result, options)
+
+
+def pictures() -> Iterator[Row]:
+    for width, height, size in ((2040, 1356, (339, 510)), (4000, 3000, (810, 1080)), (1920, 1080, (2160, 3840))):
+        array = photo(width, height)
+        tensor = torch.from_numpy(array).permute(2, 0, 1)[None]
+        contenders = {
+            OURS: partial(imresize, array, size=size),
+            FIR: _fast_image_resize(array, size),
+            "torch": partial(functional.interpolate, tensor, size, mode="bicubic", antialias=True),
+            "Pillow": partial(PIL.Image.fromarray(array).resize, size[::-1], PIL.Image.Resampling.BICUBIC),
+        }
+        yield from race(f"RGB {width}x{height} to {size[1]}x{size[0]}", contenders, rounds=4, calls=8)
+
+
+def _simpleitk(array: Array, size: tuple[int, ...], interpolator: int = SimpleITK.sitkLinear, turn: float = 0) -> Callable:
+    image = SimpleITK.GetImageFromArray(array)
+    spacing = np.divide(array.shape, size)[::-1]
+    rotation = SimpleITK.Euler3DTransform([n / 2 for n in array.shape[::-1]], 0, 0, turn)
+    transform = rotation if turn else SimpleITK.Transform()
+    return partial(SimpleITK.Resample, image, size[::-1], transform, interpolator, spacing / 2 - 0.5, spacing)
+
+
+def _against_trilinear(array: Array, size: tuple[int, ...]) -> dict[str, Callable]:
+    tensor = torch.from_numpy(np.ascontiguousarray(array, np.float32))[None, None]  # torch has no int16 kernel
+    return {
+        OURS: partial(imresize3, array, size=size),
+        "torch trilinear": partial(functional.interpolate, tensor, size, mode="trilinear"),
+    }
+
+
+def volumes() -> Iterator[Row]:
+    for array, size in (
+        (ct(), (358, 358, 200)),
+        (ct((256, 256, 176)).astype(np.float32), (128, 128, 88)),
+        (ct((91, 109, 91)).astype(np.float32), (182, 218, 182)),
+    ):
+        contenders = _against_trilinear(array, size) | {"SimpleITK linear": _simpleitk(array, size)}
+        work = f"{array.dtype} {'x'.join(map(str, array.shape))} to {'x'.join(map(str, size))}"
+        yield from race(work, contenders, rounds=3, calls=4)
+
+
+def _through_image(image: Image, recipe: Recipe) -> Callable:
+    return lambda: resize(image, recipe, usable_cores()).image.samples.read()
+
+
+def variants() -> Iterator[Row]:
+    rgb, size = photo(4000, 3000), (810, 1080)
+    rgba = np.dstack([rgb, rgb[::-1, :, 0]])
+    for name, array, kernel in (
+        ("grey", rgb[..., 0].copy(), "cubic"),
+        ("four channels", rgba, "cubic"),
+        ("uint16 RGB", rgb * np.uint16(257), "cubic"),
+        *((f"RGB, {kernel}", rgb, kernel) for kernel in ("linear", "box", "lanczos3")),
+    ):
+        contenders = {OURS: partial(imresize, array, size=size, kernel=kernel), FIR: _fast_image_resize(array, size, kernel)}
+        yield from race(f"12 MP {name}", contenders, rounds=3, calls=5)
+    blended = _through_image(Image(Samples.of(rgba), "YXS", "png", colour="rgb", alpha=True), Recipe("size", size[::-1]))
+    yield from race("12 MP RGBA, premultiplied", {OURS: blended, FIR: _fast_image_resize(rgba, size, alpha=True)}, 3, 5)
+    yield from race("the int16 volume, Fortran order", _against_trilinear(np.asfortranarray(ct()), (358, 358, 200)), 3, 3)
+
+
+def operators() -> Iterator[Row]:
+    array = photo(2040, 1356).astype(np.float32)
+    tensor = torch.from_numpy(array).permute(2, 0, 1)[None]
+    for taps, stride in ((21, 4), (7, 2)):
+        kernel = np.random.default_rng(0).random((taps, taps))
+        weights = torch.tensor(kernel, dtype=torch.float32).expand(3, 1, taps, taps).contiguous()
+        convolve = partial(functional.conv2d, weight=weights, stride=stride, padding=(taps - stride + 1) // 2, groups=3)
+        contenders = {
+            OURS: partial(imresize, array, 1 / stride, kernel=kernel),
+            "torch conv2d": partial(convolve, tensor.contiguous()),
+            "torch conv2d, channels last": partial(convolve, tensor),
+        }
+        yield from race(f"{taps}x{taps} kernel at 1/{stride}, float32 RGB", contenders, rounds=3, calls=4)
+
+    volume, turn = ct((256, 256, 176)), 0.3
+    turned = np.eye(4)
+    turned[:2, :2] = [[np.cos(turn), -np.sin(turn)], [np.sin(turn), np.cos(turn)]]
+    centre = np.array(volume.shape[::-1]) / 2
+    turned[:3, 3] = centre - turned[:3, :3] @ centre
+    image = Image(Samples.of(volume), "ZYX", "nifti", geometry=Geometry(np.eye(4)))
+    contenders = {
+        OURS: _through_image(image, Recipe("like", reference=Reference("", image.size, Geometry(turned)))),
+        "SimpleITK B-spline": _simpleitk(volume, volume.shape, SimpleITK.sitkBSpline, turn),
+    }
+    yield from race("oblique grid, int16 256x256x176", contenders, rounds=2)
+
+
+def scaling() -> Iterator[Row]:
+    for work, call in (
+        ("12 MP RGB", partial(imresize, photo(4000, 3000), size=(810, 1080))),
+        ("the int16 volume", partial(imresize3, ct(), size=(358, 358, 200))),
+    ):
+        yield from race(f"{work}, 2 threads", {OURS: partial(call, threads=2), "1 thread": partial(call, threads=1)}, 5, 5)
+    contenders = {OURS: partial(imresize3, ct(), 0.7), "a tenth as many": partial(imresize3, ct()[:51].copy(), 0.7)}
+    yield from race("79 million samples", contenders, rounds=5, calls=3)

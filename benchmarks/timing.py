@@ -1,0 +1,39 @@
+"""Contenders take turns, so that a busy moment hurts them alike, and each keeps its best time."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+OURS = "resizecli"
+
+
+class Row(NamedTuple):
+    work: str
+    peer: str
+    our_seconds: float
+    peer_seconds: float
+    our_megabytes: float | None = None
+    peer_megabytes: float | None = None
+
+    @property
+    def ratio(self) -> float:
+        return self.our_seconds / self.peer_seconds
+
+
+def race(work: str, contenders: dict[str, Callable[[], object]], rounds: int, calls: int = 1) -> list[Row]:
+    """A contender may return its peak memory in MB, as a float."""
+    seconds = dict.fromkeys(contenders, math.inf)
+    peaks: dict[str, float] = {}
+    for _ in range(rounds):
+        for name, contender in contenders.items():
+            time.sleep(0.05)  # lets the last one's threads stop spinning
+            for _ in range(calls):
+                start = time.perf_counter()
+                result = contender()
+                seconds[name] = min(seconds[name], time.perf_counter() - start)
+                if type(result) is float:
+                    peaks[name] = result
+                del result
+    peers = [name for name in contenders if name != OURS]
+    return [Row(work, peer, seconds[OURS], seconds[peer], peaks.get(OURS), peaks.get(peer)) for peer in peers]
