@@ -59,7 +59,7 @@ def main() -> None:
         if name in ("pictures", "volumes"):
             ratios = [row.ratio for row in rows if row.peer == rows[0].peer]
             print(f"| **{name}, geometric mean** | {rows[0].peer} | | | **{geometric_mean(ratios):.2f}** | |")
-        charted += rows if name in CHARTED else []
+        charted += [row for row in rows if name in CHARTED or row.peer == "mogrify"]
     if arguments.chart:
         draw(charted, arguments.chart)
 

@@ -70,7 +70,7 @@ def _photo_folder(folder: Path, width: int, height: int, count: int, suffix: str
     return {
         OURS: f"{RESIZE} in -o out --scale 1/4",
         "threaded Pillow": f"{PYTHON} -c '{PILLOW}' {cores}",
-        "vipsthumbnail": f"{each} vipsthumbnail --size {width // 4}x{height // 4} -o \"$PWD/out/%s.{suffix}{options}\"",
+        "vipsthumbnail": f'{each} vipsthumbnail --size {width // 4}x{height // 4} -o "$PWD/out/%s.{suffix}{options}"',
         "mogrify": f"{each} mogrify -path out -filter Catrom -resize 25%" + " -quality 90" * (suffix == "jpg"),
     }
 
@@ -115,6 +115,8 @@ def many_files() -> Iterator[Row]:
             for number in range(count):
                 (folder / str(count) / f"{number}.png").write_bytes(data)
         many, few = (contender(f"{RESIZE} {count} -o out --scale 1/2") for count in (100_000, 10_000))
+        mogrify = contender(f"find 10000 -type f | xargs -P {usable_cores()} -n 1000 mogrify -path out -resize 50%")
+        yield from race("10,000 PNGs of 64x64", {OURS: few, "mogrify": mogrify}, 1)
         yield from race("100,000 PNGs of 64x64", {OURS: many, "10,000 of them": few}, 1)
 
 
@@ -127,5 +129,7 @@ def streaming() -> Iterator[Row]:
                 np.lib.format.write_array_header_1_0(file, header)
                 for _ in range(slabs):
                     slab.tofile(file)
-        big, small = (contender(f"{RESIZE} {name}.npy -o out --scale .5x.5x.5 --max-memory 500MB") for name in ("big", "small"))
+        big, small = (
+            contender(f"{RESIZE} {name}.npy -o out --scale .5x.5x.5 --max-memory 500MB") for name in ("big", "small")
+        )
         yield from race("4.2 GB halved under --max-memory 500MB", {OURS: big, "a tenth of it": small}, 2)

@@ -27,7 +27,9 @@ def _fast_image_resize(array: Array, size: tuple[int, int], kernel: str = "cubic
     kind = fir.PixelType[f"U{8 * array.itemsize}{channels}"]
     source, result = fir.ImageData(*array.shape[1::-1], kind, array.tobytes()), fir.ImageData(*size[::-1], kind)
     filter = fir.FilterType[{"cubic": "catmull_rom", "linear": "bilinear"}.get(kernel, kernel)]
-    options = fir.ResizeOptions(fir.ResizeAlg.convolution(filter), alpha, thread_pool=fir.ResizerThreadPool(usable_cores()))
+    options = fir.ResizeOptions(
+        fir.ResizeAlg.convolution(filter), alpha, thread_pool=fir.ResizerThreadPool(usable_cores())
+    )
     return partial(fir.Resizer().resize, source, result, options)
 
 
@@ -44,7 +46,9 @@ def pictures() -> Iterator[Row]:
         yield from race(f"RGB {width}x{height} to {size[1]}x{size[0]}", contenders, rounds=4, calls=8)
 
 
-def _simpleitk(array: Array, size: tuple[int, ...], interpolator: int = SimpleITK.sitkLinear, turn: float = 0) -> Callable:
+def _simpleitk(
+    array: Array, size: tuple[int, ...], interpolator: int = SimpleITK.sitkLinear, turn: float = 0
+) -> Callable:
     image = SimpleITK.GetImageFromArray(array)
     spacing = np.divide(array.shape, size)[::-1]
     rotation = SimpleITK.Euler3DTransform([n / 2 for n in array.shape[::-1]], 0, 0, turn)
@@ -84,11 +88,18 @@ def variants() -> Iterator[Row]:
         ("uint16 RGB", rgb * np.uint16(257), "cubic"),
         *((f"RGB, {kernel}", rgb, kernel) for kernel in ("linear", "box", "lanczos3")),
     ):
-        contenders = {OURS: partial(imresize, array, size=size, kernel=kernel), FIR: _fast_image_resize(array, size, kernel)}
+        contenders = {
+            OURS: partial(imresize, array, size=size, kernel=kernel),
+            FIR: _fast_image_resize(array, size, kernel),
+        }
         yield from race(f"12 MP {name}", contenders, rounds=3, calls=5)
-    blended = _through_image(Image(Samples.of(rgba), "YXS", "png", colour="rgb", alpha=True), Recipe("size", size[::-1]))
+    blended = _through_image(
+        Image(Samples.of(rgba), "YXS", "png", colour="rgb", alpha=True), Recipe("size", size[::-1])
+    )
     yield from race("12 MP RGBA, premultiplied", {OURS: blended, FIR: _fast_image_resize(rgba, size, alpha=True)}, 3, 5)
-    yield from race("the int16 volume, Fortran order", _against_trilinear(np.asfortranarray(ct()), (358, 358, 200)), 3, 3)
+    yield from race(
+        "the int16 volume, Fortran order", _against_trilinear(np.asfortranarray(ct()), (358, 358, 200)), 3, 3
+    )
 
 
 def operators() -> Iterator[Row]:
@@ -123,6 +134,8 @@ def scaling() -> Iterator[Row]:
         ("12 MP RGB", partial(imresize, photo(4000, 3000), size=(810, 1080))),
         ("the int16 volume", partial(imresize3, ct(), size=(358, 358, 200))),
     ):
-        yield from race(f"{work}, 2 threads", {OURS: partial(call, threads=2), "1 thread": partial(call, threads=1)}, 5, 5)
+        yield from race(
+            f"{work}, 2 threads", {OURS: partial(call, threads=2), "1 thread": partial(call, threads=1)}, 5, 5
+        )
     contenders = {OURS: partial(imresize3, ct(), 0.7), "a tenth as many": partial(imresize3, ct()[:51].copy(), 0.7)}
     yield from race("79 million samples", contenders, rounds=5, calls=3)

@@ -5,6 +5,7 @@ import stat
 import threading
 import zlib
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from types import TracebackType
 from typing import BinaryIO, Self
@@ -15,6 +16,7 @@ _unfinished: set[Path] = set()
 _creating = threading.Lock()
 
 
+@lru_cache(maxsize=64)
 def partial_path(path: Path) -> Path:
     """The same for every run, so that resuming takes over what a killed run left; short, so any name fits."""
     name = os.fsencode(path.name)
@@ -43,7 +45,8 @@ class Destination:
         # A data file without its header is what a killed run left.
         if not self._overwrite and path == self.path and os.path.lexists(path):
             raise ResizeError(f"{path} exists; add --overwrite or --skip-existing")
-        path.parent.mkdir(parents=True, exist_ok=True)
+        if not os.path.isdir(path.parent):
+            path.parent.mkdir(parents=True, exist_ok=True)
         partial = partial_path(path)
         with _creating:
             partial.unlink(missing_ok=True)

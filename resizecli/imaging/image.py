@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -80,7 +81,7 @@ class Image:
     oddities: tuple[str, ...] = ()  # anything unusual in the header, for `info`
     notes: tuple[str, ...] = ()  # what the user must be told about this job, such as a loss
 
-    @property
+    @cached_property
     def size(self) -> dict[str, int]:
         """The length of each spatial axis, in the order X, Y, Z."""
         return {axis: self.samples.shape[self.axes.index(axis)] for axis in "XYZ" if axis in self.axes}

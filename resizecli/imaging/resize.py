@@ -100,8 +100,8 @@ def _index_map(grids: dict[str, Grid], job: _Job, dtype: np.dtype[Any]) -> Array
 
 
 def _drafted(image: Image, grids: dict[str, Grid]) -> tuple[Image, dict[str, Grid]]:
-    """Let the decoder do as much of a shrink as leaves the filter a factor of two."""
-    factor = next((factor for factor in (8, 4, 2) if all(grid.step >= 2 * factor - 0.1 for grid in grids.values())), 0)
+    """Let the decoder do as much of the shrink as it can."""
+    factor = next((factor for factor in (8, 4, 2) if all(grid.step >= factor for grid in grids.values())), 0)
     if not factor or image.reduced is None or image.labels:
         return image, grids
     reduced = {}

@@ -146,7 +146,7 @@ def _range(samples: Samples, channels: int = 1, alpha: bool = False) -> tuple[Ar
 
 def _is_opaque(samples: Samples) -> bool:
     pixels = samples.read()
-    if pixels.dtype.kind != "u":
+    if pixels.dtype.kind != "u" or pixels[..., ::16, ::16, -1].min() < np.iinfo(pixels.dtype).max:
         return False
     if pixels.flags.c_contiguous and pixels.shape[-1] in (2, 4):  # whole pixels at a time is a vector loop
         whole = pixels.view(f"u{pixels.shape[-1] * pixels.itemsize}") if pixels.itemsize <= 2 else None

@@ -1,6 +1,7 @@
 """Tables applied to arrays of any type and memory layout."""
 
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -24,6 +25,7 @@ def checked_type(dtype: Any) -> np.dtype[Any]:
     return checked
 
 
+@cache
 def kernel_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """The type that kernels see in place of `dtype`."""
     stand_ins = {"bool": "uint8", "float16": "float32", "complex64": "float32", "complex128": "float64"}

@@ -60,7 +60,9 @@ def exercise(at_end):
             if trial % 4 == 1:
                 method = resolve_method(padding=padding, labels=trial % 8 == 1)
                 placement = random.uniform(-1.5, 1.5, (3, 4))
-                Oblique({}, array.dtype, axes=(0, 1, 2), lengths=(5, 6, 7), placement=placement, method=method)(array, 2)
+                Oblique({}, array.dtype, axes=(0, 1, 2), lengths=(5, 6, 7), placement=placement, method=method)(
+                    array, 2
+                )
 
 
 def run_in_child(code):

@@ -77,7 +77,9 @@ def test_other_types():
 def test_dtype_means_no_rounding_between_passes():
     array = noise((30, 70), "u1")
     for dtype in ("f4", "f8"):
-        np.testing.assert_array_equal(imresize(array, 0.7, dtype=dtype), imresize(array.astype(dtype), 0.7), strict=True)
+        np.testing.assert_array_equal(
+            imresize(array, 0.7, dtype=dtype), imresize(array.astype(dtype), 0.7), strict=True
+        )
     exact = imresize(array, 0.7, dtype=float)
     np.testing.assert_array_equal(imresize(array, 0.7, dtype="i2"), np.trunc(exact + np.copysign(0.5, exact)))
     assert imresize(np.array([[np.nan, -1e9, 1e9, 2.5, -2.5]]), 1, dtype="i1").tolist() == [[0, -128, 127, 3, -3]]
@@ -174,7 +176,9 @@ def test_adjoint_identity(kernel, padding, lengths, match):
 @given(custom_problems(), st.sampled_from(PADDINGS))
 def test_adjoint_identity_of_custom_kernels(problem, padding):
     shape, axes, strides, kernel = problem
-    assert_adjoint(plan(shape, [1 / stride for stride in strides], axes=axes, kernel=abs(kernel), padding=padding), shape)
+    assert_adjoint(
+        plan(shape, [1 / stride for stride in strides], axes=axes, kernel=abs(kernel), padding=padding), shape
+    )
 
 
 def test_matrices():
@@ -186,7 +190,10 @@ def test_matrices():
 
 @pytest.mark.parametrize("dtype", ["u1", "i2", "f4", "i8"])
 @settings(max_examples=40)
-@given(st.lists(st.tuples(st.integers(1, 14), st.floats(0.2, 2)), min_size=1, max_size=3), st.sampled_from(["linear", "cubic"]))
+@given(
+    st.lists(st.tuples(st.integers(1, 14), st.floats(0.2, 2)), min_size=1, max_size=3),
+    st.sampled_from(["linear", "cubic"]),
+)
 def test_each_label_has_the_greatest_weight(dtype, lengths, kernel):
     shape, scales = zip(*lengths, strict=True)
     values = np.array([0, 3, 48, 100], dtype)
@@ -196,11 +203,15 @@ def test_each_label_has_the_greatest_weight(dtype, lengths, kernel):
     won = np.take_along_axis(weights, np.searchsorted(values, result)[None], 0)[0]
     assert np.isin(result, values).all()
     np.testing.assert_allclose(won, weights.max(axis=0), atol=1e-8)
-    np.testing.assert_array_equal(imresize(np.asfortranarray(array), scales, labels=True, **options), result, strict=True)
+    np.testing.assert_array_equal(
+        imresize(np.asfortranarray(array), scales, labels=True, **options), result, strict=True
+    )
 
 
 def test_labels_default_to_linear_and_may_all_differ():
     array = np.arange(20**3, dtype="i4").reshape(20, 20, 20)
     np.testing.assert_array_equal(imresize3(array, 0.5, labels=True)[1:, 1:, 1:], array[3::2, 3::2, 3::2])
     coarse = noise((30, 30), "u1") % 3
-    np.testing.assert_array_equal(imresize(coarse, 0.6, labels=True), imresize(coarse, 0.6, labels=True, kernel="linear"))
+    np.testing.assert_array_equal(
+        imresize(coarse, 0.6, labels=True), imresize(coarse, 0.6, labels=True, kernel="linear")
+    )

@@ -11,7 +11,9 @@ from tests.support import noise
 
 LENGTH = st.one_of(st.integers(1, 12), st.integers(13, 150))
 SIZE = st.tuples(LENGTH, LENGTH)
-SCALE = st.one_of(st.sampled_from([0.25, 1 / 3, 0.5, 1.0, 1.05, 1.5, 2.0, 3.0]), st.integers(100, 3000).map(lambda n: n / 1000))
+SCALE = st.one_of(
+    st.sampled_from([0.25, 1 / 3, 0.5, 1.0, 1.05, 1.5, 2.0, 3.0]), st.integers(100, 3000).map(lambda n: n / 1000)
+)
 TARGET = st.one_of(st.fixed_dictionaries({"size": SIZE}), st.fixed_dictionaries({"scale": st.tuples(SCALE, SCALE)}))
 PILLOW = {"cubic": "BICUBIC", "linear": "BILINEAR", "lanczos3": "LANCZOS"}
 
@@ -53,7 +55,9 @@ def torch_call(kernel, antialias, align_corners, target, rank=2):
     return options | {"antialias": antialias, "size": target.get("size"), "scale_factor": target.get("scale")}
 
 
-TORCH_MODES = [(kernel, antialias, aligned) for kernel in ("cubic", "linear") for antialias in (0, 1) for aligned in (0, 1)]
+TORCH_MODES = [
+    (kernel, antialias, aligned) for kernel in ("cubic", "linear") for antialias in (0, 1) for aligned in (0, 1)
+]
 TORCH_MODES += [("nearest", 0, 0), ("nearest-exact", 0, 0), ("area", 0, 0), ("lanczos3", 1, 0)]
 
 
@@ -70,12 +74,18 @@ def test_torch(kernel, antialias, aligned, dtype, shape, target):
     array = noise((1, 3, *shape), dtype)
     options = torch_call(kernel, bool(antialias), bool(aligned), target)
     theirs = torch.nn.functional.interpolate(torch.from_numpy(array), **options).numpy()
-    ours = imresize(array, **target, axes=(2, 3), kernel=kernel, antialias=antialias, align_corners=aligned, match="torch")
+    ours = imresize(
+        array, **target, axes=(2, 3), kernel=kernel, antialias=antialias, align_corners=aligned, match="torch"
+    )
     np.testing.assert_allclose(ours, theirs, rtol=0, atol={"u1": 0, "f4": 2e-4, "f8": 1e-9}[dtype])
 
 
 @pytest.mark.parametrize(("kernel", "aligned"), [("linear", 0), ("linear", 1), ("nearest", 0), ("area", 0)])
-@given(st.sampled_from([1, 3]).flatmap(lambda rank: st.lists(st.tuples(st.integers(1, 20), st.integers(1, 20)), min_size=rank, max_size=rank)))
+@given(
+    st.sampled_from([1, 3]).flatmap(
+        lambda rank: st.lists(st.tuples(st.integers(1, 20), st.integers(1, 20)), min_size=rank, max_size=rank)
+    )
+)
 def test_torch_lines_and_volumes(kernel, aligned, lengths):
     torch = pytest.importorskip("torch")
     shape, size = zip(*lengths, strict=True)
@@ -95,7 +105,9 @@ def test_torch_backward(kernel, antialias, aligned, shape, size):
     tensor, gradient = torch.from_numpy(noise((1, 2, *shape), dtype)).requires_grad_(), noise((1, 2, *size), dtype)
     options = torch_call(kernel, bool(antialias), bool(aligned), {"size": size})
     torch.nn.functional.interpolate(tensor, **options).backward(torch.from_numpy(gradient))
-    ours = plan(tensor.shape, size=size, axes=(2, 3), kernel=kernel, antialias=antialias, align_corners=aligned, match="torch")
+    ours = plan(
+        tensor.shape, size=size, axes=(2, 3), kernel=kernel, antialias=antialias, align_corners=aligned, match="torch"
+    )
     np.testing.assert_allclose(ours.adjoint(gradient), tensor.grad, rtol=0, atol=0.05 if dtype == "f4" else 1e-8)
 
 

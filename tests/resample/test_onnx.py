@@ -46,7 +46,9 @@ def test_integers_round_once_and_half_to_even():
 def test_match_onnx_is_the_operator(mode, scales, antialias, aligned):
     array, antialias = noise((11, 14), "f8"), antialias and mode != "nearest" and not aligned
     transformation = "align_corners" if aligned else "half_pixel"
-    expected = onnx_resize(array, scales=scales, mode=mode, antialias=antialias, coordinate_transformation_mode=transformation)
+    expected = onnx_resize(
+        array, scales=scales, mode=mode, antialias=antialias, coordinate_transformation_mode=transformation
+    )
     result = imresize(array, scales, kernel=mode, antialias=antialias, align_corners=aligned, match="onnx")
     np.testing.assert_allclose(result, expected, atol=1e-9)
 

@@ -4,9 +4,11 @@ These take a pass's arguments, with `width` counting samples and `table` the add
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+from resizecli.kernels.loops.compiler import inline
 from resizecli.kernels.loops.memory import pointer
 from resizecli.kernels.records import CURVE_SEGMENTS
 
@@ -24,6 +26,12 @@ def decode(src_type: str, dst_type: str, channels: int, alpha: int, curved: int)
     """The curve has an entry for each stored value."""
     src_kind, real = np.dtype(src_type).type, np.dtype(dst_type).type
     black, span = map(real, _black_and_span(src_type))
+    per_level = real(1) / span
+
+    @inline
+    def fraction(sample: float) -> Any:
+        """Dividing is slower, but it is what im2double does."""
+        return (real(sample) - black) * per_level if alpha else (real(sample) - black) / span
 
     def kernel(src: int, dst: int, width: int, table: int, first: int, count: int) -> None:
         stored, values, curve = pointer(src, src_kind), pointer(dst, real), pointer(table, np.float32)
@@ -31,11 +39,11 @@ def decode(src_type: str, dst_type: str, channels: int, alpha: int, curved: int)
             start = pixel * channels
             opacity = real(1)
             if alpha:
-                opacity = (real(stored[start + channels - 1]) - black) / span
+                opacity = fraction(stored[start + channels - 1])
                 values[start + channels - 1] = opacity
             for channel in range(channels - alpha):
                 sample = stored[start + channel]
-                value = real(curve[int(sample)]) if curved else (real(sample) - black) / span
+                value = real(curve[int(sample)]) if curved else fraction(sample)
                 values[start + channel] = value * opacity
 
     return kernel

@@ -16,6 +16,8 @@ from resizecli.kernels.native import cpu
 _FEATURES = cpu()[1].split(",")
 REGISTER_BYTES = 64 if "+avx512bw" in _FEATURES else 32 if "+avx2" in _FEATURES else 16
 
+_CACHE_LINE, _PREFETCH_BYTES = 64, 1024
+
 # Adding this and truncating rounds half away from zero; adding 0.5 would round this very number up.
 _JUST_UNDER_HALF = float(np.nextafter(0.5, 0))
 
@@ -103,6 +105,22 @@ def load(_: Any, address: Any, kind: Any, lanes: Any) -> Any:
     result = Vector(kind.dtype, lanes.literal_value)
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return emit_load(builder, values[0], result.llvm)
+
+    return result(types.int64, kind, lanes), generate
+
+
+@intrinsic
+def load_streaming(_: Any, address: Any, kind: Any, lanes: Any) -> Any:
+    """`load`, with a hint that the row goes on: the CPU's own prefetcher cannot follow a dozen rows at once."""
+    result = Vector(kind.dtype, lanes.literal_value)
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        for line in range(result.lanes * result.element.bitwidth // 8 // _CACHE_LINE):
+            ahead = builder.add(values[0], values[0].type(_PREFETCH_BYTES + line * _CACHE_LINE))
+            read_into_first_level = map(ir.IntType(32), (0, 3, 1))
+            hint = builder.inttoptr(ahead, ir.IntType(8).as_pointer())
+            emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), hint, *read_into_first_level)
         return emit_load(builder, values[0], result.llvm)
 
     return result(types.int64, kind, lanes), generate

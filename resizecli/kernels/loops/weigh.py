@@ -16,7 +16,7 @@ from resizecli.kernels.loops.pairs import add_pair, pack_bytes
 from resizecli.kernels.loops.vectors import (
     add_product,
     fractions_below,
-    load,
+    load_streaming,
     narrow,
     splat,
     store,
@@ -58,7 +58,7 @@ def _exact_block(src_type: str, dst_type: str, half_to_even: int, lanes: int) ->
         per_output, offsets, weights, _, _ = taps
         total = splat(0.0, np.float64, lanes)
         for tap in range(start, start + per_output):
-            samples = load(src + pointer(offsets, np.int64)[tap], src_kind, lanes)
+            samples = load_streaming(src + pointer(offsets, np.int64)[tap], src_kind, lanes)
             total = add_product(total, samples, pointer(weights, np.float64)[tap])
         store(dst, narrow(total, dst_kind, half_to_even))
 
@@ -80,7 +80,7 @@ def guarded(lanes: int) -> Kernel:
         per_output, offsets, _, weights, margin = taps
         total = splat((1 << FRACTION_BITS - 1) + margin, np.float32, lanes)
         for tap in range(start, start + per_output):
-            samples = load(src + pointer(offsets, np.int64)[tap], np.uint8, lanes)
+            samples = load_streaming(src + pointer(offsets, np.int64)[tap], np.uint8, lanes)
             total = add_product(total, samples, pointer(weights, np.float32)[tap])
         store(dst, whole_bytes(total, FRACTION_BITS))
         doubtful = fractions_below(total, FRACTION_BITS, 2 * margin)
@@ -100,8 +100,8 @@ def paired(lanes: int) -> Kernel:
         per_output, offsets, _, weights, fraction_bits = taps
         total = splat(1 << fraction_bits >> 1, np.int32, lanes)
         for pair in range(start >> 1, (start + per_output) >> 1):
-            upper = load(src + pointer(offsets, np.int64)[2 * pair], np.uint8, lanes)
-            lower = load(src + pointer(offsets, np.int64)[2 * pair + 1], np.uint8, lanes)
+            upper = load_streaming(src + pointer(offsets, np.int64)[2 * pair], np.uint8, lanes)
+            lower = load_streaming(src + pointer(offsets, np.int64)[2 * pair + 1], np.uint8, lanes)
             total = add_pair(total, upper, lower, pointer(weights, np.int32)[pair])
         store(dst, pack_bytes(total, fraction_bits))
 
@@ -114,6 +114,6 @@ def copied(size: int, lanes: int) -> Kernel:
 
     @inline
     def block(src: int, dst: int, taps: Any, start: int) -> None:
-        store(dst, load(src + pointer(taps[1], np.int64)[start], kind, lanes))
+        store(dst, load_streaming(src + pointer(taps[1], np.int64)[start], kind, lanes))
 
     return _rows(block, lanes, size, size)
