@@ -24,7 +24,8 @@ PILLOW = """
 import sys, pathlib, concurrent.futures, PIL.Image
 def shrink(path):
     with PIL.Image.open(path) as picture:
-        picture.resize((picture.width // 4, picture.height // 4), PIL.Image.BICUBIC).save("out/" + path.name, quality=90)
+        small = picture.resize((picture.width // 4, picture.height // 4), PIL.Image.BICUBIC)
+    small.save("out/" + path.name, quality=90)
 with concurrent.futures.ThreadPoolExecutor(int(sys.argv[1])) as pool:
     list(pool.map(shrink, pathlib.Path("in").iterdir()))
 """

@@ -1,5 +1,6 @@
 """Outside data and programs, which tests skip without."""
 
+import hashlib
 import json
 import shutil
 import subprocess
@@ -24,6 +25,15 @@ def needs_program(name):
 
 def matlab_cases():
     return json.loads((MATLAB / "cases.json").read_text()) if MATLAB.is_dir() else []
+
+
+def matlab_digest(array):
+    shape = list(array.shape)
+    while len(shape) > 2 and shape[-1] == 1:
+        shape.pop()
+    kind = {"float32": "single", "float64": "double"}.get(array.dtype.name, array.dtype.name)
+    header = f"pk1:a:{kind}:{','.join(map(str, shape))}:r:"
+    return hashlib.sha256(header.encode() + array.tobytes(order="F")).hexdigest()[:16]
 
 
 def load_matlab_file(name):

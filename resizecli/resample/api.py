@@ -99,6 +99,7 @@ class Plan:
         values = _of_shape(as_array(array), self._input_shape)
         src = checked_type(values.dtype)
         dst = src if self._dtype is None else checked_type(self._dtype)
+        _check_fits(self.shape, dst)
         return self._resizer.operator(src, dst)(values, self._threads)
 
     def adjoint(self, gradient: "ArrayLike") -> Array:
@@ -180,6 +181,15 @@ def imresize3(
 def _resize_once(array: Any, **settings: Any) -> Any:
     values = array if _is_tensor(array) else as_array(array)
     return Plan(values.shape, **settings)(values)
+
+
+def _check_fits(shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    """Before minutes go on the tables of a mistyped scale. Pages that are never touched cost nothing."""
+    size = math.prod(shape) * dtype.itemsize
+    try:
+        np.empty(size if size > 1 << 30 else 0, np.uint8)
+    except (MemoryError, ValueError) as error:
+        raise ResizeError(f"a result of the shape {shape} needs {size / 1e9:,.0f} GB; check the scale") from error
 
 
 def _is_tensor(array: Any) -> bool:

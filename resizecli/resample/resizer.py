@@ -24,6 +24,10 @@ class Resizer:
     method: Method
     _operators: dict[object, Operator] = field(default_factory=dict, init=False)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts afresh: operators hold addresses, which mean nothing in another process."""
+        return resizer_for, (self.axes, self.grids, self.method)
+
     @cached_property
     def changing(self) -> dict[int, Grid]:
         """The grid of each axis that needs a pass."""

@@ -1,3 +1,6 @@
+import pickle
+import subprocess
+import sys
 from fractions import Fraction
 
 import numpy as np
@@ -33,7 +36,7 @@ def test_shapes(target, shape):
     [
         {},
         {"scale": 2, "size": 4},
-        *({"scale": scale} for scale in (0, -1, np.nan, np.inf, "2", (1, 2, 3), 1e30, 1e-30, 1e-8)),
+        *({"scale": scale} for scale in (0, -1, np.nan, np.inf, "2", (1, 2, 3), 1e6, 1e30, 1e-30, 1e-8)),
         *({"size": size} for size in (0, (None, None), (3, -1))),
         *({"scale": 2, "axes": axes} for axes in ((0, 0), (0, 2), (), 0.5)),
         {"scale": 2, "kernel": "spline"},
@@ -58,6 +61,14 @@ def test_bad_arguments(arguments):
 def test_a_plan_refuses_another_shape():
     with pytest.raises(ResizeError, match=r"\(4, 4\), not \(4, 5\)"):
         plan((4, 4), 2)(np.ones((4, 5)))
+
+
+def test_a_used_plan_can_be_sent_to_another_process():
+    array, resize = noise((70, 90), "u1"), plan((70, 90), 0.7)
+    expected = resize(array)
+    code = "import pickle, sys; p, a = pickle.load(sys.stdin.buffer); sys.stdout.buffer.write(p(a).tobytes())"
+    child = subprocess.run([sys.executable, "-c", code], input=pickle.dumps((resize, array)), capture_output=True)
+    assert child.stdout == expected.tobytes()
 
 
 def test_spellings():

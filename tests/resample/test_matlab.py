@@ -1,6 +1,5 @@
 """Results of real MATLAB, to the last bit."""
 
-import hashlib
 import json
 
 import numpy as np
@@ -8,18 +7,9 @@ import pytest
 
 import resizecli
 from resizecli.resample.cube import cube
-from tests.support import MATLAB, load_matlab_file, matlab_cases, needs_shared
+from tests.support import MATLAB, load_matlab_file, matlab_cases, matlab_digest, needs_shared
 
 pytestmark = needs_shared
-
-
-def matlab_digest(array):
-    shape = list(array.shape)
-    while len(shape) > 2 and shape[-1] == 1:
-        shape.pop()
-    kind = {"float32": "single", "float64": "double"}.get(array.dtype.name, array.dtype.name)
-    header = f"pk1:a:{kind}:{','.join(map(str, shape))}:r:"
-    return hashlib.sha256(header.encode() + array.tobytes(order="F")).hexdigest()[:16]
 
 
 @pytest.mark.parametrize("case", matlab_cases(), ids=lambda case: case["id"])

@@ -10,6 +10,7 @@ import numpy as np
 
 from resizecli.kernels.loops.compiler import inline
 from resizecli.kernels.loops.memory import pointer
+from resizecli.kernels.loops.vectors import square_root
 from resizecli.kernels.records import CURVE_SEGMENTS
 
 Kernel = Callable[[int, int, int, int, int, int], None]
@@ -70,7 +71,7 @@ def encode(src_type: str, dst_type: str, channels: int, alpha: int, curved: int)
                 if is_integer or curved:
                     value = min(value, one) if value > zero else zero
                 if curved and is_colour:
-                    position = np.sqrt(value) * segments
+                    position = square_root(value) * segments
                     knot = np.int32(position)
                     value = curve[knot] + (curve[knot + 1] - curve[knot]) * (position - real(knot))
                 stored[start + channel] = whole(value * top + half) + black if is_integer else value

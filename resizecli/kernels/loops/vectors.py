@@ -165,6 +165,16 @@ def dot(_: Any, first: Any, second: Any) -> Any:
 
 
 @intrinsic
+def square_root(_: Any, value: Any) -> Any:
+    """The instruction itself, where Numba's would call the C library."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return emit_call(builder, f"llvm.sqrt.f{value.bitwidth}", values[0].type, values[0])
+
+    return value(value), generate
+
+
+@intrinsic
 def narrow(_: Any, total: Any, kind: Any, half_to_even: Any) -> Any:
     """float64 sums as `kind`. Integers are rounded and saturated, and NaN becomes 0."""
     target = kind.dtype
