@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,23 +25,39 @@ def run_on_cluster(jobs: Iterable[Job], settings: Settings, address: str, thread
     with _connect(distributed, address) as client:
         running: dict[Any, Job] = {}
         done = distributed.as_completed(loop=client.loop)
-        most = 0
+        most = until_recount = 0
         for job in jobs:
             if outcome := settled(job, settings):
                 yield outcome
                 continue
             assert job.destination is not None
             absolute = Job(job.source.absolute(), job.destination.absolute())
-            if not most and job.source.exists():
-                _check_workers(client, absolute.source)
-                most = _QUEUED_PER_THREAD * sum(client.nthreads().values())
-            future = client.submit(_run_once, absolute, settings, threads, _identity(job.destination), pure=False)
+            with _contact(address):
+                if until_recount <= 0 and os.path.exists(job.source):
+                    if not most:
+                        _check_workers(client, absolute.source)
+                    # Workers join and leave while a run goes on.
+                    most = until_recount = _QUEUED_PER_THREAD * max(1, sum(client.nthreads().values()))
+                future = client.submit(_run_once, absolute, settings, threads, _identity(job.destination), pure=False)
+            until_recount -= 1
             running[future] = job
             done.add(future)
             while running and (len(running) >= most or done.has_ready()):
                 yield _outcome(next(done), running, settings)
         while running:
             yield _outcome(next(done), running, settings)
+
+
+@contextmanager
+def _contact(address: str) -> Iterator[None]:
+    try:
+        yield
+    except ResizeError:
+        raise
+    except Exception as error:
+        raise ResizeError(
+            f"lost the cluster at {address} ({type(error).__name__}); run again with --skip-existing"
+        ) from error
 
 
 def _connect(distributed: Any, address: str) -> Any:
@@ -93,9 +110,7 @@ def _outcome(future: Any, running: dict[Any, Job], settings: Settings) -> Outcom
     job = running.pop(future)
     try:
         outcome: Outcome = replace(future.result(), job=job)
-    except BaseException as error:
-        if isinstance(error, KeyboardInterrupt):
-            raise
+    except Exception as error:
         return Outcome(
             job, "failed", f"the cluster could not finish it ({type(error).__name__}); see the workers' logs"
         )
@@ -110,4 +125,4 @@ def _outcome(future: Any, running: dict[Any, Job], settings: Settings) -> Outcom
 
 def _appears(path: Path) -> bool:
     """Listing a folder refreshes a network file system's memory that a name was absent."""
-    return path.exists() or (path.parent.is_dir() and path.name in os.listdir(path.parent))
+    return os.path.exists(path) or (os.path.isdir(path.parent) and path.name in os.listdir(path.parent))

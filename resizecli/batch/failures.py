@@ -30,6 +30,8 @@ def describe(error: BaseException, source: Path, destination: Path | None = None
             cause = f"{culprit}: {cause}"
         return f"{cause}; {_ADVICE[error.errno]}" if error.errno in _ADVICE else cause
     detail = " ".join(str(error).split())[:200] or type(error).__name__
+    if isinstance(error, ImportError) or "shared object" in detail:  # the latter is how LLVM fails to load
+        return f"a library did not load ({detail}); check the installation, and any limit on memory"
     return f"the file seems damaged ({detail})"
 
 

@@ -19,13 +19,13 @@ class Input(NamedTuple):
 class Finder:
     def __init__(self, recursive: bool = False, avoided: Path | None = None) -> None:
         self._recursive = recursive
-        self._avoided = avoided.stat() if avoided and avoided.is_dir() else None
+        self._avoided = avoided.stat() if avoided and os.path.isdir(avoided) else None
         self.passed_over = 0
 
     def find(self, paths: Iterable[Path]) -> Iterator[Input]:
         for path in paths:
             if not os.path.isdir(path):
-                yield Input(companions.header_of(path) or path, named=True)
+                yield Input(_header_of(path) or path, named=True)
                 continue
             found = False
             for item in self._walk(path, "", []):
@@ -56,7 +56,7 @@ class Finder:
                     elif entry.name.startswith("._") or not (os.path.islink(entry) or entry.is_file()):
                         unknown += 1
                     elif (format := catalogue.by_name(entry.name)) and format.name != "dicom":
-                        if not companions.header_of(path):
+                        if not _header_of(path):
                             data_files += sum(not catalogue.by_name(data.name) for data in companions.data_files(path))
                             yield Input(path, subfolder)
                     elif catalogue.unread_format(entry.name):
@@ -75,3 +75,14 @@ class Finder:
             yield Input(folder, os.path.dirname(subfolder))
         for name in sorted(subfolders) if self._recursive else ():
             yield from self._walk(folder / name, os.path.join(subfolder, name), [*ancestors, status])
+
+
+def _header_of(path: Path) -> Path | None:
+    """The header whose data this is, so that `*` and `find` make one job of a pair."""
+    if header := companions.header_of(path):
+        return header
+    if catalogue.split_name(path.name)[1].lower() not in ("", ".img", ".img.gz"):
+        return None
+    stems = (path.name[:at] for at, letter in enumerate(path.name) if letter == "." and at)
+    headers = (path.parent / (stem + suffix) for stem in stems for suffix in ("", ".nhdr", ".mhd", ".NHDR", ".MHD"))
+    return next((header for header in headers if path in companions.data_files(header)), None)

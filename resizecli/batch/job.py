@@ -12,7 +12,7 @@ from resizecli import formats
 from resizecli.batch import limits, records
 from resizecli.batch.failures import describe
 from resizecli.errors import ResizeError
-from resizecli.formats import catalogue
+from resizecli.formats import catalogue, companions
 from resizecli.formats.atomic import partial_path
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.imaging.recipe import Recipe
@@ -49,13 +49,16 @@ def settled(job: Job, settings: Settings) -> Outcome | None:
     """The outcome of a job that needs no work."""
     if job.error or job.destination is None:
         return Outcome(job, "failed", job.error)
+    if os.path.isdir(job.destination):
+        return Outcome(job, "failed", f"{job.destination} is a folder; move it, or choose another -o or --name")
     if settings.existing == "overwrite" or not os.path.lexists(job.destination):
         return None
-    if settings.existing == "refuse" or os.path.isdir(job.destination):
+    if settings.existing == "refuse":
         return Outcome(job, "failed", f"{job.destination} exists; add --overwrite or --skip-existing")
     if not settings.dry_run:
-        with suppress(OSError):
-            partial_path(job.destination).unlink()  # left by a killed run that was overwriting it
+        for path in (job.destination, *companions.data_files(job.destination)):
+            with suppress(OSError):
+                partial_path(path).unlink()  # left by a killed run that was overwriting it
     return Outcome(job, "skipped")
 
 

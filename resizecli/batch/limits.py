@@ -11,6 +11,7 @@ from resizecli.errors import ResizeError
 
 DEFAULT_SHARE = 0.75
 _PROGRAM_BYTES = 128 << 20  # the interpreter and its libraries
+_ADDRESSES_PER_THREAD = 512 << 20  # so that stacks and malloc arenas fit beside the budget
 _SMALL_OUTPUT = 1 << 20
 _LIKELY_COMPRESSION = 4
 _UNCOMPRESSED = (".nii", ".npy", ".bmp", ".pnm", ".ppm", ".pgm", ".pfm", ".mgh", ".hdr", ".img")
@@ -28,6 +29,16 @@ def default_budget() -> int:
         with suppress(OSError, ValueError):  # absent, or "max"
             limits.append(int(path.read_bytes()))
     return int(DEFAULT_SHARE * min(limit for limit in limits if limit > 0))
+
+
+def allowed_threads(wanted: int) -> int:
+    """Each thread reserves address space, which `ulimit -v` counts though it is never used."""
+    if os.name != "posix":
+        return wanted
+    import resource
+
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return min(wanted, max(1, limit // _ADDRESSES_PER_THREAD)) if limit > 0 else wanted
 
 
 def _control_group_limits() -> Iterator[Path]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from queue import SimpleQueue
 
 from resizecli.batch.job import Job, Outcome, Settings, run_job, settled
-from resizecli.batch.limits import MemoryGate
+from resizecli.batch.limits import MemoryGate, allowed_threads
 
 _QUEUED_PER_THREAD = 4
 
@@ -17,6 +17,7 @@ def run_locally(
     waiting: SimpleQueue[tuple[Job, int] | None] = SimpleQueue()
     finished: SimpleQueue[Outcome] = SimpleQueue()
     gate = MemoryGate(settings.budget)
+    threads = allowed_threads(threads)
 
     def work() -> None:
         for job, share in iter(waiting.get, None):

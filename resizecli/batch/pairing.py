@@ -57,31 +57,45 @@ def check_format_agrees(name: str, suffix: str | None) -> None:
 
 
 class JobList:
-    """Every job, in a temporary database so that a million of them take no more memory than a few."""
+    """Every job, in a temporary database so that a million of them take no more memory than a few. Iterate once."""
 
     def __init__(self, found: Iterable[Input], naming: Naming, skip_existing: bool) -> None:
         import sqlite3
 
-        self._database = database = sqlite3.connect("")
+        self._database = sqlite3.connect("")
+        try:
+            self._fill(found, naming, skip_existing)
+        except sqlite3.OperationalError as error:
+            raise ResizeError(f"cannot keep the list of jobs ({error}); set TMPDIR to a folder with room") from error
+
+    def _fill(self, found: Iterable[Input], naming: Naming, skip_existing: bool) -> None:
+        database = self._database
         database.execute(
-            "create table jobs (input, output, error, named, real_input, real_output, unique (real_input, real_output))"
+            "create table jobs "
+            "(input, output, error, named, link_target, real_input, real_output, unique (real_input, real_output))"
         )
         database.executemany(
-            "insert or ignore into jobs values (?, ?, ?, ?, ?, ?)", (_row(item, naming) for item in found)
+            "insert or ignore into jobs values (?, ?, ?, ?, ?, ?, ?)", (_row(item, naming) for item in found)
         )
         database.execute("create index by_output on jobs (real_output)")
         # What a folder holds of an earlier run's outputs is not input.
-        is_an_output = (
-            "exists (select 1 from jobs as j where j.real_output = jobs.real_input and j.rowid != jobs.rowid)"
-        )
         if not skip_existing:
             self._refuse_shared_outputs()
-        self.earlier_outputs = database.execute(f"delete from jobs where not named and {is_an_output}").rowcount
+        self.earlier_outputs = database.execute(
+            f"delete from jobs where not named and {_is_output('real_input')}"
+        ).rowcount
         self._refuse_shared_outputs()
-        for (name,) in database.execute(f"select input from jobs where {is_an_output} limit 1"):
+        # Or it would be read before or after it is replaced, by chance.
+        clash = f"{_is_output('real_input')} or {_is_output('link_target')}"
+        for (name,) in database.execute(f"select input from jobs where {clash} limit 1"):
             raise UsageError(
                 f"{os.fsdecode(name)} is both an input and another input's output; choose another -o or --name"
             )
+        # Sorting needs room too, so it is done here.
+        # Folders list their files in no order, but files that were named keep theirs.
+        self._sorted = database.execute(
+            "select input, output, error from jobs order by case when named then rowid end, input"
+        )
 
     def _refuse_shared_outputs(self) -> None:
         pairs = "select min(input), max(input), output from jobs where output not null"
@@ -95,14 +109,16 @@ class JobList:
         return int(self._database.execute("select count(*) from jobs").fetchone()[0])
 
     def __iter__(self) -> Iterator[Job]:
-        # Folders list their files in no order, but files that were named keep theirs.
-        query = "select input, output, error from jobs order by case when named then rowid end, input"
-        for source, destination, error in self._database.execute(query):
+        for source, destination, error in self._sorted:
             yield Job(
                 Path(os.fsdecode(source)),
                 destination and Path(os.fsdecode(destination)),
                 error and os.fsdecode(error),
             )
+
+
+def _is_output(column: str) -> str:
+    return f"exists (select 1 from jobs as other where other.real_output = jobs.{column} and other.rowid != jobs.rowid)"
 
 
 def _row(found: Input, naming: Naming) -> tuple[object, ...]:
@@ -113,6 +129,7 @@ def _row(found: Input, naming: Naming) -> tuple[object, ...]:
         output,
         job.error and os.fsencode(job.error),
         found.named,
+        os.fsencode(os.path.realpath(job.source)) if os.path.islink(job.source) else None,
         _real(job.source),
         real_output,
     )

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ def one_line(text: str) -> str:
 
 def tell(message: str) -> None:
     with _open_pipe():
-        print(one_line(message), file=sys.stderr)
+        sys.stderr.write(one_line(message) + "\n")  # in one piece, as several threads and runs may share it
 
 
 def tell_error(message: str) -> None:
@@ -53,7 +53,8 @@ def _open_pipe() -> Iterator[None]:
     except BrokenPipeError:
         stop(CLOSED_PIPE)
     except OSError as error:
-        os.write(2, f"error: cannot write to standard output: {error.strerror}\n".encode())
+        with suppress(OSError):
+            os.write(2, f"error: cannot write to standard output: {error.strerror}\n".encode())
         stop(1)
 
 

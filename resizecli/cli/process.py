@@ -11,15 +11,18 @@ from typing import NoReturn
 
 at_abrupt_exit: list[Callable[[], object]] = []
 
+_STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
 
 def main() -> NoReturn:
     # Collecting while modules load, and BLAS threads that nothing here uses, are a good part of a short run.
     gc.set_threshold(100_000)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in _STOP_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda number, _: stop(128 + number))
     warnings.simplefilter("ignore")
+    _stand_in_for_closed_streams()
 
     import logging
 
@@ -27,19 +30,27 @@ def main() -> NoReturn:
 
     logging.disable()  # libraries log what the one-line errors already say
     status = run(sys.argv[1:])
-    for stream in filter(None, (sys.stdout, sys.stderr)):
+    for stream in (sys.stdout, sys.stderr):
         with suppress(OSError):
             stream.flush()
     os._exit(status)  # everything is closed, and unloading the libraries would add a tenth to a short run
 
 
+def _stand_in_for_closed_streams() -> None:
+    """Or an output file would take a stream's number. Using the first two still fails, as it should."""
+    for name, flags, mode in (("stdin", os.O_WRONLY, "r"), ("stdout", os.O_RDONLY, "w"), ("stderr", os.O_WRONLY, "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, flags), mode))
+
+
 def stop(status: int) -> NoReturn:
     """Leave at once, without waiting for threads that are inside a codec, and without half-written files."""
-    from resizecli.formats.atomic import discard_unfinished
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
-    discard_unfinished()
+    with suppress(ValueError):  # only the main thread may
+        for number in _STOP_SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
+    # A signal may come in the middle of an import, so import nothing. If it is not loaded, nothing was written.
+    with suppress(KeyError, AttributeError):
+        sys.modules["resizecli.formats.atomic"].discard_unfinished()
     for tidy in at_abrupt_exit:
         with suppress(Exception):
             tidy()

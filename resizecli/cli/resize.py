@@ -1,11 +1,17 @@
 """The options of `resizecli resize`."""
 
+from collections.abc import Callable
+from importlib import import_module
 from types import SimpleNamespace
 from typing import Annotated
 
 from typer import Argument, Option
 
 Text = str | None
+
+
+def _completing(names: str) -> Callable[[], list[str]]:
+    return lambda: list(getattr(import_module("resizecli.resample.method"), names))
 
 
 def resize(
@@ -29,6 +35,7 @@ def resize(
         Option(
             metavar="NAME",
             help="Take every default from matlab, matlab-double, pillow, torch, opencv or onnx.",
+            autocompletion=_completing("MATCHES"),
         ),
     ] = "matlab",
     kernel: Annotated[
@@ -37,6 +44,7 @@ def resize(
             metavar="NAME",
             help="cubic (default), linear (default for labels), nearest, box, lanczos2, lanczos3, gaussian, "
             "hamming, nearest-exact, lanczos4 or area.",
+            autocompletion=_completing("KERNELS"),
         ),
     ] = None,
     sigma: Annotated[float | None, Option(metavar="X", help="The width of the gaussian kernel (default 2).")] = None,
@@ -45,7 +53,12 @@ def resize(
         bool | None, Option(help="Widen the kernel when shrinking (default: as --match does).")
     ] = None,
     padding: Annotated[
-        Text, Option(metavar="RULE", help="reflect (MATLAB's), mirror, replicate, wrap, zero or exclude.")
+        Text,
+        Option(
+            metavar="RULE",
+            help="reflect (MATLAB's), mirror, replicate, wrap, zero or exclude.",
+            autocompletion=_completing("PADDINGS"),
+        ),
     ] = None,
     align_corners: Annotated[bool, Option("--align-corners", help="The first and last samples stay put.")] = False,
     fill: Annotated[Text, Option(metavar="VALUE", help="The value outside the input (default 0), or edge.")] = None,

@@ -25,10 +25,15 @@ def run_resize(options: SimpleNamespace) -> int:
     names = options.inputs or []
     if not names and options.files_from is None:
         raise UsageError("name an input, or give --files-from")
+    for name in names:
+        if name.replace(".", "", 1).isdecimal() and not os.path.lexists(name):
+            raise UsageError(f"{name} is not a file; join the values of a size or scale with x, as in 640x480")
     if "-" in names and options.files_from == "-":
         raise UsageError("standard input cannot hold both a file and the list of files")
     if options.output == "-" and options.json:
         raise UsageError("--json and -o - both need standard output; write to a file")
+    if options.scheduler == "":
+        raise UsageError("--scheduler is empty; give an address, such as tcp://host:8786")
     if options.scheduler and "-" in (*names, options.output):
         raise UsageError("--scheduler needs files that the workers can see, not pipes")
 
@@ -61,6 +66,8 @@ def _jobs(
     output, suffix = options.output, None if options.format is None else values.parse_format(options.format)
     if not output:
         raise UsageError("-o is empty; name a file or folder")
+    if (unread := catalogue.unread_format(output)) and not os.path.isdir(output):
+        raise UsageError(f"-o {output}: {unread} files are not written; choose another suffix")
     one_input = len(names) == 1 and options.files_from is None
     names_file = catalogue.by_name(os.path.basename(output)) is not None and not os.path.isdir(output)
     finder = Finder(options.recursive, Path(output))

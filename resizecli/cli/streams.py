@@ -41,7 +41,7 @@ class Pipes(ExitStack):
             raise UsageError(f"{name!r} is not a file name; for a NUL-separated list, add -0")
         if name != "-" and not _is_pipe(name):
             return Path(name)
-        if name == "-" and ("-" in self._names.values() or sys.stdin is None or sys.stdin.isatty()):
+        if name == "-" and ("-" in self._names.values() or sys.stdin.isatty()):
             raise UsageError("- reads standard input, once; pipe a file in")
         with console.blaming(name):
             copy = self._folder / str(len(self._names)) / ("stdin" if name == "-" else Path(name).name)
@@ -56,7 +56,8 @@ class Pipes(ExitStack):
             raise UsageError("-o - would write binary data to the terminal; redirect it, or name a file")
         if suffix.lower().startswith((".hdr", ".img", ".nhdr", ".mhd")):
             raise UsageError(f"{suffix} is a pair of files, and a pipe takes one; add --format nii.gz")
-        path = self._folder / f"stdout{suffix}"
+        with console.blaming("-"):
+            path = self._folder / f"stdout{suffix}"
         self._names[path] = "-"
         return path
 

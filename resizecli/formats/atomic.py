@@ -4,7 +4,7 @@ import os
 import stat
 import threading
 import zlib
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import lru_cache
 from pathlib import Path
 from types import TracebackType
@@ -13,7 +13,7 @@ from typing import BinaryIO, Self
 from resizecli.errors import ResizeError
 
 _unfinished: set[Path] = set()
-_creating = threading.Lock()
+_naming = threading.RLock()  # a signal handler may take it on the thread that holds it
 
 
 @lru_cache(maxsize=64)
@@ -25,7 +25,7 @@ def partial_path(path: Path) -> Path:
 
 def discard_unfinished() -> None:
     """Remove every file that this process is still writing, and let it start no more: it is about to exit."""
-    _creating.acquire()
+    _naming.acquire()
     for partial in list(_unfinished):
         with suppress(OSError):
             partial.unlink()
@@ -48,10 +48,10 @@ class Destination:
         if not os.path.isdir(path.parent):
             path.parent.mkdir(parents=True, exist_ok=True)
         partial = partial_path(path)
-        with _creating:
+        with _naming:
             partial.unlink(missing_ok=True)
-            self._files[path] = partial.open("x+b")
             _unfinished.add(partial)
+            self._files[path] = partial.open("x+b")
         return self._files[path]
 
     def __enter__(self) -> Self:
@@ -80,6 +80,8 @@ class Destination:
                 os.fsync(file.fileno())  # a power cut must not lose both the old file and the new
             file.close()
         # The output's own name comes last: it is what tells a resumed run that the job is done.
-        for path in sorted(self._files, key=lambda path: path == self.path):
-            partial_path(path).replace(path)
-            _unfinished.discard(partial_path(path))
+        # The lock keeps Ctrl-C from parting a header and its data.
+        with _naming if len(self._files) > 1 else nullcontext():
+            for path in sorted(self._files, key=lambda path: path == self.path):
+                partial_path(path).replace(path)
+                _unfinished.discard(partial_path(path))

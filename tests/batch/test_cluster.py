@@ -1,0 +1,95 @@
+"""A real Dask scheduler and workers, all on loopback."""
+
+import json
+import socket
+import subprocess
+from contextlib import ExitStack
+
+import pytest
+
+from tests.batch.running import contents, pictures, process, started, wait_until
+from tests.support import json_lines, run
+
+distributed = pytest.importorskip("distributed")
+
+# The scheduler's HTTP server listens on every interface unless told otherwise, even with no dashboard.
+LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
+QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+
+
+class Cluster(ExitStack):
+    def __init__(self, folder):
+        super().__init__()
+        self.folder = folder
+
+    def start(self, workers):
+        file = self.folder / "scheduler.json"
+        self.scheduler = self._dask("scheduler", "--port", 0, "--scheduler-file", file)
+        wait_until(lambda: file.exists() and file.read_text().endswith("}"))
+        self.address = json.loads(file.read_text())["address"]
+        options = ("--nthreads", 1, "--no-nanny", "--local-directory", self.folder)
+        self.workers = [self._dask("worker", self.address, *options) for _ in range(workers)]
+        if workers:
+            with distributed.Client(self.address, set_as_default=False) as client:
+                client.wait_for_workers(workers, timeout=60)
+
+    def _dask(self, *arguments):
+        return self.enter_context(process("-m", "dask", *arguments, *LOOPBACK, cwd=self.folder, **QUIET))
+
+
+@pytest.fixture
+def cluster(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        yield cluster
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_outputs_equal_a_local_run_when_a_worker_is_killed(cluster, tmp_path, in_place):
+    source = pictures(tmp_path / "in", 60, (150, 150, 3))
+    (source / "bad.png").write_bytes(b"no picture")
+    local = json_lines(run("resize", "in", "-o", "local", "--scale", 2, "--json", cwd=tmp_path, status=1))
+    cluster.start(workers=2)
+    output = "in" if in_place else "out"
+    options = ("--scale", 2, "--json", "--scheduler", cluster.address, *["--overwrite"] * in_place)
+    with started("resize", "in", "-o", output, *options, cwd=tmp_path) as child:
+        lines = [child.stdout.readline() for _ in range(15)]
+        cluster.workers[0].kill()
+        lines += child.stdout.readlines()
+        assert child.wait() == 1
+        assert child.stderr.read().decode().splitlines()[-1].startswith("resized 60 files, 1 failed")
+
+    def summary(records):
+        return sorted((line["input"], line["status"], line["error"], line["recipe"]) for line in records)
+
+    assert summary(map(json.loads, lines)) == summary(local)
+    assert contents(tmp_path / output) == contents(tmp_path / "local") | (
+        {"bad.png": b"no picture"} if in_place else {}
+    )
+
+
+def test_files_out_of_sight_and_a_lost_scheduler_are_errors(cluster, tmp_path):
+    source = pictures(tmp_path / "in", 100)
+    cluster.start(workers=1)
+    options = ("-o", tmp_path / "out", "--scale", 2, "--scheduler", cluster.address)
+
+    # This name stands for another folder in each process, as a local disk's does on each machine.
+    result = run("resize", "/proc/self/cwd/in", *options, cwd=tmp_path, status=1)
+    assert "cannot see /proc/self/cwd/in/000.png" in result.stderr
+    assert result.stderr.count("\n") == 1
+
+    with started("resize", source, *options, "--json") as child:
+        child.stdout.readline()
+        cluster.scheduler.kill()
+        errors = child.communicate(timeout=60)[1].decode().splitlines()
+    assert child.returncode == 1
+    assert all(line.startswith("error: ") for line in errors)
+    assert "lost the cluster" in errors[-1]
+
+
+def test_an_unreachable_scheduler_is_one_line(tmp_path):
+    with socket.socket() as taken:
+        taken.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{taken.getsockname()[1]}"
+        options = ("-o", tmp_path / "out", "--scale", 2, "--scheduler", address)
+        result = run("resize", pictures(tmp_path / "in", 1), *options, status=1)
+    assert result.stderr == f"error: cannot reach a Dask scheduler at {address}; start one with: dask scheduler\n"

@@ -1,0 +1,95 @@
+"""Impossible jobs are refused from headers, and possible ones share the budget."""
+
+import re
+import resource
+import struct
+import threading
+import time
+import zlib
+
+import nibabel
+import pytest
+
+from resizecli.batch.limits import MemoryGate
+from tests.batch.running import pictures
+from tests.support import ROOT, run
+
+SAMPLES = ROOT / "samples"
+
+
+def capped():
+    resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
+    resource.setrlimit(resource.RLIMIT_CPU, (2, 2))
+
+
+def refusal(folder, source, *options):
+    result = run("resize", source, "-o", folder / "out", *options, preexec_fn=capped, status=1)
+    assert result.stderr.count("\n") == 1
+    assert not (folder / "out").exists()
+    return result.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("colour.png", "--scale 500"),
+        ("colour.png", "--size 900000x900000 --format tif"),
+        ("colour.png", "--scale 500 --dry-run"),
+        ("colour.png", "--scale 0.5 --kernel gaussian --sigma 1e9"),
+        ("phantom.nii.gz", "--spacing 0.01"),
+        ("phantom.nii.gz", "--size 30000 --format nii"),
+        ("phantom_labels.nii.gz", "--size 30000 --labels"),
+    ],
+)
+def test_a_typo_is_refused_with_what_it_would_need(tmp_path, name, options):
+    assert re.search(r"needs about [\d.]+ [GTP]B of", refusal(tmp_path, SAMPLES / name, *options.split()))
+
+
+def test_a_picture_that_claims_an_absurd_size(tmp_path):
+    data = bytearray((SAMPLES / "colour.png").read_bytes())
+    data[16:24] = struct.pack(">II", 900_000, 900_000)
+    data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
+    (tmp_path / "a.png").write_bytes(data)
+    assert re.search("needs about|truncated", refusal(tmp_path, tmp_path / "a.png", "--size", 100))
+
+
+def test_a_volume_that_claims_an_absurd_size(tmp_path):
+    header = nibabel.Nifti1Header()
+    header.set_data_shape((30000, 30000, 30000))
+    header.set_data_offset(352)
+    (tmp_path / "a.nii.gz").write_bytes(zlib.compress(header.binaryblock + bytes(1000), wbits=31))
+    assert re.search("needs about|truncated", refusal(tmp_path, tmp_path / "a.nii.gz", "--size", 100))
+
+
+def test_the_budget_is_three_quarters_of_the_cap_unless_given(tmp_path):
+    assert "the limit is 805 MB" in refusal(tmp_path, SAMPLES / "colour.png", "--scale", 100)
+    assert "the limit is 1 MB" in refusal(tmp_path, SAMPLES / "colour.png", "--scale", 4, "--max-memory", "1MB")
+
+
+def test_many_threads_fit_under_a_cap_on_address_space(tmp_path):
+    def small():
+        resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
+
+    result = run(
+        "resize", pictures(tmp_path / "in", 64), "-o", tmp_path / "out", "--scale", 2, "-j", 64, preexec_fn=small
+    )
+    assert result.stderr.startswith("resized 64 files in ")
+
+
+def test_the_gate_admits_only_what_fits():
+    gate, inside, totals = MemoryGate(200), [], []  # half of a small budget is the program's own
+
+    def work(size):
+        with gate.taking(size):
+            inside.append(size)
+            totals.append((size, sum(inside)))
+            time.sleep(0.01)
+            inside.remove(size)
+
+    threads = [threading.Thread(target=work, args=(size,)) for size in (30, 30, 150, 60, 40, 10, 90) * 2]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert len(totals) == len(threads)
+    assert all(total <= 100 or total == size for size, total in totals)

@@ -1,0 +1,64 @@
+"""Values as people type them."""
+
+import re
+from fractions import Fraction
+
+import pytest
+
+from resizecli.cli import values
+from resizecli.errors import UsageError
+
+
+def parsed(option, text):
+    return values.parse_size("size", text) if option == "size" else getattr(values, f"parse_{option}")(text)
+
+
+@pytest.mark.parametrize(
+    ("option", "texts", "expected"),
+    [
+        ("scale", ["0.5", ".5", " 0.5 ", "5e-1", "+0.5", "0.5x", "x0.5"], (0.5,)),
+        ("scale", ["1/3", "1 / 3"], (Fraction(1, 3),)),
+        ("scale", ["110%", "110 %", "11/10"], (Fraction(11, 10),)),
+        ("scale", ["1.1"], (1.1,)),
+        ("scale", ["0.5x0.5x1", "0.5X0.5X1", "0.5×0.5×1", "0.5 0.5 1", "0.5,0.5,1", "(0.5, 0.5, 1)"], (0.5, 0.5, 1.0)),
+        ("scale", ["50x25%", "50%x25%"], (Fraction(1, 2), Fraction(1, 4))),
+        ("size", ["640x480", "640 X 480", "640×480", "640,480", "640 480", "640px x 480px", "640.0x480"], (640, 480)),
+        ("size", ["640x"], (640, None)),
+        ("size", ["x480"], (None, 480)),
+        ("spacing", ["1", "1mm", "1 mm", "1000um", "1000 µm", "0.1cm"], (1.0,)),
+        ("spacing", ["0.8x0.8x3", "0.8 0.8 3mm", "800x800x3000um"], (0.8, 0.8, 3.0)),
+        ("memory", ["500MB", "500 mb", "500M", "0.5GB", "500000000"], 500_000_000),
+        ("memory", ["4GiB"], 4 << 30),
+        ("fill", ["-1000", "\u22121000"], -1000.0),
+        ("fill", ["edge", "Edge"], None),
+        ("format", ["jpg", ".JPG"], ".jpg"),
+        ("format", ["nifti", "nii.gz"], ".nii.gz"),
+    ],
+)
+def test_spellings(option, texts, expected):
+    # Compared as text, since a ratio and a double follow different rules even when equal.
+    assert {repr(parsed(option, text)) for text in texts} == {repr(expected)}
+
+
+@pytest.mark.parametrize(
+    ("option", "texts", "advice"),
+    [
+        ("scale", ["1,5"], "1.5 or 1x5"),
+        ("spacing", ["1,5"], "1.5 or 1x5"),
+        ("spacing", ["0,8x0,8x3"], "0.8x0.8x3"),
+        ("scale", ["0", "0%", "1e999"], "greater than 0"),
+        ("scale", ["-1", "nan", "inf", "1/0", "half"], "write it like"),
+        ("scale", ["", "x", "1x1x1x1"], "give one value"),
+        ("size", ["0.5", "50%", "1/2"], "use --scale"),
+        ("size", ["0x10"], "greater than 0"),
+        ("size", ["800x600>"], "--fit 800x600"),
+        ("size", ["1,024"], "1024 or 1x024"),
+        ("spacing", ["1in", "-1"], "write it like"),
+        ("memory", ["500", "lots", "0GB", "-1GB"], "500MB"),
+        ("format", ["dicom", "pdf"], "png"),
+    ],
+)
+def test_refusals_show_the_way_out(option, texts, advice):
+    for text in texts:
+        with pytest.raises(UsageError, match=re.escape(advice)):
+            parsed(option, text)
