@@ -76,7 +76,8 @@ def _series(paths: Sequence[Path]) -> "tuple[Dataset, list[Frame]]":
                 raise ResizeError(f"{path.name} has no image in it; the file is truncated or damaged")
             continue
         if "MOSAIC" in (dataset.get("ImageType") or ()):
-            raise ResizeError("this is a Siemens mosaic, with all slices in one picture; convert it with dcm2niix")
+            which = path.name if len(paths) > 1 else "this"
+            raise ResizeError(f"{which} is a Siemens mosaic, with all slices in one picture; convert it with dcm2niix")
         series.setdefault(str(dataset.get("SeriesInstanceUID")), dataset)
         layouts.add((dicom_pixels.layout(dataset), dataset.get("BitsStored")))
         frames += dicom_frames.frames_of(path, dataset)

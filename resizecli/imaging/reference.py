@@ -5,25 +5,10 @@ from itertools import product
 import numpy as np
 
 from resizecli.errors import ResizeError
-from resizecli.imaging.image import Geometry, Image
-from resizecli.imaging.recipe import Reference
+from resizecli.imaging.image import Geometry
 from resizecli.imaging.samples import Array
 from resizecli.kernels.records import EDGE_TOLERANCE
 from resizecli.resample.grid import Grid
-
-
-def is_placed(geometry: Geometry | None) -> bool:
-    return geometry is not None and geometry.placed
-
-
-def check_sizes_suffice(image: Image, reference: Reference) -> None:
-    """For files that are not both placed in the world, and so can share only a size."""
-    size = "x".join(map(str, reference.size.values()))
-    if image.size.keys() != reference.size.keys():
-        raise ResizeError(f"it has {len(image.size)} spatial axes, but {reference.name} has {len(reference.size)}")
-    if "Z" in image.size and is_placed(image.geometry) != is_placed(reference.geometry):
-        unplaced = reference.name if is_placed(image.geometry) else "it"
-        raise ResizeError(f"{unplaced} records no place in the world; to match only the shape, use --size {size}")
 
 
 def placement(own: Geometry, lengths: list[int], other: Geometry, outputs: list[int]) -> Array:
@@ -64,10 +49,7 @@ def parallel_grids(matrix: Array, lengths: list[int], outputs: list[int]) -> lis
     if len(set(partners)) < 3 or drift.max() > EDGE_TOLERANCE:
         return None
     return [
-        (
-            partner,
-            _grid(lengths[axis], outputs[partner], float(matrix[axis, partner]), float(matrix[axis, 3])),
-        )
+        (partner, _grid(lengths[axis], outputs[partner], float(matrix[axis, partner]), float(matrix[axis, 3])))
         for axis, partner in enumerate(partners)
     ]
 

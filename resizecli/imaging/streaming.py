@@ -45,12 +45,13 @@ def plan_slabs(samples: Samples, resizer: Resizer, dtype: np.dtype[Any], budget:
     # Going backwards means reading from the start for each slab, so there should be few.
     backwards = grid.step < 0 or (resizer.method.padding == "wrap" and all_items > 1)
     held = min(all_items, _SLABS_HELD)
+    budget //= 2  # the rest is for the program, the codecs and the kernels' own buffers
     if item_bytes * held <= budget and (backwards or item_bytes <= SLAB_BYTES):
         items = max(1, min(all_items, min(SLAB_BYTES, budget // _SLABS_HELD) // item_bytes))
         return Slabs(axis, items, shape[axis], held * items * item_bytes)
     per_output = step * src_plane + dst_plane
     wanted = shape[axis] if backwards else max(SLAB_BYTES / per_output, _WINDOWS_PER_SLAB * window / max(step, 1))
-    affordable = (budget // 2 - memory(1)) / (_SLABS_HELD * per_output) + 1
+    affordable = (budget - memory(1)) / (_SLABS_HELD * per_output) + 1
     outputs = max(1, int(min(wanted, affordable, shape[axis])))
     return Slabs(axis, 0, outputs, memory(outputs))
 
@@ -82,7 +83,8 @@ def _planes(samples: Samples, operator: Operator, slabs: Slabs) -> Iterator[tupl
             needed, slots = np.unique(indices[outputs], return_inverse=True)
             slab = np.empty((len(needed), *plane), samples.dtype)
             reused = np.isin(needed, held)
-            slab[reused] = previous[np.searchsorted(held, needed[reused])]
+            for slot in np.flatnonzero(reused):  # one by one, as gathering them would make another copy
+                slab[slot] = previous[np.searchsorted(held, needed[slot])]
             fresh = np.flatnonzero(~reused)
             for run in np.split(fresh, np.flatnonzero(np.diff(needed[fresh]) > 1) + 1) if len(fresh) else ():
                 reader.read((item * length + int(needed[run[0]])) * math.prod(plane), slab[run[0] : run[-1] + 1])

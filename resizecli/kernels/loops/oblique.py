@@ -27,7 +27,7 @@ def _position(axis: Any, k: int, j: int, i: int) -> tuple[float, bool]:
 
 
 @inline
-def _window(axis: Any, position: float, weights_at: int, renormalises: int) -> tuple[int, bool]:
+def _window(axis: Any, position: float, outside: bool, weights_at: int, renormalises: int) -> tuple[int, bool]:
     """Writes the weights. Returns the address of the taps' offsets, and whether all taps are inside."""
     taps, weights = axis.per_output, pointer(weights_at, np.float64)
     padded = position + (taps / 2 + 1)  # the first tap, counted from -taps, and a fraction
@@ -37,6 +37,9 @@ def _window(axis: Any, position: float, weights_at: int, renormalises: int) -> t
     rows = pointer(axis.weights + phase * taps * 8, np.float64)
     for tap in range(taps):
         weights[tap] = rows[tap] + (rows[taps + tap] - rows[tap]) * (fine - phase)
+    if outside:  # the edge sample alone, as along parallel axes
+        for tap in range(taps):
+            weights[tap] = 1.0 if tap == (taps - 1) // 2 else 0.0
     inside = taps <= first <= axis.length
     if not inside:
         total = 0.0
@@ -81,9 +84,9 @@ def _rows(combine: Combine, dst_size: int) -> Callable[..., None]:
                 if fill and (past_z or past_y or past_x):
                     pointer(output, dst_kind)[0] = pointer(fill, dst_kind)[0]
                     continue
-                z_offsets, _ = _window(z, at_z, weights[0], renormalises)
-                y_offsets, _ = _window(y, at_y, weights[1], renormalises)
-                x_offsets, x_inside = _window(x, at_x, weights[2], renormalises)
+                z_offsets, _ = _window(z, at_z, past_z, weights[0], renormalises)
+                y_offsets, _ = _window(y, at_y, past_y, weights[1], renormalises)
+                x_offsets, x_inside = _window(x, at_x, past_x, weights[2], renormalises)
                 nearest = _nearest(z, at_z) + _nearest(y, at_y) + _nearest(x, at_x)
                 combine(src, output, taps, (z_offsets, y_offsets, x_offsets), weights, nearest, x_inside, tally)
 
