@@ -24,6 +24,7 @@ _XMP, _EXIF = bytes.fromhex("be7acfcb97a942e89c71999491e3afac"), b"JpgTiffExif->
 _START, _CODING_STYLE = b"\xff\x4f", 0xFF52
 _ENUMERATED, _PROFILE, _UNKNOWN_METHOD = 1, 2, 255
 _CMYK, _KNOWN_SPACES = 12, (12, 16, 17, 18)  # then sRGB, grey and sYCC
+_HALVED_CHROMA = ([1, 1, 2, 2, 2, 2], [1, 1, 2, 1, 2, 1])  # each channel's steps along x and y
 _DEFAULT_QUALITY = 80
 
 
@@ -80,7 +81,11 @@ def read(path: Path, options: ReadOptions) -> Image:
 
 def _read_layout(file: BinaryIO, start: int) -> _Layout:
     file.seek(start)
-    length, right, bottom, left, top, channels, bits = unpack(file, ">4xH2x4I16xHB")
+    length, right, bottom, left, top, channels = unpack(file, ">4xH2x4I16xH")
+    bits, *steps = unpack(file, ">BBB" + "xBB" * (channels - 1))
+    # OpenJPEG prints its complaint about any other.
+    if set(steps) != {1} and steps not in _HALVED_CHROMA:
+        raise ResizeError("its channels are subsampled in a way that is not supported; convert it to RGB first")
     file.seek(start + 4 + length)
     while (segment := unpack(file, ">HH"))[0] != _CODING_STYLE:
         take(file, segment[1] - 2)

@@ -17,8 +17,10 @@ _SHORTCUTS = (  # quickest first
     (3, _FILTER.PAETH, _STRATEGY.FILTERED),
     (3, _FILTER.ALL, _STRATEGY.FILTERED),
 )
-_THOROUGH = (6, _FILTER.ALL, _STRATEGY.FILTERED)
+# Pillow's default. libpng would often pick the average filter for smoothed text, and hide its repeats.
+_THOROUGH = (6, _FILTER.ALL & ~_FILTER.AVG, _STRATEGY.FILTERED)
 _BAND_ROWS, _BAND_SPACING, _FEWEST_BANDS = 6, 150, 4
+_SMALL = 1 << 17  # bytes. Deflate sees much of such a picture at once, and so repeats that a trial misses.
 _TOLERANCE = 1.03
 # Rows that shrink to this share, or that a shortcut leaves this much larger, are from a drawing. It has
 # distant repeats too, which a trial does not see.
@@ -31,7 +33,7 @@ def encode(pixels: Array, compression: int | None, indexed: bool) -> bytes:
     if indexed or compression == 0:  # differences between indices mean nothing
         return _encode(pixels, (6 if compression is None else compression, _FILTER.NONE, _STRATEGY.DEFAULT))
     if compression is not None:
-        return _encode(pixels, (compression, _FILTER.ALL, _STRATEGY.FILTERED))
+        return _encode(pixels, (compression, *_THOROUGH[1:]))
     return _encode(pixels, _quickest_setting(pixels))
 
 
@@ -39,7 +41,7 @@ def _quickest_setting(pixels: Array) -> _Setting:
     """The quickest that is about as small as the thorough one."""
     height = len(pixels)
     bands = max(_FEWEST_BANDS, height // _BAND_SPACING)
-    if height < 2 * bands * _BAND_ROWS:
+    if height < 2 * bands * _BAND_ROWS or pixels.nbytes < _SMALL:
         return _THOROUGH
     middles = (2 * np.arange(bands) + 1) * height // (2 * bands)
     trial = pixels[(middles[:, np.newaxis] + np.arange(_BAND_ROWS) - _BAND_ROWS // 2).ravel()]

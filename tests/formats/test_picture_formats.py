@@ -13,6 +13,7 @@ import PIL.ImageSequence
 import png
 import pytest
 
+from resizecli.errors import ResizeError
 from resizecli.imaging.image import Animation
 from tests.formats.pictures import (
     as_rgba16,
@@ -211,6 +212,24 @@ def test_default_png_is_about_as_small_as_pillows(name, size, tmp_path):
     resized.save(theirs, "PNG")
     save(picture(np.asarray(resized)), tmp_path / "a.png")
     assert (tmp_path / "a.png").stat().st_size <= 1.05 * theirs.tell()
+
+
+def test_halved_text_is_about_as_small_as_pillows(tmp_path):
+    page = PIL.Image.new("RGB", (1000, 400), "white")
+    for row, numbers in enumerate(np.random.default_rng(0).integers(0, 10**6, (28, 25))):
+        PIL.ImageDraw.Draw(page).text((10, 14 * row), " ".join(map(str, numbers)), fill="black")
+    halved, theirs = page.resize((500, 200)), BytesIO()
+    halved.save(theirs, "PNG")
+    save(picture(np.asarray(halved)), tmp_path / "a.png")
+    assert (tmp_path / "a.png").stat().st_size <= 1.05 * theirs.tell()
+
+
+def test_oddly_subsampled_jpeg2000_is_refused_from_its_header(tmp_path):
+    data = bytearray(imagecodecs.jpeg2k_encode(smooth(), codecformat="J2K"))
+    data[46] = 3  # the second channel's step along x
+    (tmp_path / "a.j2k").write_bytes(data)
+    with pytest.raises(ResizeError, match="subsampled"):
+        load(tmp_path / "a.j2k")
 
 
 def test_png_compression_levels(tmp_path):
