@@ -1,6 +1,5 @@
 """`resizecli blocks`."""
 
-import math
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -18,7 +17,6 @@ blocks = Typer(help="Split a picture or volume into the phases of a block, or me
 Block = Annotated[str, Option(metavar="WxH", help="Such as 2x2 or 2x2x2.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace existing outputs.")]
 
-MOST_PHASES = 1 << 16
 _PHASE = re.compile(r"(.*)_phase(\d+)of(\d+(?:x\d+)*)")
 _KEEP_SAMPLES = ("png", "tiff", "pnm", "npy", "nifti", "mgh", "nrrd", "metaimage")
 
@@ -92,8 +90,6 @@ def _parsed(block: str) -> "tuple[tuple[int, ...], ReadOptions]":
     from resizecli.formats.options import ReadOptions
 
     sides = values.parse_full_size("block", block)
-    if math.prod(sides) ** (3 if len(sides) == 1 else 1) > MOST_PHASES:
-        raise UsageError(f"--block {block} has over {MOST_PHASES:,} phases")
     return sides, ReadOptions(array_rank=max(2, len(sides)))
 
 

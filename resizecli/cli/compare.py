@@ -28,13 +28,13 @@ def compare(
 
     status, records = 0, []
     with Pipes() as pipes:
-        for stem, first, second in _pairs(pipes.source(a), pipes.source(b)):
+        for name, first, second in _pairs(pipes.source(a), pipes.source(b)):
             names = [path and pipes.shown(path) for path in (first, second)]
             record: dict[str, Any] = {"a": names[0], "b": names[1], "error": None}
             try:
                 if first is None or second is None:
                     raise ResizeError(f"{first or second}: {b if first else a} has no file of that name")
-                drawing = diff / f"{stem}.png" if diff and stem else diff
+                drawing = diff / f"{name.removesuffix('.png')}.png" if diff and name else diff
                 if drawing:
                     check_output(drawing, overwrite)
                 images = load(first, pipes.shown(first)), load(second, pipes.shown(second))

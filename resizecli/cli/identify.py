@@ -19,19 +19,31 @@ def identify(
     json: Annotated[bool, Option("--json", help="Print a JSON line for each candidate, best first.")] = False,
 ) -> int:
     """Tell which resizer turned ORIGINAL into RESIZED, and print the command that does it again."""
+    import numpy as np
+
     from resizecli.cli.files import load
     from resizecli.cli.streams import Pipes
     from resizecli.formats.catalogue import split_name
+    from resizecli.formats.options import ReadOptions
     from resizecli.imaging.identify import identify
     from resizecli.threads import usable_cores
 
     with Pipes() as pipes:
-        before, after = (load(pipes.source(name), name) for name in (original, resized))
-    with console.blaming(resized):
-        candidates = identify(before, after, usable_cores())
+        files = [(pipes.source(name), name) for name in (original, resized)]
+        before, after = (load(*file) for file in files)
+        with console.blaming(resized):
+            candidates = identify(before, after, usable_cores())
+        reading = ["--no-labels"] * before.labels
+        if candidates[0].differing and before.colour and after.colour:
+            # Most libraries pass over the orientation tag.
+            stored = [load(*file, ReadOptions(auto_orient=False)) for file in files]
+            if not np.array_equal(stored[0].samples.read(), before.samples.read(), equal_nan=True):
+                unturned = identify(stored[0], stored[1], usable_cores())
+                if unturned[0].rank < candidates[0].rank:
+                    candidates, reading = unturned, [*reading, "--no-auto-orient"]
 
     def command(candidate: "Candidate") -> str:
-        options = _options(candidate) + ["--no-labels"] * before.labels
+        options = _options(candidate) + reading
         source = f"./{original}" if original.startswith("-") else original
         return shlex.join(["resizecli", "resize", source, "-o", f"reproduced{split_name(resized)[1]}", *options])
 
@@ -47,7 +59,7 @@ def identify(
         console.tell(verdict)
         return 0
     console.output(f"{'differing':>10} {'largest':>9}  options")
-    for candidate in candidates[: max(_SHOWN, sum(other.rms == best.rms for other in candidates))]:
+    for candidate in candidates[: max(_SHOWN, sum(other.rank == best.rank for other in candidates))]:
         console.output(f"{candidate.differing:>10} {candidate.max_difference:>9.3g}  {' '.join(_options(candidate))}")
     console.output(verdict)
     console.output(command(best))
@@ -56,14 +68,20 @@ def identify(
 
 def _verdict(candidates: "list[Candidate]", lossless: bool) -> str:
     best = candidates[0]
-    ties = sum(candidate.rms == best.rms for candidate in candidates)
+    ties = sum(candidate.rank == best.rank for candidate in candidates)
     if best.differing:
         cause = "" if lossless else " (lossy compression hides the last bits)"
         tied = f", and {ties} tie for closest" if ties > 1 else ""
-        return f"no candidate is exact{cause}{tied}; the closest is {best.method.match} {best.method.kernel}"
+        near = ", ".join(dict.fromkeys(_name(candidate) for candidate in candidates if candidate.rounding_apart))
+        rounding = f"; within one level: {near}" if near else ""
+        return f"no candidate is exact{cause}{tied}; the closest is {_name(best)}{rounding}"
     if ties > 1:
         return f"{ties} candidates tie: each reproduces the file exactly"
-    return f"exact: {best.method.match} {best.method.kernel}, with {best.method.padding} padding"
+    return f"exact: {_name(best)}, with {best.method.padding} padding"
+
+
+def _name(candidate: "Candidate") -> str:
+    return f"{candidate.method.match} {candidate.method.kernel}"
 
 
 def _options(candidate: "Candidate") -> list[str]:

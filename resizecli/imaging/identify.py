@@ -42,43 +42,45 @@ class Candidate(NamedTuple):
     differing: int
     max_difference: float
     rms: float
+    rounding_apart: bool  # integers that differ by one level at most
+
+    @property
+    def rank(self) -> tuple[bool, bool, float]:
+        """OpenCV's integers are only reproduced within one level, which for the other libraries is a miss."""
+        as_promised = self.rounding_apart and self.method.match == "opencv" and not self.recipe.padding
+        return self.differing > 0, self.differing > 0 and not as_promised, self.rms
 
 
 def identify(original: Image, resized: Image, threads: int) -> list[Candidate]:
-    """Best first. Among equals, a library's own edge rule comes first."""
+    """Best first. Another edge rule than a library's own is listed only where it makes a difference."""
     wanted = _aligned(resized, original)
     dtype = None if resized.samples.dtype == original.samples.dtype else resized.samples.dtype.name
     tried: dict[object, Candidate] = {}
 
-    def attempt(recipe: Recipe) -> None:
+    def attempt(recipe: Recipe, unlike: Candidate | None = None) -> None:
         try:
             result = resize(original, recipe, threads)
         except ResizeError:
             return  # this library makes nothing of that scale
         key = (result.method, *result.grids.values())
         if result.image.samples.shape == wanted.shape and key not in tried:
-            tried[key] = Candidate(recipe, result.method, *_difference(result.image.samples.read(), wanted))
+            differing, largest, rms = _difference(result.image.samples.read(), wanted)
+            if not unlike or rms != unlike.rms:
+                is_near = wanted.dtype.kind in "iu" and largest <= 1
+                tried[key] = Candidate(recipe, result.method, differing, largest, rms, is_near)
 
     for target in _targets(original, resized):
         for match, kernels, antialiases, alignments in _OFFERS:
             for kernel, antialias, aligned in product(kernels, antialiases, alignments):
                 if match != "matlab-double" or wanted.dtype.kind in "iu":
-                    attempt(
-                        replace(
-                            target,
-                            match=match,
-                            kernel=kernel,
-                            antialias=antialias,
-                            align_corners=aligned,
-                            dtype=dtype,
-                        )
-                    )
+                    recipe = replace(target, match=match, kernel=kernel, antialias=antialias, align_corners=aligned)
+                    attempt(replace(recipe, dtype=dtype))
     for best in sorted(tried.values(), key=lambda candidate: candidate.rms)[:_REFINED]:
         for padding in PADDINGS if best.differing else ():
-            attempt(replace(best.recipe, padding=padding))
+            attempt(replace(best.recipe, padding=padding), unlike=best)
     if not tried:
         raise ResizeError(f"no resize turns {original.samples.dtype} into {resized.samples.dtype}")
-    return sorted(tried.values(), key=lambda candidate: candidate.rms)
+    return sorted(tried.values(), key=lambda candidate: candidate.rank)
 
 
 def _aligned(resized: Image, original: Image) -> Array:

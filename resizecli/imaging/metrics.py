@@ -22,6 +22,7 @@ _WINDOW = np.exp(-(np.arange(-5, 6) ** 2) / (2 * 1.5**2))
 _WINDOW /= _WINDOW.sum()
 _K1, _K2 = 0.01, 0.03
 _LUMA = np.array([65.481, 128.553, 24.966])  # ITU-R BT.601, above black at 16
+_USUAL_BRIGHTNESS = 0.25
 _BAND_VALUES = 1 << 17
 _FAINTEST = 64  # the grey of the smallest difference
 
@@ -93,7 +94,9 @@ class _Pair:
     def of(cls, a: Image, b: Image, luma: bool, border: int) -> "_Pair":
         if luma and not (a.colour and b.colour):
             raise ResizeError("only pictures have a luma; leave out --luma")
-        a, b = _with_same_channels(a, b, luma)
+        whites = _whites(a, b) if a.colour and b.colour else None
+        if whites:
+            a, b = _widened(a, b, whites[0], luma), _widened(b, a, whites[1], luma)
         (space, others), (b_space, b_others) = _lengths(a), _lengths(b)
         if space != b_space or others != b_others:
             raise ResizeError(f"the sizes differ: {_describe(a)} and {_describe(b)}; resize one with --like")
@@ -102,11 +105,10 @@ class _Pair:
         is_complex = "c" in (a.samples.dtype.kind, b.samples.dtype.kind)
         x, y = (_Side(_arranged(image, border, is_complex), *image.rescale) for image in (a, b))
         space = x.array.shape[-len(space) :]
-        if luma:
-            x, y = (replace(side, divisor=_white(image)) for side, image in ((x, a), (y, b)))
-            return cls(x, y, space, 255.0, luma)
-        if a.colour and b.colour:
-            y = replace(y, slope=y.slope * _white(a), divisor=_white(b))
+        if whites and luma:
+            return cls(replace(x, divisor=whites[0]), replace(y, divisor=whites[1]), space, 255.0, luma)
+        if whites and whites[0] != whites[1]:
+            y = replace(y, slope=y.slope * whites[0], divisor=whites[1])
         return cls(x, y, space, _peak(a, x), luma)
 
     def layers(self) -> Iterator[tuple[int, ...]]:
@@ -171,20 +173,30 @@ def _wide_difference(p: Array, q: Array) -> Array:
     return difference.astype(np.float64)
 
 
-def _with_same_channels(a: Image, b: Image, luma: bool) -> tuple[Image, Image]:
+def _widened(image: Image, other: Image, white: float, luma: bool) -> Image:
     """Grey against colour is colour, and no alpha is opaque."""
-    if not (a.colour and b.colour):
-        return a, b
+    if luma or image.colour != other.colour:
+        image = grey_as_rgb(image) if image.colour == "grey" else to_rgb(image)
+    if other.alpha and not image.alpha:
+        return map_pixels(image, lambda old: np.insert(old, old.shape[1], white, 1), channel_count(image) + 1)
+    return image
 
-    def widened(image: Image) -> Image:
-        if luma or a.colour != b.colour:
-            image = grey_as_rgb(image) if image.colour == "grey" else to_rgb(image)
-        if (a.alpha or b.alpha) and not image.alpha:
-            white = _white(image)
-            return map_pixels(image, lambda old: np.insert(old, old.shape[1], white, 1), channel_count(image) + 1)
-        return image
 
-    return widened(a), widened(b)
+def _whites(a: Image, b: Image) -> tuple[float, float]:
+    """Floats run to 1, or, as `--dtype` leaves them, to an integer type's white. Their brightness tells which."""
+    floats, other = (a, b) if a.samples.dtype.kind == "f" else (b, a)
+    if floats.samples.dtype.kind != "f":
+        return _white(a), _white(b)
+    expected = _USUAL_BRIGHTNESS if other.samples.dtype.kind == "f" else _brightness(other) / _white(other)
+    implied = _brightness(floats) / expected
+    white = min((1.0, 255.0, 65535.0), key=lambda white: abs(math.log(implied / white)))
+    first, second = (white if image.samples.dtype.kind == "f" else _white(image) for image in (a, b))
+    return first, second
+
+
+def _brightness(image: Image) -> float:
+    colours = image.samples.read()[..., : -image.alpha or None]
+    return float(np.abs(colours).sum(dtype=np.float64, where=np.isfinite(colours))) / colours.size + 1e-9
 
 
 def _order(image: Image) -> tuple[list[int], list[int]]:

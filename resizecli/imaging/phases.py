@@ -1,5 +1,6 @@
 """An image as the phases of a block: every nth sample along each axis, from each start."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
@@ -11,12 +12,16 @@ from resizecli.imaging.image import Image
 from resizecli.imaging.resize import with_index_map
 from resizecli.imaging.samples import Samples
 
+_MOST_PHASES = 1 << 16
+
 
 def block_by_axis(image: Image, block: Sequence[int]) -> dict[str, int]:
     """From values for X, Y and perhaps Z, in the order that phases are counted in."""
     if len(block) not in (1, len(image.size)):
         raise ResizeError(f"--block has {len(block)} values, but this takes one or {len(image.size)}")
     sides = {axis: block[at % len(block)] for at, axis in enumerate(image.size)}
+    if math.prod(sides.values()) > _MOST_PHASES:
+        raise ResizeError(f"the block has over {_MOST_PHASES:,} phases; choose a smaller one")
     return {axis: sides[axis] for axis in image.pass_order if axis in sides}
 
 

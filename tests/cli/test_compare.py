@@ -1,0 +1,92 @@
+import imagecodecs
+import nibabel
+import numpy as np
+import pytest
+import tifffile
+
+from tests.support import json_lines, load_picture, noise, run, save_picture
+
+SSIM_AS_PUBLISHED = {"data_range": 255, "gaussian_weights": True, "use_sample_covariance": False}
+
+
+@pytest.fixture
+def pair(tmp_path):
+    a = noise((30, 40, 3), np.uint8)
+    b = a.copy()
+    b[5:20, 8:30] ^= noise((15, 22, 3), np.uint8, 1) // 16
+    save_picture(tmp_path / "a.png", a)
+    save_picture(tmp_path / "b.png", b)
+    return a, b
+
+
+def test_figures_agree_with_scikit_image(tmp_path, pair):
+    metrics = pytest.importorskip("skimage.metrics")
+    a, b = pair
+    (record,) = json_lines(run("compare", "a.png", "b.png", "--json", "--diff", "diff.png", cwd=tmp_path))
+    assert (record["differing"], record["max_difference"]) == ((a != b).sum(), np.abs(a.astype(int) - b).max())
+    assert record["psnr"] == pytest.approx(metrics.peak_signal_noise_ratio(a, b))
+    assert record["ssim"] == pytest.approx(metrics.structural_similarity(a, b, channel_axis=2, **SSIM_AS_PUBLISHED))
+    assert np.array_equal(load_picture(tmp_path / "diff.png") > 0, (a != b).any(axis=2))
+    assert "--overwrite" in run("compare", "a.png", "b.png", "--diff", "diff.png", cwd=tmp_path, status=1).stderr
+
+
+def test_luma_and_border_follow_super_resolution_papers(tmp_path, pair):
+    metrics, color = pytest.importorskip("skimage.metrics"), pytest.importorskip("skimage.color")
+    a, b = (color.rgb2ycbcr(rgb)[6:-6, 6:-6, 0] for rgb in pair)
+    (record,) = json_lines(run("compare", "a.png", "b.png", "--luma", "--border", 6, "--json", cwd=tmp_path))
+    assert record["psnr"] == pytest.approx(metrics.peak_signal_noise_ratio(a, b, data_range=255))
+    assert record["ssim"] == pytest.approx(metrics.structural_similarity(a, b, **SSIM_AS_PUBLISHED))
+
+
+def test_sizes_that_differ_are_both_given(tmp_path, pair):
+    save_picture(tmp_path / "b.png", pair[1][:20])
+    (line,) = run("compare", "a.png", "b.png", cwd=tmp_path, status=1).stderr.splitlines()
+    assert "40x30" in line
+    assert "40x20" in line
+
+
+def test_folders_are_paired_by_name_across_formats_and_depths(tmp_path):
+    pixels = noise((16, 16, 3), np.uint8)
+    for name in ("a/sub/same.png", "b/sub/same.bmp", "a/deep.png", "a/alone.png", "a/broken.png", "b/extra.png"):
+        save_picture(tmp_path / name, pixels)
+    (tmp_path / "b/deep.png").write_bytes(imagecodecs.png_encode(pixels * np.uint16(257)))
+    (tmp_path / "b/broken.png").write_bytes(b"\x89PNG")
+    result = run("compare", "a", "b", "--json", "--diff", "diffs", cwd=tmp_path, status=1)
+    records = json_lines(result)
+    assert {(each["a"], each["b"], each["differing"], each["psnr"]) for each in records if not each["error"]} == {
+        ("a/deep.png", "b/deep.png", 0, None),
+        ("a/sub/same.png", "b/sub/same.bmp", 0, None),
+    }
+    assert len(records) == 5
+    assert len(result.stderr.splitlines()) == 3
+    assert not load_picture(tmp_path / "diffs/sub/same.png").any()
+
+
+def test_float_pictures_are_compared_whatever_their_white(tmp_path):
+    pixels = noise((16, 16, 3), np.uint8)
+    for white in (1, 255, 65535):
+        save_picture(tmp_path / f"a/{white}.png", pixels)
+        (tmp_path / "b").mkdir(exist_ok=True)
+        tifffile.imwrite(tmp_path / f"b/{white}.tif", (pixels + 0.25) / 255 * white, photometric="rgb")
+    records = json_lines(run("compare", "a", "b", "--json", cwd=tmp_path))
+    assert [record["max_difference"] for record in records] == pytest.approx([0.25] * 3)
+
+
+def test_folders_end_with_their_mean(tmp_path):
+    for name, error in (("one", 1), ("ten", 10)):
+        save_picture(tmp_path / f"a/{name}.png", np.zeros((4, 4), np.uint8))
+        save_picture(tmp_path / f"b/{name}.png", np.full((4, 4), error, np.uint8))
+    lines = run("compare", "a", "b", cwd=tmp_path).stdout.decode().splitlines()
+    assert lines[-1] == f"mean of 2 pairs: PSNR {20 * np.log10(255) - 10:.4f} dB"
+
+
+def test_volumes_are_compared_in_real_values(tmp_path):
+    stored = noise((5, 6, 7), np.int8).astype(np.int16)
+    scaled = nibabel.Nifti1Image(stored, np.eye(4))
+    scaled.header.set_slope_inter(2, 10)
+    scaled.to_filename(tmp_path / "a.nii")
+    real = stored * np.float32(2) + 10
+    real[1, 2, 3] += 0.5
+    nibabel.Nifti1Image(real, np.eye(4)).to_filename(tmp_path / "b.nii.gz")
+    (record,) = json_lines(run("compare", "a.nii", "b.nii.gz", "--json", cwd=tmp_path))
+    assert (record["differing"], record["max_difference"]) == (1, 0.5)
