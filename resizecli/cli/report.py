@@ -103,7 +103,8 @@ class Report(ExitStack):
             for note in outcome.notes:
                 if not self._notes[note]:
                     console.tell(f"note: {source}: {note}")
-                if note in self._notes or len(self._notes) < _MOST_REMEMBERED_NOTES:
+                about_this_file = "vanished" in note
+                if not about_this_file and (note in self._notes or len(self._notes) < _MOST_REMEMBERED_NOTES):
                     self._notes[note] += 1
         self._redraw()
 

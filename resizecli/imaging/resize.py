@@ -55,7 +55,7 @@ def resize(
 
 
 def _on_grids(image: Image, grids: dict[str, Grid], job: Job) -> Resized:
-    samples, memory = separable(*_drafted(image, grids) if job.recipe.draft else (image, grids), job)
+    samples, memory = separable(*_drafted(image, grids, job), job)
     moved = with_index_map(image, _index_map(grids, job, samples.dtype))
     return Resized(replace(moved, samples=samples, reduced=None), job.method, grids, memory)
 
@@ -95,10 +95,12 @@ def _index_map(grids: dict[str, Grid], job: Job, dtype: np.dtype[Any]) -> Array:
     return index_map
 
 
-def _drafted(image: Image, grids: dict[str, Grid]) -> tuple[Image, dict[str, Grid]]:
-    """Let the decoder do as much of the shrink as it can."""
+def _drafted(image: Image, grids: dict[str, Grid], job: Job) -> tuple[Image, dict[str, Grid]]:
+    """Let the decoder do as much of the shrink as it can, where that is close to what was asked for."""
+    method = job.method
+    averages = method.antialias and method.kernel != "gaussian" and not (method.labels or job.recipe.linear_light)
     factor = next((factor for factor in (8, 4, 2) if all(grid.step >= factor for grid in grids.values())), 0)
-    if not factor or image.reduced is None or image.labels:
+    if not (job.recipe.draft and averages and factor and image.reduced):
         return image, grids
     reduced = {}
     for axis, grid in grids.items():

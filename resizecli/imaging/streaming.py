@@ -13,6 +13,7 @@ from resizecli.resample.resizer import Resizer
 from resizecli.threads import read_ahead
 
 SLAB_BYTES = 16 << 20
+_OTHER_BYTES = 200 << 20  # the program, the codecs and the kernels' own buffers
 _SLABS_HELD = 3  # one being resized, one being read, and the one before it, whose last planes it reuses
 _WINDOWS_PER_SLAB = 4  # planes that two slabs share are filtered twice
 
@@ -45,7 +46,7 @@ def plan_slabs(samples: Samples, resizer: Resizer, dtype: np.dtype[Any], budget:
     # Going backwards means reading from the start for each slab, so there should be few.
     backwards = grid.step < 0 or (resizer.method.padding == "wrap" and all_items > 1)
     held = min(all_items, _SLABS_HELD)
-    budget //= 2  # the rest is for the program, the codecs and the kernels' own buffers
+    budget = max(min(budget // 2, budget - _OTHER_BYTES), budget // 8)
     if item_bytes * held <= budget and (backwards or item_bytes <= SLAB_BYTES):
         items = max(1, min(all_items, min(SLAB_BYTES, budget // _SLABS_HELD) // item_bytes))
         return Slabs(axis, items, shape[axis], held * items * item_bytes)

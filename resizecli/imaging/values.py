@@ -16,6 +16,7 @@ from resizecli.resample.method import Method
 from resizecli.resample.operators import FLOAT64, Operator, converted
 
 _PICTURE_DEPTHS = (np.uint8, np.uint16)
+_BRIGHTEST_FLOAT = 4  # for floats whose white is 1, with room for overshoot and highlights
 
 OperatorMaker = Callable[[np.dtype[Any], np.dtype[Any], Light | None], Operator]
 
@@ -89,14 +90,16 @@ def operator_for(
         operator: Operator = _Around(inner.tables, dtype, inner=inner, before=before, after=after)
     elif gain != 1 or (light and src != dtype):
         inner = make(src, FLOAT64, light)
-        factor = gain * (np.iinfo(src).max if light and src.kind in "iu" else 1)
+        # Integers come back as 0 to 1, past which dividing by a faint alpha can throw them far.
+        bounded = light is not None and src.kind in "iu"
+        factor = gain * (np.iinfo(src).max if bounded else 1)
         operator = _Around(
             inner.tables,
             dtype,
             inner.outside,
             inner.fill,
             inner=inner,
-            after=lambda values: converted(values * factor, dtype),
+            after=lambda values: converted((values.clip(0, 1) if bounded else values) * factor, dtype),
         )
     else:
         operator = make(src, dtype, light)
@@ -121,13 +124,13 @@ def _gain(image: Image, samples: Samples, dtype: np.dtype[Any], note: Callable[[
     if np.can_cast(src, dtype):
         return 1
     low, high = (float(limit[0]) for limit in _range(samples))
-    if src.kind == "f" and low > -1 and high <= 1:
+    if src.kind == "f" and low > -1 and high < _BRIGHTEST_FLOAT:
         if image.colour and dtype in _PICTURE_DEPTHS:
-            note(f"scaled from 0..1 to 0..{limits.max}")
+            note(f"scaled from 0..1 to 0..{limits.max}" + ", clipping what lay outside" * (low < 0 or high > 1))
             return limits.max
         note(f"its values, {low:g} to {high:g}, are rounded to whole numbers, not scaled")
     if low < limits.min or high > limits.max:
-        note(f"its values, {low:g} to {high:g}, are clipped to fit {dtype}")
+        note(f"its values, {low:g} to {high:g}, are clipped to fit {dtype}, not scaled")
     return 1
 
 

@@ -34,8 +34,6 @@ _FILTERS = {
 class Matlab:
     """The other conventions say how they differ from this one."""
 
-    half_to_even = False
-
     def __init__(self, method: Method) -> None:
         self.method = method
 
@@ -83,6 +81,9 @@ class Matlab:
 
     def rounds_each_pass(self, dtype: np.dtype[Any]) -> bool:
         return self.method.match != "matlab-double"
+
+    def rounds_half_to_even(self, grids: Sequence[Grid]) -> bool:
+        return False
 
     def true_offset(self, grid: Grid) -> float:
         """Where the first output really comes from, for geometry."""
@@ -204,7 +205,6 @@ class Torch(_Library):
 
 
 class OpenCV(_Library):
-    half_to_even = True
     nearest_floors = True
 
     def length(self, inputs: int, scale: Scale) -> int:
@@ -239,10 +239,13 @@ class OpenCV(_Library):
     def rounds_each_pass(self, dtype: np.dtype[Any]) -> bool:
         return False
 
+    def rounds_half_to_even(self, grids: Sequence[Grid]) -> bool:
+        """Its fixed-point code, for linear and for an exact halving by area, rounds half up."""
+        halves = self.method.kernel == "area" and all(grid.step == 2 for grid in grids)
+        return not halves and self.method.kernel != "linear"
+
 
 class Onnx(_Library):
-    half_to_even = True
-
     def length(self, inputs: int, scale: Scale) -> int:
         return math.floor(inputs * (scale if isinstance(scale, Fraction) else float(np.float32(scale))))
 
@@ -265,6 +268,9 @@ class Onnx(_Library):
 
     def rounds_each_pass(self, dtype: np.dtype[Any]) -> bool:
         return False
+
+    def rounds_half_to_even(self, grids: Sequence[Grid]) -> bool:
+        return True
 
 
 def _is_small_picture(grids: Sequence[Grid]) -> bool:

@@ -135,7 +135,8 @@ class Resizer:
             }
         elif src == dst and method.match == "matlab-double" and read.name in ("uint8", "uint16", "int16"):
             recoding = Recode("decode", FLOAT64), Recode("encode", written)  # im2double, and back
-        return Separable(tables, dst, between=between, half_to_even=convention.half_to_even, recoding=recoding)
+        half_to_even = convention.rounds_half_to_even(self.grids)
+        return Separable(tables, dst, between=between, half_to_even=half_to_even, recoding=recoding)
 
 
 _reused = lru_cache(maxsize=32)(Resizer)

@@ -235,3 +235,22 @@ def test_damaged_files_give_a_result_or_one_line(source):
     lines = [line for line in result.stderr.splitlines()[:-1] if not line.startswith("note: ")]
     assert all(line.startswith(f"error: {source}") for line in lines)
     assert len(lines) == len(records) - len(done)
+
+
+@pytest.mark.parametrize("options", [["--linear-light"], ["--kernel", "gaussian"], ["--kernel", "nearest"]])
+def test_draft_takes_no_shortcut_that_defeats_another_option(source, options):
+    save_picture(source / "a.jpg", noise((64, 64, 3), "u1"))
+    exact, draft = (resized(source, "--scale", "1/4", "--format", "png", *options, *more) for more in ([], ["--draft"]))
+    np.testing.assert_array_equal(load_picture(draft / "a.png"), load_picture(exact / "a.png"))
+
+
+def test_a_float_picture_that_overshoots_is_still_scaled(source):
+    tifffile.imwrite(source / "a.tif", np.float32([[[-0.1, 0.2, 1.1]]]), photometric="rgb")
+    output = resized(source, "--scale", "1", "--dtype", "uint8", "--format", "png")
+    assert load_picture(output / "a.png").tolist() == [[[0, 51, 255]]]
+
+
+def test_floats_made_from_a_picture_with_alpha_stay_in_its_range(source):
+    save_picture(source / "a.png", noise((30, 30, 4), "u1") // 128 * 255)
+    values = np.load(resized(source, "--scale", "1.5", "--dtype", "float32", "--format", "npy") / "a.npy")
+    assert (values.min(), values.max()) == (0, 255)

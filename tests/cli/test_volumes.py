@@ -98,12 +98,12 @@ def test_masks_keep_their_values_and_name_what_vanished(tmp_path):
     mask = np.zeros((12, 12, 12), "u1")
     mask[:6], mask[8, 8, 8] = 48, 7
     save_nifti(tmp_path / "a.nii", mask, np.eye(4))
-    save_picture(tmp_path / "a.png", mask[..., 8] * 2)
+    save_picture(tmp_path / "a.png", mask[..., 8])
     result = run("resize", "a.nii", "a.png", "-o", "out", "--scale", "1/3", "--labels", cwd=tmp_path)
     assert "a.nii: 1 label vanished: 7" in result.stderr
-    assert "a.png: 1 label vanished: 14" in result.stderr
+    assert "a.png: 1 label vanished: 7" in result.stderr
     np.testing.assert_array_equal(values_of(tmp_path / "out/a.nii"), mask[::3, ::3, ::3])
-    np.testing.assert_array_equal(load_picture(tmp_path / "out/a.png"), mask[::3, ::3, 0] * 2)
+    np.testing.assert_array_equal(load_picture(tmp_path / "out/a.png"), mask[::3, ::3, 0])
 
 
 def test_stripes_average_out_when_resized_in_place(tmp_path):

@@ -126,3 +126,14 @@ def test_opencv(kernel, dtype, shape, target):
     # OpenCV's positions are float32, which is worth this much on noise of 0 to 255.
     tolerance = 0 if kernel == "nearest" else 1 if dtype == "u1" else 5e-3
     np.testing.assert_allclose(ours.astype(float), theirs, rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("kernel", ["linear", "area"])
+@pytest.mark.parametrize("factor", [2, 4])
+def test_opencv_rounds_whole_shrinks_exactly(kernel, factor):
+    cv2 = pytest.importorskip("cv2")
+    array = noise((80, 120, 3), "u1")
+    theirs = cv2.resize(
+        array, None, fx=1 / factor, fy=1 / factor, interpolation=getattr(cv2, f"INTER_{kernel.upper()}")
+    )
+    np.testing.assert_array_equal(imresize(array, 1 / factor, kernel=kernel, match="opencv"), theirs)

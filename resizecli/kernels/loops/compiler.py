@@ -39,5 +39,5 @@ def compile_kernel(symbol: str, maker: str, variant: tuple[str | int, ...]) -> b
 
     needed = [value.name for value in module.functions if value.is_declaration]
     if not all(name.startswith("llvm.") for name in needed):  # loading it would abort the process
-        raise RuntimeError(f"the kernel {symbol} is not self-contained: it calls {needed}")
+        raise ImportError(f"the kernel {symbol} is not self-contained: it calls {needed}")
     return bytes(machine.emit_object(module))
