@@ -135,7 +135,7 @@ def scaling() -> Iterator[Row]:
         ("the int16 volume", partial(imresize3, ct(), size=(358, 358, 200))),
     ):
         yield from race(
-            f"{work}, 2 threads", {OURS: partial(call, threads=2), "1 thread": partial(call, threads=1)}, 5, 5
+            f"{work}, 2 threads", {OURS: partial(call, threads=2), "1 thread": partial(call, threads=1)}, 15, 3
         )
     contenders = {OURS: partial(imresize3, ct(), 0.7), "a tenth as many": partial(imresize3, ct()[:51].copy(), 0.7)}
-    yield from race("79 million samples", contenders, rounds=5, calls=3)
+    yield from race("79 million samples", contenders, rounds=15, calls=2)

@@ -82,8 +82,9 @@ class Program:
         self._band = min(_band_length(self._after, self._lead_bytes * max(inputs_per_output, 1)), self._outputs)
         self._group = min(_band_length(self._before, 1), self._before[0].shape[0]) if self._before else 1
         shares = math.ceil(self._threads / math.gcd(self._threads, self._items))
-        if shares > 1 and not self._before:  # with no ring to refill, small shares even out a slow thread
-            shares *= max(1, min(4, self._outputs // (4 * shares * self._band)))
+        if shares > 1:  # small shares even out a slow thread, but each must fill a ring of its own
+            window = self._lead.table.indices.shape[1] / inputs_per_output if self._lead and self._before else 0
+            shares *= max(1, min(4, int(self._outputs / (shares * max(4 * self._band, 12 * window)))))
         shares = min(shares, self._outputs)
         bounds = [self._outputs * share // shares for share in range(shares + 1)]
 
