@@ -8,6 +8,7 @@ from typer import Argument, Option, Typer
 
 from resizecli.cli import console, values
 from resizecli.errors import ResizeError, UsageError
+from resizecli.formats import catalogue
 
 if TYPE_CHECKING:
     from resizecli.formats.options import ReadOptions
@@ -24,25 +25,24 @@ _KEEP_SAMPLES = ("png", "tiff", "pnm", "npy", "nifti", "mgh", "nrrd", "metaimage
 @blocks.command()
 def split(
     source: Annotated[str, Argument(metavar="INPUT", help="A picture or volume.")],
-    output: Annotated[Path, Option("-o", "--output", metavar="FOLDER", help="Gets a file for each phase.")],
+    output: Annotated[Path, Option("-o", "--output", metavar="OUT", help="A folder, or a file for all phases.")],
     block: Block,
     overwrite: Overwrite = False,
 ) -> None:
     """Write every phase: every nth sample along each axis, from each start."""
     from resizecli.cli.files import check_output, load, save
     from resizecli.cli.streams import Pipes
-    from resizecli.formats import catalogue
     from resizecli.imaging import phases
 
     sides, reading = _parsed(block)
-    if catalogue.by_name(output.name) and not output.is_dir():
-        raise UsageError(f"-o {output} names a file, but the phases go in a folder")
     with Pipes() as pipes:
         path = pipes.source(source)
+        if _is_file_name(output):
+            _rearrange(path, source, output, block, overwrite, undo=False)
+            return
         image = load(path, source, reading)
         suffix = catalogue.own_suffix(path)
-    format = catalogue.by_name(f"a{suffix}")
-    if not format or format.name not in _KEEP_SAMPLES:
+    if not _keeps_samples(f"a{suffix}"):
         suffix = ".tif" if image.colour == "cmyk" else ".png"
     with console.blaming(source):
         by_axis = phases.block_by_axis(image, sides)
@@ -57,7 +57,7 @@ def split(
 
 @blocks.command()
 def merge(
-    source: Annotated[Path, Argument(metavar="FOLDER", help="The phases that split wrote.")],
+    source: Annotated[Path, Argument(metavar="INPUT", help="The folder or file that split wrote.")],
     output: Annotated[Path, Option("-o", "--output", metavar="OUT", help="A file, or a folder for it.")],
     block: Block,
     overwrite: Overwrite = False,
@@ -65,16 +65,19 @@ def merge(
     """Restore a picture or volume exactly from its phases."""
     from resizecli.batch.inputs import Finder
     from resizecli.cli.files import check_output, load, save
-    from resizecli.formats import catalogue
     from resizecli.imaging import phases
 
+    if source.is_file():
+        destination = output if _is_file_name(output) else output / source.name
+        _rearrange(source, str(source), destination, block, overwrite, undo=True)
+        return
     sides, reading = _parsed(block)
     named = ((_PHASE.fullmatch(catalogue.split_name(item.path.name)[0]), item.path) for item in Finder().find([source]))
     found = sorted((name[1], name[3], int(name[2]), path) for name, path in named if name)
     if len({entry[:2] for entry in found}) != 1 or [entry[2] for entry in found] != list(range(len(found))):
         raise ResizeError(f"{source}: expected a folder with the phases of one file, as blocks split names them")
     stem, split_with, _, first = found[0]
-    if not catalogue.by_name(output.name) or output.is_dir():
+    if not _is_file_name(output):
         output /= stem + catalogue.own_suffix(first)
     check_output(output, overwrite)
     parts = [load(path, str(path), reading) for *_, path in found]
@@ -84,6 +87,32 @@ def merge(
             raise ResizeError(f"it was split with --block {split_with}")
         merged = phases.merge(parts, by_axis)
     save(merged, output)
+
+
+def _rearrange(path: Path, name: str, output: Path, block: str, overwrite: bool, undo: bool) -> None:
+    """To or from one file that holds the phases side by side."""
+    from resizecli.cli.files import check_output, load, save
+    from resizecli.imaging import phases
+
+    sides, reading = _parsed(block)
+    if not undo and not _keeps_samples(output.name):
+        raise UsageError(f"{output} might not hold every sample exactly; use .png, .tif, .npy or a volume format")
+    check_output(output, overwrite)
+    image = load(path, name, reading)
+    with console.blaming(name):
+        result = phases.tiled(image, phases.block_by_axis(image, sides), undo)
+    if image.geometry and not undo:
+        console.tell(f"note: {output}: its header is the original's, and is true again once it is merged")
+    save(result, output)
+
+
+def _is_file_name(path: Path) -> bool:
+    return catalogue.by_name(path.name) is not None and not path.is_dir()
+
+
+def _keeps_samples(name: str) -> bool:
+    format = catalogue.by_name(name)
+    return format is not None and format.name in _KEEP_SAMPLES
 
 
 def _parsed(block: str) -> "tuple[tuple[int, ...], ReadOptions]":

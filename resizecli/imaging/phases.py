@@ -60,6 +60,15 @@ def merge(phases: Sequence[Image], block: dict[str, int]) -> Image:
     return replace(with_index_map(first, index_map), samples=Samples.of(array))
 
 
+def tiled(image: Image, block: dict[str, int], undo: bool = False) -> Image:
+    """The phases side by side in an image of the same shape, or the image that they came from."""
+    array = image.samples.read()
+    for axis, side in block.items():
+        by_phase = np.argsort(np.arange(image.size[axis]) % side, kind="stable")
+        array = array.take(np.argsort(by_phase) if undo else by_phase, image.axes.index(axis))
+    return replace(image, samples=Samples.of(array))
+
+
 def _selection(image: Image, block: dict[str, int], starts: Sequence[int]) -> tuple[slice, ...]:
     start_of = dict(zip(block, starts, strict=True))
     return tuple(slice(start_of.get(axis), None, block.get(axis)) for axis in image.axes)

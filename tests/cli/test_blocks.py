@@ -55,3 +55,14 @@ def test_a_block_that_cannot_apply_is_refused(tmp_path, block, cause):
     save_picture(tmp_path / "a.png", noise((8, 8), np.uint8))
     assert cause in run("blocks", "split", "a.png", "-o", "out", "--block", block, cwd=tmp_path, status=1).stderr
     assert not (tmp_path / "out").exists()
+
+
+def test_one_file_holds_the_phases_side_by_side(tmp_path):
+    array = np.arange(1, 21, dtype="u1").reshape(4, 5)
+    np.save(tmp_path / "a.npy", array)
+    run("blocks", "split", "a.npy", "-o", "phases.npy", "--block", "2x2", cwd=tmp_path)
+    tiles = [[array[row::2, column::2] for column in (0, 1)] for row in (0, 1)]
+    np.testing.assert_array_equal(np.load(tmp_path / "phases.npy"), np.block(tiles))
+    run("blocks", "merge", "phases.npy", "-o", "whole.npy", "--block", "2x2", cwd=tmp_path)
+    np.testing.assert_array_equal(np.load(tmp_path / "whole.npy"), array)
+    assert "exactly" in run("blocks", "split", "a.npy", "-o", "a.jpg", "--block", "2", status=2, cwd=tmp_path).stderr
