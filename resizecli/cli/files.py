@@ -14,11 +14,10 @@ from resizecli.cli.streams import Pipes
 from resizecli.errors import ResizeError, UsageError
 from resizecli.formats import catalogue
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.imaging.image import Image
+from resizecli.imaging.image import MOST_CHANNELS, Image
 from resizecli.imaging.samples import Samples
 from resizecli.threads import usable_cores
 
-_MOST_CHANNELS = 4
 _COPIES_HELD = 4
 
 
@@ -27,7 +26,7 @@ def read_header(path: Path, options: ReadOptions | None = None) -> Image:
     options = options or ReadOptions()
     image = formats.read(path, options)
     shape = image.samples.shape[:: -1 if image.column_major else 1]
-    if image.format == "npy" and len(shape) > 2 and shape[2] > _MOST_CHANNELS:
+    if image.format == "npy" and len(shape) > 2 and shape[2] > MOST_CHANNELS:
         return formats.read(path, replace(options, array_rank=3))
     return image
 

@@ -122,7 +122,7 @@ def _reference(name: str, reading: ReadOptions, quiet: bool) -> Reference:
         image = read_header(Path(name), reading)
     if not quiet and any(oddity.startswith("sform and qform disagree") for oddity in image.oddities):
         console.tell(f"note: {name}: its sform and qform disagree; --like uses the sform")
-    return Reference(name, image.size, image.geometry)
+    return Reference(name, image.size, image.geometry, image.index_order, image.format == "npy")
 
 
 def _custom_kernel(name: str) -> str | CustomKernel:

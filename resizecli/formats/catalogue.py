@@ -81,7 +81,7 @@ def by_content(path: Path) -> Format:
         try:
             start = zlib.decompressobj(wbits=31).decompress(start, 512)
         except zlib.error as error:
-            raise ResizeError("its gzip stream is damaged") from error
+            raise ResizeError("its gzip stream is damaged; get a fresh copy") from error
         candidates = tuple(format for format in FORMATS if format.name in ("nifti", "mgh"))
     else:
         candidates = FORMATS

@@ -124,6 +124,11 @@ def adapt(image: Image, suffix: str, options: WriteOptions) -> Image:
         image = volumes.with_complex_parts(image).noting(
             "MetaImage has no complex type, so the real and imaginary parts are stored as two channels"
         )
+    if image.format == "nifti" and image.axes == "QTZYX" and image.samples.shape[1] == 1:
+        # NIfTI keeps a voxel's components behind a series of one.
+        components, _, *grid = image.samples.shape
+        image = replace(image, axes="CZYX", samples=replace(image.samples, shape=(components, *grid)), time_step=None)
+        image = volumes.arranged(image, volumes.lettered(image, [1, 2, 3, 0]))
     channels = [len(image.axes) - 1] if image.axes[-1] in "CS" else []
     others = [at for at in volumes.positions(image, "SCQT") if at not in channels]
     space = volumes.space(image, 3 if others else volumes.world_rank(image))

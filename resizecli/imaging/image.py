@@ -11,6 +11,9 @@ from resizecli.imaging.samples import Array, Samples
 
 Colour = Literal["grey", "rgb", "cmyk"]
 
+MOST_CHANNELS = 4  # a bare array with a longer third axis looks like a volume
+UNNAMED_AXES = "the file does not say what its axes are"
+
 
 @dataclass(frozen=True, eq=False)
 class Geometry:
@@ -85,6 +88,11 @@ class Image:
     def size(self) -> dict[str, int]:
         """The length of each spatial axis, in the order X, Y, Z."""
         return {axis: self.samples.shape[self.axes.index(axis)] for axis in "XYZ" if axis in self.axes}
+
+    @property
+    def index_order(self) -> str:
+        """The spatial axes, in the order that its users index them."""
+        return "".join(axis for axis in self.axes[:: -1 if self.column_major else 1] if axis in "XYZ")
 
     def noting(self, note: str) -> "Image":
         return replace(self, notes=(*self.notes, note))

@@ -23,14 +23,19 @@ def _is_placed(geometry: Geometry | None) -> bool:
     return geometry is not None and geometry.placed
 
 
-def check_sizes_suffice(image: Image, reference: Reference) -> None:
-    """For files that are not both placed in the world, and so can share only a size."""
-    size = "x".join(map(str, reference.size.values()))
+def shared_size(image: Image, reference: Reference) -> tuple[int, ...]:
+    """Of x, y and z, for files that are not both placed in the world, and so can share only a size."""
     if image.size.keys() != reference.size.keys():
         raise ResizeError(f"it has {len(image.size)} spatial axes, but {reference.name} has {len(reference.size)}")
+    lengths = reference.size
+    if reference.bare or image.format == "npy":  # axes without names pair off by position
+        lengths = dict(zip(image.index_order, (lengths[axis] for axis in reference.index_order), strict=True))
+    size = tuple(lengths[axis] for axis in image.size)
     if "Z" in image.size and _is_placed(image.geometry) != _is_placed(reference.geometry):
         unplaced = reference.name if _is_placed(image.geometry) else "it"
-        raise ResizeError(f"{unplaced} records no place in the world; to match only the shape, use --size {size}")
+        typed = "x".join(map(str, size))
+        raise ResizeError(f"{unplaced} records no place in the world; to match only the shape, use --size {typed}")
+    return size
 
 
 def on_reference_grid(image: Image, reference: Reference, job: Job) -> tuple[Image, dict[str, Grid], int]:

@@ -14,6 +14,8 @@ class Reference(NamedTuple):
     name: str
     size: dict[str, int]
     geometry: Geometry | None
+    index_order: str = "XYZ"
+    bare: bool = False  # an array that does not name its axes
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from resizecli.errors import ResizeError
 from resizecli.imaging import values
-from resizecli.imaging.image import Image
+from resizecli.imaging.image import MOST_CHANNELS, UNNAMED_AXES, Image
 from resizecli.imaging.recipe import Recipe
 from resizecli.imaging.resampling import Job, separable
 from resizecli.imaging.samples import Array
@@ -46,12 +46,22 @@ def resize(
         if like.shares_world(image, recipe.reference):
             placed, grids, memory = like.on_reference_grid(image, recipe.reference, job)
             return Resized(placed, job.method, grids, memory)
-        like.check_sizes_suffice(image, recipe.reference)
-        recipe = replace(recipe, target="size", values=tuple(recipe.reference.size.values()))
+        recipe = replace(recipe, target="size", values=like.shared_size(image, recipe.reference))
     grids = target_grids(image, recipe, job.method)
+    if len(recipe.values) == 1 and "Z" not in image.size:
+        _note_possible_depth(image, note)
     if recipe.target == "spacing" and all(grid.step > 2 * grid.inputs for grid in grids.values()):
         note("the spacing is wider than the whole image; it is in mm unless a unit follows, as in 1um")
     return _on_grids(image, grids, job)
+
+
+def _note_possible_depth(image: Image, note: Callable[[str], None]) -> None:
+    """One value reads as "every axis", so say when an axis that may be z is left alone."""
+    shape = image.samples.shape[:: -1 if image.column_major else 1]
+    if image.format == "npy" and len(shape) > 2 and shape[2] > MOST_CHANNELS:
+        note(f"its third axis, of {shape[2]}, is not resized; give three values for a volume, or two for a picture")
+    elif UNNAMED_AXES in image.oddities:
+        note(f"{UNNAMED_AXES}, so only x and y are resized; save it with axes such as TZYX")
 
 
 def _on_grids(image: Image, grids: dict[str, Grid], job: Job) -> Resized:

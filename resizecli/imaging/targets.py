@@ -55,9 +55,10 @@ def _by_axis(image: Image, option: str, values: Sequence[Value], recipe: Recipe,
         unchanged = {"scale": "1", "spacing": ""}.get(recipe.target, str(image.size.get("Z", "")))
         example = "x".join([*typed, unchanged][: len(letters)])
         kind = "a volume" if len(letters) == 3 else "a picture" if len(letters) == 2 else "a line"
-        raise ResizeError(
-            f"--{option} has {len(values)} values, but {kind} takes one or {len(letters)}; try --{option} {example}"
-        )
+        takes = f"{kind} takes one" + f" or {len(letters)}" * (len(letters) > 1)
+        if len(letters) == 2 and "Z" not in image.size and image.axes.strip("XYS") and image.format != "npy":
+            takes = f"its axes {image.axes[:: -1 if image.column_major else 1]} have no Z"
+        raise ResizeError(f"--{option} has {len(values)} values, but {takes}; try --{option} {example}")
     return {axis: values[letters.index(axis) % len(values)] for axis in image.pass_order if axis in letters}
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tifffile
 
-from resizecli import imresize3
+from resizecli import imresize, imresize3
 from tests.formats.volume_support import FLIPPED, OBLIQUE, affine_of, itk, itk_affine, peer_read, save, volume
 from tests.imaging.test_like import across, assert_holds_its_coordinates, points, turned
 from tests.support import CORPUS, ROOT, json_lines, load_picture, needs_shared, noise, run, save_picture
@@ -183,3 +183,55 @@ def test_the_corpus_is_resized_in_place_in_the_world_or_refused_by_cause(tmp_pat
 @needs_shared
 def test_a_mosaic_among_other_files_is_named():
     assert "siemens_mosaic_0.dcm is a Siemens mosaic" in run("info", CORPUS / "dicom", status=1).stderr
+
+
+def test_like_pairs_a_bare_arrays_axes_with_a_stacks_by_position(tmp_path):
+    array, stack = noise((5, 8, 12), "u2"), noise((10, 16, 24), "u2")
+    np.save(tmp_path / "a.npy", array)
+    tifffile.imwrite(tmp_path / "a.tif", stack)
+    run("resize", "a.npy", "-o", "b.npy", "--like", "a.tif", cwd=tmp_path)
+    run("resize", "a.tif", "-o", "b.tif", "--like", "a.npy", cwd=tmp_path)
+    np.testing.assert_array_equal(np.load(tmp_path / "b.npy"), imresize3(array, 2))
+    assert tifffile.imread(tmp_path / "b.tif").shape == array.shape
+
+
+def test_an_axis_that_may_be_z_is_not_left_alone_in_silence(tmp_path):
+    np.save(tmp_path / "volume.npy", noise((8, 8, 9), "u1"))
+    np.save(tmp_path / "colours.npy", noise((8, 8, 3), "u1"))
+    tifffile.imwrite(tmp_path / "unnamed.tif", noise((2, 6, 8, 8), "u1"))
+    records = json_lines(run("resize", ".", "-o", "out", "--scale", "0.5", "--json", cwd=tmp_path))
+    notes = {Path(record["input"]).stem: "".join(record["notes"]) for record in records}
+    assert "third axis, of 9, is not resized" in notes["volume"]
+    assert "only x and y are resized" in notes["unnamed"]
+    assert not notes["colours"]
+    refusal = run("resize", "unnamed.tif", "-o", "b.tif", "--size", "4x4x3", cwd=tmp_path, status=1)
+    assert "its axes QQYX have no Z" in refusal.stderr
+
+
+def test_a_fortran_ordered_picture_becomes_an_rgb_tiff(tmp_path):
+    array = noise((8, 10, 3), "u1")
+    np.save(tmp_path / "a.npy", np.asfortranarray(array))
+    run("resize", "a.npy", "-o", "a.tif", "--scale", "1", cwd=tmp_path)
+    np.testing.assert_array_equal(load_picture(tmp_path / "a.tif"), array)
+
+
+def test_a_vector_field_stays_one_in_metaimage(tmp_path):
+    field = noise((4, 5, 6, 1, 3), "u2")
+    run("resize", save_nifti(tmp_path / "a.nii", field), "-o", tmp_path / "a.mha", "--scale", "1")
+    sitk = pytest.importorskip("SimpleITK")
+    result = sitk.ReadImage(tmp_path / "a.mha")
+    assert result.GetSize() == (4, 5, 6)
+    np.testing.assert_array_equal(sitk.GetArrayFromImage(result), field[:, :, :, 0].transpose(2, 1, 0, 3))
+
+
+def test_an_ome_slide_is_resized_without_its_thumbnail(tmp_path):
+    slide = noise((32, 48, 3), "u1")
+    with tifffile.TiffWriter(tmp_path / "a.ome.tif") as writer:
+        writer.write(slide, subifds=1, metadata={"PhysicalSizeX": 0.25, "PhysicalSizeY": 0.25})
+        writer.write(slide[::2, ::2], subfiletype=1)
+        writer.write(slide[::4, ::4], metadata={"Name": "thumbnail"})
+    result = run("resize", "a.ome.tif", "-o", "b.ome.tif", "--spacing", "0.5um", cwd=tmp_path)
+    assert "'thumbnail' is not kept" in result.stderr
+    np.testing.assert_array_equal(tifffile.imread(tmp_path / "b.ome.tif"), imresize(slide, 0.5))
+    xml = tifffile.tiffcomment(tmp_path / "b.ome.tif")
+    assert xml.count("<Image ") == xml.count('PhysicalSizeX="0.5"') == 1

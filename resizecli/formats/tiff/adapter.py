@@ -88,6 +88,8 @@ def _kind(image: Image, wants_ome: bool) -> Kind:
 
 
 def _with_planes_last(image: Image) -> Image:
+    if image.column_major and image.axes.endswith("QXY"):  # a bare array's order in memory means nothing
+        image = _transposed(image, list(range(len(image.axes)))[::-1])
     if image.axes in ("YXQ", "YXC") and image.samples.shape[-1] > 1:  # a bare array's colours or bands
         count = image.samples.shape[-1]
         is_rgb = count in (3, 4) and image.samples.dtype in (np.uint8, np.uint16)

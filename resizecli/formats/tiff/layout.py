@@ -50,6 +50,7 @@ class Layout:
     fields: dict[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     squeezed: tuple[int, ...] | None = None  # where the JSON's shape has further axes, of length 1
+    previews: tuple[int, ...] = ()  # which of the OME images are left out
 
 
 @contextmanager
@@ -83,6 +84,9 @@ def _layout(tiff: TiffFile, directories: int) -> Layout:
         note = f"only the main image of this {kind.upper()} file is kept, without the instrument's metadata"
         return Layout("shaped", _runs(series[0]), *_squeezed(series[0]), notes=(note,))
 
+    previews = tuple(at for at, each in enumerate(series) if kind == "ome" and _is_preview(each, series[0]))
+    notes = tuple(f"the image named {series[at].name!r} is not kept" for at in previews)
+    series = [each for at, each in enumerate(series) if at not in previews]
     series = [each for each in series if not each.keyframe.is_reduced] or series
     if len({(each.shape, each.axes) for each in series}) > 1:
         raise _unequal([each.keyframe for each in series], "images")
@@ -105,12 +109,18 @@ def _layout(tiff: TiffFile, directories: int) -> Layout:
             squeezed = tuple(at for at, (axis, length) in enumerate(lengths) if length == 1 and axis not in "XY")
     if len(series) > 1:
         axes, shape = ("Q" if kind == "ome" else "I") + axes, (len(series), *shape)
-    if kind == "ome" and len(series) != ome.image_count(first.description):
+    if kind == "ome" and len(series) + len(previews) != ome.image_count(first.description):
         raise ResizeError("some of the OME images have no planes in this file; export them one by one")
     if sum(run.count * run.keyframe.size for run in runs) != math.prod(shape):
         raise ResizeError("the number of pages does not agree with the header; the file is damaged")
     kinds: dict[str, Kind] = {"shaped": "shaped", "imagej": "imagej", "ome": "ome"}
-    return Layout(kinds[kind], runs, axes, shape, fields, squeezed=squeezed)
+    return Layout(kinds[kind], runs, axes, shape, fields, notes=notes, squeezed=squeezed, previews=previews)
+
+
+def _is_preview(series: tifffile.TiffPageSeries, main: tifffile.TiffPageSeries) -> bool:
+    """Slide scanners and their converters add small pictures of the slide and its label."""
+    named = series.name.lower().removesuffix(" image") in ("thumbnail", "label", "macro", "overview")
+    return named and series.size < main.size and series.keyframe.shape[:2] != main.keyframe.shape[:2]
 
 
 def _plain(tiff: TiffFile, notes: tuple[str, ...]) -> Layout:

@@ -1,7 +1,7 @@
 """OME-XML (schema 2016-06). It is edited in place, so whatever resizing does not touch survives."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from xml.dom import minidom
 from xml.parsers.expat import ExpatError
@@ -30,6 +30,16 @@ def least_samples(xml: str) -> int:
 
 def image_count(xml: str) -> int:
     return len(_pixels(xml))
+
+
+def without_images(xml: str, indices: Collection[int]) -> str:
+    if not indices:
+        return xml
+    document = minidom.parseString(xml)
+    gone = [image for index, image in enumerate(_all(document, "Image")) if index in indices]
+    names = {image.getAttribute("ID") for image in gone}
+    _remove([*gone, *(link for link in _all(document, "ImageRef") if link.getAttribute("ID") in names)])
+    return document.toxml()
 
 
 def has_regions(xml: str) -> bool:

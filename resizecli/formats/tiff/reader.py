@@ -15,7 +15,7 @@ from resizecli.formats.tiff import imagej, ome, tags
 from resizecli.formats.tiff.display import Display, colours, display
 from resizecli.formats.tiff.header import Header
 from resizecli.formats.tiff.layout import Layout, Run, opened
-from resizecli.imaging.image import Image
+from resizecli.imaging.image import UNNAMED_AXES, Image
 from resizecli.imaging.orientation import upright
 from resizecli.imaging.samples import Array, Samples
 
@@ -41,7 +41,7 @@ def read(path: Path, options: ReadOptions) -> Image:
             metadata=tags.metadata(page, with_dpi=not has_spacing),
             lossless=page.compression not in _JPEG,
             header=header,
-            oddities=("the file does not say what its axes are",) * ("II" in layout.axes),
+            oddities=(UNNAMED_AXES,) * ("II" in layout.axes),
             notes=(*layout.notes, *shown.notes, *tags.losses(page)),
         )
     if options.labels and shown.colormap is not None:
@@ -107,7 +107,7 @@ def _header(tiff: TiffFile, layout: Layout, shown: Display, axes: str, shape: tu
         shown.dtype,
         fields=fields,
         extras=extras if isinstance(extras, dict) else {},
-        xml=tiff.ome_metadata if layout.kind == "ome" else None,
+        xml=ome.without_images(tiff.ome_metadata or "", layout.previews) if layout.kind == "ome" else None,
         samples=page.samplesperpixel,
         resolution=tags.resolution(page) or (1.0, 1.0),
         planar=page.shaped[0] > 1
