@@ -38,15 +38,16 @@ def correlate(
     result = np.empty(shape, dtype)
     first = min(axes)
     plane_bytes = 8 * math.prod(shape[first + 1 :]) * math.prod(strides)
-    band = max(1, min(_PADDED_BAND_BYTES // plane_bytes, math.ceil(shape[first] / threads)))
+    src, dst = (part.reshape(-1, *part.shape[first:]) for part in (stored, result))
+    band = max(1, min(_PADDED_BAND_BYTES // plane_bytes, math.ceil(len(dst) * shape[first] / threads)))
+    group = max(1, band // shape[first])  # a band is part of one item of a batch, or several whole ones
 
-    def run(task: tuple[int, ...]) -> None:
-        *item, start = task
-        outputs = slice(start, start + band)
-        banded = {axis - first: table[outputs] if axis == first else table for axis, table in tables.items()}
-        _correlate_band(stored[tuple(item)], banded, kernel, strides, result[tuple(item)][outputs])
+    def run(task: tuple[int, int]) -> None:
+        items, outputs = slice(task[0], task[0] + group), slice(task[1], task[1] + band)
+        banded = {axis - first + 1: table[outputs] if axis == first else table for axis, table in tables.items()}
+        _correlate_band(src[items], banded, kernel, strides, dst[items, outputs])
 
-    for_each(run, list(product(*map(range, shape[:first]), range(0, shape[first], band))), threads)
+    for_each(run, list(product(range(0, len(dst), group), range(0, shape[first], band))), threads)
     return result.transpose(np.argsort(order))
 
 

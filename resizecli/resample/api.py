@@ -99,7 +99,7 @@ class Plan:
         values = _of_shape(as_array(array), self._input_shape)
         src = checked_type(values.dtype)
         dst = src if self._dtype is None else checked_type(self._dtype)
-        _check_fits(self.shape, dst)
+        check_fits(self.shape, dst)
         return self._resizer.operator(src, dst)(values, self._threads)
 
     def adjoint(self, gradient: "ArrayLike") -> Array:
@@ -183,7 +183,7 @@ def _resize_once(array: Any, **settings: Any) -> Any:
     return Plan(values.shape, **settings)(values)
 
 
-def _check_fits(shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+def check_fits(shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
     """Before minutes go on the tables of a mistyped scale. Pages that are never touched cost nothing."""
     size = math.prod(shape) * dtype.itemsize
     try:
@@ -198,7 +198,7 @@ def _is_tensor(array: Any) -> bool:
 
 def as_array(array: Any) -> Array:
     try:
-        return np.asarray(array)
+        return np.asarray(array.numpy(force=True) if _is_tensor(array) else array)
     except (ValueError, TypeError) as error:
         raise ResizeError(f"not an array: {error}") from error
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from resizecli.errors import ResizeError
+from resizecli.resample.api import as_array
 
 
 def space_to_batch(x: ArrayLike, block_shape: ArrayLike, paddings: ArrayLike) -> NDArray[Any]:
@@ -46,7 +47,7 @@ def batch_to_space(x: ArrayLike, block_shape: ArrayLike, crops: ArrayLike) -> ND
 def _checked(
     x: ArrayLike, block_shape: ArrayLike, margins: ArrayLike, name: str
 ) -> tuple[NDArray[Any], list[int], list[tuple[int, int]]]:
-    array, block, pairs = np.asarray(x), _integers(block_shape), _integers(margins)
+    array, block, pairs = as_array(x), _integers(block_shape), _integers(margins)
     if block is None or block.ndim != 1 or (block < 1).any():
         raise ResizeError("block_shape must be whole numbers of at least 1, such as (2, 2)")
     if pairs is None or pairs.shape != (len(block), 2) or (pairs < 0).any():

@@ -69,6 +69,10 @@ class Matlab:
     def area(self, grid: Grid, grids: Sequence[Grid]) -> Table:
         return taps.to_table(_overlaps(grid), grid.inputs, "exclude")
 
+    def method_for(self, dtype: np.dtype[Any]) -> Method:
+        """The method that the library really uses on this type."""
+        return self.method
+
     def leaves_alone(self, grid: Grid, dtype: np.dtype[Any]) -> bool:
         """Whether this type skips a pass that others get."""
         return False
@@ -108,8 +112,10 @@ class _Library(Matlab):
             picked = self.nearest(grid, grids) if grid.edges_meet else np.floor(grid.positions() + 0.5)
             return taps.picking(np.clip(picked, 0, grid.inputs - 1))
         centres = (np.arange(grid.outputs) + 0.5) * grid.step if grid.edges_meet else grid.positions() + 0.5
-        stretch = max(abs(grid.step), 1) if self.method.antialias and grid.scale < 1 else 1
-        return taps.pillow_window(centres, self.filter(), stretch)
+        return taps.pillow_window(centres, self.filter(), self.stretch(grid) if self.method.antialias else 1)
+
+    def stretch(self, grid: Grid) -> float:
+        return max(abs(grid.step), 1) if grid.scale < 1 else 1
 
     def nearest(self, grid: Grid, grids: Sequence[Grid]) -> Array:
         return _floor((np.arange(grid.outputs) + 0.5) * grid.step)
@@ -131,7 +137,12 @@ class Pillow(_Library):
         return filters.cubic(-0.5)
 
     def nearest(self, grid: Grid, grids: Sequence[Grid]) -> Array:
-        return _floor(np.cumsum([grid.step * 0.5] + [grid.step] * (grid.outputs - 1)))
+        return _running_nearest(grid) if self.method.kernel == "nearest" else super().nearest(grid, grids)
+
+    def method_for(self, dtype: np.dtype[Any]) -> Method:
+        """16-bit pictures go through its generic transform, which multiplies where the other types add."""
+        multiplies = self.method.kernel == "nearest" and dtype == np.uint16
+        return replace(self.method, kernel="nearest-exact") if multiplies else self.method
 
     def for_type(self, table: Table, dtype: np.dtype[Any]) -> Table:
         return taps.fixed_point(table, 22) if dtype == np.uint8 else table
@@ -211,6 +222,8 @@ class OpenCV(_Library):
         return round(inputs * scale)
 
     def grid(self, inputs: int, outputs: int, scale: float, from_size: bool) -> Grid:
+        if self.method.kernel == "nearest-exact":  # it looks only at the sizes
+            return super().grid(inputs, outputs, scale, from_size=True)
         return Matlab.grid(self, inputs, outputs, outputs / inputs if from_size else scale, from_size)
 
     def adjusted(self, grids: Sequence[Grid]) -> Sequence[Grid]:
@@ -219,7 +232,7 @@ class OpenCV(_Library):
 
     def nearest(self, grid: Grid, grids: Sequence[Grid]) -> Array:
         if self.method.kernel == "nearest-exact":
-            return super().nearest(grid, grids)
+            return _running_nearest(grid)
         return _floor(np.arange(grid.outputs) * grid.step)
 
     def area(self, grid: Grid, grids: Sequence[Grid]) -> Table:
@@ -250,9 +263,12 @@ class Onnx(_Library):
         return math.floor(inputs * (scale if isinstance(scale, Fraction) else float(np.float32(scale))))
 
     def grid(self, inputs: int, outputs: int, scale: float, from_size: bool) -> Grid:
-        return Matlab.grid(
-            self, inputs, outputs, outputs / inputs if from_size else float(np.float32(scale)), from_size
-        )
+        scale = outputs / inputs if from_size else float(np.float32(scale))
+        return replace(Matlab.grid(self, inputs, outputs, scale, from_size), scale=scale)
+
+    def stretch(self, grid: Grid) -> float:
+        """Aligning the corners changes the step, but not the filter's width."""
+        return max(1 / grid.scale, 1)
 
     def window(self, grid: Grid, grids: Sequence[Grid]) -> Window:
         if self.method.kernel != "nearest":
@@ -280,6 +296,11 @@ def _is_small_picture(grids: Sequence[Grid]) -> bool:
 
 def _floor(positions: Array) -> Array:
     return np.floor(positions).astype(np.int64)
+
+
+def _running_nearest(grid: Grid) -> Array:
+    """Positions as a running sum, whose rounding errors decide the ties."""
+    return _floor(np.cumsum([grid.step * 0.5] + [grid.step] * (grid.outputs - 1)))
 
 
 def _overlaps(grid: Grid) -> Window:

@@ -66,6 +66,9 @@ def resolve_method(
 ) -> Method:
     match = choice("match", match, MATCHES)
     is_matlab = match.startswith("matlab")
+    for name, flag in (("antialias", antialias), ("align_corners", align_corners), ("labels", labels)):
+        if not isinstance(flag, int | np.integer | np.bool_ | None):  # the text "false" would count as true
+            raise ResizeError(f"{name} must be True or False, not {flag!r}")
     if kernel is None:
         kernel = "linear" if labels else "cubic"
     resolved = choice("kernel", kernel, KERNELS) if isinstance(kernel, str) else _custom(kernel)
@@ -80,7 +83,7 @@ def resolve_method(
     if padding is None:
         excludes = match == "pillow" or (match == "torch" and antialias)
         padding = "reflect" if is_matlab else "exclude" if excludes else "replicate"
-    if not (isinstance(sigma, int | float | np.number) and 0 < sigma < math.inf):
+    if not (isinstance(sigma, int | float | np.integer | np.floating) and 0 < sigma < math.inf):
         raise ResizeError(f"sigma must be a positive number, not {sigma!r}")
     padding = choice("padding", padding, PADDINGS)
     return Method(match, resolved, bool(antialias), padding, float(sigma), bool(align_corners), bool(labels), fill)

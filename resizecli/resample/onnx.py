@@ -9,7 +9,7 @@ import numpy as np
 from resizecli.errors import ResizeError
 from resizecli.kernels.table import Array
 from resizecli.resample import filters, taps
-from resizecli.resample.api import as_array, checked_axes
+from resizecli.resample.api import as_array, check_fits, checked_axes
 from resizecli.resample.method import choice
 from resizecli.resample.operators import FLOAT64, Separable, checked_type
 from resizecli.resample.targets import MAX_LENGTH
@@ -50,8 +50,10 @@ def onnx_resize(
     region = _values("roi", roi, 2 * len(axes)) if crops else [0.0] * len(axes) + [1.0] * len(axes)
     if not region:
         raise ResizeError("tf_crop_and_resize needs a roi")
+    shape = tuple(dict(zip(axes, outputs, strict=True)).get(*item) for item in enumerate(array.shape))
+    check_fits(shape, dtype)
     if 0 in outputs:
-        return np.zeros([dict(zip(axes, outputs, strict=True)).get(*item) for item in enumerate(array.shape)], dtype)
+        return np.zeros(shape, dtype)
 
     tables, outside = {}, {}
     for at, (axis, length, scale, count) in enumerate(zip(axes, lengths, factors, outputs, strict=True)):

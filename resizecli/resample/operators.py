@@ -13,12 +13,13 @@ from resizecli.kernels.table import Array, Table
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _ONE_ROW = Table.picking(np.zeros(1))
+_MOST_PROGRAMS = 16
 
 
 def checked_type(dtype: Any) -> np.dtype[Any]:
     try:
         checked: np.dtype[Any] = np.dtype(dtype).newbyteorder("=")
-    except TypeError as error:
+    except (TypeError, ValueError, SyntaxError) as error:
         raise ResizeError(f"{dtype!r} is not a data type") from error
     if checked.kind not in "biufc" or checked.itemsize > (16 if checked.kind == "c" else 8):
         raise ResizeError(f"cannot resize the type {checked}; use bool, an integer, a float or a complex type")
@@ -117,9 +118,11 @@ class Separable(Linear):
         order = tuple(sorted(range(array.ndim), key=lambda axis: 0 if keeps_order else -abs(array.strides[axis])))
         stored = np.ascontiguousarray(array.transpose(order))
         key = (stored.shape, stored.dtype, order, threads)
-        if key not in self._programs:
-            self._programs[key] = Program(self._stages(order), stored.shape, stored.dtype, threads)
-        return self._programs[key](stored).transpose([order.index(axis) for axis in range(array.ndim)])
+        if (program := self._programs.get(key)) is None:
+            if len(self._programs) >= _MOST_PROGRAMS:  # every length of a batch has its own
+                self._programs.clear()
+            program = self._programs[key] = Program(self._stages(order), stored.shape, stored.dtype, threads)
+        return program(stored).transpose([order.index(axis) for axis in range(array.ndim)])
 
     def _stages(self, order: tuple[int, ...]) -> list[Stage]:
         passes = [Pass(order.index(axis), table, self.between) for axis, table in self.tables.items()]

@@ -96,7 +96,10 @@ class Resizer:
         return table[np.minimum(np.arange(grid.kept.start, grid.kept.stop), len(table) - 1)]
 
     def _operator(self, src: np.dtype[Any], dst: np.dtype[Any], light: Light | None) -> Operator:
-        method, tables = self.method, self.tables
+        method, convention = self.method, convention_of(self.method)
+        if (really := convention.method_for(src)) != method:
+            return replace(self, method=really)._operator(src, dst, light)
+        tables = self.tables
         if dst.kind == "b" and src.kind != "b" and not method.labels:
             raise ResizeError(f"{src} values cannot become bool; resize them, then compare with a threshold")
         read, written = kernel_type(src), kernel_type(dst)
@@ -117,14 +120,13 @@ class Resizer:
 
             return Voting(tables, dst)
 
-        convention = convention_of(method)
         between: np.dtype[Any] = FLOAT64
         if recoding:
             between = recoding[0].dtype
         elif self.copies:
             between = read
         elif written.kind == "f":
-            between = FLOAT64 if FLOAT64 in (read, written) else FLOAT32
+            between = FLOAT64 if FLOAT64 in (read, written) or method.match == "matlab-double" else FLOAT32
         elif src == dst and convention.rounds_each_pass(written):
             between = written
             tables = {

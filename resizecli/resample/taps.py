@@ -124,6 +124,7 @@ def merged(table: Table) -> Table:
 
 def transposed(table: Table, length: int) -> Table:
     """The adjoint: a row for each of `length` inputs, with a tap for each output that uses it."""
+    table = merged(table)  # or the many taps on a replicated edge would set the width of every row
     outputs, taps = np.nonzero(table.weights)
     order = np.argsort(table.indices[outputs, taps], kind="stable")
     outputs, taps = outputs[order], taps[order]

@@ -18,6 +18,8 @@ def resize_tensor(resizer: Resizer, tensor: Any, dtype: Any, threads: int) -> An
         dtype = tensor.dtype
     elif not isinstance(dtype, torch.dtype):
         dtype = torch.from_numpy(np.empty(0, checked_type(dtype))).dtype
+    if tensor.is_complex() and not dtype.is_complex:
+        raise ResizeError(f"complex values cannot become {dtype}")
     if resizer.method.labels or not (dtype.is_floating_point or dtype.is_complex):
         # There is no gradient to keep, and only the kernels round and vote exactly.
         if torch.bfloat16 in (dtype, tensor.dtype):

@@ -1,6 +1,7 @@
 import pickle
 import subprocess
 import sys
+import tracemalloc
 from fractions import Fraction
 
 import numpy as np
@@ -45,6 +46,8 @@ def test_shapes(target, shape):
         {"scale": 2, "sigma": 0},
         {"scale": 2, "threads": 0},
         {"scale": 2, "dtype": str},
+        {"scale": 2, "dtype": "a,,"},
+        {"scale": 2, "antialias": "false"},
         {"size": 4, "output_size": 4},
         {"scale": 0.01, "match": "torch"},
         {"scale": 0.4, "kernel": np.ones((3, 3))},
@@ -226,3 +229,38 @@ def test_labels_default_to_linear_and_may_all_differ():
     np.testing.assert_array_equal(
         imresize(coarse, 0.6, labels=True), imresize(coarse, 0.6, labels=True, kernel="linear")
     )
+
+
+def test_matlab_double_keeps_float32_in_float64_between_passes():
+    array = noise((30, 40), "f4")
+    expected = imresize(array.astype(float), 0.7).astype("f4")
+    np.testing.assert_array_equal(imresize(array, 0.7, match="matlab-double"), expected, strict=True)
+
+
+def test_the_adjoint_of_a_long_replicated_window_is_small():
+    resize, gradient = plan((4000,), size=4, axes=0, padding="replicate"), noise(4, "f8")
+    expected = gradient @ resize.matrices()[0]
+    np.testing.assert_allclose(resize.adjoint(gradient), expected, atol=1e-12)
+    tracemalloc.start()
+    resize.adjoint(gradient)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10e6
+
+
+@pytest.mark.parametrize("threads", [1, 4, 50])
+def test_a_custom_kernel_treats_a_batch_as_its_items(threads):
+    batch, kernel = noise((7, 3, 9, 12), "f8"), noise((4, 3), "f8")
+    expected = [[imresize(plane, 0.5, kernel=kernel) for plane in item] for item in batch]
+    np.testing.assert_array_equal(imresize(batch, 0.5, axes=(2, 3), kernel=kernel, threads=threads), expected)
+
+
+def test_memory_does_not_grow_with_the_number_of_batch_lengths():
+    batch = np.zeros((120, 4000), "f4")
+    imresize(batch, 0.7, axes=1)
+    tracemalloc.start()
+    for length in range(8, len(batch)):
+        imresize(batch[:length], 0.7, axes=1)
+    kept = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert kept < 10e6

@@ -111,7 +111,7 @@ def test_torch_backward(kernel, antialias, aligned, shape, size):
     np.testing.assert_allclose(ours.adjoint(gradient), tensor.grad, rtol=0, atol=0.05 if dtype == "f4" else 1e-8)
 
 
-@pytest.mark.parametrize("kernel", ["cubic", "linear", "nearest", "area", "lanczos4"])
+@pytest.mark.parametrize("kernel", ["cubic", "linear", "nearest", "nearest-exact", "area", "lanczos4"])
 @pytest.mark.parametrize("dtype", ["u1", "f4"])
 @settings(max_examples=150)
 @given(SIZE, TARGET)
@@ -121,10 +121,11 @@ def test_opencv(kernel, dtype, shape, target):
     assume("size" in target or (round(shape[0] * fy) and round(shape[1] * fx)))
     array = noise((*shape, 3), "u1").astype(dtype)
     size = target["size"][::-1] if "size" in target else None
-    theirs = cv2.resize(array, size, fx=fx, fy=fy, interpolation=getattr(cv2, f"INTER_{kernel.upper()}"))
+    interpolation = getattr(cv2, f"INTER_{kernel.upper().replace('-', '_')}")
+    theirs = cv2.resize(array, size, fx=fx, fy=fy, interpolation=interpolation)
     ours = imresize(array, **target, kernel=kernel, match="opencv")
     # OpenCV's positions are float32, which is worth this much on noise of 0 to 255.
-    tolerance = 0 if kernel == "nearest" else 1 if dtype == "u1" else 5e-3
+    tolerance = 0 if kernel.startswith("nearest") else 1 if dtype == "u1" else 5e-3
     np.testing.assert_allclose(ours.astype(float), theirs, rtol=0, atol=tolerance)
 
 

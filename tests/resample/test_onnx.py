@@ -44,7 +44,7 @@ def test_integers_round_once_and_half_to_even():
     st.booleans(),
 )
 def test_match_onnx_is_the_operator(mode, scales, antialias, aligned):
-    array, antialias = noise((11, 14), "f8"), antialias and mode != "nearest" and not aligned
+    array, antialias = noise((11, 14), "f8"), antialias and mode != "nearest"
     transformation = "align_corners" if aligned else "half_pixel"
     expected = onnx_resize(
         array, scales=scales, mode=mode, antialias=antialias, coordinate_transformation_mode=transformation

@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 
-from resizecli import imresize, imresize3, plan
+from resizecli import ResizeError, imresize, imresize3, plan
 from tests.support import noise
 
 torch = pytest.importorskip("torch")
@@ -52,3 +52,12 @@ def test_integer_tensors_are_exact():
 def test_arrays_do_not_import_torch():
     code = "import resizecli, sys; resizecli.imresize([[1.0]], 2); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_complex_tensor_does_not_lose_its_imaginary_part():
+    with pytest.raises(ResizeError, match="complex"):
+        imresize(torch.ones((4, 4), dtype=torch.complex64), 2, dtype="f4")
+
+
+def test_the_adjoint_takes_a_tensor_that_has_a_gradient():
+    assert plan((4, 4), 2).adjoint(torch.ones((8, 8), requires_grad=True)).sum() == pytest.approx(64)
