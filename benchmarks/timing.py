@@ -1,6 +1,7 @@
 """Contenders take turns, so that a busy moment hurts them alike, and each keeps its best time."""
 
 import math
+import os
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -27,7 +28,8 @@ def race(work: str, contenders: dict[str, Callable[[], object]], rounds: int, ca
     peaks: dict[str, float] = {}
     for _ in range(rounds):
         for name, contender in contenders.items():
-            time.sleep(0.05)  # lets the last one's threads stop spinning
+            os.sync()  # the last one's files must not be written on this one's time
+            time.sleep(0.05)  # nor its threads still be spinning
             for _ in range(calls):
                 start = time.perf_counter()
                 result = contender()
