@@ -118,10 +118,12 @@ def _target_values(target: str, text: str) -> tuple[Scale | None, ...]:
 
 
 def _reference(name: str, reading: ReadOptions, quiet: bool) -> Reference:
+    from resizecli.imaging.like import forms_note
+
     with console.blaming(name):
         image = read_header(Path(name), reading)
-    if not quiet and any(oddity.startswith("sform and qform disagree") for oddity in image.oddities):
-        console.tell(f"note: {name}: its sform and qform disagree; --like uses the sform")
+    if not quiet and (note := forms_note(image)):
+        console.tell(f"note: {name}: {note}")
     return Reference(name, image.size, image.geometry, image.index_order, image.format == "npy")
 
 

@@ -23,6 +23,11 @@ def _is_placed(geometry: Geometry | None) -> bool:
     return geometry is not None and geometry.placed
 
 
+def forms_note(image: Image) -> str | None:
+    disagree = any(oddity.startswith("sform and qform disagree") for oddity in image.oddities)
+    return "its sform and qform disagree; --like uses the sform" if disagree else None
+
+
 def shared_size(image: Image, reference: Reference) -> tuple[int, ...]:
     """Of x, y and z, for files that are not both placed in the world, and so can share only a size."""
     if image.size.keys() != reference.size.keys():
@@ -44,8 +49,8 @@ def on_reference_grid(image: Image, reference: Reference, job: Job) -> tuple[Ima
     assert reference.geometry
     if job.recipe.modcrop or job.method.align_corners or isinstance(job.method.kernel, CustomKernel):
         raise ResizeError("--like fixes every position, so --modcrop, --align-corners and --kernel-file cannot apply")
-    if any(oddity.startswith("sform and qform disagree") for oddity in image.oddities):
-        job.note("its sform and qform disagree; --like uses the sform")
+    if note := forms_note(image):
+        job.note(note)
 
     volume = _with_axes(image, "XYZ")
     lengths, outputs = list(volume.size.values()), [reference.size.get(axis, 1) for axis in "XYZ"]

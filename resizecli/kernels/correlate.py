@@ -14,7 +14,7 @@ from resizecli.kernels import native
 from resizecli.kernels.program import Program
 from resizecli.kernels.records import RESULT, SOURCE, Step
 from resizecli.kernels.stages import Pass, Stage
-from resizecli.kernels.table import Array, BoundTable, Table
+from resizecli.kernels.table import Array, BoundTable, Table, memory_order
 from resizecli.threads import for_each
 
 _PADDED_BAND_BYTES = 4 << 20
@@ -30,7 +30,7 @@ def correlate(
     threads: int,
 ) -> Array:
     """`reaches` gives, for each of the kernel's axes, the input under each tap, with weight 0 where there is none."""
-    order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+    order = memory_order(array)
     stored = np.ascontiguousarray(array.transpose(order))
     axes = [order.index(axis) for axis in reaches]
     tables = dict(zip(axes, reaches.values(), strict=True))

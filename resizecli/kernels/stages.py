@@ -59,7 +59,7 @@ class PlaneStage:
         self._step = self._recode(stage, src) if isinstance(stage, Recode) else self._resample(stage, shape, src)
 
     def _recode(self, stage: Recode, src: np.dtype[Any]) -> Step:
-        self._memory: object = stage.curve
+        self._memory: object = stage.curve  # keeps alive what the step points at
         variant = (src.name, stage.dtype.name, stage.channels, int(stage.alpha), int(stage.curve is not None))
         kernel = native.address(f"light.{stage.direction}", *variant)
         curve = 0 if stage.curve is None else stage.curve.ctypes.data

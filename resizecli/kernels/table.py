@@ -64,6 +64,11 @@ class Table:
         return math.ceil(error * 2**FRACTION_BITS) + 1 if error < 2**-8 and fits_int32 else None
 
 
+def memory_order(array: Array) -> list[int]:
+    """The axes, slowest first."""
+    return sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+
+
 def lanes_for(src: np.dtype[Any], dst: np.dtype[Any]) -> int:
     return BYTE_LANES if src == dst == np.uint8 else LANES
 

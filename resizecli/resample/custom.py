@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from resizecli.kernels.correlate import correlate
-from resizecli.kernels.stages import Recode
 from resizecli.kernels.table import Array, Table
 from resizecli.resample import taps
 from resizecli.resample.grid import Grid
-from resizecli.resample.operators import FLOAT64, Linear, Separable, converted, kernel_type, pointwise
+from resizecli.resample.operators import FLOAT64, Linear, Separable, converted
 
 
 def reach(grid: Grid, length: int, padding: str) -> Table:
@@ -40,15 +39,8 @@ class Correlation(Linear):
     kernel: Array = field(kw_only=True)
     strides: tuple[int, ...] = field(kw_only=True)
     renormalises: bool = field(kw_only=True)
-    recoding: tuple[Recode, Recode] | None = None
 
-    def _sum(self, array: Array, threads: int) -> Array:
-        if self.recoding:
-            decode, encode = self.recoding
-            return pointwise(self._correlate(pointwise(array, decode), decode.dtype, threads), encode)
-        return self._correlate(array, kernel_type(self.dtype), threads)
-
-    def _correlate(self, array: Array, dtype: np.dtype[Any], threads: int) -> Array:
+    def _weigh(self, array: Array, dtype: np.dtype[Any], threads: int) -> Array:
         if not self.renormalises:
             return correlate(array, self.tables, self.kernel, self.strides, dtype, threads)
         summed = correlate(array, self.tables, self.kernel, self.strides, FLOAT64, threads)

@@ -8,12 +8,11 @@ import numpy as np
 
 from resizecli.kernels import windows
 from resizecli.kernels.records import OBLIQUE_PHASES
-from resizecli.kernels.stages import Recode
 from resizecli.kernels.table import Array
 from resizecli.resample import filters, taps
 from resizecli.resample.conventions import convention_of
 from resizecli.resample.method import NEAREST, Method
-from resizecli.resample.operators import Linear, converted, kernel_type, pointwise
+from resizecli.resample.operators import Linear, converted
 from resizecli.resample.voting import relabelled
 
 
@@ -23,11 +22,10 @@ class Oblique(Linear):
     lengths: tuple[int, ...]  # of the outputs
     placement: Array  # 3x4, from an output's index along `axes` to its input position
     method: Method
-    recoding: tuple[Recode, Recode] | None = None  # before and after
 
     def __call__(self, array: Array, threads: int) -> Array:
         if self.method.labels:
-            return relabelled(self._resample(array, array.dtype, threads), self.dtype)
+            return relabelled(self._weigh(array, array.dtype, threads), self.dtype)
         result = self._resize(array, threads)
         if self.limits is not None:
             np.clip(result, *self.limits, out=result)
@@ -40,15 +38,9 @@ class Oblique(Linear):
         """Which outputs lie within the input, shaped to broadcast over the result."""
         nearest = replace(self.method, kernel="nearest", antialias=False, padding="replicate")
         space = np.ones([length if axis in self.axes else 1 for axis, length in enumerate(shape)], bool)
-        return replace(self, fill=0, method=nearest)._resample(space, space.dtype, threads)
+        return replace(self, fill=0, method=nearest)._weigh(space, space.dtype, threads)
 
-    def _sum(self, array: Array, threads: int) -> Array:
-        if self.recoding:
-            decode, encode = self.recoding
-            return pointwise(self._resample(pointwise(array, decode), decode.dtype, threads), encode)
-        return self._resample(array, kernel_type(self.dtype), threads)
-
-    def _resample(self, array: Array, dtype: np.dtype[Any], threads: int) -> Array:
+    def _weigh(self, array: Array, dtype: np.dtype[Any], threads: int) -> Array:
         stored = np.ascontiguousarray(np.moveaxis(array, self.axes, (-3, -2, -1)))
         result = np.empty(stored.shape[:-3] + self.lengths, dtype)
         crossings = list(map(self._crossing, self.placement, stored.shape[-3:]))

@@ -9,7 +9,7 @@ import numpy as np
 from resizecli.errors import ResizeError
 from resizecli.kernels.program import Program
 from resizecli.kernels.stages import Pass, Recode, Stage
-from resizecli.kernels.table import Array, Table
+from resizecli.kernels.table import Array, Table, memory_order
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _ONE_ROW = Table.picking(np.zeros(1))
@@ -61,8 +61,8 @@ class Operator:
     limits: tuple[Array, Array] | None = field(default=None, kw_only=True)  # to clamp results to, before filling
 
     def __call__(self, array: Array, threads: int) -> Array:
-        shape = tuple(len(self.tables[axis]) if axis in self.tables else n for axis, n in enumerate(array.shape))
         if not array.size:
+            shape = [len(self.tables[axis]) if axis in self.tables else n for axis, n in enumerate(array.shape)]
             return np.zeros(shape, self.dtype)
         result = self._resize(array.astype(array.dtype.newbyteorder("="), copy=False), threads)
         if self.limits is not None:
@@ -85,6 +85,8 @@ class Operator:
 class Linear(Operator):
     """An operator whose outputs are weighted sums, which kernels take in a few types only."""
 
+    recoding: tuple[Recode, Recode] | None = field(default=None, kw_only=True)  # before weighing, and after
+
     def _resize(self, array: Array, threads: int) -> Array:
         if array.dtype.kind == "c":
             if self.dtype.kind != "c":
@@ -100,6 +102,12 @@ class Linear(Operator):
 
     def _sum(self, array: Array, threads: int) -> Array:
         """A new array of the kernel type of `dtype`."""
+        if self.recoding:
+            decode, encode = self.recoding
+            return pointwise(self._weigh(pointwise(array, decode), decode.dtype, threads), encode)
+        return self._weigh(array, kernel_type(self.dtype), threads)
+
+    def _weigh(self, array: Array, dtype: np.dtype[Any], threads: int) -> Array:
         raise NotImplementedError
 
 
@@ -107,15 +115,15 @@ class Linear(Operator):
 class Separable(Linear):
     between: np.dtype[Any] = FLOAT64  # the type between passes
     half_to_even: bool = False
-    recoding: tuple[Recode, Recode] | None = None  # before the first pass and after the last
     _programs: dict[object, Program] = field(default_factory=dict, init=False)
 
     def _sum(self, array: Array, threads: int) -> Array:
+        """Recoding runs band by band with the passes, so there is no decoded copy of the whole."""
         if not self.tables:
             return converted(array, kernel_type(self.dtype), self.half_to_even)
         # Work in the order of memory, so that a Fortran-ordered or transposed array needs no copy.
         keeps_order = array.flags.c_contiguous or (self.recoding and self.recoding[0].channels > 1)
-        order = tuple(sorted(range(array.ndim), key=lambda axis: 0 if keeps_order else -abs(array.strides[axis])))
+        order = tuple(range(array.ndim) if keeps_order else memory_order(array))
         stored = np.ascontiguousarray(array.transpose(order))
         key = (stored.shape, stored.dtype, order, threads)
         if (program := self._programs.get(key)) is None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from resizecli.errors import ResizeError
-from resizecli.kernels.table import Array, Table
+from resizecli.kernels.table import Array, Table, memory_order
 from resizecli.kernels.windows import vote
 from resizecli.resample.operators import Operator
 
@@ -17,7 +17,7 @@ class Voting(Operator):
         if len(self.tables) > 3 or array.dtype.kind == "c":
             raise ResizeError("a label map holds real numbers, and is resized along at most three axes")
         # The three fastest axes in memory are voted on together, so all resized axes must be among them.
-        by_speed = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+        by_speed = memory_order(array)
         fits = set(self.tables) <= set(by_speed[-3:])
         order = by_speed if fits else sorted(by_speed, key=lambda axis: axis in self.tables)
         stored = np.ascontiguousarray(array.transpose(order))
