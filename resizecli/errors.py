@@ -13,3 +13,8 @@ def missing_extra(purpose: str, extra: str) -> ResizeError:
     return ResizeError(
         f"{purpose} needs the '{extra}' extra; in resizecli's source folder run: pip install '.[{extra}]'"
     )
+
+
+def one_line(error: BaseException) -> str:
+    """Another program's message, cut down to fit in one of ours."""
+    return " ".join(str(error).split())[:200] or type(error).__name__

@@ -1,6 +1,5 @@
 """JPEG. Of a file that holds several pictures (MPO, or a photo with a gain map), the first is the photo."""
 
-import struct
 from dataclasses import replace
 from io import BytesIO
 from pathlib import Path
@@ -21,21 +20,18 @@ _ABILITIES = picture.Abilities("JPEG", 65500, cmyk=True, profile=True, exif_and_
 _COLOURS: dict[int, Colour] = {1: "grey", 3: "rgb", 4: "cmyk"}
 _DEFAULT_QUALITY = 90
 _FULL_CHROMA_FROM = 91
-_LOSSLESS_MARKERS = (0xC3, 0xCB)
 _LARGEST_REDUCTION = 8
 
 
 def read(path: Path, options: ReadOptions) -> Image:
     with path.open("rb") as file:
         segments = list(jpeg_segments.until_scan(file))
-    marker, frame = next((each for each in segments if each[0] in jpeg_segments.FRAME_MARKERS), (0, b""))
-    if len(frame) < 6 or not 2 <= frame[0] <= 16:
-        raise damaged("it has no JPEG frame header")
-    depth, height, width, channels = struct.unpack_from(">BHHB", frame)
+    frame = jpeg_segments.read_frame(segments)
+    depth, height, width, channels = frame.depth, frame.height, frame.width, frame.channels
     if channels not in _COLOURS:
         raise ResizeError(f"a JPEG with {channels} channels is not supported; convert it to grey, RGB or CMYK")
     dtype = np.dtype(np.uint8 if depth <= 8 else np.uint16)
-    lossless = marker in _LOSSLESS_MARKERS
+    lossless = frame.is_lossless
 
     def load() -> Array:
         array = _decode(path.read_bytes(), depth)
@@ -65,7 +61,7 @@ def read(path: Path, options: ReadOptions) -> Image:
 
 
 def _decode(data: bytes, depth: int = 8) -> Array:
-    end = jpeg_segments.end_of_picture(data)
+    end = max((scan[-1].stop for scan in jpeg_segments.scans(data)), default=0)
     try:
         array = imagecodecs.jpeg8_decode(data)
         if _ends_blank(array, depth):
@@ -86,7 +82,7 @@ def _ends_blank(array: Array, depth: int = 8) -> bool:
 def _decode_reduced(data: bytes, factor: int) -> Array:
     from PIL.JpegImagePlugin import JpegImageFile  # imagecodecs does not offer libjpeg's scaling
 
-    jpeg_segments.end_of_picture(data)
+    jpeg_segments.scans(data)
     with JpegImageFile(BytesIO(data)) as photo:
         photo.draft(None, (photo.width // factor, photo.height // factor))
         array = np.asarray(photo)

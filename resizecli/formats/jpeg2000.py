@@ -13,6 +13,7 @@ import numpy as np
 from resizecli.errors import ResizeError
 from resizecli.formats.atomic import Destination
 from resizecli.formats.binary import Box, damaged, dots_per_inch, find_boxes, take, unpack
+from resizecli.formats.libraries import decoding
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.imaging import picture, pixels
 from resizecli.imaging.image import Colour, Image, Metadata
@@ -58,10 +59,7 @@ def read(path: Path, options: ReadOptions) -> Image:
         for box in colour_boxes:
             if data[box.start] != _ENUMERATED:
                 data[box.start] = _UNKNOWN_METHOD  # or the codec converts to sRGB, unasked
-        try:
-            array = imagecodecs.jpeg2k_decode(data, planar=False, numthreads=options.threads)
-        except imagecodecs.Jpeg2kError as error:
-            raise ResizeError(f"OpenJPEG cannot decode it ({error}); the file may be truncated") from error
+        array = decode(data, (layout.height, layout.width, channels), options.threads)
         if options.labels or not is_picture:
             return array
         return pixels.rescaled(array, 2**layout.depth - 1, np.iinfo(dtype).max)
@@ -79,6 +77,26 @@ def read(path: Path, options: ReadOptions) -> Image:
     return picture.as_displayed(image, options.auto_orient)
 
 
+def shape_of(data: bytes) -> tuple[int, int, int]:
+    """The rows, columns and channels that a codestream or a JP2 file claims."""
+    file = BytesIO(data)
+    file.seek(0 if data.startswith(_START) else _codestream(file).start)
+    right, bottom, left, top, channels = unpack(file, ">8x4I16xH")
+    return bottom - top, right - left, channels
+
+
+def decode(data: bytes | bytearray, shape: tuple[int, int, int], threads: int = 1) -> Array:
+    with decoding("the JPEG 2000 data", math.prod(shape)):
+        return imagecodecs.jpeg2k_decode(data, planar=False, numthreads=threads)
+
+
+def _codestream(file: BinaryIO) -> Box:
+    codestream = next(find_boxes(file, b"jp2c"), None)
+    if codestream is None:
+        raise damaged("it has no pixels")
+    return codestream
+
+
 def _read_layout(file: BinaryIO, start: int) -> _Layout:
     file.seek(start)
     length, right, bottom, left, top, channels = unpack(file, ">4xH2x4I16xH")
@@ -94,10 +112,7 @@ def _read_layout(file: BinaryIO, start: int) -> _Layout:
 
 
 def _read_jp2(file: BinaryIO, colour_boxes: list[Box]) -> tuple[_Layout, Metadata, int | None]:
-    codestream = next(find_boxes(file, b"jp2c"), None)
-    if codestream is None:
-        raise damaged("it has no pixels")
-    layout = _read_layout(file, codestream.start)
+    layout = _read_layout(file, _codestream(file).start)
     for box in find_boxes(file, b"jp2h/pclr"):
         channels, bits = struct.unpack_from(">2xBB", box.read(file))
         layout = replace(layout, channels=channels, depth=(bits & 0x7F) + 1, signed=bits > 0x7F)

@@ -4,7 +4,7 @@ import re
 import struct
 from collections.abc import Iterator
 from io import BytesIO
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from resizecli.formats.binary import damaged, decode_text, take, truncated, unpack
 from resizecli.imaging import exif
@@ -12,8 +12,9 @@ from resizecli.imaging.image import Metadata
 
 Segment = tuple[int, bytes]
 
-FRAME_MARKERS = {0xC0, 0xC1, 0xC2, 0xC3, 0xC5, 0xC6, 0xC7, 0xC9, 0xCA, 0xCB, 0xCD, 0xCE, 0xCF}
-_END, _SCAN, _COMMENT = 0xD9, 0xDA, 0xFE
+START, END = b"\xff\xd8", b"\xff\xd9"
+_FRAME_MARKERS = {0xC0, 0xC1, 0xC2, 0xC3, 0xC5, 0xC6, 0xC7, 0xC9, 0xCA, 0xCB, 0xCD, 0xCE, 0xCF}
+_END, _SCAN, _RESTART_INTERVAL, _COMMENT = 0xD9, 0xDA, 0xDD, 0xFE
 _APP0, _APP1, _APP2, _APP13 = 0xE0, 0xE1, 0xE2, 0xED
 _JFIF, _EXIF, _ICC = b"JFIF\0", b"Exif\0\0", b"ICC_PROFILE\0"
 _XMP, _EXTENDED_XMP = b"http://ns.adobe.com/xap/1.0/\0", b"http://ns.adobe.com/xmp/extension/\0"
@@ -24,6 +25,51 @@ _ICC_PART = _LONGEST - len(_ICC) - 2
 LONGEST_ICC = 255 * _ICC_PART
 
 _MARKER_IN_SCAN = re.compile(rb"\xff[^\0\xff]")
+
+
+class Frame(NamedTuple):
+    """What a stream's header says of its picture."""
+
+    marker: int
+    depth: int
+    height: int
+    width: int
+    channels: int
+    sampling: bytes  # of each channel: along x in the high four bits, and along y in the low
+    restart_interval: int  # in units
+
+    @property
+    def is_lossless(self) -> bool:
+        return self.marker in (0xC3, 0xCB)
+
+    @property
+    def is_arithmetic(self) -> bool:
+        return self.marker > 0xC8
+
+    @property
+    def nbytes(self) -> int:
+        return self.height * self.width * self.channels * (1 if self.depth <= 8 else 2)
+
+    @property
+    def unit(self) -> tuple[int, int]:
+        """The rows and columns that are coded together, in a scan of all channels."""
+        side = 1 if self.is_lossless else 8
+        if self.channels == 1:
+            return side, side
+        return side * max(each & 15 for each in self.sampling), side * max(each >> 4 for each in self.sampling)
+
+
+def read_frame(segments: list[Segment]) -> Frame:
+    marker, header = next((each for each in segments if each[0] in _FRAME_MARKERS), (0, b""))
+    if len(header) < 9 or not 2 <= header[0] <= 16:
+        raise damaged("it has no JPEG frame header")
+    depth, height, width, channels = struct.unpack_from(">BHHB", header)
+    interval = int.from_bytes(dict(segments).get(_RESTART_INTERVAL, b""))
+    return Frame(marker, depth, height, width, channels, header[7::3], interval)
+
+
+def frame_of(data: bytes) -> Frame:
+    return read_frame(list(until_scan(BytesIO(data))))
 
 
 def until_scan(file: BinaryIO) -> Iterator[Segment]:
@@ -40,20 +86,25 @@ def until_scan(file: BinaryIO) -> Iterator[Segment]:
             yield marker, take(file, unpack(file, ">H")[0] - 2)
 
 
-def end_of_picture(data: bytes) -> int:
-    """Where the first picture's end marker is. libjpeg would paint what is missing grey, and go on."""
-    file = BytesIO(data)
+def scans(data: bytes) -> list[list[slice]]:
+    """Where the first picture's compressed data lies: for each scan, the pieces between its restart markers."""
+    file, found = BytesIO(data), []
     while [marker for marker, _ in until_scan(file)][-1] == _SCAN:
-        for count, match in enumerate(_MARKER_IN_SCAN.finditer(data, file.tell())):
+        start, pieces = file.tell(), []
+        for count, match in enumerate(_MARKER_IN_SCAN.finditer(data, start)):
             marker = match[0][1]
             if marker < 0xC0 or (0xD0 <= marker <= 0xD8 and marker != 0xD0 + count % 8):
                 raise damaged("its compressed data is out of step")
+            # Any number of FF bytes may come before a marker.
+            pieces.append(slice(start, start + len(data[start : match.start()].rstrip(b"\xff"))))
+            start = match.end()
             if not 0xD0 <= marker <= 0xD7:
                 file.seek(match.start())
                 break
         else:
             raise truncated()
-    return file.tell() - 2
+        found.append(pieces)
+    return found
 
 
 def read_metadata(segments: list[Segment]) -> Metadata:

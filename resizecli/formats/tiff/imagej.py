@@ -4,6 +4,7 @@ The keys and their defaults are those of ImageJ's FileSaver and FileOpener.
 """
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -21,6 +22,19 @@ NAMES = {
 CALIBRATION_KEYS = {"unit", "yunit", "zunit", "spacing", "tunit", "finterval"}
 _COUNTS = {"C": "channels", "Z": "slices", "T": "frames"}
 _UNKNOWN_UNITS = ("", "pixel", "pixels")
+
+
+def parse(description: str) -> dict[str, Any]:
+    """The description's fields. Text keeps ImageJ's escapes, so that it can be written back as it was."""
+    lines = (line.partition("=") for line in description.splitlines())
+    return {key.strip(): _value(text.strip()) for key, equals, text in lines if equals}
+
+
+def _value(text: str) -> float | str:
+    for number in (int, float):
+        with suppress(ValueError):
+            return number(text)
+    return {"true": True, "false": False}.get(text.lower(), text)
 
 
 def holds(image: Image) -> bool:

@@ -56,7 +56,7 @@ class Layout:
 @contextmanager
 def opened(path: Path) -> Iterator[tuple[TiffFile, Layout]]:
     # One input is one file: these flags stop tifffile from reading its neighbours.
-    with TiffFile(path, _multifile=False, is_mmstack=False, is_ndtiff=False) as tiff:
+    with TiffFile(path, is_mmstack=False, is_ndtiff=False) as tiff:
         directories = _count_directories(tiff)
         _check_tags(tiff)
         layout = _layout(tiff, directories)
@@ -69,8 +69,11 @@ def _layout(tiff: TiffFile, directories: int) -> Layout:
     first = tiff.pages.first
     if first.is_dng or "CFAPattern" in first.tags:
         raise ResizeError("this is a camera raw file; develop it first")
-    if tiff.is_ome and ome.least_samples(first.description) > directories * first.samplesperpixel:
-        tiff.is_ome = False
+    if tiff.is_ome and (
+        ome.least_samples(first.description) > directories * first.samplesperpixel
+        or ome.names_other_files(first.description, tiff.filename)
+    ):
+        tiff.is_ome = False  # or tifffile would look for the other files
     dialect = next((name for name in _DIALECTS if getattr(tiff, f"is_{name}")), None)
     series = tiff.series if dialect or tiff.is_ome or tiff.is_imagej or tiff.is_shaped else []
     kind = series[0].kind if series else "generic"
@@ -156,7 +159,10 @@ def _unequal(pages: list[TiffPage], noun: str) -> ResizeError:
 
 
 def _squeezed(series: tifffile.TiffPageSeries) -> tuple[str, tuple[int, ...]]:
-    return series.get_axes(squeeze=True), series.get_shape(squeeze=True)
+    """The axes and shape, without lengths of 1 other than X and Y."""
+    every = list(zip(series.axes, series.shape, strict=True))
+    kept = [(axis, length) for axis, length in every if length != 1 or axis in "XY"] or every[-1:]
+    return "".join(axis for axis, _ in kept), tuple(length for _, length in kept)
 
 
 def _runs(series: tifffile.TiffPageSeries) -> list[Run]:

@@ -28,6 +28,19 @@ def least_samples(xml: str) -> int:
     return max(sizes, default=0)
 
 
+def names_other_files(xml: str, own_name: str) -> bool:
+    """Whether some planes are in a file other than this one, which is known by its UUID or else by its name."""
+    document = _parsed(xml)
+    own = next((root.getAttribute("UUID") for root in _all(document, "OME")), "")
+    for link in (link for data in _all(document, "TiffData") for link in _all(data, "UUID")):
+        uuid = "".join(node.data for node in link.childNodes if isinstance(node, minidom.Text))
+        if not own and link.getAttribute("FileName").lower() == own_name.lower():
+            own = uuid
+        if uuid != own:
+            return True
+    return False
+
+
 def image_count(xml: str) -> int:
     return len(_pixels(xml))
 
@@ -143,8 +156,12 @@ def _unit(pixels: minidom.Element, axis: str) -> float | None:
 
 
 def _pixels(xml: str) -> list[minidom.Element]:
+    return _all(_parsed(xml), "Pixels")
+
+
+def _parsed(xml: str) -> minidom.Document:
     try:
-        return _all(minidom.parseString(xml), "Pixels")
+        return minidom.parseString(xml)
     except ExpatError as error:
         raise ResizeError(f"the OME-XML is damaged ({error}); export the file again") from None
 

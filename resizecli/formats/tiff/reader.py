@@ -6,20 +6,18 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage
-from tifffile.tifffile import imagej_description_metadata
+from tifffile import TiffFile
 
 from resizecli.errors import ResizeError
 from resizecli.formats.options import ReadOptions
-from resizecli.formats.tiff import imagej, ome, tags
+from resizecli.formats.tiff import codecs, imagej, ome, segments, tags
 from resizecli.formats.tiff.display import Display, colours, display
 from resizecli.formats.tiff.header import Header
-from resizecli.formats.tiff.layout import Layout, Run, opened
+from resizecli.formats.tiff.layout import Layout, opened
 from resizecli.imaging.image import UNNAMED_AXES, Image
 from resizecli.imaging.orientation import upright
 from resizecli.imaging.samples import Array, Samples
 
-_JPEG = (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
 # tifffile's other letters for what are channels here.
 _CHANNELS = str.maketrans("E", "C")
 
@@ -39,7 +37,7 @@ def read(path: Path, options: ReadOptions) -> Image:
             colour=shown.colour,
             alpha=shown.alpha,
             metadata=tags.metadata(page, with_dpi=not has_spacing),
-            lossless=page.compression not in _JPEG,
+            lossless=page.compression not in codecs.JPEG,
             header=header,
             oddities=(UNNAMED_AXES,) * ("II" in layout.axes),
             notes=(*layout.notes, *shown.notes, *tags.losses(page)),
@@ -98,7 +96,7 @@ def _dimensions(layout: Layout, shown: Display) -> tuple[str, tuple[int, ...]]:
 def _header(tiff: TiffFile, layout: Layout, shown: Display, axes: str, shape: tuple[int, ...]) -> Header:
     page, fields, extras = layout.runs[0].keyframe, layout.fields, {}
     if layout.kind == "imagej":
-        fields = imagej_description_metadata(page.imagej_description or "")
+        fields = imagej.parse(page.imagej_description or "")
         extras = page.tags.valueof("IJMetadata")
     return Header(
         layout.kind,
@@ -122,45 +120,15 @@ def _header(tiff: TiffFile, layout: Layout, shown: Display, axes: str, shape: tu
 
 
 def _planes(path: Path, options: ReadOptions) -> Iterator[Array]:
-    with opened(path) as (tiff, layout):
+    with opened(path) as (_, layout):
         displays, paged = _displays(layout, options), _is_paged(layout)
         for run in layout.runs:
             shown = displays[run.keyframe.offset]
-            for stored in _stored(tiff, run, options.threads):
+            rows, columns = range(run.keyframe.imagelength), range(run.keyframe.imagewidth)
+            for following in range(run.count):
+                stored = segments.read_rectangle(run.page, rows, columns, options.threads, following)
                 if paged:
                     pixels = np.moveaxis(stored, 0, -1).reshape(-1, run.keyframe.samplesperpixel)
                     yield np.ascontiguousarray(shown(pixels))
                 else:
                     yield stored
-
-
-def _stored(tiff: TiffFile, run: Run, threads: int) -> Iterator[Array]:
-    """Pages as (separate samples, depth, length, width, interleaved samples), in native byte order."""
-    page, file = run.keyframe, tiff.filehandle
-    assert page.dtype is not None
-    if run.count > 1:
-        for index in range(run.count):
-            file.seek(run.page.dataoffsets[0] + index * page.nbytes)
-            yield file.read_array(tiff.byteorder + page.dtype.char, page.size).reshape(page.shaped)
-    elif _needs_libtiff(page):
-        yield _by_libtiff(tiff, page, run.page.index)
-    else:
-        yield run.page.asarray(squeeze=False, maxworkers=threads)
-
-
-def _needs_libtiff(page: TiffPage) -> bool:
-    """tifffile converts YCbCr only inside JPEG, and decodes colour JPEG only when it is interleaved."""
-    if page.compression in _JPEG:
-        return page.shaped[0] > 1 and page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
-    return page.photometric == PHOTOMETRIC.YCBCR
-
-
-def _by_libtiff(tiff: TiffFile, page: TiffPage, index: int) -> Array:
-    from imagecodecs import tiff_decode
-
-    # libtiff would flip the picture, premultiply it, or cut it to 8 bits.
-    if (tags.orientation(page), page.samplesperpixel, page.bitspersample) != (1, 3, 8):
-        raise ResizeError("this kind of YCbCr or planar JPEG is not supported; export the picture as RGB")
-    tiff.filehandle.seek(0)
-    rgba: Array = tiff_decode(tiff.filehandle.read(), index, asrgb=True)
-    return rgba[None, None, ..., :3]

@@ -78,7 +78,7 @@ def hyperstack(path, **options):
     array, luts = noise(2, 4, 3, 6, 8, dtype=np.uint16), list(noise(3, 3, 256))
     metadata = {
         "axes": "TZCYX",
-        "unit": "\\u00B5m",
+        "unit": "MICRONS",
         "spacing": 3.0,
         "finterval": 2,
         "tunit": "min",
@@ -91,6 +91,8 @@ def hyperstack(path, **options):
         "Labels": [f"plane {index}" for index in range(24)],
     }
     tifffile.imwrite(path, array, imagej=True, resolution=(2, 4), metadata=metadata, **options)
+    # ImageJ's spelling, which some versions of tifffile would escape a second time.
+    path.write_bytes(path.read_bytes().replace(b"MICRONS", b"\\u00B5m"))
     return array
 
 

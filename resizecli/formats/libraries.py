@@ -1,0 +1,48 @@
+"""What a library's exception means: a damaged file, too little memory, or neither."""
+
+import errno
+import mmap
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from resizecli.errors import ResizeError, one_line
+from resizecli.formats.binary import damaged
+
+# Generous guesses at a codec's working memory: a multiple of the samples, and room for its threads.
+_DECODER_FACTOR, _ENCODER_FACTOR, _SPARE_BYTES = 8, 32, 64 << 20
+
+
+@contextmanager
+def decoding(what: str, nbytes: int = 0) -> Iterator[None]:
+    """Refuse the file if the library that reads `what`, which holds `nbytes` of samples, raises.
+
+    Libraries raise anything on bad data, even KeyError. So keep our own logic out of the block.
+    """
+    try:
+        yield
+    except (ResizeError, MemoryError, ImportError):
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):  # EINVAL is a wild seek
+            raise
+        _check_memory(_DECODER_FACTOR * nbytes)
+        raise damaged(f"{what} cannot be read ({one_line(error)})") from error
+
+
+@contextmanager
+def encoding(nbytes: int) -> Iterator[None]:
+    """Raise MemoryError if that is why an encoder of `nbytes` of samples fails."""
+    try:
+        yield
+    except (OSError, RuntimeError, ValueError) as error:
+        if not getattr(error, "errno", None):
+            _check_memory(_ENCODER_FACTOR * nbytes)
+        raise
+
+
+def _check_memory(nbytes: int) -> None:
+    """Ask for what a codec needs, without touching it. Many codecs report a failed allocation as bad data."""
+    try:
+        mmap.mmap(-1, nbytes + _SPARE_BYTES).close()
+    except (OSError, OverflowError) as error:
+        raise MemoryError from error

@@ -1,0 +1,195 @@
+"""From the bytes of one strip or tile to its samples. Its size is checked here, as tifffile would pad it."""
+
+import math
+from functools import partial
+
+import imagecodecs
+import numpy as np
+from tifffile import COMPRESSION, PHOTOMETRIC, PREDICTOR, SAMPLEFORMAT, TIFF, TiffPage
+
+from resizecli.errors import ResizeError
+from resizecli.formats import jpeg_segments, streams
+from resizecli.formats.binary import damaged
+from resizecli.formats.libraries import decoding
+from resizecli.imaging.samples import Array
+
+Extent = tuple[int, int, int]  # depth, rows and columns
+
+JPEG = (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
+_JPEG_2000 = (
+    *(COMPRESSION.JPEG2000, COMPRESSION.JPEG_2000_LOSSY),
+    *(COMPRESSION.APERIO_JP2000_RGB, COMPRESSION.APERIO_JP2000_YCBC),
+)
+_WEBP = (COMPRESSION.WEBP, COMPRESSION.WEBP_DEPRECATED)
+_OTHER_PICTURES = (
+    *(*_WEBP, COMPRESSION.PNG, COMPRESSION.LERC),
+    *(COMPRESSION.JPEGXL, COMPRESSION.JPEGXL_DNG, COMPRESSION.JPEGXR, COMPRESSION.JPEGXR_NDPI),
+)
+# These have no size of their own: tifffile tells their decoders the segment's.
+_SIZELESS = (
+    *(COMPRESSION.CCITTRLE, COMPRESSION.CCITTFAX3, COMPRESSION.CCITTFAX4),
+    *(COMPRESSION.EER_V0, COMPRESSION.EER_V1, COMPRESSION.EER_V2),
+)
+_SPARE_ROWS = 256  # a JPEG may be padded to a whole strip, even one that is taller than the page
+_LOWEST_BIT_FIRST = 2
+_LERC_HEADER_BYTES = 1 << 16
+
+
+class Codec:
+    """How the segments of a page are stored."""
+
+    def __init__(self, page: TiffPage) -> None:
+        self.is_picture = page.compression in (*JPEG, *_JPEG_2000, *_OTHER_PICTURES)
+        if page.compression not in TIFF.DECOMPRESSORS or page.compression == COMPRESSION.JETRAW:
+            raise _unsupported("compression", page.compression)
+        if page.predictor not in TIFF.UNPREDICTORS and not self.is_picture:
+            raise _unsupported("predictor", page.predictor)
+        if page.dtype is None:
+            raise _unsupported("sample format", page.sampleformat)
+        self.page, self.dtype, self.samples = page, page.dtype, page.shaped[4]
+        self.name = COMPRESSION(page.compression).name
+        self.is_contiguous = page.is_contiguous and page.photometric != PHOTOMETRIC.YCBCR
+        self.extent: Extent  # of a whole segment
+        if self.is_contiguous:  # whatever its strips say, each plane is one run of bytes
+            self.extent = page.shaped[1:4]
+        elif page.is_tiled:
+            self.extent = page.tiledepth, page.tilelength, page.tilewidth
+        else:
+            self.extent = 1, page.rowsperstrip, page.imagewidth
+        bits = page.bitspersample
+        self.pixel_bits = sum(bits) if isinstance(bits, tuple) else bits * self.samples
+        self.nbytes = self._length(self.extent)
+        self.is_packed = bits != 8 * self.dtype.itemsize
+        # RGB 565, 24-bit floats and complex integers, which tifffile unpacks.
+        self.is_rare = isinstance(bits, tuple) or (self.is_packed and page.sampleformat > SAMPLEFORMAT.INT)
+        self.has_plain_rows = page.compression == COMPRESSION.NONE and not self.is_rare
+        self.stored_type = self.dtype.newbyteorder(page.parent.byteorder)
+        if page.predictor not in (PREDICTOR.NONE, PREDICTOR.HORIZONTAL) and self.dtype.kind == "f":
+            self.stored_type = self.dtype  # the floating-point predictor has a byte order of its own
+        self.is_verbatim = page.is_final and not self.is_packed and self.stored_type.isnative
+
+    def row_bytes(self, width: int) -> int:
+        return -(-width * self.pixel_bits // 8)
+
+    def stored_extent(self, length: int, visible: Extent) -> Extent:
+        """What `length` unpacked bytes hold. A segment at the page's edge may leave out what lies beyond it."""
+        if length >= self.nbytes:
+            return self.extent
+        rows_only = (visible[0], visible[1], self.extent[2])
+        if length == self._length(visible) or (length > self._length(visible) and not self.page.is_tiled):
+            return visible
+        if length == self._length(rows_only):
+            return rows_only
+        raise _short()
+
+    def decode(self, data: bytes, number: int, visible: Extent) -> Array:
+        """A segment as (depth, rows, columns, samples), at least as large as its `visible` part."""
+        if self.is_picture:
+            return self._picture(data, visible)
+        if self.page.compression not in _SIZELESS:
+            unpacked = self._decompress(data)
+            extent = self.stored_extent(len(unpacked), visible)
+            if not self.is_rare:
+                return self.unpack(unpacked, extent)
+        with decoding(f"the {self.name} data", self.nbytes):
+            decoded = self.page.decode(data, number)[0]
+        assert decoded is not None
+        return decoded
+
+    def check_ycbcr(self, data: bytes, number: int, visible: Extent) -> None:
+        """Refuse a segment of YCbCr that is corrupt or short."""
+        if self.samples == 1 or self.is_picture:
+            self.decode(data, number, visible)
+            return
+        across, down = self.page.subsampling or (2, 2)
+        blocks = math.ceil(visible[1] / down) * math.ceil(self.extent[2] / across)
+        if len(self._decompress(data, spare_rows=2 * down)) < blocks * (across * down + 2):
+            raise _short()
+
+    def in_bit_order(self, data: bytes) -> bytes:
+        return bytes(imagecodecs.bitorder_decode(data)) if self.page.fillorder == _LOWEST_BIT_FIRST else data
+
+    def unpack(self, data: bytes, extent: Extent) -> Array:
+        """The samples in decompressed bytes, in either byte order."""
+        page, shape = self.page, (*extent, self.samples)
+        if self.is_packed:
+            data, row = data[: self._length(extent)], extent[2] * self.samples
+            with decoding("the packed samples"):
+                values = imagecodecs.packints_decode(data, self.stored_type, page.bitspersample, runlen=row)
+        else:
+            values = np.frombuffer(data, self.stored_type, math.prod(shape))
+        values = values.reshape(shape)
+        if page.predictor == PREDICTOR.NONE:
+            return values
+        values = values.astype(self.dtype)
+        with decoding("the predicted samples"):
+            restored: Array = TIFF.UNPREDICTORS[page.predictor](values, axis=-2, out=values)
+        return restored
+
+    def _length(self, extent: Extent) -> int:
+        return extent[0] * extent[1] * self.row_bytes(extent[2])
+
+    def _decompress(self, data: bytes, spare_rows: int = 0) -> bytes:
+        data = self.in_bit_order(data)
+        if self.page.compression == COMPRESSION.NONE:
+            return data
+        # With a byte to spare, a decoder goes on to the checksum at the end.
+        room = (math.prod(self.extent) + spare_rows * self.extent[2]) * self.samples * self.dtype.itemsize + 1
+        with decoding(f"the {self.name} data", room):
+            unpacked: bytes = TIFF.DECOMPRESSORS[self.page.compression](data, out=room)
+        return unpacked
+
+    def _picture(self, data: bytes, visible: Extent) -> Array:
+        compression, (depth, height, width) = self.page.compression, self.extent
+        if depth > 1:
+            raise _unsupported("compression of deep tiles", compression)
+        sizes = dict.fromkeys([(height, width), (visible[1], width), visible[1:]])
+        shapes = [(rows, columns, self.samples) for rows, columns in sizes]
+
+        def fits(shape: streams.Shape) -> bool:
+            return visible[1] <= shape[0] <= height + _SPARE_ROWS and shape[1:] in [each[1:] for each in shapes]
+
+        if compression in JPEG:
+            pixels = streams.decode_jpeg(self._whole_jpeg(data), fits, as_stored=self._is_untransformed(data))
+        elif compression in _JPEG_2000:
+            pixels = streams.decode_jpeg2000(data, fits)
+        else:
+            decoder = TIFF.DECOMPRESSORS[compression]
+            if compression in _WEBP:  # an opaque segment leaves out its alpha
+                decoder = partial(imagecodecs.webp_decode, hasalpha=self.samples == 4)
+            elif compression == COMPRESSION.LERC:
+                data = self._bare_lerc(data)
+            pixels = streams.decode_into(self.name, decoder, data, shapes, self.dtype)
+        if pixels.itemsize > self.dtype.itemsize:
+            raise streams.wrong_size(self.name)
+        return pixels[np.newaxis]
+
+    def _whole_jpeg(self, data: bytes) -> bytes:
+        """With the tables, or NDPI's header, that the page's segments share."""
+        if self.page.jpegheader:
+            return self.page.jpegheader + data[:-2]  # without the restart marker at its end
+        if self.page.compression == COMPRESSION.OJPEG and not data.startswith(jpeg_segments.START):
+            raise _unsupported("compression", self.page.compression)
+        if self.page.jpegtables:
+            return self.page.jpegtables.rpartition(jpeg_segments.END)[0] + data.removeprefix(jpeg_segments.START)
+        return data
+
+    def _is_untransformed(self, jpeg: bytes) -> bool:
+        """Whether a JPEG holds the page's own colours, which libjpeg would take for YCbCr. JFIF always is YCbCr."""
+        return self.page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.CIELAB) and jpeg[6:10] != b"JFIF"
+
+    def _bare_lerc(self, data: bytes) -> bytes:
+        """Without the Deflate or Zstandard around it, which LERC's decoder would unpack with no limit."""
+        if data.startswith((b"Lerc2 ", b"CntZImage ")):
+            return data
+        decoder = imagecodecs.zstd_decode if imagecodecs.zstd_check(data) else imagecodecs.zlib_decode
+        with decoding("the LERC data", self.nbytes):
+            return bytes(decoder(data, out=2 * self.nbytes + _LERC_HEADER_BYTES))
+
+
+def _short() -> ResizeError:
+    return damaged("a strip or tile holds too few samples")
+
+
+def _unsupported(what: str, code: int) -> ResizeError:
+    return ResizeError(f"its {what}, {getattr(code, 'name', code)}, is not supported; export it as a plain TIFF")

@@ -1,0 +1,152 @@
+"""Any rectangle of a page, from the strips or tiles that overlap it."""
+
+import itertools
+import math
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from tifffile import COMPRESSION, PHOTOMETRIC, TiffFrame, TiffPage
+
+from resizecli.errors import ResizeError
+from resizecli.formats.binary import truncated
+from resizecli.formats.libraries import decoding
+from resizecli.formats.tiff import codecs, tags
+from resizecli.formats.tiff.codecs import Codec, Extent
+from resizecli.imaging.samples import CHUNK_BYTES, Array
+from resizecli.threads import for_each
+
+_LEAST_SHARED_BYTES = 4096  # smaller segments take less time to decode than threads take to change over
+
+
+@dataclass(frozen=True, slots=True)
+class _Segment:
+    number: int
+    offset: int
+    length: int
+    plane: int
+    corner: Extent
+    extent: Extent  # of the part that lies within the page
+
+
+def read_rectangle(
+    page: TiffPage | TiffFrame, rows: range, columns: range, threads: int = 1, following: int = 0
+) -> Array:
+    """Part of a page as (separate samples, depth, rows, columns, interleaved samples), in native byte order.
+
+    `following` counts whole pages of samples past this one, in a stack that has a single directory.
+    Calls that share an open file must not overlap in time.
+    """
+    reader = _Reader(page, rows, columns, following)
+    if decodes_whole_page(reader.keyframe):
+        return reader.through_libtiff()
+    return reader.read(threads)
+
+
+def decodes_whole_page(page: TiffPage) -> bool:
+    """Whether any rectangle costs as much as the whole page. That is so for YCbCr, except in interleaved JPEG."""
+    return page.photometric == PHOTOMETRIC.YCBCR and (page.compression not in codecs.JPEG or page.shaped[0] > 1)
+
+
+class _Reader:
+    def __init__(self, page: TiffPage | TiffFrame, rows: range, columns: range, following: int) -> None:
+        assert page.keyframe is not None
+        self.page, self.keyframe, self.rows, self.columns = page, page.keyframe, rows, columns
+        self.shift = following * self.keyframe.nbytes
+        self.file, self.lock = page.parent.filehandle, threading.Lock()
+        self.codec = Codec(self.keyframe)
+
+    def read(self, threads: int) -> Array:
+        planes, depth, _, _, samples = self.keyframe.shaped
+        result = np.empty((planes, depth, len(self.rows), len(self.columns), samples), self.keyframe.dtype)
+        if self.keyframe.compression == COMPRESSION.NONE or self.codec.nbytes < _LEAST_SHARED_BYTES:
+            threads = 1
+        segments = list(self._overlapping(self.rows, self.columns))
+        for_each(lambda segment: self._place(segment, result), segments, threads)
+        return result
+
+    def through_libtiff(self) -> Array:
+        from imagecodecs import tiff_decode
+
+        page = self.keyframe
+        # libtiff would flip the picture, premultiply it, or cut it to 8 bits.
+        is_simple = (tags.orientation(page), page.samplesperpixel, page.bitspersample, page.imagedepth) == (1, 3, 8, 1)
+        if not is_simple or (page.shaped[0] > 1 and page.subsampling not in (None, (1, 1))):
+            raise ResizeError("this kind of YCbCr is not supported; export the picture as RGB")
+        for segment in self._overlapping(range(page.imagelength), range(page.imagewidth)):
+            if segment.offset and segment.length:  # libtiff would pass over a bad one
+                self.codec.check_ycbcr(self._bytes(segment.offset, segment.length), segment.number, segment.extent)
+        data = self._bytes(0, self.file.size)
+        with decoding("the YCbCr data", page.nbytes):
+            rgba: Array = tiff_decode(data, self.page.index, asrgb=True)
+        return rgba[None, None, self.rows.start : self.rows.stop, self.columns.start : self.columns.stop, :3]
+
+    def _overlapping(self, rows: range, columns: range) -> Iterator[_Segment]:
+        planes, *whole, _ = self.keyframe.shaped
+        deep, high, wide = self.codec.extent
+        layers, down, across = (-(-length // step) for length, step in zip(whole, self.codec.extent, strict=True))
+        offsets, lengths = self.page.dataoffsets, self.page.databytecounts
+        for plane, z, y, x in itertools.product(
+            range(planes),
+            range(layers),
+            range(rows.start // high, -(-rows.stop // high)),
+            range(columns.start // wide, -(-columns.stop // wide)),
+        ):
+            number = ((plane * layers + z) * down + y) * across + x
+            if not self.codec.is_contiguous:
+                offset, length = offsets[number], lengths[number]
+            elif offsets[0]:
+                offset, length = offsets[0] + self.shift + number * self.codec.nbytes, self.codec.nbytes
+            else:
+                offset = length = 0
+            extent = min(deep, whole[0] - z * deep), min(high, whole[1] - y * high), min(wide, whole[2] - x * wide)
+            yield _Segment(number, offset, length, plane, (z * deep, y * high, x * wide), extent)
+
+    def _place(self, segment: _Segment, result: Array) -> None:
+        (z, y, x), (depth, height, width) = segment.corner, segment.extent
+        rows, result_rows = _overlap(y, height, self.rows)
+        columns, result_columns = _overlap(x, width, self.columns)
+        target = result[segment.plane, z : z + depth, result_rows, result_columns]
+        if not segment.offset or not segment.length:  # a sparse file leaves it out
+            target[...] = self.keyframe.nodata
+        elif self.codec.has_plain_rows:
+            self._read_rows(segment, rows, columns, target)
+        else:
+            decoded = self.codec.decode(self._bytes(segment.offset, segment.length), segment.number, segment.extent)
+            target[...] = decoded[:depth, rows, columns]
+
+    def _read_rows(self, segment: _Segment, rows: slice, columns: slice, target: Array) -> None:
+        """Seek to the rows that are wanted of an uncompressed segment, which may be the whole page."""
+        _, height, width = self.codec.stored_extent(segment.length, segment.extent)
+        row_bytes = self.codec.row_bytes(width)
+        step = math.ceil(CHUNK_BYTES / row_bytes)
+        for z, layer in enumerate(target):
+            start = segment.offset + (z * height + rows.start) * row_bytes
+            if self.codec.is_verbatim and layer.shape[1] == width and layer.flags.c_contiguous:
+                self._read_into(start, layer)
+                continue
+            for top in range(0, len(layer), step):
+                band = layer[top : top + step]
+                data = self._bytes(start + top * row_bytes, len(band) * row_bytes)
+                band[...] = self.codec.unpack(self.codec.in_bit_order(data), (1, len(band), width))[0, :, columns]
+
+    def _bytes(self, offset: int, count: int) -> bytes:
+        with self.lock:
+            self.file.seek(offset)
+            data = self.file.read(count)
+        if len(data) < count:
+            raise truncated()
+        return data
+
+    def _read_into(self, offset: int, array: Array) -> None:
+        with self.lock:
+            self.file.seek(offset)
+            if self.file.readinto(array.reshape(-1).view(np.uint8).data) < array.nbytes:  # type: ignore[arg-type]
+                raise truncated()
+
+
+def _overlap(start: int, length: int, wanted: range) -> tuple[slice, slice]:
+    """What a segment and the rectangle share along one axis, counted from the start of each."""
+    first, stop = max(start, wanted.start), min(start + length, wanted.stop)
+    return slice(first - start, stop - start), slice(first - wanted.start, stop - wanted.start)
