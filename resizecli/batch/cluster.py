@@ -1,6 +1,11 @@
-"""Running the same jobs on a Dask cluster whose workers share our file system."""
+"""Running the same jobs on a Dask cluster whose workers share our file system.
+
+Functions are sent by name alone. A nested function or a lambda would go as bytecode, which crashes another Python.
+"""
 
 import os
+import pickle
+import platform
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,8 +14,10 @@ from typing import Any
 
 from resizecli import __version__
 from resizecli.batch import limits
-from resizecli.batch.job import Job, Outcome, Settings, run_job, settled
+from resizecli.batch.job import Job, Outcome, Settings, remake, run_job, settled
 from resizecli.errors import ResizeError, missing_extra
+from resizecli.formats.atomic import remove_leftovers
+from resizecli.formats.write_rule import is_finished
 
 TIMEOUT_SECONDS = 5
 _QUEUED_PER_THREAD = 4
@@ -22,6 +29,7 @@ def run_on_cluster(jobs: Iterable[Job], settings: Settings, address: str, thread
         import distributed
     except ImportError as error:
         raise missing_extra("--scheduler", "cluster") from error
+    settings = replace(settings, references=tuple(path.absolute() for path in settings.references))
     with _connect(distributed, address) as client:
         running: dict[Any, Job] = {}
         done = distributed.as_completed(loop=client.loop)
@@ -38,7 +46,8 @@ def run_on_cluster(jobs: Iterable[Job], settings: Settings, address: str, thread
                         _check_workers(client, absolute.source)
                     # Workers join and leave while a run goes on.
                     most = until_recount = _QUEUED_PER_THREAD * max(1, sum(client.nthreads().values()))
-                future = client.submit(_run_once, absolute, settings, threads, _identity(job.destination), pure=False)
+                task = pickle.dumps((absolute, settings, threads, _identity(job.destination)))
+                future = client.submit(_run_if_versions_agree, _versions(), task, pure=False)
             until_recount -= 1
             running[future] = job
             done.add(future)
@@ -73,19 +82,35 @@ def _connect(distributed: Any, address: str) -> Any:
     return client
 
 
+def _versions() -> str:
+    """Name what a client and its workers must share."""
+    return f"resizecli {__version__} on Python {'.'.join(platform.python_version_tuple()[:2])}"
+
+
+def _check_versions(worker: str, theirs: str, ours: str) -> None:
+    if theirs != ours:
+        raise ResizeError(f"the worker {worker} runs {theirs}, and this is {ours}; use the same on every machine")
+
+
 def _check_workers(client: Any, path: Path) -> None:
-    def look(name: str) -> tuple[str, bool]:  # sent as code, so that a worker without resizecli can answer
-        import importlib.util
-        import os
-
-        found = importlib.util.find_spec("resizecli")
-        return importlib.import_module("resizecli").__version__ if found else "", os.path.exists(name)
-
-    for worker, (version, sees) in client.run(look, str(path)).items():
-        if version != __version__:
-            raise ResizeError(f"the worker {worker} does not have resizecli {__version__}; install it there")
+    for worker, theirs in client.run(_versions, on_error="return").items():
+        if isinstance(theirs, ImportError | AttributeError):
+            python = client.run(platform.python_version, workers=[worker])[worker]
+            raise ResizeError(f"the worker {worker} (Python {python}) does not have {_versions()}; install it there")
+        if isinstance(theirs, Exception):
+            raise theirs
+        _check_versions(worker, theirs, _versions())
+    for worker, sees in client.run(os.path.exists, str(path)).items():
         if not sees:
             raise ResizeError(f"the worker {worker} cannot see {path}; every machine needs the files at the same path")
+
+
+def _run_if_versions_agree(clients_versions: str, task: bytes) -> Outcome:
+    """Check a worker that may have joined late. Only then is the task unpickled, which another version may fail at."""
+    import distributed
+
+    _check_versions(distributed.get_worker().address, _versions(), clients_versions)
+    return _run_once(*pickle.loads(task))
 
 
 def _identity(path: Path) -> tuple[int, int] | None:
@@ -103,13 +128,21 @@ def _run_once(job: Job, settings: Settings, threads: int, old_output: tuple[int,
     own = min(limits.default_budget(), limits.DEFAULT_SHARE * (worker.memory_manager.memory_limit or float("inf")))
     budget = settings.budget or int(own)
     gate = worker.__dict__.setdefault("resizecli_gates", {}).setdefault(budget, limits.MemoryGate(budget))
-    return run_job(job, replace(settings, budget=budget, existing="overwrite"), threads, gate)
+    settings = replace(settings, budget=budget)
+    # The output was not there when the job was sent. Its bytes tell a dead worker's file from someone else's.
+    appeared = settings.existing != "overwrite" and is_finished(job.destination)
+    if appeared and not settings.dry_run and (outcome := remake(job, settings, threads, gate)):
+        remove_leftovers(job.destination)
+        return outcome
+    return run_job(job, settings, threads, gate)
 
 
 def _outcome(future: Any, running: dict[Any, Job], settings: Settings) -> Outcome:
     job = running.pop(future)
     try:
         outcome: Outcome = replace(future.result(), job=job)
+    except ResizeError:  # about the worker, since a file's faults come as outcomes
+        raise
     except Exception as error:
         return Outcome(
             job, "failed", f"the cluster could not finish it ({type(error).__name__}); see the workers' logs"

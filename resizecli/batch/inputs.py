@@ -1,12 +1,15 @@
 """Finding the pictures and volumes among the files and folders that a user named."""
 
+import errno
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from resizecli.batch.failures import describe
+from resizecli.errors import ResizeError
 from resizecli.formats import catalogue, companions
+from resizecli.formats.paths import is_special, refuse_special
 
 
 class Input(NamedTuple):
@@ -25,7 +28,7 @@ class Finder:
     def find(self, paths: Iterable[Path]) -> Iterator[Input]:
         for path in paths:
             if not os.path.isdir(path):
-                yield Input(_header_of(path) or path, named=True)
+                yield Input(_header_of(path) or path, named=True, error=_fault_of_named(path))
                 continue
             found = False
             for item in self._walk(path, "", []):
@@ -53,7 +56,7 @@ class Finder:
                         continue
                     if os.path.isdir(entry):
                         subfolders.append(entry.name)
-                    elif entry.name.startswith("._") or not (os.path.islink(entry) or entry.is_file()):
+                    elif entry.name.startswith("._") or _is_special(entry):
                         unknown += 1
                     elif (format := catalogue.by_name(entry.name)) and format.name != "dicom":
                         if not _header_of(path):
@@ -75,6 +78,24 @@ class Finder:
             yield Input(folder, os.path.dirname(subfolder))
         for name in sorted(subfolders) if self._recursive else ():
             yield from self._walk(folder / name, os.path.join(subfolder, name), [*ancestors, status])
+
+
+def _is_special(entry: os.DirEntry[str]) -> bool:
+    """Tell whether an entry is a pipe, socket or device, or a link to one. The listing answers for all but links."""
+    return is_special(entry) if entry.is_symlink() else not entry.is_file()
+
+
+def _fault_of_named(path: Path) -> str | None:
+    try:
+        refuse_special(path)
+        if "*" in str(path) or "?" in str(path):
+            path.stat()
+    except ResizeError as error:
+        return str(error)
+    except OSError as error:
+        if error.errno == errno.EINVAL:  # what Windows says of a wildcard
+            return "no file matches this pattern; check the path"
+    return None
 
 
 def _header_of(path: Path) -> Path | None:

@@ -1,9 +1,8 @@
 """One job: read, resize, write."""
 
 import math
-import os
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -12,9 +11,10 @@ from resizecli import formats
 from resizecli.batch import limits, records
 from resizecli.batch.failures import describe
 from resizecli.errors import ResizeError
-from resizecli.formats import catalogue, companions
-from resizecli.formats.atomic import partial_path
+from resizecli.formats import catalogue
+from resizecli.formats.atomic import remove_leftovers
 from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.formats.write_rule import OutputExistsError, WriteRule, is_finished
 from resizecli.imaging.recipe import Recipe
 from resizecli.imaging.resize import resize
 from resizecli.imaging.samples import Array, Samples
@@ -34,6 +34,10 @@ class Settings:
     budget: int
     existing: Literal["refuse", "overwrite", "skip"] = "refuse"
     dry_run: bool = False
+    references: tuple[Path, ...] = ()  # the files that the recipe was read from
+
+    def write_rule(self, source: Path) -> WriteRule:
+        return WriteRule(self.existing == "overwrite", source, self.references)
 
 
 @dataclass(frozen=True)
@@ -49,17 +53,17 @@ def settled(job: Job, settings: Settings) -> Outcome | None:
     """The outcome of a job that needs no work."""
     if job.error or job.destination is None:
         return Outcome(job, "failed", job.error)
-    if os.path.isdir(job.destination):
-        return Outcome(job, "failed", f"{job.destination} is a folder; move it, or choose another -o or --name")
-    if settings.existing == "overwrite" or not os.path.lexists(job.destination):
-        return None
-    if settings.existing == "refuse":
-        return Outcome(job, "failed", f"{job.destination} exists; add --overwrite or --skip-existing")
-    if not settings.dry_run:
-        for path in (job.destination, *companions.data_files(job.destination)):
-            with suppress(OSError):
-                partial_path(path).unlink()  # left by a killed run that was overwriting it
-    return Outcome(job, "skipped")
+    if settings.existing == "skip" and is_finished(job.destination):
+        if not settings.dry_run:
+            remove_leftovers(job.destination)
+        return Outcome(job, "skipped")
+    try:
+        settings.write_rule(job.source).check(job.destination)
+    except ResizeError as error:
+        if isinstance(error, OutputExistsError) and error.path == job.destination:
+            return Outcome(job, "failed", f"{error} or --skip-existing")
+        return Outcome(job, "failed", str(error))
+    return None
 
 
 def run_job(
@@ -90,10 +94,24 @@ def run_job(
             if advance and result.samples.streams:
                 result = replace(result, samples=_watched(result.samples, advance))
             with gate.taking(memory) if gate else nullcontext():
-                formats.write(result, job.destination, writing, settings.existing == "overwrite")
+                formats.write(result, job.destination, writing, settings.write_rule(job.source))
     except Exception as error:
         return Outcome(job, "failed", describe(error, job.source, job.destination), details=details)
     return Outcome(job, "ok", notes=(*result.notes, *notes), details=details)
+
+
+def remake(job: Job, settings: Settings, threads: int, gate: limits.MemoryGate | None = None) -> Outcome | None:
+    """Do a job again in a scratch folder. Return its outcome if the existing output has the very same bytes."""
+    import filecmp
+    import tempfile
+
+    assert job.destination is not None
+    with tempfile.TemporaryDirectory(prefix="resizecli-") as scratch:
+        copy = Job(job.source, Path(scratch, job.destination.name))
+        outcome = run_job(copy, replace(settings, dry_run=False), threads, gate)
+        names = [path.name for path in Path(scratch).iterdir()]
+        same = filecmp.cmpfiles(scratch, job.destination.parent, names, shallow=False)[0]
+    return replace(outcome, job=job) if outcome.status == "ok" and same == names else None
 
 
 def check_settings_apply(name: str, writing: WriteOptions) -> None:

@@ -2,12 +2,34 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from queue import SimpleQueue
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import TypeVar
 
 from resizecli.batch.job import Job, Outcome, Settings, run_job, settled
 from resizecli.batch.limits import MemoryGate, allowed_threads
 
 _QUEUED_PER_THREAD = 4
+_SIGNAL_CHECK_SECONDS = 0.1
+
+T = TypeVar("T")
+
+
+def interruptibly(work: Callable[[], T]) -> T:
+    """Do `work` on another thread. Ctrl-C is then heard at once, and never handled between two of its steps."""
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    finished: SimpleQueue[Future[T]] = SimpleQueue()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(work).add_done_callback(finished.put)
+        return _next(finished).result()
+
+
+def _next(queue: SimpleQueue[T]) -> T:
+    """Wait for an item. On Windows, Ctrl-C is not heard during a wait, so the waits are short."""
+    while True:
+        with suppress(Empty):
+            return queue.get(timeout=_SIGNAL_CHECK_SECONDS)
 
 
 def run_locally(
@@ -36,8 +58,8 @@ def run_locally(
         in_flight += 1
         while in_flight >= _QUEUED_PER_THREAD * threads or not finished.empty():
             in_flight -= 1
-            yield finished.get()
+            yield _next(finished)
     for _ in workers:
         waiting.put(None)
     for _ in range(in_flight):
-        yield finished.get()
+        yield _next(finished)

@@ -32,6 +32,7 @@ def split(
     """Write every phase: every nth sample along each axis, from each start."""
     from resizecli.cli.files import check_output, load, save
     from resizecli.cli.streams import Pipes
+    from resizecli.formats.write_rule import WriteRule
     from resizecli.imaging import phases
 
     sides, reading = _parsed(block)
@@ -49,10 +50,11 @@ def split(
         parts = phases.split(image, by_axis)
     stem, digits = catalogue.split_name(path.absolute().name)[0], len(str(len(parts) - 1))
     paths = [output / f"{stem}_phase{number:0{digits}}of{_spelt(by_axis)}{suffix}" for number in range(len(parts))]
+    rule = WriteRule(overwrite, other_inputs=[path])
     for destination in paths:
-        check_output(destination, overwrite)
+        check_output(destination, rule)
     for part, destination in zip(parts, paths, strict=True):
-        save(part, destination)
+        save(part, destination, rule)
 
 
 @blocks.command()
@@ -65,6 +67,7 @@ def merge(
     """Restore a picture or volume exactly from its phases."""
     from resizecli.batch.inputs import Finder
     from resizecli.cli.files import check_output, load, save
+    from resizecli.formats.write_rule import WriteRule
     from resizecli.imaging import phases
 
     if source.is_file():
@@ -79,31 +82,34 @@ def merge(
     stem, split_with, _, first = found[0]
     if not _is_file_name(output):
         output /= stem + catalogue.own_suffix(first)
-    check_output(output, overwrite)
+    rule = WriteRule(overwrite, other_inputs=[path for *_, path in found])
+    check_output(output, rule)
     parts = [load(path, str(path), reading) for *_, path in found]
     with console.blaming(source):
         by_axis = phases.block_by_axis(parts[0], sides)
         if _spelt(by_axis) != split_with:
             raise ResizeError(f"it was split with --block {split_with}")
         merged = phases.merge(parts, by_axis)
-    save(merged, output)
+    save(merged, output, rule)
 
 
 def _rearrange(path: Path, name: str, output: Path, block: str, overwrite: bool, undo: bool) -> None:
     """To or from one file that holds the phases side by side."""
     from resizecli.cli.files import check_output, load, save
+    from resizecli.formats.write_rule import WriteRule
     from resizecli.imaging import phases
 
     sides, reading = _parsed(block)
     if not undo and not _keeps_samples(output.name):
         raise UsageError(f"{output} might not hold every sample exactly; use .png, .tif, .npy or a volume format")
-    check_output(output, overwrite)
+    rule = WriteRule(overwrite, source=path)
+    check_output(output, rule)
     image = load(path, name, reading)
     with console.blaming(name):
         result = phases.tiled(image, phases.block_by_axis(image, sides), undo)
     if image.geometry and not undo:
         console.tell(f"note: {output}: its header is the original's, and is true again once it is merged")
-    save(result, output)
+    save(result, output, rule)
 
 
 def _is_file_name(path: Path) -> bool:

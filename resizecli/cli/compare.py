@@ -24,24 +24,27 @@ def compare(
     """Count differing values, and give the largest difference, PSNR and SSIM."""
     from resizecli.cli.files import check_output, load, save
     from resizecli.cli.streams import Pipes
+    from resizecli.formats.write_rule import WriteRule
     from resizecli.imaging import metrics
 
     status, records = 0, []
     with Pipes() as pipes:
-        for name, first, second in _pairs(pipes.source(a), pipes.source(b)):
+        pairs = list(_pairs(pipes.source(a), pipes.source(b), diff))
+        rule = WriteRule(overwrite, other_inputs=[path for _, *paths in pairs for path in paths if path])
+        drawings = _drawings([name for name, first, second in pairs if first and second], diff) if diff else {}
+        for name, first, second in pairs:
             names = [path and pipes.shown(path) for path in (first, second)]
             record: dict[str, Any] = {"a": names[0], "b": names[1], "error": None}
             try:
                 if first is None or second is None:
                     raise ResizeError(f"{first or second}: {b if first else a} has no file of that name")
-                drawing = diff / f"{name.removesuffix('.png')}.png" if diff and name else diff
-                if drawing:
-                    check_output(drawing, overwrite)
+                if drawing := drawings.get(name):
+                    check_output(drawing, rule)
                 images = load(first, pipes.shown(first)), load(second, pipes.shown(second))
                 with console.blaming(f"{names[0]} and {names[1]}"):
                     record |= asdict(metrics.compare(*images, luma, border))
                 if drawing:
-                    save(metrics.difference_picture(*images, luma, border), drawing)
+                    save(metrics.difference_picture(*images, luma, border), drawing, rule)
                 records.append(record)
             except UsageError:
                 raise
@@ -58,9 +61,24 @@ def compare(
     return status
 
 
-def _pairs(a: Path, b: Path) -> Iterator[tuple[str, Path | None, Path | None]]:
+def _drawings(names: list[str], diff: Path) -> dict[str, Path]:
+    """Give each pair the path of its difference picture, and refuse two pairs that would share one."""
+    from resizecli.formats.paths import folded, replaces
+
+    drawings = {name: diff / f"{name.removesuffix('.png')}.png" if name else diff for name in names}
+    alike: dict[str, list[str]] = {}
+    for name, drawing in drawings.items():
+        others = alike.setdefault(folded(str(drawing)), [])
+        for other in others:
+            if replaces(drawing, drawings[other]):
+                raise UsageError(f"{other} and {name} would both be drawn as {drawing}; compare them separately")
+        others.append(name)
+    return drawings
+
+
+def _pairs(a: Path, b: Path, diff: Path | None) -> Iterator[tuple[str, Path | None, Path | None]]:
     """Each pair, with the name that they share when they come from folders."""
-    first, second = _by_name(a), _by_name(b)
+    first, second = _by_name(a, diff), _by_name(b, diff)
     if ("" in first) != ("" in second):
         raise UsageError("compare two files or two folders, not one of each")
     # The same name first, and otherwise the same stem in another format.
@@ -72,12 +90,12 @@ def _pairs(a: Path, b: Path) -> Iterator[tuple[str, Path | None, Path | None]]:
         yield name, None, path
 
 
-def _by_name(path: Path) -> dict[str, tuple[str, Path]]:
+def _by_name(path: Path, diff: Path | None) -> dict[str, tuple[str, Path]]:
     from resizecli.batch.inputs import Finder
     from resizecli.formats.catalogue import split_name
 
     found = {}
-    for item in Finder(recursive=True).find([path]):
+    for item in Finder(recursive=True, avoided=diff).find([path]):
         if item.error:
             raise ResizeError(f"{item.path}: {item.error}")
         name = "" if item.named or item.path == path else os.path.join(item.subfolder, item.path.name)

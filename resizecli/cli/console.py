@@ -1,5 +1,6 @@
 """Data and JSON go to standard output, and everything else to standard error, a line at a time."""
 
+import errno
 import os
 import re
 import sys
@@ -8,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from resizecli.cli.process import stop
+from resizecli.cli.process import WINDOWS, stop
 from resizecli.errors import ResizeError
 
 CLOSED_PIPE = 141  # what a shell reports for any program that a closed pipe ends
@@ -22,7 +23,8 @@ def one_line(text: str) -> str:
 
 
 def tell(message: str) -> None:
-    with _open_pipe():
+    # A message that cannot be written, as on a full disk, is no reason to leave the files undone.
+    with suppress(OSError), _stopping_at_closed_pipe():
         sys.stderr.write(one_line(message) + "\n")  # in one piece, as several threads and runs may share it
 
 
@@ -41,21 +43,23 @@ def output_json(record: dict[str, Any]) -> None:
 
 
 def output_bytes(data: bytes) -> None:
-    with _open_pipe():
-        sys.stdout.buffer.write(data)
-        sys.stdout.buffer.flush()
+    try:
+        with _stopping_at_closed_pipe():
+            sys.stdout.buffer.write(data)
+            sys.stdout.buffer.flush()
+    except OSError as error:
+        tell_error(f"cannot write to standard output: {error.strerror}")
+        stop(1)
 
 
 @contextmanager
-def _open_pipe() -> Iterator[None]:
+def _stopping_at_closed_pipe() -> Iterator[None]:
     try:
         yield
-    except BrokenPipeError:
-        stop(CLOSED_PIPE)
     except OSError as error:
-        with suppress(OSError):
-            os.write(2, f"error: cannot write to standard output: {error.strerror}\n".encode())
-        stop(1)
+        if isinstance(error, BrokenPipeError) or (WINDOWS and error.errno == errno.EINVAL):
+            stop(CLOSED_PIPE)
+        raise
 
 
 @contextmanager

@@ -1,19 +1,21 @@
 """Reading and writing single files, for the commands that are not batches."""
 
-import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from resizecli import formats
 from resizecli.batch import limits
 from resizecli.batch.failures import describe
-from resizecli.batch.inputs import Finder
+from resizecli.batch.inputs import Finder, Input
+from resizecli.batch.local import interruptibly
 from resizecli.cli import console
 from resizecli.cli.streams import Pipes
-from resizecli.errors import ResizeError, UsageError
+from resizecli.errors import UsageError
 from resizecli.formats import catalogue
 from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.formats.paths import refuse_special
+from resizecli.formats.write_rule import WriteRule
 from resizecli.imaging.image import MOST_CHANNELS, Image
 from resizecli.imaging.samples import Samples
 from resizecli.threads import usable_cores
@@ -31,34 +33,39 @@ def read_header(path: Path, options: ReadOptions | None = None) -> Image:
     return image
 
 
-def headers(names: list[str], pipes: Pipes) -> Iterator[tuple[str, Image | str]]:
-    """Each file's name, and its image or what is wrong with it. Folders stand for the files in them."""
+def inputs_named(names: list[str], pipes: Pipes) -> Iterator[Input]:
+    """Yield the inputs in order. Folders stand for the files in them."""
     for name in names:
-        for found in sorted(Finder().find([pipes.source(name)])):
-            try:
-                yield pipes.shown(found.path), found.error or read_header(found.path)
-            except Exception as error:
-                yield pipes.shown(found.path), describe(error, found.path)
+        yield from sorted(Finder().find([pipes.source(name)]))
+
+
+def headers(inputs: Iterable[Input], pipes: Pipes) -> Iterator[tuple[str, Image | str]]:
+    """Yield each input's name, and its image or what is wrong with it."""
+    for found in inputs:
+        try:
+            yield pipes.shown(found.path), found.error or read_header(found.path)
+        except Exception as error:
+            yield pipes.shown(found.path), describe(error, found.path)
 
 
 def load(path: Path, name: str, options: ReadOptions | None = None) -> Image:
     with console.blaming(name):
+        refuse_special(path)
         image = formats.read(path, options) if options else read_header(path)
         limits.check_memory(_COPIES_HELD * image.samples.nbytes, limits.default_budget(), "holding it")
         return replace(image, samples=Samples.of(image.samples.read()))
 
 
-def check_output(path: Path, overwrite: bool) -> None:
+def check_output(path: Path, rule: WriteRule) -> None:
     if not catalogue.by_name(path.name):
         raise UsageError(f"{path} has no format's suffix; add one, such as .png")
-    if not overwrite and os.path.lexists(path):
-        raise ResizeError(f"{path} exists; add --overwrite")
+    rule.check(path)
 
 
-def save(image: Image, path: Path) -> None:
+def save(image: Image, path: Path, rule: WriteRule) -> None:
     options = WriteOptions(threads=usable_cores())
     with console.blaming(path, path):
         adapted = formats.adapt(image, path.name, options)
-        formats.write(adapted, path, options)
+        interruptibly(lambda: formats.write(adapted, path, options, rule))
     for note in adapted.notes[len(image.notes) :]:
         console.tell(f"note: {path}: {note}")

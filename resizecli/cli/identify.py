@@ -1,11 +1,13 @@
 """`resizecli identify`."""
 
 import shlex
+import subprocess
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from resizecli.cli import console
+from resizecli.cli.process import WINDOWS
 
 if TYPE_CHECKING:
     from resizecli.imaging.identify import Candidate
@@ -45,7 +47,8 @@ def identify(
     def command(candidate: "Candidate") -> str:
         options = _options(candidate) + reading
         source = f"./{original}" if original.startswith("-") else original
-        return shlex.join(["resizecli", "resize", source, "-o", f"reproduced{split_name(resized)[1]}", *options])
+        join = subprocess.list2cmdline if WINDOWS else shlex.join
+        return join(["resizecli", "resize", source, "-o", f"reproduced{split_name(resized)[1]}", *options])
 
     best, verdict = candidates[0], _verdict(candidates, after.lossless)
     if json:

@@ -13,12 +13,12 @@ def info(
 ) -> int:
     """Show size, type, axes, spacing and orientation, and anything odd in the header."""
     from resizecli.batch.records import image_record
-    from resizecli.cli.files import headers
+    from resizecli.cli.files import headers, inputs_named
     from resizecli.cli.streams import Pipes
 
     status = 0
     with Pipes() as pipes:
-        for name, image in headers(files, pipes):
+        for name, image in headers(inputs_named(files, pipes), pipes):
             if isinstance(image, str):
                 status = 1
                 console.tell_error(f"{name}: {image}")

@@ -6,9 +6,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 from resizecli.cli import console
-from resizecli.errors import UsageError
+from resizecli.errors import ResizeError, UsageError
 
 MOST_ROWS = 1000
+_LOSSY_ERROR = 8  # of a flat colour in a JPEG or WebP sheet
 
 
 def preview(
@@ -19,17 +20,19 @@ def preview(
     """Draw one sheet with a row for each file: pictures as they are, volumes as three slices."""
     from resizecli.batch import limits
     from resizecli.batch.failures import describe
-    from resizecli.cli.files import check_output, headers, save
+    from resizecli.cli.files import check_output, headers, inputs_named, save
     from resizecli.cli.streams import Pipes
-    from resizecli.errors import ResizeError
+    from resizecli.formats.write_rule import WriteRule
     from resizecli.imaging.preview import row, sheet
     from resizecli.imaging.samples import Array
 
-    check_output(output, overwrite)
     rows: list[Array] = []
     status = 0
     with Pipes() as pipes:
-        for name, image in headers(files, pipes):
+        inputs = [found for found in inputs_named(files, pipes) if not _is_earlier_sheet(found.path, output)]
+        rule = WriteRule(overwrite, other_inputs=[found.path for found in inputs])
+        check_output(output, rule)
+        for name, image in headers(inputs, pipes):
             if len(rows) == MOST_ROWS:
                 raise UsageError(f"a sheet has at most {MOST_ROWS} rows; name fewer files")
             try:
@@ -42,5 +45,23 @@ def preview(
                 status = 1
                 console.tell_error(f"{name}: {describe(error, Path(name))}")
     if rows:
-        save(sheet(rows), output)
+        save(sheet(rows), output, rule)
     return status
+
+
+def _is_earlier_sheet(path: Path, output: Path) -> bool:
+    """Tell whether an input is only the sheet that an earlier run wrote: it has that name, width and bottom margin."""
+    import numpy as np
+
+    from resizecli.cli.files import load
+    from resizecli.formats.paths import replaces
+    from resizecli.imaging.preview import sheet
+
+    if not replaces(output, path):
+        return False
+    try:
+        samples = load(path, str(path)).samples.read()
+    except ResizeError:
+        return False
+    margin = sheet([]).samples.read()
+    return samples.shape[1:] == margin.shape[1:] and np.allclose(samples[-1], margin[-1], rtol=0, atol=_LOSSY_ERROR)

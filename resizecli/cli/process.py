@@ -9,9 +9,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
+WINDOWS = os.name == "nt"
+
 at_abrupt_exit: list[Callable[[], object]] = []
 
-_STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+_STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
+_OUTPUT_OPTIONS = ("-o", "--output", "--name", "--diff")
 
 
 def main() -> NoReturn:
@@ -29,11 +32,25 @@ def main() -> NoReturn:
     from resizecli.cli.app import run
 
     logging.disable()  # libraries log what the one-line errors already say
-    status = run(sys.argv[1:])
+    status = run(_with_wildcards_expanded(sys.argv[1:]) if WINDOWS else sys.argv[1:])
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError):
             stream.flush()
     os._exit(status)  # everything is closed, and unloading the libraries would add a tenth to a short run
+
+
+def _with_wildcards_expanded(arguments: list[str]) -> list[str]:
+    """Expand * and ?, which Windows shells leave to the program. Brackets are ordinary letters there."""
+    from glob import glob
+
+    expanded = []
+    for previous, argument in zip(["", *arguments], arguments, strict=False):
+        matches = []
+        is_pattern = ("*" in argument or "?" in argument) and not os.path.lexists(argument)
+        if is_pattern and not argument.startswith("-") and previous not in _OUTPUT_OPTIONS:
+            matches = sorted(glob(argument.replace("[", "[[]")))
+        expanded += [os.path.join(os.curdir, name) if name.startswith("-") else name for name in matches] or [argument]
+    return expanded
 
 
 def _stand_in_for_closed_streams() -> None:

@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from types import SimpleNamespace
 
 from resizecli.batch.inputs import Finder, Input
 from resizecli.batch.job import Job, Settings, check_settings_apply
+from resizecli.batch.job_list import JobList
 from resizecli.batch.local import run_locally
-from resizecli.batch.pairing import DEFAULT_NAME, JobList, Naming, check_format_agrees
+from resizecli.batch.pairing import DEFAULT_NAME, Naming, check_format_agrees
 from resizecli.batch.records import recipe_record
 from resizecli.cli import console, values
 from resizecli.cli.report import Report
@@ -17,11 +19,16 @@ from resizecli.cli.resize_settings import settings_of
 from resizecli.cli.streams import Pipes, listed_names, send_to_output
 from resizecli.errors import ResizeError, UsageError
 from resizecli.formats import catalogue
+from resizecli.formats.paths import refuse_special
 from resizecli.threads import usable_cores
 
 
 def run_resize(options: SimpleNamespace) -> int:
-    settings = settings_of(options)
+    references = tuple(Path(name) for name in (options.like, options.kernel_file) if name)
+    for reference in references:
+        with console.blaming(reference, kind=UsageError):
+            refuse_special(reference)
+    settings = replace(settings_of(options), references=references)
     names = options.inputs or []
     if not names and options.files_from is None:
         raise UsageError("name an input, or give --files-from")
@@ -84,7 +91,7 @@ def _jobs(
     _check_writable(naming.template.replace("{ext}", suffix or ""), settings)
     if one_input and not os.path.isdir(names[0]):
         return [naming.job(item) for item in found], 0
-    jobs = JobList(found, naming, options.skip_existing)
+    jobs = JobList(((naming.job(item), item.named) for item in found), settings, options.jobs or usable_cores())
     return jobs, finder.passed_over + jobs.earlier_outputs
 
 

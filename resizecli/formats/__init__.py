@@ -20,6 +20,7 @@ from resizecli.errors import ResizeError
 from resizecli.formats import catalogue
 from resizecli.formats.atomic import Destination
 from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.formats.write_rule import WriteRule
 
 if TYPE_CHECKING:
     from resizecli.imaging.image import Image
@@ -36,9 +37,9 @@ def adapt(image: "Image", name: str, options: WriteOptions) -> "Image":
     return adapted
 
 
-def write(image: "Image", path: Path, options: WriteOptions, overwrite: bool = True) -> None:
-    """Write what `adapt` returned."""
-    with Destination(path, overwrite) as destination:
+def write(image: "Image", path: Path, options: WriteOptions, rule: WriteRule | None = None) -> None:
+    """Write what `adapt` returned, if `rule` allows it. Without a rule, any file may be replaced."""
+    with Destination(path, rule or WriteRule(overwrite=True)) as destination:
         _writer(path.name).write(image, destination, options)
 
 

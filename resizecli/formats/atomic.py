@@ -1,87 +1,142 @@
-"""Writing beside the destination and renaming, so that a final name never holds half a file."""
+"""Writing beside the destination and renaming, so that a final name only ever holds one run's whole file."""
 
 import os
 import stat
 import threading
-import zlib
-from contextlib import nullcontext, suppress
-from functools import lru_cache
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import TracebackType
 from typing import BinaryIO, Self
 
-from resizecli.errors import ResizeError
+from resizecli.formats import companions, partial
+from resizecli.formats.partial import OutputBusyError, PosixPartial, WindowsPartial, partial_path
+from resizecli.formats.write_rule import OutputExistsError, WriteRule, is_orphan, journal_path, stamp
 
-_unfinished: set[Path] = set()
+_unfinished: "set[Destination]" = set()
 _naming = threading.RLock()  # a signal handler may take it on the thread that holds it
-
-
-@lru_cache(maxsize=64)
-def partial_path(path: Path) -> Path:
-    """The same for every run, so that resuming takes over what a killed run left; short, so any name fits."""
-    name = os.fsencode(path.name)
-    return path.with_name(f".resizecli-{zlib.crc32(name):08x}{zlib.crc32(name[::-1]):08x}.part")
 
 
 def discard_unfinished() -> None:
     """Remove every file that this process is still writing, and let it start no more: it is about to exit."""
     _naming.acquire()
-    for partial in list(_unfinished):
+    for destination in list(_unfinished):
+        destination.abandon()
+
+
+def remove_leftovers(output: Path) -> None:
+    """Remove the temporary files that killed runs left beside a finished output. A live run's files stay."""
+    files = companions.output_files(output)
+    with suppress(OSError, OutputBusyError):
+        for file in files:
+            partial.Partial.remove_leftover(file)
+        if len(files) > 1 and os.path.lexists(files[0]):
+            _remove_journal(files)
+
+
+def _set_aside_path(path: Path) -> Path:
+    return partial_path(path, ".old")
+
+
+def _remove_journal(files: list[Path]) -> None:
+    """Remove what was kept in case the renaming of a header and its data did not finish."""
+    for path in (*map(_set_aside_path, files), journal_path(files[0])):
         with suppress(OSError):
-            partial.unlink()
+            path.unlink()
 
 
 class Destination:
     """The files of one output. They get their names when the `with` block ends without an error."""
 
-    def __init__(self, path: Path, overwrite: bool = True) -> None:
+    def __init__(self, path: Path, rule: WriteRule) -> None:
         self.path = path
-        self._overwrite = overwrite
-        self._files: dict[Path, BinaryIO] = {}
-
-    def open(self, name: str | None = None) -> BinaryIO:
-        """A seekable file that becomes the output, or the data file `name` beside it. Leave it open."""
-        path = self.path if name is None else self.path.with_name(name)
-        # A data file without its header is what a killed run left.
-        if not self._overwrite and path == self.path and os.path.lexists(path):
-            raise ResizeError(f"{path} exists; add --overwrite or --skip-existing")
-        if not os.path.isdir(path.parent):
-            path.parent.mkdir(parents=True, exist_ok=True)
-        partial = partial_path(path)
-        with _naming:
-            partial.unlink(missing_ok=True)
-            _unfinished.add(partial)
-            self._files[path] = partial.open("x+b")
-        return self._files[path]
+        self._rule = rule
+        self._files = companions.output_files(path)
+        self._partials: dict[Path, PosixPartial | WindowsPartial] = {}
+        self._named: set[Path] = set()
+        self._changing = threading.RLock()  # keeps Ctrl-C from missing a file, or parting a header and its data
 
     def __enter__(self) -> Self:
+        self._rule.check(self.path)
+        with _naming:
+            _unfinished.add(self)
         return self
+
+    def open(self, name: str | None = None) -> BinaryIO:
+        """Return a seekable file that becomes the output, or the file `name` beside it. Leave it open.
+
+        Open a header before its data. It is also renamed last, so its lock keeps other runs from the whole output.
+        """
+        path = self.path if name is None else self.path.with_name(name)
+        assert path in (self._files[1:] if self._partials else self._files[:1])
+        if not os.path.isdir(path.parent):
+            path.parent.mkdir(parents=True, exist_ok=True)
+        with self._changing:
+            self._partials[path] = partial.Partial(path)
+            return self._partials[path].file
 
     def __exit__(self, kind: type[BaseException] | None, error: object, trace: TracebackType | None) -> None:
         try:
             if kind is None:
                 self._commit()
         finally:
-            for path, file in self._files.items():
-                with suppress(OSError):
-                    file.close()
-                if partial_path(path) in _unfinished:
-                    partial_path(path).unlink(missing_ok=True)
-                    _unfinished.discard(partial_path(path))
+            with self._changing:
+                for path, written in self._partials.items():
+                    if path not in self._named:
+                        with suppress(OSError):
+                            written.remove()
+                    written.close()
+                self._partials.clear()
+            with _naming:
+                _unfinished.discard(self)
+
+    def abandon(self) -> None:
+        """Remove the unfinished files from any thread, and keep the writing thread from going on."""
+        self._changing.acquire()
+        for path, written in self._partials.items():
+            with suppress(OSError):
+                if path not in self._named:
+                    written.remove()
+                if isinstance(written, WindowsPartial):  # its lock is a file too
+                    written.close()
 
     def _commit(self) -> None:
-        for path, file in self._files.items():
-            file.flush()
-            if not os.path.samestat(os.fstat(file.fileno()), partial_path(path).stat()):
-                _unfinished.discard(partial_path(path))
-                raise ResizeError(f"another run is writing {path}")
-            if path.exists():
-                partial_path(path).chmod(stat.S_IMODE(path.stat().st_mode))
-                os.fsync(file.fileno())  # a power cut must not lose both the old file and the new
-            file.close()
-        # The output's own name comes last: it is what tells a resumed run that the job is done.
-        # The lock keeps Ctrl-C from parting a header and its data.
-        with _naming if len(self._files) > 1 else nullcontext():
-            for path in sorted(self._files, key=lambda path: path == self.path):
-                partial_path(path).replace(path)
-                _unfinished.discard(partial_path(path))
+        for path, written in self._partials.items():
+            written.file.flush()
+            if self._rule.overwrite and os.path.exists(path):
+                written.copy_mode(stat.S_IMODE(path.stat().st_mode))
+                os.fsync(written.file.fileno())  # a power cut must not lose both the old file and the new
+            written.file.close()
+        with self._changing:
+            if len(self._partials) == 1:
+                self._rename(self._files[0], self._rule.overwrite)
+            else:
+                self._rename_pair()
+
+    def _rename_pair(self) -> None:
+        """Set the old files aside, then name the data, then the header. No header is ever beside the wrong data."""
+        header, data = self._partials
+        for file in self._files:
+            if file not in self._partials:
+                partial.Partial.remove_leftover(file)
+        old = [file for file in (header, data) if os.path.lexists(file)]
+        self._rule.check(self.path)
+        stamps = [stamp(file.lstat()) for file in (self._partials[data].path, *old)]
+        journal_path(header).write_text(" ".join(stamps))
+        with ExitStack() as undo:
+            if not any(is_orphan(file, self.path) for file in old):
+                undo.callback(journal_path(header).unlink)
+            for file in old:
+                file.replace(_set_aside_path(file))
+                undo.callback(_set_aside_path(file).replace, file)
+            self._rename(data, replace=False)
+            undo.callback(data.unlink)
+            self._rename(header, replace=False)
+            undo.pop_all()
+        _remove_journal(self._files)
+
+    def _rename(self, path: Path, replace: bool) -> None:
+        try:
+            self._partials[path].rename(replace)
+        except FileExistsError:
+            raise OutputExistsError(path) from None
+        self._named.add(path)

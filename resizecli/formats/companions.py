@@ -1,23 +1,61 @@
-"""The files that make up a volume with a detached header. Importing this loads no codec."""
+"""The files that make up one input or output. Importing this loads no codec."""
 
 import itertools
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from resizecli.errors import ResizeError
-from resizecli.formats.catalogue import split_name
+from resizecli.formats.catalogue import by_content, by_name, split_name
 
 _NRRD_FIELD = re.compile(rb"data ?file: (.*)", re.IGNORECASE)
 _METAIMAGE_FIELD = re.compile(rb"\s*ElementDataFile\s*[=:](.*)")
 _NUMBERED = re.compile(r"(.*%\d*d.*?)\s+(-?\d+)\s+(-?\d+)\s+(-?\d+)(\s+\d+)?")
 _SYNTAX = re.compile(r"[%\n\r]|^[\s=:]|^L(?=IST)|(?<=:)=")
 _MOST_FILES = 1 << 20
+_SLICE_START = re.compile(rb".{128}DICM|[\x02\x08]\0[\0-\x18]\0", re.DOTALL)  # with a preamble, or without
+_DATA_SUFFIXES = {".nhdr": (".raw", ".raw.gz"), ".mhd": (".raw", ".zraw")}
+
+
+def input_files(path: Path) -> list[Path]:
+    """Return every file that reading `path` uses: a header and then its data, or a DICOM folder's slices."""
+    files = [header_of(path) or path]
+    with suppress(OSError, ValueError, TypeError):  # whatever is wrong with it is for its reader to say
+        if path.is_dir():
+            return list(filter(_is_slice, path.iterdir()))
+        format = by_name(path.name) or (by_content(path) if path.is_file() else None)
+        if format and format.name in ("nrrd", "metaimage") and path.is_file():
+            files += named_files(path, nrrd=format.name == "nrrd")  # a .nrrd or .mha may name data files too
+        elif format and format.name == "nifti":
+            files += data_files(files[0])
+    return files
+
+
+def output_files(path: Path) -> list[Path]:
+    """Return every file that writing `path` may make, the header first. Data has two names if it may be compressed."""
+    stem, suffix = split_name(path.name)
+    if suffix.lower().startswith((".hdr", ".img")):
+        return [path.with_name(stem + respelt(suffix, half)) for half in (".hdr", ".img")]
+    return [path, *(path.with_name(data_name(path, end)) for end in _DATA_SUFFIXES.get(suffix.lower(), ()))]
+
+
+def _is_slice(path: Path) -> bool:
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return _SLICE_START.match(file.read(132)) is not None
+    return False
 
 
 def header_of(path: Path) -> Path | None:
     """The .hdr beside an .img."""
     return _beside(path, ".hdr") if split_name(path.name)[1].lower().startswith(".img") else None
+
+
+def lacks_header(path: Path) -> bool:
+    """Tell whether this is an .img with no .hdr beside it, which cannot be read."""
+    return split_name(path.name)[1].lower().startswith(".img") and not header_of(path)
 
 
 def data_files(path: Path) -> list[Path]:
@@ -26,7 +64,7 @@ def data_files(path: Path) -> list[Path]:
     if suffix.startswith(".hdr"):
         return [data] if (data := _beside(path, ".img")) else []
     try:
-        return named_files(path, nrrd=suffix == ".nhdr") if suffix in (".nhdr", ".mhd") else []
+        return named_files(path, nrrd=suffix == ".nhdr") if suffix in _DATA_SUFFIXES and path.is_file() else []
     except (OSError, ValueError, TypeError):
         return []
 

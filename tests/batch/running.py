@@ -5,7 +5,7 @@ import sys
 import time
 from contextlib import contextmanager
 
-from tests.support import noise, save_picture
+from tests.support import ROOT, noise, save_picture
 
 
 def pictures(folder, count, shape=(24, 32, 3)):
@@ -32,6 +32,28 @@ def process(*arguments, **options):
 def started(*arguments, **options):
     """The pipes hold only a few JSON lines, so a long run cannot end before the test has acted."""
     return process("-m", "resizecli", *arguments, pipesize=4096, bufsize=0, **options)
+
+
+def with_stand_ins(stand_ins, *arguments, **options):
+    """Start the command after `stand_ins`, which is Python code that calls functions of stand_ins.py."""
+    code = f"{(ROOT / 'tests/batch/stand_ins.py').read_text()}\n{stand_ins}\nmain()"
+    return process("-c", code, *arguments, **options)
+
+
+def finish(stand_ins, *arguments, status=0):
+    """Run the command to its end, and return its messages."""
+    with with_stand_ins(stand_ins, *arguments) as child:
+        messages = child.communicate(timeout=60)[1].decode()
+    assert child.returncode == status, messages
+    return messages
+
+
+@contextmanager
+def paused(stand_ins, *arguments):
+    """Yield a run whose first file is written but not yet named. A line on its standard input lets it go on."""
+    with with_stand_ins(f"{stand_ins}\npause_before_naming()", *arguments, stdin=subprocess.PIPE) as child:
+        assert child.stdout.readline() == b"paused\n", child.stderr.read()
+        yield child
 
 
 def wait_until(condition):

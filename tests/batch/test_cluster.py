@@ -1,6 +1,7 @@
 """A real Dask scheduler and workers, all on loopback."""
 
 import json
+import platform
 import socket
 import subprocess
 from contextlib import ExitStack
@@ -16,6 +17,13 @@ distributed = pytest.importorskip("distributed")
 LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
+# A worker that gives another version, and dies of any bytecode that it is sent, as a real one would.
+OTHER_PYTHON = """
+import os, platform, sys
+platform.python_version_tuple = lambda: ("3", "99", "0")
+sys.addaudithook(lambda event, names: event == "pickle.find_class" and "cloudpickle" in names[0] and os._exit(1))
+"""
+
 
 class Cluster(ExitStack):
     def __init__(self, folder):
@@ -27,11 +35,20 @@ class Cluster(ExitStack):
         self.scheduler = self._dask("scheduler", "--port", 0, "--scheduler-file", file)
         wait_until(lambda: file.exists() and file.read_text().endswith("}"))
         self.address = json.loads(file.read_text())["address"]
-        options = ("--nthreads", 1, "--no-nanny", "--local-directory", self.folder)
-        self.workers = [self._dask("worker", self.address, *options) for _ in range(workers)]
+        self.workers = [self.add_worker() for _ in range(workers)]
         if workers:
-            with distributed.Client(self.address, set_as_default=False) as client:
-                client.wait_for_workers(workers, timeout=60)
+            self.wait_for(workers)
+
+    def add_worker(self, preload=""):
+        options = ("--nthreads", 1, "--no-nanny", "--local-directory", self.folder)
+        if preload:
+            (self.folder / "preload.py").write_text(preload)
+            options += ("--preload", self.folder / "preload.py")
+        return self._dask("worker", self.address, *options)
+
+    def wait_for(self, workers):
+        with distributed.Client(self.address, set_as_default=False) as client:
+            client.wait_for_workers(workers, timeout=60)
 
     def _dask(self, *arguments):
         return self.enter_context(process("-m", "dask", *arguments, *LOOPBACK, cwd=self.folder, **QUIET))
@@ -84,6 +101,49 @@ def test_files_out_of_sight_and_a_lost_scheduler_are_errors(cluster, tmp_path):
     assert child.returncode == 1
     assert all(line.startswith("error: ") for line in errors)
     assert "lost the cluster" in errors[-1]
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_a_worker_with_another_python_is_refused(cluster, tmp_path, late):
+    source = pictures(tmp_path / "in", 100)
+    cluster.start(workers=1 if late else 0)
+    if not late:
+        other = cluster.add_worker(OTHER_PYTHON)
+        cluster.wait_for(1)
+    with started(
+        "resize", source, "-o", tmp_path / "out", "--scale", 2, "--json", "--scheduler", cluster.address
+    ) as child:
+        if late:
+            child.stdout.readline()
+            other = cluster.add_worker(OTHER_PYTHON)
+            cluster.wait_for(2)
+        (line,) = child.communicate(timeout=60)[1].decode().splitlines()
+    assert (child.returncode, other.poll()) == (1, None)
+    assert "Python 3.99" in line
+    assert f"Python {platform.python_version().rpartition('.')[0]}" in line
+    assert (tmp_path / "out").exists() == late
+
+
+def test_a_worker_keeps_a_file_that_appeared_after_its_job_was_sent(cluster, tmp_path):
+    pictures(tmp_path / "in", 2)
+    run("resize", "in", "-o", "local", "--scale", 2, cwd=tmp_path)
+    expected = contents(tmp_path / "local") | {"001.png": b"someone else's"}
+    # The first stands for the work of a worker that then died.
+    appear = f"""
+from resizecli.batch import cluster
+def after_the_file_appears(job, *rest, run_once=cluster._run_once):
+    job.destination.write_bytes({expected!r}[job.destination.name])
+    return run_once(job, *rest)
+cluster._run_once = after_the_file_appears
+"""
+    (tmp_path / "out").mkdir()
+    cluster.start(workers=0)
+    cluster.add_worker(appear)
+    cluster.wait_for(1)
+    result = run("resize", "in", "-o", "out", "--scale", 2, "--scheduler", cluster.address, cwd=tmp_path, status=1)
+    assert "001.png exists" in result.stderr
+    assert "resized 1 file, 1 failed" in result.stderr
+    assert contents(tmp_path / "out") == expected
 
 
 def test_an_unreachable_scheduler_is_one_line(tmp_path):

@@ -105,3 +105,36 @@ def test_new_files_follow_the_umask_and_replaced_ones_keep_their_mode(tmp_path):
     (pictures(tmp_path / "out", 1) / "000.png").chmod(0o600)
     run(*COMMAND, "--overwrite", umask=0o027)
     assert [stat.S_IMODE(os.stat(f"out/00{number}.png").st_mode) for number in (0, 1)] == [0o600, 0o640]
+
+
+def test_pipes_and_devices_in_a_folder_are_passed_over(source):
+    os.mkfifo("pipe")
+    for name in ("x.png", "x.nhdr", "x.dcm", "x.hdr", "no_suffix"):
+        (source / name).symlink_to("../pipe")
+    (source / "null.png").symlink_to(os.devnull)
+    assert run(*COMMAND).stderr.startswith("resized 2 files, 6 passed over")
+    assert len(run("info", "in").stdout.splitlines()) == 2
+    run("preview", "in", "-o", "sheet.png")
+    run("compare", "in", "in")
+
+
+def test_a_pipe_is_never_opened_as_a_reference_header_or_data(tmp_path):
+    for name in ("pipe.npy", "pipe.raw", "a.nhdr"):
+        os.mkfifo(name)
+    for options in (("--like", "pipe.npy"), ("--kernel-file", "pipe.npy", "--scale", "1/2")):
+        assert "it is a pipe" in run("resize", "in", "-o", "out", *options, status=2).stderr
+    (tmp_path / "a.raw").write_text("no picture")
+    assert "not a picture" in errors("info", "a.raw")[0]
+    (tmp_path / "b.nhdr").write_text(
+        "NRRD0004\ntype: uchar\ndimension: 2\nsizes: 4 4\nencoding: raw\ndata file: pipe.raw\n"
+    )
+    assert "its data file pipe.raw" in errors("info", "b.nhdr")[0]
+    assert "it is a pipe, socket or device" in errors("info", os.devnull)[0]
+
+
+def test_standard_error_on_a_full_disk(source):
+    pictures(source, 20)
+    (source / "0.png").write_text("no picture")
+    with open("/dev/full", "wb") as full, started(*COMMAND, "-v", "-j", 1, stderr=full) as child:
+        assert child.wait(timeout=60) == 1
+    assert len(os.listdir("out")) == 20

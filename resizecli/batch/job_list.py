@@ -1,0 +1,162 @@
+"""The jobs of a batch, checked as a whole before any work."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+
+from resizecli.batch import limits
+from resizecli.batch.job import Job, Settings, remake
+from resizecli.batch.local import interruptibly
+from resizecli.errors import ResizeError, UsageError
+from resizecli.formats import companions, paths
+from resizecli.formats.write_rule import WriteRule
+
+# Paths that may be one file share a key, so the database finds the few pairs that need a closer look.
+# A key is a folded real name or, when files may be replaced, the identity that hard links share.
+_TABLES = """
+    create table jobs (id integer primary key, input, output, error, named, real_input, real_output,
+                       unique (real_input, real_output));
+    create table reads (key, job, file, is_header);
+    create table writes (key, job, file, is_header);
+    create table earlier_outputs (job integer primary key);
+"""
+_REFERENCES = 0  # stands for a job that reads the references
+
+
+class JobList:
+    """Every job, in a temporary database so that a million of them take no more memory than a few. Iterate once.
+
+    Each job comes with whether the user named its input. An input may have several jobs.
+    """
+
+    def __init__(self, jobs: Iterable[tuple[Job, bool]], settings: Settings, threads: int) -> None:
+        import sqlite3
+
+        self._settings, self._threads = settings, threads
+        self._overwrite = settings.existing == "overwrite"
+        self._real_folder = lru_cache(maxsize=64)(os.path.realpath)
+        self._database = sqlite3.connect("")
+        try:
+            self._fill(jobs)
+            if settings.existing != "skip":
+                self._refuse_shared_outputs()
+            self.earlier_outputs = self._drop_earlier_outputs()
+            if settings.existing == "skip":
+                self._refuse_shared_outputs()
+            self._refuse_replaced_inputs()
+            # Sorting needs room too, so it is done here.
+            # Folders list their files in no order, but files that were named keep theirs.
+            self._sorted = self._database.execute(
+                "select input, output, error from jobs order by case when named then id end, input"
+            )
+        except sqlite3.OperationalError as error:
+            raise ResizeError(f"cannot keep the list of jobs ({error}); set TMPDIR to a folder with room") from error
+
+    def __len__(self) -> int:
+        return int(self._database.execute("select count(*) from jobs").fetchone()[0])
+
+    def __iter__(self) -> Iterator[Job]:
+        for source, destination, error in self._sorted:
+            yield Job(_path(source), destination and _path(destination), error and os.fsdecode(error))
+
+    def _fill(self, jobs: Iterable[tuple[Job, bool]]) -> None:
+        self._database.executescript(_TABLES)
+        for job, named in jobs:
+            names = [path and next(paths.real_names(path, self._real_folder)) for path in (job.source, job.destination)]
+            texts = [text and os.fsencode(text) for text in (*job, *names)]
+            added = self._database.execute(
+                "insert or ignore into jobs (input, output, error, real_input, real_output, named) "
+                "values (?, ?, ?, ?, ?, ?)",
+                (*texts, named),
+            )
+            if added.rowcount and added.lastrowid:
+                self._add_files("reads", added.lastrowid, companions.input_files(job.source))
+                if job.destination and not companions.lacks_header(job.source):
+                    self._add_files("writes", added.lastrowid, companions.output_files(job.destination))
+        if self._overwrite:
+            for reference in self._settings.references:
+                self._add_files("reads", _REFERENCES, companions.input_files(reference))
+        self._database.execute("create index by_key on writes (key)")
+
+    def _add_files(self, table: str, job: int, files: list[Path]) -> None:
+        for file in files:
+            names = paths.real_names(file, self._real_folder)
+            # Writing replaces a symbolic link, where reading follows it.
+            keys: list[bytes | str] = [
+                os.fsencode(paths.folded(name)) for name in (names if table == "reads" else [next(names)])
+            ]
+            if self._overwrite and (identity := paths.identity(file)):
+                keys.append(str(identity))
+            rows = [(key, job, os.fsencode(file), file is files[0]) for key in keys]
+            self._database.executemany(f"insert into {table} values (?, ?, ?, ?)", rows)
+
+    def _job(self, number: int) -> Job:
+        row = self._database.execute("select input, output from jobs where id = ?", (number,)).fetchone()
+        return Job(_path(row[0]), row[1] and _path(row[1]))
+
+    def _refuse_shared_outputs(self) -> None:
+        for first, second, file, other in self._database.execute(
+            "select a.job, b.job, a.file, b.file from writes a join writes b on a.key = b.key and a.job < b.job "
+            "where typeof(a.key) = 'blob'"
+        ):
+            if paths.same_name(*(next(paths.real_names(_path(name))) for name in (file, other))):
+                one, two = sorted(str(self._job(number).source) for number in (first, second))
+                raise UsageError(
+                    f"{one} and {two} would both become {_path(file)}; resize them separately, or change --name"
+                )
+
+    def _drop_earlier_outputs(self) -> int:
+        """Drop the inputs that folders hold only because an earlier run wrote them, and return how many they are."""
+        database = self._database
+        # A name that is made from another is longer, so each writer's own fate is known by the time it is asked for.
+        for reader, found, writer, file in database.execute(
+            "select r.job, r.file, w.job, w.file from reads r cross join writes w on w.key = r.key and w.job != r.job "
+            "cross join jobs on id = r.job where not named and r.file = input and typeof(r.key) = 'blob' "
+            "order by length(input)"
+        ):
+            if database.execute("select 1 from earlier_outputs where job in (?, ?)", (reader, writer)).fetchone():
+                continue
+            if not paths.same_name(*(next(paths.real_names(_path(name))) for name in (file, found))):
+                continue
+            # A name does not tell an earlier output from an original. That matters once it is to be replaced.
+            if self._overwrite and not self._is_up_to_date(self._job(writer)):
+                raise UsageError(
+                    f"{_path(found)} is both an input and another input's output; "
+                    "choose another -o or --name, or remove it if an earlier run made it"
+                )
+            database.execute("insert into earlier_outputs values (?)", (reader,))
+        for table in ("reads", "writes"):
+            database.execute(f"delete from {table} where job in earlier_outputs")
+        return database.execute("delete from jobs where id in earlier_outputs").rowcount
+
+    def _is_up_to_date(self, job: Job) -> bool:
+        settings = replace(self._settings, budget=self._settings.budget or limits.default_budget())
+        return interruptibly(lambda: remake(job, settings, limits.allowed_threads(self._threads))) is not None
+
+    def _refuse_replaced_inputs(self) -> None:
+        for reader, read, writer, file in self._database.execute(
+            "select r.job, r.file, w.job, w.file from reads r cross join writes w on w.key = r.key "
+            "where not (r.job = w.job and r.is_header and w.is_header) "
+            # Work in place on one of many hard links leaves the others as they are.
+            "and (typeof(w.key) = 'blob' or (w.key, w.job) not in (select key, job from reads))"
+        ):
+            job = self._job(writer)
+            others = self._settings.references
+            if reader not in (writer, _REFERENCES):
+                others = (self._job(reader).source,)
+                # It would be read before or after it is replaced, by chance.
+                if paths.replaces(_path(file), _path(read)):
+                    raise UsageError(
+                        f"{_path(read)} is both an input and another input's output; choose another -o or --name"
+                    )
+            if self._overwrite and job.destination:
+                try:
+                    WriteRule(True, job.source, others).check(job.destination)
+                except ResizeError as error:
+                    raise UsageError(str(error)) from error
+
+
+def _path(name: bytes) -> Path:
+    return Path(os.fsdecode(name))

@@ -1,0 +1,105 @@
+"""The one rule that decides whether a path may be written. Importing this loads no codec."""
+
+import os
+import stat
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from resizecli.errors import ResizeError
+from resizecli.formats import companions, paths
+from resizecli.formats.partial import partial_path
+
+
+class OutputExistsError(ResizeError):
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"{path} exists; add --overwrite")
+        self.path = path
+
+
+@dataclass(frozen=True)
+class WriteRule:
+    """No file of an output replaces a file without `overwrite`, and none ever replaces a file of an input.
+
+    The exception is work in place: with `overwrite`, an output may take the place of its `source` as a whole.
+    One rule serves any number of outputs.
+    """
+
+    overwrite: bool
+    source: Path | None = None
+    other_inputs: Collection[Path] = ()
+
+    def check(self, output: Path) -> None:
+        """Raise a ResizeError unless every file of `output` may be written."""
+        existing = [file for file in companions.output_files(output) if os.path.lexists(file)]
+        for file in existing:
+            self._check_spares_inputs(file, output)
+        for file in sorted(existing, key=lambda file: file != output):
+            if not self.overwrite and not is_orphan(file, output):
+                raise OutputExistsError(file)
+
+    def _check_spares_inputs(self, file: Path, output: Path) -> None:
+        try:
+            status = file.stat()
+        except OSError:  # a broken link
+            return
+        if stat.S_ISDIR(status.st_mode):
+            raise ResizeError(f"{file} is a folder; move it, or choose another output")
+        for read, owner in self._input_files.get(stamp(status), ()):
+            if paths.same_file(file, read) and not self._is_in_place(file, output, read, owner):
+                role = "the input" if read == owner else "a file of the input"
+                raise ResizeError(f"{file} is {role} {owner}, and is never replaced; choose another output")
+
+    def _is_in_place(self, file: Path, output: Path, read: Path, owner: Path) -> bool:
+        """Tell whether `file`, which is the file `read` of the input `owner`, is replaced as part of the source."""
+        if self.source is None:
+            return False
+        old_header, new_header = companions.header_of(self.source) or self.source, companions.output_files(output)[0]
+        if not paths.same_file(new_header, old_header):
+            return False
+        if file == new_header and owner == self.source:
+            return True
+        if not paths.replaces(file, read):  # only another link to it is replaced
+            return True
+        return paths.replaces(new_header, old_header) and paths.replaces(
+            new_header, companions.header_of(owner) or owner
+        )
+
+    @cached_property
+    def _input_files(self) -> dict[str, list[tuple[Path, Path]]]:
+        """Each input's files, with that input. They are kept by stamp, so that few need a closer look."""
+        found: dict[str, list[tuple[Path, Path]]] = {}
+        for owner in filter(None, (self.source, *self.other_inputs)):
+            for file in companions.input_files(owner):
+                try:
+                    found.setdefault(stamp(file.stat()), []).append((file, owner))
+                except OSError:
+                    continue
+        return found
+
+
+def stamp(status: os.stat_result) -> str:
+    """Return a file's size and time, which are the same under each of its names and survive renaming."""
+    return f"{status.st_size}@{status.st_mtime_ns}"
+
+
+def journal_path(header: Path) -> Path:
+    """Return the file that lists the stamps of a header's data files, old and new, while they are being renamed."""
+    return partial_path(header, ".journal")
+
+
+def is_orphan(file: Path, output: Path) -> bool:
+    """Tell whether `file` is the data of `output` that a killed run left without its header."""
+    header = companions.output_files(output)[0]
+    if file == header or os.path.lexists(header):
+        return False
+    try:
+        return stamp(file.lstat()).encode() in journal_path(header).read_bytes().split()
+    except OSError:
+        return False
+
+
+def is_finished(output: Path) -> bool:
+    """Tell whether a resumed run has nothing to do for `output`."""
+    return os.path.lexists(output) and not os.path.isdir(output) and not is_orphan(output, output)
