@@ -19,6 +19,9 @@ _SHORTCUTS = (  # quickest first
 )
 # Pillow's default. libpng would often pick the average filter for smoothed text, and hide its repeats.
 _THOROUGH = (6, _FILTER.ALL & ~_FILTER.AVG, _STRATEGY.FILTERED)
+# Some builds of libpng use zlib-ng, which searches as well as zlib only from this level up. At level 6 it leaves
+# flat pictures up to half as large again. Photos gain little from the longer search.
+_FLAT_LEVEL = 7
 _BAND_ROWS, _BAND_SPACING, _FEWEST_BANDS = 6, 150, 4
 _SMALL = 1 << 17  # bytes. Deflate sees much of such a picture at once, and so repeats that a trial misses.
 _TOLERANCE = 1.03
@@ -31,7 +34,8 @@ def encode(pixels: Array, compression: int | None, indexed: bool) -> bytes:
     """A PNG file with no metadata."""
     pixels = np.ascontiguousarray(pixels)
     if indexed or compression == 0:  # differences between indices mean nothing
-        return _encode(pixels, (6 if compression is None else compression, _FILTER.NONE, _STRATEGY.DEFAULT))
+        level = _FLAT_LEVEL if compression is None else compression
+        return _encode(pixels, (level, _FILTER.NONE, _STRATEGY.DEFAULT))
     if compression is not None:
         return _encode(pixels, (compression, *_THOROUGH[1:]))
     return _encode(pixels, _quickest_setting(pixels))
@@ -46,9 +50,11 @@ def _quickest_setting(pixels: Array) -> _Setting:
     middles = (2 * np.arange(bands) + 1) * height // (2 * bands)
     trial = pixels[(middles[:, np.newaxis] + np.arange(_BAND_ROWS) - _BAND_ROWS // 2).ravel()]
     thorough = len(_encode(trial, _THOROUGH))
+    if thorough < _FLAT * trial.nbytes:
+        return _FLAT_LEVEL, *_THOROUGH[1:]
     for setting in _SHORTCUTS:
         size = len(_encode(trial, setting))
-        if thorough < _FLAT * trial.nbytes or size > _REPETITIVE * thorough:
+        if size > _REPETITIVE * thorough:
             break
         if size <= _TOLERANCE * thorough:
             return setting
