@@ -4,12 +4,19 @@ import io
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
-from typing import BinaryIO
-
-from isal import igzip_lib, isal_zlib
+from typing import BinaryIO, cast
 
 from resizecli.formats.options import WriteOptions
 from resizecli.threads import ordered_map
+
+try:
+    from isal import igzip as fast_gzip
+    from isal import isal_zlib as fast_zlib
+except ModuleNotFoundError:  # isal has no wheel for Windows on ARM
+    import gzip as fast_gzip  # type: ignore[no-redef]
+    import zlib as fast_zlib  # type: ignore[no-redef]
+
+InflateError = cast(type[Exception], fast_zlib.error)  # isal's stubs call it an instance
 
 GZIP_MAGIC = b"\x1f\x8b"
 GREATEST_RATIO = 1032  # two bits stand for at most 258 bytes
@@ -28,7 +35,7 @@ def write_gzip(file: BinaryIO, parts: Iterable[Bytes], options: WriteOptions) ->
     checksum = length = 0
     for block, packed in _deflated(parts, options):
         file.write(packed)
-        checksum, length = isal_zlib.crc32(block, checksum), length + len(block)
+        checksum, length = fast_zlib.crc32(block, checksum), length + len(block)
     file.write(_LAST_BLOCK + struct.pack("<II", checksum, length % 2**32))
 
 
@@ -37,13 +44,13 @@ def write_zlib(file: BinaryIO, parts: Iterable[Bytes], options: WriteOptions) ->
     checksum = 1
     for block, packed in _deflated(parts, options):
         file.write(packed)
-        checksum = isal_zlib.adler32(block, checksum)
+        checksum = fast_zlib.adler32(block, checksum)
     file.write(_LAST_BLOCK + struct.pack(">I", checksum))
 
 
 def _deflated(parts: Iterable[Bytes], options: WriteOptions) -> Iterator[tuple[bytes, bytes]]:
     level = _DEFAULT_LEVEL if options.compression is None else options.compression
-    library = isal_zlib if level in _ISAL_LEVELS else zlib
+    library = fast_zlib if level in _ISAL_LEVELS else zlib
 
     def deflate(job: tuple[bytes, bytes]) -> tuple[bytes, bytes]:
         window, block = job
@@ -69,23 +76,26 @@ def _blocks(parts: Iterable[Bytes]) -> Iterator[tuple[bytes, bytes]]:
         yield window, block
 
 
+def open_gzip(file: BinaryIO) -> BinaryIO:
+    return cast(BinaryIO, fast_gzip.open(file))  # type: ignore[no-untyped-call]
+
+
 class ZlibReader(io.RawIOBase):
     """What `gzip.open` is for gzip, which neither isal nor the standard library has for zlib."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self._inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
+        self._inflater = fast_zlib.decompressobj()
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
         while not self._inflater.eof:
-            hungry = self._inflater.needs_input
-            packed = self._file.read(_BLOCK_BYTES) if hungry else b""
+            packed = self._inflater.unconsumed_tail or self._file.read(_BLOCK_BYTES)
             if data := self._inflater.decompress(packed, len(buffer)):
                 buffer[: len(data)] = data
                 return len(data)
-            if hungry and not packed and not self._inflater.eof:
+            if not packed and not self._inflater.eof:
                 raise EOFError
         return 0

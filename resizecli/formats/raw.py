@@ -2,20 +2,18 @@
 
 import io
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from gzip import BadGzipFile
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, cast
 
 import numpy as np
-from isal import igzip, igzip_lib
 
 from resizecli.errors import ResizeError
 from resizecli.formats import deflate
 from resizecli.imaging.samples import CHUNK_BYTES, Array, Samples
-
-IsalError = cast(type[Exception], igzip_lib.IsalError)  # its stubs call it an instance
 
 Codec = Literal["gzip", "zlib", "bzip2"] | None
 
@@ -37,13 +35,15 @@ def opened(path: Path, codec: Codec, start: int = 0) -> Iterator[BinaryIO]:
                 yield stream
         except EOFError:
             raise ResizeError("the compressed data ends early; the file is truncated") from None
-        except (BadGzipFile, IsalError) as error:
+        except (OSError, deflate.InflateError) as error:
+            if getattr(error, "errno", None):  # the system's errors have a number, but gzip's and bzip2's do not
+                raise
             raise ResizeError(f"the compressed data is damaged ({error}); get a fresh copy") from None
 
 
 def _unpacking(file: BinaryIO, codec: Codec) -> BinaryIO:
     if codec == "gzip":
-        return cast(BinaryIO, igzip.IGzipFile(fileobj=file, mode="rb"))  # type: ignore[no-untyped-call]
+        return deflate.open_gzip(file)
     if codec == "zlib":
         return io.BufferedReader(deflate.ZlibReader(file))
     if codec == "bzip2":
@@ -93,7 +93,16 @@ def text_samples(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], start
         raise ResizeError(f"the header's shape, {shape}, does not fit the data; the file is truncated or damaged")
 
     def load() -> Array:
-        return np.fromstring(path.read_bytes()[start:].replace(b",", b" "), native, sep=" ")[:count]
+        # Python parses them, since `np.fromstring` silently wraps a number that the type cannot hold.
+        parse = float if native.kind == "f" else int
+        words = islice(re.compile(rb"[^\s,]+").finditer(path.read_bytes(), start), count)
+        try:
+            values = np.fromiter((parse(word[0]) for word in words), native)
+        except (ValueError, OverflowError):
+            raise ResizeError(f"some of its samples are not {native} numbers; the file is damaged") from None
+        if values.size < count:
+            raise ResizeError("the data ends early; the file is truncated")
+        return values
 
     return Samples.deferred(shape, native, load)
 
