@@ -94,11 +94,11 @@ def _check_versions(worker: str, theirs: str, ours: str) -> None:
 
 def _check_workers(client: Any, path: Path) -> None:
     for worker, theirs in client.run(_versions, on_error="return").items():
-        if isinstance(theirs, ImportError | AttributeError):
+        if isinstance(theirs, OSError):  # the worker was lost
+            raise theirs
+        if isinstance(theirs, Exception):  # it could not find the function
             python = client.run(platform.python_version, workers=[worker])[worker]
             raise ResizeError(f"the worker {worker} (Python {python}) does not have {_versions()}; install it there")
-        if isinstance(theirs, Exception):
-            raise theirs
         _check_versions(worker, theirs, _versions())
     for worker, sees in client.run(os.path.exists, str(path)).items():
         if not sees:

@@ -15,6 +15,7 @@ from resizecli.formats.write_rule import WriteRule
 
 # Paths that may be one file share a key, so the database finds the few pairs that need a closer look.
 # A key is a folded real name or, when files may be replaced, the identity that hard links share.
+# Names are kept as blobs, and identities as text.
 _TABLES = """
     create table jobs (id integer primary key, input, output, error, named, real_input, real_output,
                        unique (real_input, real_output));
@@ -64,7 +65,7 @@ class JobList:
     def _fill(self, jobs: Iterable[tuple[Job, bool]]) -> None:
         self._database.executescript(_TABLES)
         for job, named in jobs:
-            names = [path and next(paths.real_names(path, self._real_folder)) for path in (job.source, job.destination)]
+            names = [path and self._real_name(path) for path in (job.source, job.destination)]
             texts = [text and os.fsencode(text) for text in (*job, *names)]
             added = self._database.execute(
                 "insert or ignore into jobs (input, output, error, real_input, real_output, named) "
@@ -79,6 +80,12 @@ class JobList:
             for reference in self._settings.references:
                 self._add_files("reads", _REFERENCES, companions.input_files(reference))
         self._database.execute("create index by_key on writes (key)")
+
+    def _real_name(self, path: Path) -> str:
+        return next(paths.real_names(path, self._real_folder))
+
+    def _is_one_name(self, first: bytes, second: bytes) -> bool:
+        return paths.same_name(self._real_name(_path(first)), self._real_name(_path(second)))
 
     def _add_files(self, table: str, job: int, files: list[Path]) -> None:
         for file in files:
@@ -101,7 +108,7 @@ class JobList:
             "select a.job, b.job, a.file, b.file from writes a join writes b on a.key = b.key and a.job < b.job "
             "where typeof(a.key) = 'blob'"
         ):
-            if paths.same_name(*(next(paths.real_names(_path(name))) for name in (file, other))):
+            if self._is_one_name(file, other):
                 one, two = sorted(str(self._job(number).source) for number in (first, second))
                 raise UsageError(
                     f"{one} and {two} would both become {_path(file)}; resize them separately, or change --name"
@@ -118,7 +125,7 @@ class JobList:
         ):
             if database.execute("select 1 from earlier_outputs where job in (?, ?)", (reader, writer)).fetchone():
                 continue
-            if not paths.same_name(*(next(paths.real_names(_path(name))) for name in (file, found))):
+            if not self._is_one_name(file, found):
                 continue
             # A name does not tell an earlier output from an original. That matters once it is to be replaced.
             if self._overwrite and not self._is_up_to_date(self._job(writer)):

@@ -124,6 +124,14 @@ def test_a_worker_with_another_python_is_refused(cluster, tmp_path, late):
     assert (tmp_path / "out").exists() == late
 
 
+def test_a_worker_without_resizecli_is_refused(cluster, tmp_path):
+    cluster.start(workers=0)
+    cluster.add_worker("import sys; sys.modules['resizecli'] = None")
+    cluster.wait_for(1)
+    options = ("-o", tmp_path / "out", "--scale", 2, "--scheduler", cluster.address)
+    assert "does not have resizecli" in run("resize", pictures(tmp_path / "in", 1), *options, status=1).stderr
+
+
 def test_a_worker_keeps_a_file_that_appeared_after_its_job_was_sent(cluster, tmp_path):
     pictures(tmp_path / "in", 2)
     run("resize", "in", "-o", "local", "--scale", 2, cwd=tmp_path)
