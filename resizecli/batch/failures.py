@@ -4,7 +4,8 @@ import errno
 import os
 from pathlib import Path
 
-from resizecli.errors import ResizeError
+from resizecli.errors import ResizeError, one_line
+from resizecli.formats.libraries import check_memory
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _ADVICE = {
@@ -17,9 +18,14 @@ _ADVICE = {
 
 
 def describe(error: BaseException, source: Path, destination: Path | None = None) -> str:
+    """The cause of a failure, then what to try. With RESIZECLI_DEBUG=1, this also prints the traceback."""
+    if os.environ.get("RESIZECLI_DEBUG") == "1":
+        import traceback
+
+        traceback.print_exception(error)
     if isinstance(error, ResizeError):
         return str(error)
-    if isinstance(error, MemoryError):
+    if _is_lack_of_memory(error):
         return "out of memory; set --max-memory to what is really free, or lower -j"
     if isinstance(error, OSError) and error.errno:
         cause = "a file stands in the way" if error.errno == errno.EEXIST else os.strerror(error.errno).lower()
@@ -29,10 +35,22 @@ def describe(error: BaseException, source: Path, destination: Path | None = None
         elif culprit and culprit != source:
             cause = f"{culprit}: {cause}"
         return f"{cause}; {_ADVICE[error.errno]}" if error.errno in _ADVICE else cause
-    detail = " ".join(str(error).split())[:200] or type(error).__name__
+    detail = one_line(error)
     if isinstance(error, ImportError) or "shared object" in detail:  # the latter is how LLVM fails to load
         return f"a library did not load ({detail}); check the installation, and any limit on memory"
-    return f"the file seems damaged ({detail})"
+    return (
+        f"internal error in resizecli ({type(error).__name__}: {detail}); "
+        "please report it, with what the same command prints when RESIZECLI_DEBUG=1 is set"
+    )
+
+
+def _is_lack_of_memory(error: BaseException) -> bool:
+    if isinstance(error, RuntimeError):  # as from a thread that cannot start, or from any codec
+        try:
+            check_memory()
+        except MemoryError:
+            return True
+    return isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno == errno.ENOMEM)
 
 
 def _is_part_of(path: Path, destination: Path) -> bool:

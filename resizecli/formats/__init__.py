@@ -8,7 +8,8 @@ Each format in the catalogue has a module here, imported on first use, with:
     write(image, destination, options)        of an adapted image; the bytes do not depend on the thread count
                                               or on how the samples are split into chunks
 
-Whatever a codec raises is reported in one line by the caller.
+Bad data is refused with a ResizeError; `libraries.decoding` makes one of what a library raises. Any other exception
+is reported as a fault of the system, or of ours.
 """
 
 from importlib import import_module

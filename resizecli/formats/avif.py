@@ -12,6 +12,7 @@ from PIL.AvifImagePlugin import AvifImageFile
 from resizecli.errors import ResizeError
 from resizecli.formats import avif_boxes, pillow
 from resizecli.formats.atomic import Destination
+from resizecli.formats.libraries import decoding, encoding
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.imaging import exif, picture, pixels, profiles
 from resizecli.imaging.image import Image, Metadata
@@ -32,15 +33,16 @@ _SRGB = (1, 13)
 
 def read(path: Path, options: ReadOptions) -> Image:
     with path.open("rb") as file:
-        with AvifImageFile(file) as source:
+        with decoding("its header"), AvifImageFile(file) as source:
             size, frames, channels, info = source.size, source.n_frames, len(source.mode), source.info
+        avif_boxes.check_stream_sizes(file)
         depth, code_points = avif_boxes.depth(file), avif_boxes.code_points(file)
         rows, columns = avif_boxes.visible_area(file, *size)
         animation = avif_boxes.animation(file, frames) if frames > 1 else None
 
     def decoded() -> Iterator[Array]:
         data = path.read_bytes()
-        whole = _deep_frames(data, depth, frames, size, channels) if depth > 8 else _frames(data)
+        whole = _deep_frames(data, depth, frames, size, channels) if depth > 8 else _frames(data, frames, size)
         return (frame[rows.start : rows.stop, columns.start : columns.stop] for frame in whole)
 
     icc = info.get("icc_profile")
@@ -64,15 +66,21 @@ def read(path: Path, options: ReadOptions) -> Image:
     return upright(image, exif.orientation(exif_data) or 1) if options.auto_orient else image
 
 
-def _frames(data: bytes) -> Iterator[Array]:
-    with AvifImageFile(BytesIO(data)) as source:
-        for index in range(source.n_frames):
-            source.seek(index)
-            yield np.asarray(source)
+def _frames(data: bytes, count: int, size: tuple[int, int]) -> Iterator[Array]:
+    with decoding("its header"):
+        source = AvifImageFile(BytesIO(data))
+    with source:
+        for index in range(count):
+            with decoding("the AV1 data", 4 * size[0] * size[1]):
+                source.seek(index)
+                frame = np.asarray(source)
+            yield frame
 
 
 def _deep_frames(data: bytes, depth: int, count: int, size: tuple[int, int], channels: int) -> Iterator[Array]:
-    for frame in imagecodecs.avif_decode(data).reshape(count, size[1], size[0], -1):
+    with decoding("the AV1 data", 4 * count * size[0] * size[1]):
+        frames = imagecodecs.avif_decode(data).reshape(count, size[1], size[0], -1)
+    for frame in frames:
         if frame.shape[2] == 2 and channels == 4:  # Pillow announces grey with alpha as RGBA
             frame = frame[..., [0, 0, 0, 1]]
         yield pixels.rescaled(frame, 2**depth - 1, 65535)
@@ -101,18 +109,19 @@ def write(image: Image, destination: Destination, options: WriteOptions) -> None
         return
     first, *rest = pillow.frames_of(image)
     encoded = BytesIO()
-    first.save(
-        encoded,
-        "AVIF",
-        save_all=True,
-        append_images=rest,
-        duration=[max(duration, 1) for duration in pillow.whole_durations(image)],
-        quality=quality,
-        subsampling="4:0:0" if first.mode == "L" else "4:4:4" if quality >= _FULL_CHROMA_FROM else "4:2:0",
-        speed=_SPEED,
-        max_threads=1,
-        **pillow.metadata_arguments(image),
-    )
+    with encoding(image.samples.nbytes):
+        first.save(
+            encoded,
+            "AVIF",
+            save_all=True,
+            append_images=rest,
+            duration=[max(duration, 1) for duration in pillow.whole_durations(image)],
+            quality=quality,
+            subsampling="4:0:0" if first.mode == "L" else "4:4:4" if quality >= _FULL_CHROMA_FROM else "4:2:0",
+            speed=_SPEED,
+            max_threads=1,
+            **pillow.metadata_arguments(image),
+        )
     if image.animation:
         avif_boxes.finish_animation(encoded, image.animation.plays)
     destination.open().write(encoded.getbuffer())
@@ -121,12 +130,14 @@ def write(image: Image, destination: Destination, options: WriteOptions) -> None
 def _encode_deep(image: Image, quality: int) -> bytes | bytearray:
     depth = 10 if image.format == "avif" and image.header == 10 else 12
     primaries, transfer = profiles.code_points(image.metadata.icc) or _SRGB
-    return imagecodecs.avif_encode(
-        pixels.rescaled(np.atleast_3d(image.samples.read()), 65535, 2**depth - 1),
-        quality,
-        speed=_SPEED,
-        bitspersample=depth,
-        primaries=primaries,
-        transfer=transfer,
-        numthreads=1,
-    )
+    array = pixels.rescaled(np.atleast_3d(image.samples.read()), 65535, 2**depth - 1)
+    with encoding(array.nbytes):
+        return imagecodecs.avif_encode(
+            array,
+            quality,
+            speed=_SPEED,
+            bitspersample=depth,
+            primaries=primaries,
+            transfer=transfer,
+            numthreads=1,
+        )

@@ -38,6 +38,13 @@ def unpack(file: BinaryIO, layout: str) -> tuple[Any, ...]:
     return struct.unpack(layout, take(file, struct.calcsize(layout)))
 
 
+def unpack_start(data: bytes, layout: str) -> tuple[Any, ...]:
+    """The first fields of a chunk or box."""
+    if len(data) < struct.calcsize(layout):
+        raise damaged("a part of its header is too short")
+    return struct.unpack_from(layout, data)
+
+
 def decode_text(data: bytes) -> str:
     """Text in a field that is Latin-1 or has no stated encoding, where many programs write UTF-8."""
     try:

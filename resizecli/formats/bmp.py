@@ -1,5 +1,6 @@
 """Windows bitmaps."""
 
+import struct
 from pathlib import Path
 from typing import BinaryIO
 
@@ -10,26 +11,32 @@ from PIL.BmpImagePlugin import BmpImageFile
 from resizecli.errors import ResizeError
 from resizecli.formats import pillow
 from resizecli.formats.atomic import Destination
-from resizecli.formats.binary import dots_per_inch, take, unpack
+from resizecli.formats.binary import dots_per_inch, take, truncated, unpack
+from resizecli.formats.libraries import decoding
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.imaging import picture
 from resizecli.imaging.image import Image, Metadata
 from resizecli.imaging.samples import Array, Samples
 
 _ABILITIES = picture.Abilities("BMP", 2**31 - 1, palette=True)
-_FILE_HEADER_BYTES, _VERSION_5_BYTES = 14, 124
+_FILE_HEADER_BYTES, _OS2_BYTES, _VERSION_5_BYTES = 14, 12, 124
+_UNSUPPORTED = {4: "a JPEG", 5: "a PNG", 6: "alpha bit fields", 11: "CMYK", 12: "CMYK", 13: "CMYK"}
 _MOST_BYTES = 2**32 - 2048  # room for the headers and a palette
 
 
 def read(path: Path, options: ReadOptions) -> Image:
-    with path.open("rb") as file, BmpImageFile(file) as source:
-        (width, height), stored_mode, dpi = source.size, source.mode, source.info.get("dpi") or (0, 0)
-        table = source.palette if stored_mode == "P" else None
+    with path.open("rb") as file:
+        _check_compression(file)
+        with decoding("its header"), BmpImageFile(file) as source:
+            (width, height), stored_mode, dpi = source.size, source.mode, source.info.get("dpi") or (0, 0)
+            table = source.palette if stored_mode == "P" else None
         icc = _embedded_profile(file)
 
     palette, mode = None, "L" if stored_mode == "1" else stored_mode
     if table:
         layout, entries = table.getdata()
+        if len(entries) % len(layout):
+            raise truncated()
         colours = np.array(list(entries), np.uint8).reshape(-1, len(layout))[:, 2::-1]  # from BGR or BGRX
         if options.labels:
             palette = colours
@@ -37,7 +44,7 @@ def read(path: Path, options: ReadOptions) -> Image:
             mode = "L" if (colours == colours[:, :1]).all() else "RGB"
 
     def load() -> Array:
-        with path.open("rb") as file, BmpImageFile(file) as source:
+        with path.open("rb") as file, decoding("the bitmap", width * height), BmpImageFile(file) as source:
             array = pillow.to_array(source, mode)
         return array // 255 if options.labels and stored_mode == "1" else array
 
@@ -51,6 +58,13 @@ def read(path: Path, options: ReadOptions) -> Image:
         metadata=Metadata(icc, dpi=(_rounded(dpi[0]), _rounded(dpi[1])) if min(dpi) > 0 else None),
         labels=options.labels,
     )
+
+
+def _check_compression(file: BinaryIO) -> None:
+    header_bytes, compression = struct.unpack("<14xI12xI", file.read(34).ljust(34, b"\0"))
+    file.seek(0)
+    if header_bytes > _OS2_BYTES and compression in _UNSUPPORTED:
+        raise ResizeError(f"a BMP that holds {_UNSUPPORTED[compression]} is not supported; convert it to PNG")
 
 
 def _rounded(dpi: float) -> float:

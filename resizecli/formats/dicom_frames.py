@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from pydicom import Dataset
 
 from resizecli.errors import ResizeError
 from resizecli.formats import dicom_pixels, volumes
+from resizecli.formats.dicom_fields import items, number, numbers
 from resizecli.imaging.image import Geometry
 from resizecli.imaging.samples import Array
 
@@ -30,42 +31,42 @@ class Frame:
 
 def frames_of(path: Path, dataset: Dataset) -> Iterator[Frame]:
     count = dicom_pixels.frame_count(dataset)
-    per_frame = dataset.get("PerFrameFunctionalGroupsSequence") or []
-    offsets = np.atleast_1d(np.array(dataset.get("GridFrameOffsetVector") or [], float))  # of a dose grid
+    per_frame = items(dataset, "PerFrameFunctionalGroupsSequence")
+    shared = items(dataset, "SharedFunctionalGroupsSequence")
+    offsets = numbers(dataset, "GridFrameOffsetVector")  # of a dose grid
     if not 0 < count < path.stat().st_size or any(0 < len(listed) < count for listed in (per_frame, offsets)):
         raise ResizeError(f"{path.name} claims {count} frames, which it does not have; the file is damaged")
     for index in range(count):
-        groups = [*per_frame[index : index + 1], *(dataset.get("SharedFunctionalGroupsSequence") or [])]
-
-        def find(sequence: str, name: str, groups: list[Dataset] = groups) -> Any:
-            """An enhanced file's value for this frame, or for all frames, or else a classic file's."""
-            items = [*(item for group in groups for item in group.get(sequence) or []), dataset]
-            return next((item.get(name) for item in items if item.get(name) not in (None, "")), None)
-
-        orientation = _orientation(find("PlaneOrientationSequence", "ImageOrientationPatient"))
-        position = find("PlanePositionSequence", "ImagePositionPatient")
-        if position is None or orientation is None or (count > 1 and not len(per_frame) + len(offsets)):
-            position = None
-        else:
-            shift = offsets[index] - offsets[0] if len(offsets) else 0
-            position = np.array(position, float) + shift * orientation[2]
-        spacing = find("PixelMeasuresSequence", "PixelSpacing") or dataset.get("ImagerPixelSpacing")
-        slope = find("PixelValueTransformationSequence", "RescaleSlope") or dataset.get("DoseGridScaling")
-        intercept = find("PixelValueTransformationSequence", "RescaleIntercept")
+        find = partial(_find, dataset, [*per_frame[index : index + 1], *shared])
+        orientation = _orientation(find("PlaneOrientationSequence", "ImageOrientationPatient", 6))
+        corner, position = find("PlanePositionSequence", "ImagePositionPatient", 3), None
+        if corner and orientation is not None and (count == 1 or per_frame or offsets):
+            shift = offsets[index] - offsets[0] if offsets else 0
+            position = np.array(corner) + shift * orientation[2]
+        spacing = find("PixelMeasuresSequence", "PixelSpacing", 2) or numbers(dataset, "ImagerPixelSpacing", 2)
+        (thickness,) = find("PixelMeasuresSequence", "SliceThickness", 1) or [0]
+        (slope,) = find("PixelValueTransformationSequence", "RescaleSlope", 1) or [0]
+        (intercept,) = find("PixelValueTransformationSequence", "RescaleIntercept", 1) or [0.0]
         yield Frame(
             path,
             index,
             position,
             orientation,
-            (float(spacing[1]), float(spacing[0])) if spacing and all(spacing) else None,  # rows come first
-            abs(float(find("PixelMeasuresSequence", "SliceThickness") or 1)),
-            (float(slope or 1), float(intercept or 0)),
+            (spacing[1], spacing[0]) if spacing and all(spacing) else None,  # rows come first
+            abs(thickness or 1.0),
+            (slope or number(dataset, "DoseGridScaling") or 1.0, intercept),
         )
 
 
-def _orientation(cosines: Sequence[float] | None) -> Array | None:
+def _find(dataset: Dataset, groups: list[Dataset], sequence: str, name: str, count: int) -> list[float]:
+    """An enhanced file's numbers for this frame, or for all frames, or else a classic file's."""
+    places = [*(item for group in groups for item in items(group, sequence)), dataset]
+    return next(filter(None, (numbers(place, name, count) for place in places)), [])
+
+
+def _orientation(cosines: Sequence[float]) -> Array | None:
     """Made exactly perpendicular, so that rounding is not taken for shear."""
-    if cosines is None or not any(cosines):
+    if not any(cosines):
         return None
     x, y = np.array(cosines, float).reshape(2, 3)
     normal = np.cross(x, y)

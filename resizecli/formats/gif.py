@@ -15,6 +15,7 @@ from resizecli.errors import ResizeError
 from resizecli.formats import pillow
 from resizecli.formats.atomic import Destination
 from resizecli.formats.binary import damaged, decode_text, take, truncated, unpack
+from resizecli.formats.libraries import decoding
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.imaging import picture
 from resizecli.imaging.frames import Disposal, Patch, can_show_through, composite
@@ -25,6 +26,7 @@ _ABILITIES = picture.Abilities("GIF", 65535, alpha=True, palette=True, frames=Tr
 _DISPOSALS: dict[int, Disposal] = {2: "clear", 3: "restore"}
 _CONTROL, _COMMENT, _APPLICATION = 0xF9, 0xFE, 0xFF
 _HAS_TABLE, _INTERLACED = 0x80, 0x40
+_SPARE_PIXELS = 1 << 22  # a frame may overhang the canvas, and is then cropped
 _GREYS = np.arange(256, dtype=np.uint8).repeat(3).reshape(256, 3)
 
 
@@ -41,7 +43,8 @@ class _Frame:
         size = (self.patch.width, self.patch.height)
         header = struct.pack("<6sHH3xc4xHHB", b"GIF89a", *size, b",", *size, self.interlaced)
         file.seek(self.start)
-        with GifImagePlugin.GifImageFile(BytesIO(header + take(file, self.end - self.start) + b";")) as frame:
+        alone = BytesIO(header + take(file, self.end - self.start) + b";")
+        with decoding("a frame", size[0] * size[1]), GifImagePlugin.GifImageFile(alone) as frame:
             return np.asarray(frame)
 
     def colours(self, file: BinaryIO) -> Array:
@@ -60,6 +63,8 @@ def read(path: Path, options: ReadOptions) -> Image:
         max(width, first.patch.left + first.patch.width),
         max(height, first.patch.top + first.patch.height),
     )
+    if any(frame.patch.width * frame.patch.height > width * height + _SPARE_PIXELS for frame in frames):
+        raise damaged("a frame is far larger than its picture")
     keeps_indices = options.labels and len(frames) == 1 and (first.patch.width, first.patch.height) == (width, height)
     channels = 1 if keeps_indices else 3 + can_show_through((frame.patch for frame in frames), width, height)
 

@@ -1,13 +1,16 @@
 """Windows icons, which are read but not written. Of their sizes, the largest is the picture."""
 
+from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
 
+import imagecodecs
 import numpy as np
 from PIL.IcoImagePlugin import IcoFile
 
 from resizecli.formats import pillow
 from resizecli.formats.binary import unpack
+from resizecli.formats.libraries import decoding
 from resizecli.formats.options import ReadOptions
 from resizecli.formats.png_chunks import SIGNATURE
 from resizecli.imaging import picture
@@ -17,13 +20,17 @@ from resizecli.imaging.samples import Array, Samples
 
 def read(path: Path, options: ReadOptions) -> Image:
     with path.open("rb") as file:
-        entries = IcoFile(file).entry
+        with decoding("its list of icons"):
+            entries = IcoFile(file).entry
         best = max(range(len(entries)), key=lambda index: (entries[index].square, entries[index].bpp))
         width, height = _size(file, entries[best].offset)
 
     def load() -> Array:
-        with path.open("rb") as file:
-            return pillow.to_array(IcoFile(file).frame(best), "RGBA")
+        data = path.read_bytes()
+        with decoding("the icon", width * height):
+            if data.startswith(SIGNATURE, entries[best].offset):
+                imagecodecs.png_decode(data[entries[best].offset :])  # Pillow overlooks checksums and missing rows
+            return pillow.to_array(IcoFile(BytesIO(data)).frame(best), "RGBA")
 
     return Image(
         Samples.deferred(picture.shape_for(height, width, 4), np.uint8, load),

@@ -1,16 +1,15 @@
 """JPEG. Of a file that holds several pictures (MPO, or a photo with a gain map), the first is the photo."""
 
 from dataclasses import replace
-from io import BytesIO
 from pathlib import Path
 
 import imagecodecs
 import numpy as np
 
 from resizecli.errors import ResizeError
-from resizecli.formats import jpeg_segments
+from resizecli.formats import jpeg_segments, jpeg_stream
 from resizecli.formats.atomic import Destination
-from resizecli.formats.binary import damaged, truncated
+from resizecli.formats.libraries import encoding
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.imaging import picture, pixels
 from resizecli.imaging.image import Colour, Image
@@ -33,15 +32,16 @@ def read(path: Path, options: ReadOptions) -> Image:
     dtype = np.dtype(np.uint8 if depth <= 8 else np.uint16)
     lossless = frame.is_lossless
 
+    def as_inks(array: Array) -> Array:
+        return np.invert(array, out=array) if channels == 4 else array  # Adobe stores them inverted
+
     def load() -> Array:
-        array = _decode(path.read_bytes(), depth)
-        if not options.labels:
-            array = pixels.rescaled(array, 2**depth - 1, 256**dtype.itemsize - 1)
-        return np.invert(array, out=array) if channels == 4 else array  # Adobe stores inks inverted
+        array = jpeg_stream.decode(path.read_bytes())
+        return as_inks(array if options.labels else pixels.rescaled(array, 2**depth - 1, 256**dtype.itemsize - 1))
 
     def reduced(factor: int) -> Samples:
         shape = picture.shape_for(-(-height // factor), -(-width // factor), channels)
-        return Samples.deferred(shape, dtype, lambda: _decode_reduced(path.read_bytes(), factor))
+        return Samples.deferred(shape, dtype, lambda: as_inks(jpeg_stream.decode_reduced(path.read_bytes(), factor)))
 
     reducible = depth == 8 and not lossless and min(height, width) >= _LARGEST_REDUCTION
     has_more = any(data.startswith(b"MPF\0") for _, data in segments)
@@ -60,37 +60,6 @@ def read(path: Path, options: ReadOptions) -> Image:
     return picture.as_displayed(image, options.auto_orient)
 
 
-def _decode(data: bytes, depth: int = 8) -> Array:
-    end = max((scan[-1].stop for scan in jpeg_segments.scans(data)), default=0)
-    try:
-        array = imagecodecs.jpeg8_decode(data)
-        if _ends_blank(array, depth):
-            # More bytes at the end change the picture only if some were missing.
-            padded = imagecodecs.jpeg8_decode(data[:end] + b"\x55" * 4096 + data[end:])
-            if not np.array_equal(array, padded):
-                raise truncated()
-    except imagecodecs.Jpeg8Error as error:
-        raise damaged(f"libjpeg cannot decode it ({error})") from error
-    return array
-
-
-def _ends_blank(array: Array, depth: int = 8) -> bool:
-    """Whether the last pixel has the middle value, which libjpeg gives to blocks that it has no data for."""
-    return bool((np.abs(array[-1, -1].astype(int) - 2 ** (depth - 1)) <= 1).all())
-
-
-def _decode_reduced(data: bytes, factor: int) -> Array:
-    from PIL.JpegImagePlugin import JpegImageFile  # imagecodecs does not offer libjpeg's scaling
-
-    jpeg_segments.scans(data)
-    with JpegImageFile(BytesIO(data)) as photo:
-        photo.draft(None, (photo.width // factor, photo.height // factor))
-        array = np.asarray(photo)
-    if _ends_blank(array):
-        _decode(data)  # raises if data is missing
-    return array
-
-
 def adapt(image: Image, suffix: str, options: WriteOptions) -> Image:
     image = picture.fitted(image, _ABILITIES, options.strip)
     metadata = image.metadata
@@ -107,11 +76,12 @@ def write(image: Image, destination: Destination, options: WriteOptions) -> None
     array = np.ascontiguousarray(image.samples.read())
     quality = options.quality or _DEFAULT_QUALITY
     cmyk = image.colour == "cmyk"
-    if cmyk:
-        encoded = imagecodecs.jpeg8_encode(~array, quality, colorspace="CMYK", outcolorspace="CMYK")
-    else:
-        subsampling = "444" if quality >= _FULL_CHROMA_FROM else "420"
-        encoded = imagecodecs.jpeg8_encode(array, quality, subsampling=subsampling)
+    subsampling = "444" if quality >= _FULL_CHROMA_FROM else "420"
+    with encoding(array.nbytes):
+        if cmyk:
+            encoded = imagecodecs.jpeg8_encode(~array, quality, colorspace="CMYK", outcolorspace="CMYK")
+        else:
+            encoded = imagecodecs.jpeg8_encode(array, quality, subsampling=subsampling)
     # libjpeg's own JFIF segment, which CMYK may not have, gives way to one with our resolution.
     body = 2 if cmyk else 4 + int.from_bytes(encoded[4:6])
     private = image.header if image.format == "jpeg" and image.header and not options.strip else []

@@ -12,8 +12,8 @@ import numpy as np
 
 from resizecli.errors import ResizeError
 from resizecli.formats.atomic import Destination
-from resizecli.formats.binary import Box, damaged, dots_per_inch, find_boxes, take, unpack
-from resizecli.formats.libraries import decoding
+from resizecli.formats.binary import Box, damaged, dots_per_inch, find_boxes, take, unpack, unpack_start
+from resizecli.formats.libraries import decoding, encoding
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.imaging import picture, pixels
 from resizecli.imaging.image import Colour, Image, Metadata
@@ -57,7 +57,7 @@ def read(path: Path, options: ReadOptions) -> Image:
     def load() -> Array:
         data = bytearray(path.read_bytes())
         for box in colour_boxes:
-            if data[box.start] != _ENUMERATED:
+            if box.start < box.end and data[box.start] != _ENUMERATED:
                 data[box.start] = _UNKNOWN_METHOD  # or the codec converts to sRGB, unasked
         array = decode(data, (layout.height, layout.width, channels), options.threads)
         if options.labels or not is_picture:
@@ -100,6 +100,8 @@ def _codestream(file: BinaryIO) -> Box:
 def _read_layout(file: BinaryIO, start: int) -> _Layout:
     file.seek(start)
     length, right, bottom, left, top, channels = unpack(file, ">4xH2x4I16xH")
+    if right <= left or bottom <= top or not channels:
+        raise damaged("its header gives an impossible size")
     bits, *steps = unpack(file, ">BBB" + "xBB" * (channels - 1))
     # OpenJPEG prints its complaint about any other.
     if set(steps) != {1} and steps not in _HALVED_CHROMA:
@@ -114,7 +116,7 @@ def _read_layout(file: BinaryIO, start: int) -> _Layout:
 def _read_jp2(file: BinaryIO, colour_boxes: list[Box]) -> tuple[_Layout, Metadata, int | None]:
     layout = _read_layout(file, _codestream(file).start)
     for box in find_boxes(file, b"jp2h/pclr"):
-        channels, bits = struct.unpack_from(">2xBB", box.read(file))
+        channels, bits = unpack_start(box.read(file), ">2xBB")
         layout = replace(layout, channels=channels, depth=(bits & 0x7F) + 1, signed=bits > 0x7F)
 
     colour = colour_boxes[0].read(file) if colour_boxes else b""
@@ -123,7 +125,7 @@ def _read_jp2(file: BinaryIO, colour_boxes: list[Box]) -> tuple[_Layout, Metadat
     extras = {data[:16]: data[16:] for data in (box.read(file) for box in find_boxes(file, b"uuid"))}
     dpi = None
     for box in (*find_boxes(file, b"jp2h/res /resd"), *find_boxes(file, b"jp2h/res /resc")):
-        y, y_divisor, x, x_divisor, y_power, x_power = struct.unpack(">4Hbb", box.read(file))
+        y, y_divisor, x, x_divisor, y_power, x_power = unpack_start(box.read(file), ">4Hbb")
         if x and y and x_divisor and y_divisor:
             dpi = dots_per_inch(x / x_divisor * 10.0**x_power), dots_per_inch(y / y_divisor * 10.0**y_power)
     exif = extras.get(_EXIF, b"").removeprefix(b"Exif\0\0")
@@ -146,15 +148,16 @@ def write(image: Image, destination: Destination, options: WriteOptions) -> None
     array, lossless = np.ascontiguousarray(image.samples.read()), _is_lossless(image, options)
     boxed = destination.path.name.lower().endswith(".jp2")
     decibels = 20 + (options.quality or _DEFAULT_QUALITY) * 3 // 10
-    encoded = imagecodecs.jpeg2k_encode(
-        array,
-        None if lossless else decibels,
-        codecformat="JP2" if boxed else "J2K",
-        colorspace="SRGB" if image.colour == "rgb" else "GRAY",
-        planar=False,
-        reversible=lossless,
-        out=array.nbytes * 3 // 2 + 4096,  # noise grows
-    )
+    with encoding(array.nbytes):
+        encoded = imagecodecs.jpeg2k_encode(
+            array,
+            None if lossless else decibels,
+            codecformat="JP2" if boxed else "J2K",
+            colorspace="SRGB" if image.colour == "rgb" else "GRAY",
+            planar=False,
+            reversible=lossless,
+            out=array.nbytes * 3 // 2 + 4096,  # noise grows
+        )
     destination.open().write(_with_metadata(bytes(encoded), image.metadata) if boxed else encoded)
 
 

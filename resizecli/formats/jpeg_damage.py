@@ -5,6 +5,7 @@ picture stays the same when bytes are added before each marker, and changes when
 """
 
 from collections.abc import Callable, Iterable
+from itertools import chain, zip_longest
 
 import numpy as np
 
@@ -19,28 +20,28 @@ _EXTRA = b"\x55" * 16
 _SPOILT = bytes((value + 0x55) % 0xFF for value in range(256))
 
 
-def checked(data: bytes, decode: Callable[[bytes], Array]) -> Array:
-    """What `decode`, which overlooks corrupt data, makes of a stream that proves to be sound."""
+def check(data: bytes, pixels: Array, decode: Callable[[bytes], Array]) -> bool:
+    """Refuse a corrupt stream, of which a lenient `decode` made `pixels`. Returns whether it has stray bytes."""
     frame, scans = jpeg_segments.frame_of(data), jpeg_segments.scans(data)
-    pixels = decode(data)
-    if frame.is_arithmetic:  # its encoder leaves out the last zeros, so its data has no exact end
-        return pixels
 
     def changes(pieces: Iterable[slice], edit: Callable[[bytes], bytes]) -> Array:
         return np.asarray(np.atleast_3d(decode(_edited(data, pieces, edit)) != pixels).any(axis=2))
 
-    if changes((piece for scan in scans for piece in scan), lambda piece: piece + _EXTRA).any():
-        raise truncated()
-    for scan in scans:
-        changed = changes(scan, _with_spoilt_end)
+    def unused(scan: list[slice], shorten: Callable[[bytes], bytes]) -> list[bytes]:
+        """The pieces in which the bytes that `shorten` takes off have no effect."""
+        changed = changes(scan, lambda piece: _spoilt_after(shorten(piece), piece))
         if len(scans) == 1 and len(scan) > 1 and frame.restart_interval:
-            in_use = _by_interval(changed, frame)
+            in_use = _by_interval(changed, frame).tolist()
         else:
-            in_use = np.full(len(scan), changed.any())
-        for piece, used in zip(scan, in_use, strict=False):
-            if not used and len(_unpadded(data[piece])) > _MOST_STRAY_BYTES:
-                raise damaged("its JPEG data is corrupt")
-    return pixels
+            in_use = [changed.any()] * len(scan)
+        return [data[piece] for piece, used in zip_longest(scan, in_use[: len(scan)]) if not used]
+
+    # An arithmetic encoder leaves out its last zeros, so there more bytes do make a change.
+    if not frame.is_arithmetic and changes(chain(*scans), lambda piece: piece + _EXTRA).any():
+        raise truncated()
+    if any(_without_strays(piece) for scan in scans for piece in unused(scan, _without_strays)):
+        raise damaged("its JPEG data is corrupt")
+    return any(unused(scan, lambda piece: piece[:-1]) for scan in scans)
 
 
 def _edited(data: bytes, pieces: Iterable[slice], edit: Callable[[bytes], bytes]) -> bytes:
@@ -51,18 +52,21 @@ def _edited(data: bytes, pieces: Iterable[slice], edit: Callable[[bytes], bytes]
     return b"".join([*parts, data[done:]])
 
 
-def _unpadded(piece: bytes) -> bytes:
-    """Without the run of one value at its end."""
-    return piece.rstrip(piece[-1:])
+def _without_strays(piece: bytes) -> bytes:
+    """Without the run of one value at its end, which may be padding, and as many bytes before that as may be stray."""
+    return piece.rstrip(piece[-1:])[:-_MOST_STRAY_BYTES]
 
 
-def _with_spoilt_end(piece: bytes) -> bytes:
-    kept = _unpadded(piece)[:-_MOST_STRAY_BYTES].rstrip(b"\xff")
-    return kept + piece[len(kept) :].translate(_SPOILT)
+def _spoilt_after(start: bytes, piece: bytes) -> bytes:
+    start = start.rstrip(b"\xff")  # or the next byte would make a marker of it
+    return start + piece[len(start) :].translate(_SPOILT)
 
 
 def _by_interval(changed: Array, frame: Frame) -> Array:
     """Whether any pixel changed, for each run of blocks between restart markers."""
     for axis, step in enumerate(frame.unit):
+        if step > 8:  # subsampled colour spreads a pixel into the next unit, so the units' edges do not count
+            edges = [at for at in range(changed.shape[axis] - 1) if at % step in (0, step - 1)]
+            np.moveaxis(changed, axis, 0)[edges] = False
         changed = np.logical_or.reduceat(changed, range(0, changed.shape[axis], step), axis)
     return np.logical_or.reduceat(changed.ravel(), range(0, changed.size, frame.restart_interval))

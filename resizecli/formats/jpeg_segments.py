@@ -13,9 +13,11 @@ from resizecli.imaging.image import Metadata
 Segment = tuple[int, bytes]
 
 START, END = b"\xff\xd8", b"\xff\xd9"
-_FRAME_MARKERS = {0xC0, 0xC1, 0xC2, 0xC3, 0xC5, 0xC6, 0xC7, 0xC9, 0xCA, 0xCB, 0xCD, 0xCE, 0xCF}
+_FRAME_MARKERS = {0xC0, 0xC1, 0xC2, 0xC3, 0xC5, 0xC6, 0xC7, 0xC9, 0xCA, 0xCB, 0xCD, 0xCE, 0xCF, 0xF7}  # F7 is JPEG-LS
 _END, _SCAN, _RESTART_INTERVAL, _COMMENT = 0xD9, 0xDA, 0xDD, 0xFE
-_APP0, _APP1, _APP2, _APP13 = 0xE0, 0xE1, 0xE2, 0xED
+_APP0, _APP1, _APP2, _APP13, _APP14 = 0xE0, 0xE1, 0xE2, 0xED, 0xEE
+_ADOBE_RGB = b"Adobe\0\x64" + bytes(5)
+_ALL_COEFFICIENTS = b"\0\x3f\0"
 _JFIF, _EXIF, _ICC = b"JFIF\0", b"Exif\0\0", b"ICC_PROFILE\0"
 _XMP, _EXTENDED_XMP = b"http://ns.adobe.com/xap/1.0/\0", b"http://ns.adobe.com/xmp/extension/\0"
 _PHOTOSHOP, _IPTC = b"Photoshop 3.0\0", b"8BIM\x04\x04\0\0"
@@ -70,6 +72,31 @@ def read_frame(segments: list[Segment]) -> Frame:
 
 def frame_of(data: bytes) -> Frame:
     return read_frame(list(until_scan(BytesIO(data))))
+
+
+def starts_with_whole_scan(data: bytes) -> bool:
+    """Whether the first scan says that it has all channels and coefficients. Some phones leave those fields zero."""
+    segments, _ = _split_header(data)
+    scan = segments[-1][1]
+    return scan.endswith(_ALL_COEFFICIENTS) and scan[0] == read_frame(segments).channels
+
+
+def declared_rgb(data: bytes) -> bytes:
+    """The stream with a header that makes libjpeg leave three channels as they are stored."""
+    segments, rest = _split_header(data)
+    others = [segment for segment in segments if segment[0] not in (_APP0, _APP14)]
+    return START + _packed([(_APP14, _ADOBE_RGB), *others]) + rest
+
+
+def declared_8_bit(data: bytes) -> bytes:
+    segments, rest = _split_header(data)
+    changed = [(marker, b"\x08" + body[1:] if marker in _FRAME_MARKERS else body) for marker, body in segments]
+    return START + _packed(changed) + rest
+
+
+def _split_header(data: bytes) -> tuple[list[Segment], memoryview]:
+    file = BytesIO(data)
+    return list(until_scan(file)), memoryview(data)[file.tell() :]
 
 
 def until_scan(file: BinaryIO) -> Iterator[Segment]:
@@ -149,6 +176,10 @@ def pack_metadata(metadata: Metadata, private: list[Segment], jfif: bool) -> byt
     segments += [(_APP2, _ICC + bytes([number, len(parts)]) + part) for number, part in enumerate(parts, 1)]
     comment = metadata.text.get("Comment", "").encode(errors="replace")
     segments += [(_COMMENT, part) for part in _split(comment, _LONGEST)]
+    return _packed(segments)
+
+
+def _packed(segments: list[Segment]) -> bytes:
     return b"".join(struct.pack(">BBH", 0xFF, marker, len(data) + 2) + data for marker, data in segments)
 
 

@@ -5,6 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from resizecli.errors import ResizeError, missing_extra
+from resizecli.formats import npy
+from resizecli.formats.libraries import decoding
+from resizecli.formats.options import ReadOptions
 from resizecli.imaging.samples import Array
 
 MOST_BYTES = 64 << 20
@@ -15,10 +18,15 @@ def read_kernel(path: Path) -> Array:
         raise ResizeError(f"a kernel file has at most {MOST_BYTES >> 20} MiB")
     if path.suffix.lower() not in (".npy", ".mat"):
         raise ResizeError("a kernel file is .npy or .mat")
-    kernel = _from_mat(path) if path.suffix.lower() == ".mat" else np.load(path, allow_pickle=False)
+    kernel = _from_mat(path) if path.suffix.lower() == ".mat" else _from_npy(path)
     if kernel.ndim not in (2, 3):
         raise ResizeError(f"a kernel has 2 or 3 axes, and this has the shape {kernel.shape}")
     return kernel
+
+
+def _from_npy(path: Path) -> Array:
+    image = npy.read(path, ReadOptions())
+    return image.samples.read().T if image.column_major else image.samples.read()
 
 
 def _from_mat(path: Path) -> Array:
@@ -26,10 +34,11 @@ def _from_mat(path: Path) -> Array:
         from scipy.io import loadmat
     except ImportError as error:
         raise missing_extra("reading a .mat kernel", "mat") from error
-    try:
-        variables = loadmat(path)
-    except NotImplementedError as error:
-        raise ResizeError("MATLAB's -v7.3 files are not read; save it with -v7") from error
+    with decoding("the MATLAB file"):
+        try:
+            variables = loadmat(path)
+        except NotImplementedError as error:
+            raise ResizeError("MATLAB's -v7.3 files are not read; save it with -v7") from error
     arrays: dict[str, Array] = {
         name: value
         for name, value in variables.items()

@@ -25,7 +25,7 @@ def decoding(what: str, nbytes: int = 0) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):  # EINVAL is a wild seek
             raise
-        _check_memory(_DECODER_FACTOR * nbytes)
+        check_memory(_DECODER_FACTOR * nbytes)
         raise damaged(f"{what} cannot be read ({one_line(error)})") from error
 
 
@@ -34,15 +34,17 @@ def encoding(nbytes: int) -> Iterator[None]:
     """Raise MemoryError if that is why an encoder of `nbytes` of samples fails."""
     try:
         yield
+    except ResizeError:
+        raise
     except (OSError, RuntimeError, ValueError) as error:
         if not getattr(error, "errno", None):
-            _check_memory(_ENCODER_FACTOR * nbytes)
+            check_memory(_ENCODER_FACTOR * nbytes)
         raise
 
 
-def _check_memory(nbytes: int) -> None:
-    """Ask for what a codec needs, without touching it. Many codecs report a failed allocation as bad data."""
+def check_memory(nbytes: int = 0) -> None:
+    """Raise MemoryError unless `nbytes` more could be had. Many codecs report a failed allocation as bad data."""
     try:
-        mmap.mmap(-1, nbytes + _SPARE_BYTES).close()
+        mmap.mmap(-1, nbytes + _SPARE_BYTES, access=mmap.ACCESS_COPY).close()  # untouched, so it costs nothing
     except (OSError, OverflowError) as error:
         raise MemoryError from error

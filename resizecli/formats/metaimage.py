@@ -12,7 +12,7 @@ from resizecli.errors import ResizeError
 from resizecli.formats import companions, deflate, raw, text_headers, volumes
 from resizecli.formats.atomic import Destination
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.formats.text_headers import numbers, spelt
+from resizecli.formats.text_headers import integer, numbers, spelt
 from resizecli.imaging.image import Image
 from resizecli.imaging.samples import Array, Samples
 
@@ -56,11 +56,11 @@ class Header:
 
 def read(path: Path, options: ReadOptions) -> Image:
     header, end = _read_header(path)
-    rank = int(header.fields["NDims"])
+    rank = integer(header.fields["NDims"])
     if not 1 <= rank <= 10:
         raise ResizeError(f"the header claims {rank} dimensions; the file is damaged")
-    size = tuple(map(int, header.vector("DimSize", np.ones(rank))))
-    channels = int(header.fields.get("ElementNumberOfChannels", 1))
+    size = tuple(map(integer, header.vector("DimSize", np.ones(rank))))
+    channels = integer(header.fields.get("ElementNumberOfChannels", "1"))
     shape = size[::-1] + (channels,) * (channels != 1)
     samples = _samples(path, header, end, shape)
     rgb = channels == 3 and samples.dtype == np.uint8
@@ -102,7 +102,7 @@ def _samples(path: Path, header: Header, end: int, shape: tuple[int, ...]) -> Sa
     if code is None:
         raise ResizeError(f"the type {header.fields['ElementType']} is not supported; save integers or floats")
     dtype = np.dtype((">" if header.flag("BinaryDataByteOrderMSB") else "<") + code)
-    skip = int(header.fields.get("HeaderSize", 0))
+    skip = integer(header.fields.get("HeaderSize", "0"))
 
     def part(data: Path, shape: tuple[int, ...]) -> Samples:
         start = skip if skip > 0 else end if data == path else 0
@@ -114,7 +114,7 @@ def _samples(path: Path, header: Header, end: int, shape: tuple[int, ...]) -> Sa
             start = max(start, data.stat().st_size - math.prod(shape) * dtype.itemsize)
         return raw.stored_samples(data, shape, dtype, start=start)
 
-    return raw.joined(companions.named_files(path, nrrd=False) or [path], shape, part)
+    return raw.joined(text_headers.data_files(path, nrrd=False) or [path], shape, part)
 
 
 def adapt(image: Image, suffix: str, options: WriteOptions) -> Image:

@@ -7,12 +7,13 @@ from numpy.lib import format as npy_format
 from resizecli.errors import ResizeError
 from resizecli.formats import raw, volumes
 from resizecli.formats.atomic import Destination
+from resizecli.formats.libraries import decoding
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.imaging.image import Image
 
 
 def read(path: Path, options: ReadOptions) -> Image:
-    with path.open("rb") as file:
+    with path.open("rb") as file, decoding("its header"):
         old = npy_format.read_magic(file) == (1, 0)
         read_header = npy_format.read_array_header_1_0 if old else npy_format.read_array_header_2_0
         shape, fortran_order, dtype = read_header(file)

@@ -12,7 +12,7 @@ from resizecli.formats import companions, deflate, raw, text_headers, volumes
 from resizecli.formats.atomic import Destination
 from resizecli.formats.nrrd_header import Header
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.formats.text_headers import numbers, spelt
+from resizecli.formats.text_headers import integer, numbers, spelt
 from resizecli.imaging.image import Image
 from resizecli.imaging.samples import Samples
 
@@ -47,7 +47,7 @@ def read(path: Path, options: ReadOptions) -> Image:
     dtype, shape, axes = _type(header), tuple(header.sizes[::-1]), header.letters[::-1]
     if header.kinds[0] == "complex" and shape[-1] == 2 and dtype.kind == "f":
         dtype, shape, axes = np.dtype(f"{dtype.byteorder}c{2 * dtype.itemsize}"), shape[:-1], axes[:-1]
-    files = companions.named_files(path, nrrd=True) if "data file" in header.fields else [path]
+    files = text_headers.data_files(path, nrrd=True) if "data file" in header.fields else [path]
     geometry = header.geometry
     return volumes.volume(
         raw.joined(files, shape, lambda data, shape: _part(data, shape, dtype, header, end * (data == path))),
@@ -74,10 +74,10 @@ def _type(header: Header) -> np.dtype[Any]:
 
 
 def _part(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], header: Header, start: int) -> Samples:
-    encoding, skip = header.fields["encoding"].lower(), int(header.fields.get("byte skip", 0))
+    encoding, skip = header.fields["encoding"].lower(), integer(header.fields.get("byte skip", "0"))
     with path.open("rb") as file:
         file.seek(start)
-        for _ in zip(range(int(header.fields.get("line skip", 0))), file, strict=False):
+        for _ in zip(range(integer(header.fields.get("line skip", "0"))), file, strict=False):
             pass
         start = file.tell()
     if skip == -1 and encoding == "raw":  # the samples are the end of the file

@@ -14,7 +14,7 @@ import numpy as np
 
 from resizecli.errors import ResizeError
 from resizecli.formats import text_headers, volumes
-from resizecli.formats.text_headers import MILLIMETRES, numbers
+from resizecli.formats.text_headers import MILLIMETRES, integer, number, numbers
 from resizecli.imaging.image import Geometry
 from resizecli.imaging.samples import Array
 
@@ -63,7 +63,7 @@ class Header:
 
     def per_axis(self, name: str, default: str) -> list[str]:
         """A field's words, fastest axis first."""
-        rank = int(self.fields["dimension"])
+        rank = integer(self.fields["dimension"])
         words = _WORD.findall(self.fields.get(name, self.fields["sizes"]))
         if len(words) != rank:
             raise ResizeError(f"'{name}' does not have {rank} values; the header is damaged")
@@ -71,7 +71,7 @@ class Header:
 
     @property
     def sizes(self) -> list[int]:
-        return [int(word) for word in self.per_axis("sizes", "")]
+        return [integer(word) for word in self.per_axis("sizes", "")]
 
     @property
     def kinds(self) -> list[str]:
@@ -110,7 +110,7 @@ class Header:
     def time_step(self) -> float | None:
         if (at := self.letters.find("T")) < 0:
             return None
-        step = math.hypot(*self.directions[at]) or float(self.per_axis("spacings", "nan")[at])
+        step = math.hypot(*self.directions[at]) or number(self.per_axis("spacings", "nan")[at])
         return step * _SECONDS.get(self._units[at], 1.0) if 0 < step < math.inf else None
 
     @property
@@ -131,7 +131,8 @@ class Header:
             origin = np.nan_to_num(numbers(self.fields.get("space origin", "").replace("none", ""))[:3])
             return volumes.placed(columns, origin, self.to_ras)
         steps, lows, highs = (
-            np.array(self.per_axis(name, "nan"), float)[spatial] for name in ("spacings", "axis mins", "axis maxs")
+            np.array([number(self.per_axis(name, "nan")[at]) for at in spatial])
+            for name in ("spacings", "axis mins", "axis maxs")
         )
         cells = np.array(self.per_axis("centerings", "cell"))[spatial] != "node"
         spans = np.maximum(np.array(self.sizes)[spatial] - ~cells, 1)

@@ -1,4 +1,7 @@
-"""What the formats that go through Pillow share. Importing this imports Pillow."""
+"""What the formats that go through Pillow share. Importing this imports Pillow.
+
+Readers use its plugins' classes, as `PIL.Image.open` limits a picture's size. Our limit is the memory budget.
+"""
 
 from typing import Any
 
@@ -7,8 +10,6 @@ import PIL.Image
 
 from resizecli.imaging.image import Image
 from resizecli.imaging.samples import Array
-
-PIL.Image.MAX_IMAGE_PIXELS = None  # the limit is our own memory budget
 
 MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 

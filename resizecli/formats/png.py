@@ -13,9 +13,11 @@ import imagecodecs
 import numpy as np
 
 from resizecli import threads
+from resizecli.errors import ResizeError
 from resizecli.formats import png_compression
 from resizecli.formats.atomic import Destination
-from resizecli.formats.binary import damaged
+from resizecli.formats.binary import damaged, unpack_start
+from resizecli.formats.libraries import decoding, encoding
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.png_chunks import SIGNATURE, Chunk, pack, pack_metadata, read_metadata, walk
 from resizecli.imaging import picture
@@ -64,7 +66,7 @@ class _Header:
         return SIGNATURE + pack(b"IHDR", ihdr) + b"".join(pack(kind, data) for kind, data in tables if data)
 
     def decode(self, stream: bytes) -> Array:
-        return _decode(self.pack() + pack(b"IDAT", stream) + pack(b"IEND", b""))
+        return _decode(self.pack() + pack(b"IDAT", stream) + pack(b"IEND", b""), self)
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ def read(path: Path, options: ReadOptions) -> Image:
             canvas = (header.height, header.width, channels)
             yield from composite(_layers(path, header, frames, channels), canvas)
         else:
-            yield _decode(path.read_bytes())
+            yield _decode(path.read_bytes(), header)
 
     shape = picture.shape_for(header.height, header.width, channels, len(frames))
     image = Image(
@@ -125,10 +127,16 @@ def _read_header(file: BinaryIO, chunks: list[Chunk]) -> _Header:
     width, height, depth, colour_type, _, _, interlace = _IHDR.unpack(chunks[0].read(file))
     if colour_type not in _CHANNELS or depth not in (1, 2, 4, 8, 16):
         raise damaged("its header gives an impossible kind of pixel")
+    if not width or not height:
+        raise damaged("it has no pixels")
+    if max(width, height) > _ABILITIES.longest_side:
+        raise ResizeError(f"libpng reads no side longer than {_ABILITIES.longest_side:,} pixels; convert it to TIFF")
     leading = chunks[: kinds.index(b"IDAT")]
     palette, transparency, srgb_intent = (
         next((chunk.read(file) for chunk in leading if chunk.kind == kind), b"") for kind in (b"PLTE", b"tRNS", b"sRGB")
     )
+    if colour_type == _INDEXED and (not palette or len(palette) % 3):
+        raise damaged("its palette is missing or cut short")
     # libpng ignores a key of the wrong length.
     lengths = range(len(palette) // 3 + 1) if colour_type == _INDEXED else [2 * _CHANNELS[colour_type]]
     if len(transparency) not in lengths:
@@ -140,11 +148,12 @@ def _read_frames(file: BinaryIO, chunks: list[Chunk], header: _Header) -> tuple[
     control = next((chunk for chunk in chunks if chunk.kind == b"acTL"), None)
     if control is None:
         return [], 1
-    count, plays = struct.unpack(">II", control.read(file))
+    count, plays = unpack_start(control.read(file), ">II")
     frames: list[_Frame] = []
     for chunk in chunks:
         if chunk.kind == b"fcTL":
-            _, width, height, left, top, delay, per_second, disposal, blends = _FRAME_CONTROL.unpack(chunk.read(file))
+            fields = unpack_start(chunk.read(file), _FRAME_CONTROL.format)
+            _, width, height, left, top, delay, per_second, disposal, blends = fields
             if left + width > header.width or top + height > header.height or disposal >= len(_DISPOSALS):
                 raise damaged("a frame does not fit its picture")
             patch = Patch(left, top, width, height, bool(blends), _DISPOSALS[disposal])
@@ -156,11 +165,9 @@ def _read_frames(file: BinaryIO, chunks: list[Chunk], header: _Header) -> tuple[
     return frames, plays
 
 
-def _decode(data: bytes) -> Array:
-    try:
+def _decode(data: bytes, header: _Header) -> Array:
+    with decoding("the PNG data", header.width * header.height * header.channels):
         return imagecodecs.png_decode(data)
-    except (imagecodecs.PngError, UnicodeDecodeError) as error:
-        raise damaged("its pixels cannot be decoded") from error
 
 
 def _stream(file: BinaryIO, chunks: list[Chunk]) -> bytes:
@@ -197,7 +204,8 @@ def adapt(image: Image, suffix: str, options: WriteOptions) -> Image:
 
 def write(image: Image, destination: Destination, options: WriteOptions) -> None:
     def encode(frame: Array) -> bytes:
-        return png_compression.encode(frame, options.compression, indexed=image.palette is not None)
+        with encoding(frame.nbytes):
+            return png_compression.encode(frame, options.compression, indexed=image.palette is not None)
 
     pixels = image.samples.read()
     frames = threads.ordered_map(encode, pixels, options.threads) if image.animation else iter([encode(pixels)])

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import BinaryIO, NamedTuple
 
 from resizecli.formats.binary import damaged, decode_text, dots_per_inch, take, unpack
+from resizecli.formats.libraries import decoding
 from resizecli.imaging import profiles
 from resizecli.imaging.image import Metadata
 
@@ -54,7 +55,7 @@ def read_metadata(file: BinaryIO, chunks: list[Chunk], grey: bool) -> Metadata:
     text: dict[str, str] = {}
     for chunk in chunks:
         if chunk.kind in (b"tEXt", b"zTXt", b"iTXt"):
-            with suppress(ValueError, zlib.error):  # like libpng, pass over damaged text
+            with suppress(ValueError):  # like libpng, pass over damaged text
                 keyword, value = _unpack_text(chunk.kind, chunk.read(file))
                 text[keyword] = f"{text[keyword]}\n{value}" if keyword in text else value
 
@@ -110,7 +111,8 @@ def _integers(scale: float, *values: float) -> bytes:
 
 
 def _inflate(data: bytes) -> bytes:
-    return zlib.decompressobj().decompress(data, _LONGEST_INFLATED)
+    with decoding("its compressed metadata"):
+        return zlib.decompressobj().decompress(data, _LONGEST_INFLATED)
 
 
 def _unpack_text(kind: bytes, data: bytes) -> tuple[str, str]:
@@ -119,7 +121,7 @@ def _unpack_text(kind: bytes, data: bytes) -> tuple[str, str]:
         value = _inflate(value[1:])
     elif kind == b"iTXt":
         _language, _translated_keyword, content = value[2:].split(b"\0", 2)
-        value = _inflate(content) if value[0] else content
+        value = _inflate(content) if any(value[:1]) else content
     return keyword.decode("latin-1"), decode_text(value)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+import imagecodecs
 import numpy as np
 
 from resizecli.errors import ResizeError
@@ -33,7 +34,19 @@ def decode_jpeg2000(data: bytes, fits: Callable[[Shape], bool]) -> Array:
     shape = jpeg2000.shape_of(data)
     if not fits(shape):
         raise wrong_size("JPEG 2000")
-    return np.atleast_3d(jpeg2000.decode(data, shape))
+    pixels = np.atleast_3d(jpeg2000.decode(data, shape))
+    if pixels.shape != shape:  # as with a palette, or subsampled channels
+        raise wrong_size("JPEG 2000")
+    return pixels
+
+
+def decode_jpeg_ls(data: bytes, shape: Shape) -> Array:
+    frame = jpeg_segments.frame_of(data)
+    if (frame.height, frame.width, frame.channels) != shape:
+        raise wrong_size("JPEG-LS")
+    with decoding("the JPEG-LS data", frame.nbytes):
+        pixels = np.atleast_3d(imagecodecs.jpegls_decode(data))
+    return pixels if pixels.shape == shape else np.moveaxis(pixels, 0, -1)  # it may come as planes
 
 
 def decode_into(name: str, decoder: Callable[..., Any], data: bytes, shapes: Sequence[Shape], dtype: Any) -> Array:

@@ -2,7 +2,11 @@
 
 import re
 from collections.abc import Iterable
+from pathlib import Path
 
+from resizecli.formats import companions
+from resizecli.formats.binary import damaged
+from resizecli.formats.libraries import decoding
 from resizecli.formats.options import WriteOptions
 
 MILLIMETRES = {"nm": 1e-6, "cm": 10.0, "m": 1e3, "meter": 1e3, "meters": 1e3, "metre": 1e3, "metres": 1e3}
@@ -26,7 +30,26 @@ def encoded(lines: Iterable[str]) -> bytes:
 
 
 def numbers(text: str) -> list[float]:
-    return [float(word) for word in re.findall(r"[^\s,()]+", text)]
+    return [number(word) for word in re.findall(r"[^\s,()]+", text)]
+
+
+def number(word: str) -> float:
+    try:
+        return float(word)
+    except ValueError:
+        raise damaged(f"its header has {word[:40]!r} where a number should be") from None
+
+
+def integer(word: str | float) -> int:
+    value = number(word) if isinstance(word, str) else word
+    if not value.is_integer() or abs(value) > 2**53:
+        raise damaged(f"its header has {value:g} where a size should be")
+    return int(value)
+
+
+def data_files(path: Path, nrrd: bool) -> list[Path]:
+    with decoding("the names of its data files"):  # they may be a pattern for printf
+        return companions.named_files(path, nrrd)
 
 
 def spelt(values: Iterable[float], separator: str = " ") -> str:

@@ -2,15 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
 
+import imagecodecs
 import numpy as np
+from PIL.Image import DecompressionBombError
 from PIL.WebPImagePlugin import WebPImageFile
 
+from resizecli.errors import ResizeError
 from resizecli.formats import pillow
 from resizecli.formats.atomic import Destination
 from resizecli.formats.binary import Box, damaged, length_of, take, truncated, unpack
+from resizecli.formats.libraries import decoding, encoding
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.imaging import exif, picture
 from resizecli.imaging.image import Animation, Image, Metadata
@@ -43,10 +48,13 @@ def read(path: Path, options: ReadOptions) -> Image:
     exif_data = found.get(b"EXIF", b"").removeprefix(b"Exif\0\0")
 
     def decoded() -> Iterator[Array]:
-        with path.open("rb") as file, WebPImageFile(file) as source:
-            for index in range(max(len(frames), 1)):
-                source.seek(index)
-                yield pillow.to_array(source, pillow.MODES[channels])
+        data, frame_bytes = path.read_bytes(), 4 * width * height
+        if frames:
+            yield from _animation(data, len(frames), pillow.MODES[channels], frame_bytes)
+            return
+        with decoding("the WebP data", frame_bytes):  # not with Pillow, which limits the size
+            still = imagecodecs.webp_decode(data, hasalpha=channels == 4)
+        yield still
 
     image = Image(
         Samples(picture.shape_for(height, width, channels, len(frames)), np.dtype(np.uint8), decoded),
@@ -60,6 +68,20 @@ def read(path: Path, options: ReadOptions) -> Image:
         labels=options.labels,
     )
     return picture.as_displayed(image, options.auto_orient)
+
+
+def _animation(data: bytes, count: int, mode: str, frame_bytes: int) -> Iterator[Array]:
+    with decoding("the WebP data", frame_bytes):
+        try:
+            source = WebPImageFile(BytesIO(data))
+        except DecompressionBombError:
+            raise ResizeError("Pillow does not read an animation with frames this large; save them singly") from None
+    with source:
+        for index in range(count):
+            with decoding("the WebP data", frame_bytes):
+                source.seek(index)
+                frame = pillow.to_array(source, mode)
+            yield frame
 
 
 def _chunks(file: BinaryIO, start: int, end: int) -> Iterator[Box]:
@@ -101,17 +123,18 @@ def write(image: Image, destination: Destination, options: WriteOptions) -> None
     first, *rest = pillow.frames_of(image)
     lossless = _is_lossless(image, options)
     effort = options.compression
-    first.save(
-        destination.open(),
-        "WEBP",
-        save_all=True,
-        append_images=rest,
-        duration=pillow.whole_durations(image),
-        loop=min(image.animation.plays, 65535) if image.animation else 0,
-        background=(0, 0, 0, 0),
-        lossless=lossless,
-        exact=lossless,  # keeps the colours of transparent pixels
-        quality=75 if lossless else options.quality or _DEFAULT_QUALITY,  # when lossless, it is an effort
-        method=_DEFAULT_METHOD if effort is None else round(effort * _SLOWEST_METHOD / 9),
-        **pillow.metadata_arguments(image),
-    )
+    with encoding(image.samples.nbytes):
+        first.save(
+            destination.open(),
+            "WEBP",
+            save_all=True,
+            append_images=rest,
+            duration=pillow.whole_durations(image),
+            loop=min(image.animation.plays, 65535) if image.animation else 0,
+            background=(0, 0, 0, 0),
+            lossless=lossless,
+            exact=lossless,  # keeps the colours of transparent pixels
+            quality=75 if lossless else options.quality or _DEFAULT_QUALITY,  # when lossless, it is an effort
+            method=_DEFAULT_METHOD if effort is None else round(effort * _SLOWEST_METHOD / 9),
+            **pillow.metadata_arguments(image),
+        )

@@ -9,6 +9,8 @@ import pytest
 from resizecli import formats
 from resizecli.errors import ResizeError
 from resizecli.formats.options import ReadOptions
+from tests.formats.damage import is_refused, spoilt, zeroed
+from tests.formats.pictures import noise
 from tests.formats.volume_support import (
     LPS,
     assert_same_places,
@@ -120,13 +122,91 @@ def test_refusals(tmp_path, heights, last, cause):
         formats.read(series(tmp_path, heights, last=last))
 
 
+@pytest.mark.filterwarnings("ignore")
 def test_a_slice_cut_short_is_not_passed_over(tmp_path):
     last = series(tmp_path, range(3)) / "IM7"
     whole = last.read_bytes()
     for length in range(132, len(whole), 7):
         last.write_bytes(whole[:length])
-        with pytest.raises((ValueError, OSError, struct.error, pydicom.errors.BytesLengthException)):
+        with pytest.raises(ResizeError):
             formats.read(tmp_path).samples.read()
+
+
+@pytest.mark.parametrize("name", ["IM7", "1.2.840.7"])
+@pytest.mark.parametrize("contents", [b"", bytes(100), bytes(4096), b"\x08\0\x05\0\x0a\0\0\0ISO_IR 100", None])
+def test_a_slice_that_cannot_be_told_is_named_in_a_note(tmp_path, name, contents):
+    (series(tmp_path, range(3)) / "IM7").unlink()
+    (tmp_path / "README").write_text("These are the slices of one scan.\n" * 9)
+    (tmp_path / "empty.txt").touch()
+    assert formats.read(tmp_path).notes == ()
+    if contents is None:
+        (tmp_path / name).symlink_to("lost")
+    else:
+        (tmp_path / name).write_bytes(contents)
+    (note,) = formats.read(tmp_path).notes
+    assert f": {name};" in note
+
+
+def test_a_dose_slice_cut_before_its_image_is_not_passed_over(tmp_path):
+    for at in range(3):
+        place = {"ImagePositionPatient": [0, 0, at], "ImageOrientationPatient": TURNED, "PixelSpacing": [1, 1]}
+        last = write(tmp_path / f"IM{at}", ramp(dtype="u2")[at], SOPClassUID=uid.RTDoseStorage, **place)
+    last.write_bytes(last.read_bytes().partition(b"\x28\0\x02\0")[0])
+    with pytest.raises(ResizeError, match="IM2 has no image"):
+        formats.read(tmp_path)
+
+
+ENCODERS = {
+    uid.JPEGBaseline8Bit: imagecodecs.jpeg8_encode,
+    uid.JPEGLosslessSV1: lambda array: imagecodecs.jpeg8_encode(array, lossless=True),
+    uid.JPEGLSLossless: imagecodecs.jpegls_encode,
+    uid.JPEG2000Lossless: lambda array: imagecodecs.jpeg2k_encode(array, codecformat="J2K"),
+    uid.RLELossless: lambda array: struct.pack("<II56x", 1, 64) + imagecodecs.packbits_encode(array.tobytes()),
+}
+
+
+@pytest.mark.parametrize("syntax", ENCODERS, ids=lambda syntax: syntax.keyword)
+@pytest.mark.parametrize("rows", [10, 400])
+def test_a_stream_of_another_size_is_refused(tmp_path, syntax, rows):
+    packed = (syntax, bytes(ENCODERS[syntax](noise((rows, 30)))))
+    with pytest.raises(ResizeError, match=r"not of the size|RLE"):
+        formats.read(write(tmp_path / "a.dcm", noise((20, 30)), packed=packed)).samples.read()
+
+
+@pytest.mark.parametrize("syntax", [uid.JPEGBaseline8Bit, uid.JPEGLosslessSV1, uid.JPEGLSLossless])
+def test_a_stream_with_zeroed_data_is_refused(tmp_path, syntax):
+    array = noise((200, 200))
+    path = write(tmp_path / "a.dcm", array, packed=(syntax, zeroed(bytes(ENCODERS[syntax](array)))))
+    with pytest.raises(ResizeError, match=r"damaged|truncated"):
+        formats.read(path).samples.read()
+
+
+def test_deflated_data_is_bounded_by_the_header(tmp_path):
+    path = write(tmp_path / "a.dcm", noise((20, 30)))
+    dataset = pydicom.dcmread(path)
+    dataset.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
+    dataset.save_as(path)
+    np.testing.assert_array_equal(formats.read(path).samples.read(), noise((20, 30)))
+    dataset.PixelData += bytes(40 << 20)
+    dataset.save_as(path)
+    with pytest.raises(ResizeError, match="far longer"):
+        formats.read(path)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("syntax", [None, *ENCODERS], ids=lambda syntax: syntax and syntax.keyword)
+def test_changed_bytes_give_a_result_or_a_refusal(tmp_path, syntax, capfd):
+    array = noise((6, 8))
+    place = item(ImagePositionPatient=[1, 2, 3])
+    fields = {"ImageOrientationPatient": TURNED, "PixelSpacing": [1, 2], "RescaleSlope": 2, "NumberOfFrames": 1}
+    fields["PerFrameFunctionalGroupsSequence"] = [item(PlanePositionSequence=[place])]
+    packed = syntax and (syntax, bytes(ENCODERS[syntax](array)))
+    path, refusals = write(tmp_path / "a.dcm", array, packed=packed, **fields), set()
+    for data in spoilt(path.read_bytes()):
+        path.write_bytes(data)
+        refusals.add(is_refused(path, "out.nii"))
+    assert refusals == {False, True}
+    assert capfd.readouterr() == ("", "")
 
 
 def test_an_enhanced_multi_frame_file(tmp_path):

@@ -1,13 +1,18 @@
-"""A damaged file gives a result or an exception: no crash, no hang, and nothing printed by a C library."""
+"""A damaged file gives a result or our refusal: no other exception, crash or hang, and nothing printed."""
+
+import struct
+import zlib
 
 import numpy as np
 import PIL.Image
 import pytest
 
 from resizecli.errors import ResizeError
+from resizecli.formats.png_chunks import SIGNATURE, pack
 from resizecli.imaging import exif
 from resizecli.imaging.image import Metadata
-from tests.formats.pictures import film, load, noise, picture, save, smooth, values
+from tests.formats.damage import is_refused, spoilt
+from tests.formats.pictures import film, load, picture, save, smooth, values
 
 TAGGED = Metadata(exif=exif.holding_dpi((72, 72)), xmp=b"<x/>", dpi=(72, 72), gamma=0.5, text={"Comment": "é"})
 SOURCES = {
@@ -30,32 +35,18 @@ def make(name, folder):
     return folder / name
 
 
-def fails(path):
-    try:
-        image = load(path)
-        if image.samples.nbytes > 1 << 24:  # the memory budget's business
-            return True
-        array = save(image, path.with_name("out.pfm")).samples.read()
-    except Exception:
-        return True
-    assert array.size
-    return False
-
-
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", SOURCES)
-def test_truncations_and_bit_flips(name, tmp_path, capfd):
+def test_truncations_and_changed_bytes(name, tmp_path, capfd):
     path = make(name, tmp_path)
-    whole, random = path.read_bytes(), np.random.default_rng(1)
-    assert not fails(path)
-    for length in random.integers(1, len(whole) - 2, 25):
+    whole = path.read_bytes()
+    assert not is_refused(path, "out.pfm")
+    for length in np.random.default_rng(1).integers(1, len(whole) - 2, 25):
         path.write_bytes(whole[:length])
-        assert fails(path), length
-    for position in [*random.integers(0, len(whole), 40), *random.integers(0, min(len(whole), 300), 60)]:
-        flipped = bytearray(whole)
-        flipped[position] ^= 1 << random.integers(8)
-        path.write_bytes(flipped)
-        fails(path)
+        assert is_refused(path, "out.pfm"), length
+    for data in spoilt(whole):
+        path.write_bytes(data)
+        is_refused(path, "out.pfm")
     assert capfd.readouterr() == ("", "")
 
 
@@ -68,18 +59,62 @@ def test_png_notices_every_flip_in_its_pixels(tmp_path):
             values(path)
 
 
-@pytest.mark.parametrize("options", [{}, {"restart_marker_rows": 1}])
-def test_jpeg_with_a_piece_missing(options, tmp_path):
-    path = tmp_path / "a.jpg"
-    PIL.Image.fromarray(noise((96, 96, 3))).save(path, **options)
-    whole = path.read_bytes()
-    path.write_bytes(whole[:1500] + whole[4000:])
-    with pytest.raises(ResizeError, match=r"truncated|damaged"):
+def png(width, height, rows, *chunks):
+    header = pack(b"IHDR", struct.pack(">IIBBBBB", width, height, 8, 0, 0, 0, 0))
+    pixels = pack(b"IDAT", zlib.compress((b"\0" + b"\x80" * width) * rows))
+    return SIGNATURE + header + b"".join(chunks) + pixels + pack(b"IEND", b"")
+
+
+def icon(inner):
+    return struct.pack("<3H4B2H2I", 0, 1, 1, 16, 16, 0, 0, 1, 32, len(inner), 22) + inner
+
+
+@pytest.mark.parametrize("wrap", [bytes, icon])
+def test_png_with_half_its_rows(wrap, tmp_path):
+    path = tmp_path / "a"
+    path.write_bytes(wrap(png(16, 16, 16)))
+    assert np.atleast_3d(values(path))[-1, -1, 0] == 128
+    path.write_bytes(wrap(png(16, 16, 8)))
+    with pytest.raises(ResizeError, match="damaged"):
         values(path)
-    with pytest.raises(ResizeError, match=r"truncated|damaged"):
-        load(path).reduced(2).read()
 
 
-def test_jpeg_that_is_really_grey_at_the_end(tmp_path):
-    PIL.Image.new("RGB", (50, 50), (128, 128, 128)).save(tmp_path / "a.jpg")
-    assert (values(tmp_path / "a.jpg") == 128).all()
+@pytest.mark.parametrize("kind", [b"acTL", b"iCCP"])
+def test_png_chunk_of_nonsense_with_a_good_checksum(kind, tmp_path):
+    (tmp_path / "a.png").write_bytes(png(4, 4, 4, pack(kind, b"a\0\0bcd")))
+    with pytest.raises(ResizeError, match="damaged"):
+        values(tmp_path / "a.png")
+
+
+def test_gif_frame_with_half_its_rows(tmp_path):
+    path = make("still.gif", tmp_path)
+    path.write_bytes(path.read_bytes().replace(struct.pack("<HH", 56, 40), struct.pack("<HH", 56, 80)))
+    with pytest.raises(ResizeError, match="damaged"):
+        values(path)
+
+
+def test_gif_frame_far_larger_than_its_picture_is_not_decoded(tmp_path):
+    path = make("film.gif", tmp_path)
+    before, _, after = path.read_bytes().rpartition(struct.pack("<c4xHH", b",", 56, 40))
+    path.write_bytes(before + struct.pack("<c4xHH", b",", 50000, 50000) + after)
+    with pytest.raises(ResizeError, match="far larger"):
+        load(path)
+
+
+@pytest.mark.parametrize("name", ["still.avif", "deep.avif", "film.avif"])
+def test_avif_whose_stream_is_larger_than_its_boxes_say(name, tmp_path):
+    path, array = tmp_path / name, smooth(3, SOURCES[name].samples.dtype, 200, 300)
+    animation = SOURCES[name].animation
+    save(picture(np.stack([array, ~array, array]), animation=animation) if animation else picture(array), path)
+    layout = ">HH" if animation else ">II"
+    path.write_bytes(path.read_bytes().replace(struct.pack(layout, 300, 200), struct.pack(layout, 30, 20)))
+    with pytest.raises(ResizeError, match="not of the size"):
+        load(path)
+
+
+def test_bmp_of_a_kind_that_is_not_read_is_not_called_damaged(tmp_path):
+    path = make("still.bmp", tmp_path)
+    whole = path.read_bytes()
+    path.write_bytes(whole[:30] + b"\5" + whole[31:])
+    with pytest.raises(ResizeError, match="holds a PNG is not supported"):
+        load(path)

@@ -14,6 +14,8 @@ import tifffile
 from tifffile import TiffFile, TiffFrame, TiffPage
 
 from resizecli.errors import ResizeError
+from resizecli.formats.binary import damaged
+from resizecli.formats.libraries import decoding
 from resizecli.formats.tiff import ome
 from resizecli.formats.tiff.header import Kind
 
@@ -56,7 +58,9 @@ class Layout:
 @contextmanager
 def opened(path: Path) -> Iterator[tuple[TiffFile, Layout]]:
     # One input is one file: these flags stop tifffile from reading its neighbours.
-    with TiffFile(path, is_mmstack=False, is_ndtiff=False) as tiff:
+    with decoding("its header"):
+        tiff = TiffFile(path, is_mmstack=False, is_ndtiff=False)
+    with tiff:
         directories = _count_directories(tiff)
         _check_tags(tiff)
         layout = _layout(tiff, directories)
@@ -66,7 +70,7 @@ def opened(path: Path) -> Iterator[tuple[TiffFile, Layout]]:
 
 
 def _layout(tiff: TiffFile, directories: int) -> Layout:
-    first = tiff.pages.first
+    first = _checked(tiff.pages.first)
     if first.is_dng or "CFAPattern" in first.tags:
         raise ResizeError("this is a camera raw file; develop it first")
     if tiff.is_ome and (
@@ -74,15 +78,20 @@ def _layout(tiff: TiffFile, directories: int) -> Layout:
         or ome.names_other_files(first.description, tiff.filename)
     ):
         tiff.is_ome = False  # or tifffile would look for the other files
-    dialect = next((name for name in _DIALECTS if getattr(tiff, f"is_{name}")), None)
-    series = tiff.series if dialect or tiff.is_ome or tiff.is_imagej or tiff.is_shaped else []
+    with decoding("its list of pages"):
+        dialect = any(getattr(tiff, f"is_{name}") for name in _DIALECTS)
+        series = list(tiff.series) if dialect or tiff.is_ome or tiff.is_imagej or tiff.is_shaped else []
+    for each in series:
+        _checked(each.keyframe)
+        if len(each.axes) != len(each.shape) or not all(isinstance(size, int) and size > 0 for size in each.shape):
+            raise damaged("its description gives an impossible shape")
     kind = series[0].kind if series else "generic"
     if first.is_ome and kind not in ("ome", "imagej") and directories > 1:
         raise ResizeError("the OME planes are missing or spread over several files; export them as one file")
     if kind in ("generic", "uniform"):
         if tiff.is_imagej and not first.is_ome:
             raise ResizeError("there are fewer planes than ImageJ's header says; the file is truncated")
-        return _plain(tiff, ("the OME metadata is about other files, and is not kept",) * first.is_ome)
+        return _plain(tiff, directories, ("the OME metadata is about other files, and is not kept",) * first.is_ome)
     if kind not in ("shaped", "imagej", "ome"):
         note = f"only the main image of this {kind.upper()} file is kept, without the instrument's metadata"
         return Layout("shaped", _runs(series[0]), *_squeezed(series[0]), notes=(note,))
@@ -99,7 +108,8 @@ def _layout(tiff: TiffFile, directories: int) -> Layout:
     squeezed = None
     if kind == "shaped":
         text = first.shaped_description or ""
-        fields = json.loads(text) if text.startswith("{") else {}
+        with decoding("its description"):
+            fields = json.loads(text) if text.startswith("{") else {}
         if tuple(fields.get("shape", ())) != series[0].shape:
             fields = {}  # another program has rewritten the file
         fields.pop("truncated", None)  # its word for a single directory
@@ -126,9 +136,12 @@ def _is_preview(series: tifffile.TiffPageSeries, main: tifffile.TiffPageSeries) 
     return named and series.size < main.size and series.keyframe.shape[:2] != main.keyframe.shape[:2]
 
 
-def _plain(tiff: TiffFile, notes: tuple[str, ...]) -> Layout:
-    every = [page.aspage() for page in tiff.pages]
-    pages = [page for page in every if not page.is_reduced and not page.is_mask]
+def _plain(tiff: TiffFile, directories: int, notes: tuple[str, ...]) -> Layout:
+    with decoding("its list of pages"):
+        every = [page.aspage() for page in tiff.pages]
+    if len(every) < directories:
+        raise damaged("some of its pages cannot be read")
+    pages = [page for page in map(_checked, every) if not page.is_reduced and not page.is_mask]
     if not pages and every[0].subifds:
         raise ResizeError("only a thumbnail is readable, as in a camera raw file; export it as a plain TIFF")
     pages = pages or every[:1]
@@ -166,10 +179,11 @@ def _squeezed(series: tifffile.TiffPageSeries) -> tuple[str, tuple[int, ...]]:
 
 
 def _runs(series: tifffile.TiffPageSeries) -> list[Run]:
-    first = series[0]
-    if first is not None and series.dataoffset is not None:
-        return [Run(first, series.size // series.keyframe.size)]
-    runs = [Run(page) for page in series if page is not None]
+    with decoding("its list of pages"):
+        first = series[0]
+        if first is not None and series.dataoffset is not None:
+            return [Run(first, series.size // series.keyframe.size)]
+        runs = [Run(page) for page in series if page is not None]
     if len(runs) < len(series):
         raise ResizeError("some planes that the header lists are missing; the file is incomplete")
     return runs
@@ -204,11 +218,29 @@ def _check_tags(tiff: TiffFile) -> None:
         raise ResizeError(_TRUNCATED)
 
 
+def _checked(page: TiffPage) -> TiffPage:
+    """Refuse tags of the wrong type or count, which tifffile passes on as tuples, text or floats."""
+    sizes = (*page.shaped, page.samplesperpixel, page.rowsperstrip, page.tilewidth, page.tilelength, page.tiledepth)
+    codes = (page.compression, page.predictor, page.photometric, page.sampleformat, page.subfiletype, page.fillorder)
+    bits = page.bitspersample if isinstance(page.bitspersample, tuple) else (page.bitspersample,)
+    if not _are_counts((*sizes, *codes, *bits)) or (page.planarconfig not in (1, 2) and page.samplesperpixel > 1):
+        raise damaged("a tag that describes its pixels has an impossible value")
+    if not isinstance(page.jpegtables, bytes | None) or not _are_counts(page.extrasamples):
+        raise damaged("its JPEG tables or its list of extra samples cannot be read")
+    return page
+
+
+def _are_counts(values: object) -> bool:
+    return isinstance(values, tuple) and all(isinstance(value, int) and value >= 0 for value in values)
+
+
 def _check_extent(run: Run, file_size: int) -> None:
     """tifffile fills missing strips with zeros, and JPEG decoders make up the end of a short one."""
     page, keyframe = run.page, run.keyframe
     if not keyframe.size or not page.dataoffsets:
         raise ResizeError("a page has no pixels; the file is damaged")
+    if not _are_counts(page.dataoffsets) or not _are_counts(page.databytecounts) or 0 in keyframe.chunks:
+        raise damaged("its list of strips or tiles cannot be read")
     if keyframe.is_contiguous and not keyframe.is_subsampled:
         end = page.dataoffsets[0] + run.count * keyframe.nbytes
     elif min(len(page.dataoffsets), len(page.databytecounts)) < math.prod(keyframe.chunked):

@@ -4,9 +4,9 @@ import math
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from xml.dom import minidom
-from xml.parsers.expat import ExpatError
 
-from resizecli.errors import ResizeError
+from resizecli.formats.binary import damaged
+from resizecli.formats.libraries import decoding
 from resizecli.formats.tiff.header import Header, geometry, measured, millimetres, seconds, step
 from resizecli.imaging.image import Image
 
@@ -24,8 +24,10 @@ Node = minidom.Document | minidom.Element
 
 def least_samples(xml: str) -> int:
     """How many planes of one sample the largest image claims."""
-    sizes = (math.prod(int(pixels.getAttribute(f"Size{axis}")) for axis in "ZCT") for pixels in _pixels(xml))
-    return max(sizes, default=0)
+    sizes = [[pixels.getAttribute(f"Size{axis}").strip() for axis in "ZCT"] for pixels in _pixels(xml)]
+    if not all(size.isdecimal() for each in sizes for size in each):
+        raise damaged("the OME-XML lacks a size")
+    return max((math.prod(map(int, each)) for each in sizes), default=0)
 
 
 def names_other_files(xml: str, own_name: str) -> bool:
@@ -160,10 +162,8 @@ def _pixels(xml: str) -> list[minidom.Element]:
 
 
 def _parsed(xml: str) -> minidom.Document:
-    try:
+    with decoding("the OME-XML"):
         return minidom.parseString(xml)
-    except ExpatError as error:
-        raise ResizeError(f"the OME-XML is damaged ({error}); export the file again") from None
 
 
 def _all(node: Node, *names: str) -> list[minidom.Element]:

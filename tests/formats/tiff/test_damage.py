@@ -1,20 +1,26 @@
 import struct
-from contextlib import suppress
 
 import numpy as np
 import pytest
 import tifffile
 
 from resizecli.errors import ResizeError
-from tests.formats.tiff.helpers import noise, read, save
+from tests.formats.damage import is_refused, spoilt
+from tests.formats.tiff.helpers import noise, read
 
 KINDS = {
     "picture": ((16, 24, 3), {"metadata": None, "compression": "lzw", "rowsperstrip": 4}),
     "jpeg": ((16, 24, 3), {"metadata": None, "compression": "jpeg"}),
     "tiles": ((40, 24), {"metadata": None, "compression": "zlib", "tile": (16, 16)}),
+    "ycbcr": ((16, 24, 3), {"metadata": None, "compression": "zlib", "photometric": "ycbcr", "subsampling": (1, 1)}),
+    "palette": ((16, 24), {"metadata": None, "colormap": noise(3, 256, dtype=np.uint16), "resolution": (3, 3)}),
+    "alpha": ((4, 16, 24), {"photometric": "rgb", "planarconfig": "separate", "compression": "zstd", "predictor": 2}),
     "pages": ((5, 8, 12), {"metadata": None, "compression": "packbits"}),
     "shaped": ((5, 8, 12), {"bigtiff": True}),
-    "imagej": ((5, 8, 12), {"imagej": True, "truncate": True}),
+    "imagej": (
+        (5, 8, 12),
+        {"imagej": True, "truncate": True, "metadata": {"unit": "um", "cf": 0, "c1": 2, "Info": "a"}},
+    ),
     "ome": ((5, 8, 12), {"ome": True, "compression": "zlib"}),
 }
 
@@ -32,24 +38,18 @@ def test_a_truncated_file_is_an_error_unless_nothing_was_lost(path):
         path.write_bytes(data[:length])
         try:
             samples = read(path).samples.read()
-        except Exception:
+        except ResizeError:
             continue
         np.testing.assert_array_equal(samples, whole)
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_flipped_bits_give_a_result_or_an_exception(path, capfd):
-    data, results = path.read_bytes(), 0
-    for bit in np.random.default_rng(2).integers(0, len(data) * 8, 120):
-        damaged = bytearray(data)
-        damaged[bit // 8] ^= 1 << bit % 8
-        path.write_bytes(damaged)
-        with suppress(Exception):
-            image = read(path)
-            if image.samples.nbytes < 1e7:  # the memory budget refuses the others
-                save(image, path.with_name("out.tif"))
-                results += 1
-    assert results
+def test_changed_bytes_give_a_result_or_a_refusal(path, capfd):
+    refusals = set()
+    for data in spoilt(path.read_bytes()):
+        path.write_bytes(data)
+        refusals.add(is_refused(path, "out.tif"))
+    assert refusals == {False, True}
     assert {file.name for file in path.parent.iterdir()} == {"in.tif", "out.tif"}
     assert capfd.readouterr().err == ""
 

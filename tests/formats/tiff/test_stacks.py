@@ -115,6 +115,8 @@ def test_imagej_stays_imagej_without_what_is_stale(path, out):
         np.testing.assert_array_equal(tiff.asarray(), array[:, ::2, :, ::2, ::2])
         assert tiff.pages[0].resolution == (1, 2)
     np.testing.assert_array_equal(fields.pop("LUTs"), noise(3, 3, 256))
+    assert b"unit=\\u00B5m\n" in out.read_bytes()
+    del fields["unit"]  # which some versions of tifffile unescape
     assert fields == {
         "ImageJ": "1.11a",
         "images": 12,
@@ -124,7 +126,6 @@ def test_imagej_stays_imagej_without_what_is_stale(path, out):
         "hyperstack": True,
         "mode": "composite",
         "loop": False,
-        "unit": "\\u00B5m",
         "spacing": 6,
         "finterval": 2,
         "tunit": "min",

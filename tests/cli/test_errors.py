@@ -1,0 +1,80 @@
+"""Each kind of failure says what it is, and only a damaged file is called damaged."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests.support import ROOT, run, save_picture
+
+SAMPLE = ROOT / "samples/colour.png"
+FAULT = """
+from resizecli.formats import png
+png.read_metadata = lambda *arguments, **keywords: {}["oops"]
+"""
+# A real codec fails for want of memory: just before it is called, the process is allowed little more than it has.
+STARVED = """
+import resource, {module}
+original = {module}.{name}
+def starved(*arguments, **keywords):
+    size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (size + {room}, resource.RLIM_INFINITY))
+    return original(*arguments, **keywords)
+{module}.{name} = starved
+"""
+
+
+def failure(setup, *arguments, debug=""):
+    """What the command says when it fails, having been run after the Python in `setup`."""
+    script = f"{setup}\nfrom resizecli.__main__ import main\nmain()"
+    command = [sys.executable, "-c", script, *map(str, arguments)]
+    environment = os.environ | {"RESIZECLI_DEBUG": debug}
+    result = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=120, check=False)
+    assert result.returncode == 1, result.stderr
+    return result.stderr
+
+
+@pytest.mark.parametrize("command", ["resize", "info", "compare"])
+def test_a_fault_of_ours_says_so(command, tmp_path):
+    rest = {"resize": ["-o", tmp_path, "--scale", "0.5"], "info": [], "compare": [SAMPLE]}[command]
+    message = failure(FAULT, command, SAMPLE, *rest)
+    assert "internal error in resizecli (KeyError: 'oops')" in message
+    assert "RESIZECLI_DEBUG=1" in message
+    assert "damaged" not in message
+    assert "Traceback" not in message
+
+
+def test_debug_prints_the_traceback():
+    message = failure(FAULT, "info", SAMPLE, debug="1")
+    assert "Traceback" in message
+    assert "png.py" in message
+
+
+def test_a_missing_extra_is_named():
+    hidden = "import sys; sys.modules['pydicom'] = None"
+    assert "needs the 'dicom' extra" in failure(hidden, "preview", ROOT / "docs")
+
+
+def test_a_damaged_file_is_called_damaged(tmp_path):
+    (tmp_path / "a.tif").write_bytes(b"II*\0")
+    assert "damaged" in run("info", tmp_path / "a.tif", status=1).stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on the address space")
+@pytest.mark.parametrize(
+    ("source", "output", "module", "name"),
+    [
+        ("a.png", "b.jp2", "imagecodecs", "jpeg2k_encode"),
+        ("a.png", "b.webp", "PIL.Image", "Image.save"),
+        ("a.png", "b.avif", "PIL.Image", "Image.save"),
+        ("a.jp2", "b.png", "imagecodecs", "jpeg2k_decode"),
+    ],
+)
+def test_a_codec_that_runs_out_of_memory(source, output, module, name, tmp_path):
+    save_picture(tmp_path / source, np.resize(np.arange(251, dtype=np.uint8), (2000, 2000, 3)))
+    setup = "import PIL.Image; PIL.Image.init()" + STARVED.format(module=module, name=name, room=28 << 20)
+    message = failure(setup, "resize", tmp_path / source, "-o", tmp_path / output, "--scale", "1", "-j", "1")
+    assert "out of memory" in message
+    assert "damaged" not in message

@@ -1,0 +1,113 @@
+"""Corrupt JPEG data is refused, and harmless oddities change nothing."""
+
+import re
+from io import BytesIO
+
+import imagecodecs
+import numpy as np
+import PIL.Image
+import pytest
+
+from resizecli.errors import ResizeError
+from tests.formats.damage import zeroed
+from tests.formats.pictures import load, noise, smooth, values
+
+PHOTO = smooth(height=301, width=403) // 2 + noise((301, 403, 3)) // 4
+DEEP = PHOTO[..., 0].astype(np.uint16) * 16
+
+
+def by_pillow(mode="RGB", **options):
+    file = BytesIO()
+    PIL.Image.fromarray(PHOTO).convert(mode).save(file, "JPEG", quality=95, **options)
+    return file.getvalue()
+
+
+KINDS = {
+    "plain": by_pillow,
+    "grey": lambda: by_pillow("L"),
+    "cmyk": lambda: by_pillow("CMYK"),
+    "restarts": lambda: by_pillow(restart_marker_rows=6),
+    "progressive": lambda: by_pillow(progressive=True),
+    "12 bits": lambda: bytes(imagecodecs.jpeg8_encode(DEEP, 90, bitspersample=12)),
+    "lossless": lambda: bytes(imagecodecs.jpeg8_encode(DEEP, lossless=True, bitspersample=16)),
+}
+
+
+def before_marker(data, extra):
+    """With more bytes at the end of the compressed data that the middle of the file is in."""
+    at = re.compile(rb"\xff[^\0]").search(data, len(data) // 2).start()
+    return data[:at] + extra + data[at:]
+
+
+DAMAGE = {
+    "zeroed": zeroed,
+    "a piece missing": lambda data: data[: len(data) // 2] + data[len(data) // 2 + 900 :],
+    "a piece twice": lambda data: data[: len(data) // 2 + 900] + data[len(data) // 2 :],
+}
+HARMLESS = {
+    "nothing": lambda data: data,
+    "stray bytes in the header": lambda data: data.replace(b"\xff\xc4", b"abc\xff\xc4", 1),
+    "stray bytes after the data": lambda data: before_marker(data, b"stray bytes here"),
+    "padding": lambda data: before_marker(data, bytes(3000)),
+    "fill": lambda data: before_marker(data, b"\xff" * 50),
+    "a trailer": lambda data: data + b"\xff\xd8 and more",
+    "an unknown JFIF version": lambda data: data.replace(b"JFIF\0\1", b"JFIF\0\7"),
+}
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "a.jpg"
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize("kind", KINDS)
+def test_corrupt_data_is_refused(kind, damage, path):
+    path.write_bytes(DAMAGE[damage](KINDS[kind]()))
+    image = load(path)
+    for samples in (image.samples, *([image.reduced(4)] if image.reduced else [])):
+        with pytest.raises(ResizeError, match=r"truncated|damaged"):
+            samples.read()
+
+
+@pytest.mark.parametrize("oddity", HARMLESS)
+@pytest.mark.parametrize("kind", KINDS)
+def test_harmless_oddities_change_nothing(kind, oddity, path):
+    whole = KINDS[kind]()
+    path.write_bytes(HARMLESS[oddity](whole))
+    expected = imagecodecs.jpeg8_decode(whole)
+    np.testing.assert_array_equal(values(path, labels=True), ~expected if kind == "cmyk" else expected)
+    if reduced := load(path).reduced:
+        with PIL.Image.open(BytesIO(whole)) as photo:
+            photo.draft(None, (photo.width // 4, photo.height // 4))
+            np.testing.assert_array_equal(reduced(4).read(), photo)
+
+
+def test_a_scan_header_left_as_zeros_is_harmless(path):
+    whole = by_pillow()
+    path.write_bytes(whole.replace(b"\3\x11\0\x3f\0", b"\3\x11\0\0\0", 1))
+    assert path.read_bytes() != whole
+    np.testing.assert_array_equal(values(path), imagecodecs.jpeg8_decode(whole))
+
+
+def test_a_bad_code_is_refused_though_the_data_ends_in_step(path):
+    PIL.Image.new("L", (64, 8), 128).save(path)
+    # Each flat block is the bits 00 1010. Seventeen ones are no code, and libjpeg takes them for the 1010.
+    bits = "00" + "1" * 17 + "001010" * 7 + "111"
+    data = int(bits, 2).to_bytes(8).replace(b"\xff", b"\xff\0")
+    head, end, _ = path.read_bytes().partition(b"\1\1\0\0\x3f\0")
+    path.write_bytes(head + end + data + b"\xff\xd9")
+    with pytest.raises(ResizeError, match="corrupt"):
+        values(path)
+
+
+def test_a_picture_that_is_really_grey_at_the_end(path):
+    PIL.Image.new("RGB", (50, 50), (128, 128, 128)).save(path)
+    path.write_bytes(HARMLESS["stray bytes in the header"](path.read_bytes()))
+    assert (values(path) == 128).all()
+
+
+def test_a_kind_that_libjpeg_lacks_is_not_called_damaged(path):
+    path.write_bytes(by_pillow().replace(b"\xff\xc0", b"\xff\xc5", 1))
+    with pytest.raises(ResizeError, match="does not support"):
+        values(path)
