@@ -52,9 +52,10 @@ def test_debug_prints_the_traceback():
     assert "png.py" in message
 
 
-def test_a_missing_extra_is_named():
+def test_a_missing_extra_is_named(tmp_path):
+    (tmp_path / "a.dcm").write_bytes(bytes(128) + b"DICM")
     hidden = "import sys; sys.modules['pydicom'] = None"
-    assert "needs the 'dicom' extra" in failure(hidden, "preview", ROOT / "docs")
+    assert "needs the 'dicom' extra" in failure(hidden, "info", tmp_path / "a.dcm")
 
 
 def test_a_damaged_file_is_called_damaged(tmp_path):
@@ -73,8 +74,8 @@ def test_a_damaged_file_is_called_damaged(tmp_path):
     ],
 )
 def test_a_codec_that_runs_out_of_memory(source, output, module, name, tmp_path):
-    save_picture(tmp_path / source, np.resize(np.arange(251, dtype=np.uint8), (2000, 2000, 3)))
-    setup = "import PIL.Image; PIL.Image.init()" + STARVED.format(module=module, name=name, room=28 << 20)
+    save_picture(tmp_path / source, np.resize(np.arange(251, dtype=np.uint8), (3000, 3000, 3)))
+    setup = "import PIL.Image; PIL.Image.init()" + STARVED.format(module=module, name=name, room=48 << 20)
     message = failure(setup, "resize", tmp_path / source, "-o", tmp_path / output, "--scale", "1", "-j", "1")
     assert "out of memory" in message
     assert "damaged" not in message

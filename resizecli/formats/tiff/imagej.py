@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from resizecli.formats.text_headers import number
 from resizecli.formats.tiff.header import Header, geometry, measured, millimetres, seconds, step
 from resizecli.imaging.image import Image
 
@@ -31,9 +32,9 @@ def parse(description: str) -> dict[str, Any]:
 
 
 def _value(text: str) -> float | str:
-    for number in (int, float):
+    for kind in (int, float):
         with suppress(ValueError):
-            return number(text)
+            return kind(text)
     return {"true": True, "false": False}.get(text.lower(), text)
 
 
@@ -53,7 +54,7 @@ def calibrated(image: Image, header: Header) -> Image:
         image,
         geometry=geometry(spacing, image.axes),
         time_step=interval if "T" in image.axes else None,
-        rescale=(float(fields.get("c1", 1)), float(fields.get("c0", 0))) if straight_line else (1.0, 0.0),
+        rescale=(number(str(fields.get("c1", 1))), number(str(fields.get("c0", 0)))) if straight_line else (1.0, 0.0),
         colour=None if straight_line and image.colour == "grey" else image.colour,
     )
 
