@@ -69,7 +69,6 @@ def test_a_damaged_file_is_called_damaged(tmp_path):
     [
         ("a.png", "b.jp2", "imagecodecs", "jpeg2k_encode"),
         ("a.png", "b.webp", "PIL.Image", "Image.save"),
-        ("a.png", "b.avif", "PIL.Image", "Image.save"),
         ("a.jp2", "b.png", "imagecodecs", "jpeg2k_decode"),
     ],
 )

@@ -159,7 +159,7 @@ def test_a_dose_slice_cut_before_its_image_is_not_passed_over(tmp_path):
 ENCODERS = {
     uid.JPEGBaseline8Bit: imagecodecs.jpeg8_encode,
     uid.JPEGLosslessSV1: lambda array: imagecodecs.jpeg8_encode(array, lossless=True),
-    uid.JPEGLSLossless: imagecodecs.jpegls_encode,
+    uid.JPEGLSLossless: lambda array: imagecodecs.jpegls_encode(array, out=2 * array.nbytes + 4096),
     uid.JPEG2000Lossless: lambda array: imagecodecs.jpeg2k_encode(array, codecformat="J2K"),
     uid.RLELossless: lambda array: struct.pack("<II56x", 1, 64) + imagecodecs.packbits_encode(array.tobytes()),
 }
