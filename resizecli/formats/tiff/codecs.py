@@ -1,5 +1,6 @@
 """From the bytes of one strip or tile to its samples. Its size is checked here, as tifffile would pad it."""
 
+import itertools
 import math
 from functools import partial
 
@@ -25,11 +26,10 @@ _OTHER_PICTURES = (
     *(*_WEBP, COMPRESSION.PNG, COMPRESSION.LERC),
     *(COMPRESSION.JPEGXL, COMPRESSION.JPEGXL_DNG, COMPRESSION.JPEGXR, COMPRESSION.JPEGXR_NDPI),
 )
+_FAX = (COMPRESSION.CCITTRLE, COMPRESSION.CCITTFAX3, COMPRESSION.CCITTFAX4)
+_FAX_CODES = b"\x2f\x76" * 32  # any mixture that draws some black
 # These have no size of their own: tifffile tells their decoders the segment's.
-_SIZELESS = (
-    *(COMPRESSION.CCITTRLE, COMPRESSION.CCITTFAX3, COMPRESSION.CCITTFAX4),
-    *(COMPRESSION.EER_V0, COMPRESSION.EER_V1, COMPRESSION.EER_V2),
-)
+_SIZELESS = (*_FAX, COMPRESSION.EER_V0, COMPRESSION.EER_V1, COMPRESSION.EER_V2)
 _SPARE_ROWS = 256  # a JPEG may be padded to a whole strip, even one that is taller than the page
 _LOWEST_BIT_FIRST = 2
 _LERC_HEADER_BYTES = 1 << 16
@@ -91,9 +91,11 @@ class Codec:
             extent = self.stored_extent(len(unpacked), visible)
             if not self.is_rare:
                 return self.unpack(unpacked, extent)
-        with decoding(f"the {self.name} data", self.nbytes):
-            decoded = self.page.decode(data, number)[0]
-        assert decoded is not None
+        decoded = self._by_tifffile(data, number)
+        # The fax decoders leave blank the rows that they have no data for. Only then does more data make a change.
+        ends_blank = self.page.compression in _FAX and not decoded[:, -1].any()
+        if ends_blank and not np.array_equal(self._by_tifffile(data + _FAX_CODES, number), decoded):
+            raise _short()
         return decoded
 
     def check_ycbcr(self, data: bytes, number: int, visible: Extent) -> None:
@@ -101,7 +103,10 @@ class Codec:
         if self.samples == 1 or self.is_picture:
             self.decode(data, number, visible)
             return
-        across, down = self.page.subsampling or (2, 2)
+        subsampling = self.page.subsampling or (2, 2)
+        if subsampling not in itertools.product((1, 2, 4), repeat=2):
+            raise damaged("its YCbCr subsampling is impossible")
+        across, down = (int(step) for step in subsampling)
         blocks = math.ceil(visible[1] / down) * math.ceil(self.extent[2] / across)
         if len(self._decompress(data, spare_rows=2 * down)) < blocks * (across * down + 2):
             raise _short()
@@ -125,6 +130,12 @@ class Codec:
         with decoding("the predicted samples"):
             restored: Array = TIFF.UNPREDICTORS[page.predictor](values, axis=-2, out=values)
         return restored
+
+    def _by_tifffile(self, data: bytes, number: int) -> Array:
+        with decoding(f"the {self.name} data", self.nbytes):
+            decoded = self.page.decode(data, number)[0]
+        assert decoded is not None
+        return decoded
 
     def _length(self, extent: Extent) -> int:
         return extent[0] * extent[1] * self.row_bytes(extent[2])

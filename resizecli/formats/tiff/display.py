@@ -9,6 +9,7 @@ import numpy as np
 from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffPage
 
 from resizecli.errors import ResizeError
+from resizecli.formats.binary import damaged
 from resizecli.imaging.image import Colour
 from resizecli.imaging.samples import Array
 
@@ -78,7 +79,7 @@ def display(page: TiffPage, *, stack: bool, keep_values: bool) -> Display:
     if page.dtype == bool:
         shown = shown.then(lambda bits: bits.astype(np.uint8), dtype=np.dtype(np.uint8))
     is_picture = shown.dtype in (np.uint8, np.uint16)
-    colormap = page.colormap if is_picture else None
+    colormap = _colormap(page) if is_picture else None
     if count == 1 and (keep_values or not is_picture):
         inverted = model == PHOTOMETRIC.MINISWHITE
         colour = colour if is_picture and not stack else None
@@ -115,6 +116,13 @@ def colours(colormap: Array) -> Array:
     return high if ((low == 0) | (low == high)).all() else table.astype(np.uint16)
 
 
+def _colormap(page: TiffPage) -> Array | None:
+    """None too if the tag is not three rows of integers."""
+    table = page.colormap
+    is_table = isinstance(table, np.ndarray) and table.shape[:-1] == (3,) and table.size and table.dtype.kind in "iu"
+    return table if is_table else None
+
+
 def _spread(values: Array, bits: int, dtype: np.dtype[Any]) -> Array:
     return np.asarray(np.rint(values * (np.iinfo(dtype).max / ((1 << bits) - 1))), dtype)
 
@@ -123,8 +131,14 @@ def _through_palette(shown: Display, table: Array, bits: int) -> Display:
     """A second sample is alpha."""
     grey, alpha = bool((table == table[:, :1]).all()), shown.samples == 2
     table = table[:, :1] if grey else table
+
+    def looked_up(band: Array) -> Array:
+        if band[:, 0].max() >= len(table):
+            raise damaged("its palette is too short")
+        return np.hstack([table[band[:, 0]], _spread(band[:, 1:], bits, table.dtype)])
+
     return shown.then(
-        lambda band: np.hstack([table[band[:, 0]], _spread(band[:, 1:], bits, table.dtype)]),
+        looked_up,
         samples=table.shape[1] + alpha,
         dtype=table.dtype,
         colour="grey" if grey else "rgb",

@@ -54,6 +54,20 @@ def test_changed_bytes_give_a_result_or_a_refusal(path, capfd):
     assert capfd.readouterr().err == ""
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_a_tag_of_any_type_or_count_gives_a_result_or_a_refusal(path):
+    with tifffile.TiffFile(path) as tiff:
+        entries = [tag.offset for tag in tiff.pages.first.tags]
+    whole, refusals = path.read_bytes(), set()
+    # The low bytes of the type, of the count and, in a classic TIFF, of the value.
+    changes = [*((2, kind) for kind in (1, 2, 5, 8, 11)), (4, 0), (4, 2), (4, 3), (8, 0), (8, 3)]
+    for entry in entries:
+        for at, value in changes:
+            path.write_bytes(whole[: entry + at] + bytes([value]) + whole[entry + at + 1 :])
+            refusals.add(is_refused(path, "out.tif"))
+    assert refusals == {False, True}
+
+
 def test_ome_without_the_end_of_its_xml_is_not_plain_pages(tmp_path):
     path = tmp_path / "in.tif"
     tifffile.imwrite(path, noise(5, 8, 12), ome=True, metadata={"axes": "CYX"})

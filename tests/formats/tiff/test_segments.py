@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import imagecodecs
 import numpy as np
+import PIL.Image
 import pytest
 import tifffile
 
@@ -115,6 +116,18 @@ def test_a_segment_with_half_its_rows_is_refused(name, cut, path):
     )
     with pytest.raises(ResizeError, match="too few samples"):
         read(holding(path, BYTE_CODECS[name](array[:16].tobytes()), name, **cut)).samples.read()
+
+
+@pytest.mark.parametrize("compression", ["group3", "group4", "tiff_ccitt"])
+def test_a_fax_with_half_its_data_is_refused(compression, path):
+    bits = noise(64, 200) > 200
+    bits[-9:] = False
+    PIL.Image.fromarray(bits).save(path, compression=compression)
+    np.testing.assert_array_equal(read(path).samples.read(), bits * 255)
+    with tifffile.TiffFile(path, mode="r+") as tiff:
+        tiff.pages.first.tags["StripByteCounts"].overwrite(tiff.pages.first.databytecounts[0] // 2)
+    with pytest.raises(ResizeError, match="damaged"):
+        read(path).samples.read()
 
 
 def test_ycbcr_with_half_its_rows_is_refused(path):
