@@ -24,10 +24,11 @@ import png
 import pydicom
 import tifffile
 
-from resizecli import formats
+from resizecli.formats import files
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.imaging.image import Animation, Image
-from resizecli.imaging.samples import Samples
+from resizecli.model.raster import Animation, Raster
+from resizecli.sources.source import Resources
+from resizecli.sources.stored import InMemory
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,10 @@ class Case:
 
 # Only these two functions use the package.
 def decoder(case: Case, path: Path) -> Callable[[], object]:
-    image = formats.read(path, ReadOptions(threads=case.threads))
-    return (image.samples if case.reduction == 1 else image.reduced(case.reduction)).read
+    image = files.read(path, ReadOptions())
+    return partial(
+        (image.samples if case.reduction == 1 else image.reduced(case.reduction)).read, Resources(case.threads)
+    )
 
 
 def encoder(case: Case, path: Path, array: np.ndarray) -> Callable[[], object]:
@@ -55,9 +58,9 @@ def encoder(case: Case, path: Path, array: np.ndarray) -> Callable[[], object]:
     animation = Animation((40.0,) * case.frames, 0) if case.frames > 1 else None
     axes = ("TYX" if animation else "YX") + ("S" if case.channels > 1 else "")
     alpha = case.channels in (2, 4) and colour != "cmyk"
-    image = Image(Samples.of(array), axes, "npy", colour=colour, alpha=alpha, animation=animation)
-    options = WriteOptions(case.quality, case.compression, threads=case.threads)
-    return partial(formats.write, formats.adapt(image, path.name, options), path, options)
+    image = Raster(InMemory(array), axes, "npy", colour=colour, alpha=alpha, animation=animation)
+    options = WriteOptions(case.quality, case.compression)
+    return partial(files.write, files.adapt(image, path.name, options), path, options, Resources(case.threads))
 
 
 def save_with_pillow(path: Path, array: np.ndarray, mode: str | None = None, **options: Any) -> None:

@@ -13,10 +13,13 @@ from torch.nn import functional
 from benchmarks.inputs import ct, photo
 from benchmarks.timing import OURS, Row, race
 from resizecli import imresize, imresize3
-from resizecli.imaging.image import Geometry, Image
-from resizecli.imaging.recipe import Recipe, Reference
-from resizecli.imaging.resize import resize
-from resizecli.imaging.samples import Array, Samples
+from resizecli.arrays import Array
+from resizecli.model.raster import Raster
+from resizecli.model.space import Geometry, Space
+from resizecli.pipeline.recipe import Recipe, Reference
+from resizecli.pipeline.resize import resize
+from resizecli.sources.source import Resources
+from resizecli.sources.stored import InMemory
 from resizecli.threads import usable_cores
 
 FIR = "fast_image_resize"
@@ -75,8 +78,8 @@ def volumes() -> Iterator[Row]:
         yield from race(work, contenders, rounds=3, calls=4)
 
 
-def _through_image(image: Image, recipe: Recipe) -> Callable:
-    return lambda: resize(image, recipe, usable_cores()).image.samples.read()
+def _through_image(image: Raster, recipe: Recipe) -> Callable:
+    return lambda: resize(image, recipe).image.samples.read(Resources(usable_cores()))
 
 
 def variants() -> Iterator[Row]:
@@ -93,9 +96,7 @@ def variants() -> Iterator[Row]:
             FIR: _fast_image_resize(array, size, kernel),
         }
         yield from race(f"12 MP {name}", contenders, rounds=3, calls=5)
-    blended = _through_image(
-        Image(Samples.of(rgba), "YXS", "png", colour="rgb", alpha=True), Recipe("size", size[::-1])
-    )
+    blended = _through_image(Raster(InMemory(rgba), "YXS", "png", colour="rgb", alpha=True), Recipe("size", size[::-1]))
     yield from race("12 MP RGBA, premultiplied", {OURS: blended, FIR: _fast_image_resize(rgba, size, alpha=True)}, 3, 5)
     yield from race(
         "the int16 volume, Fortran order", _against_trilinear(np.asfortranarray(ct()), (358, 358, 200)), 3, 3
@@ -121,9 +122,9 @@ def operators() -> Iterator[Row]:
     turned[:2, :2] = [[np.cos(turn), -np.sin(turn)], [np.sin(turn), np.cos(turn)]]
     centre = np.array(volume.shape[::-1]) / 2
     turned[:3, 3] = centre - turned[:3, :3] @ centre
-    image = Image(Samples.of(volume), "ZYX", "nifti", geometry=Geometry(np.eye(4)))
+    image = Raster(InMemory(volume), "ZYX", "nifti", geometry=Geometry(np.eye(4)))
     contenders = {
-        OURS: _through_image(image, Recipe("like", reference=Reference("", image.size, Geometry(turned)))),
+        OURS: _through_image(image, Recipe("like", reference=Reference("", Space(image.size, Geometry(turned))))),
         "SimpleITK B-spline": _simpleitk(volume, volume.shape, SimpleITK.sitkBSpline, turn),
     }
     yield from race("oblique grid, int16 256x256x176", contenders, rounds=2)

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 from resizecli import imresize, imresize3
-from resizecli.kernels.table import Array
+from resizecli.arrays import Array
 
 
 @cache

@@ -1,17 +1,27 @@
-"""Exact, fast resizing of pictures and medical volumes."""
+"""Exact, fast resizing of pictures and medical volumes.
+
+open                 a file, an array, or a nibabel, Pillow or SimpleITK image, as an Image to resize and save
+imresize, imresize3  an array or a torch tensor, by default exactly as MATLAB does
+plan                 a reusable resize for arrays of one shape, with its adjoint and matrices
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from resizecli.errors import ResizeError
+from resizecli.notes import Note
 
 if TYPE_CHECKING:
-    from resizecli.resample.api import Plan, imresize, imresize3, plan
-    from resizecli.resample.blocks import batch_to_space, space_to_batch
-    from resizecli.resample.onnx import onnx_resize
+    from resizecli.api.arrays import Plan, imresize, imresize3, plan
+    from resizecli.api.blocks import batch_to_space, space_to_batch
+    from resizecli.api.image import Image as Image
+    from resizecli.api.image import open as open
+    from resizecli.api.onnx import onnx_resize
 
 __version__ = "0.1.0"
+# `open` and `Image` are left out, so that `from resizecli import *` replaces neither the builtin nor Pillow's.
 __all__ = [
+    "Note",
     "Plan",
     "ResizeError",
     "batch_to_space",
@@ -22,16 +32,21 @@ __all__ = [
     "space_to_batch",
 ]
 
-_MODULES = {"batch_to_space": "blocks", "space_to_batch": "blocks", "onnx_resize": "onnx"}
+_MODULES = {
+    **dict.fromkeys(("Plan", "imresize", "imresize3", "plan"), "arrays"),
+    **dict.fromkeys(("batch_to_space", "space_to_batch"), "blocks"),
+    **dict.fromkeys(("Image", "open"), "image"),
+    "onnx_resize": "onnx",
+}
 
 
 def __getattr__(name: str) -> Any:
     """Load on first use, so that the command's help does not wait for NumPy."""
-    if name not in __all__:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = getattr(import_module(f"resizecli.resample.{_MODULES.get(name, 'api')}"), name)
+    globals()[name] = getattr(import_module(f"resizecli.api.{_MODULES[name]}"), name)
     return globals()[name]
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return sorted({*__all__, *_MODULES, "__version__"})

@@ -1,8 +1,13 @@
 """The errors that users see."""
 
+from resizecli.wording import for_python
+
 
 class ResizeError(ValueError):
     """A bad argument or file. The message is one line: the cause, then what to try."""
+
+    def __str__(self) -> str:
+        return for_python(self.args)  # the arguments are the message's parts; see `wording`
 
 
 class UsageError(ResizeError):
@@ -16,5 +21,5 @@ def missing_extra(purpose: str, extra: str) -> ResizeError:
 
 
 def one_line(error: BaseException) -> str:
-    """Another program's message, cut down to fit in one of ours."""
+    """Cut another program's message down to fit in one of ours."""
     return " ".join(str(error).split())[:200] or type(error).__name__

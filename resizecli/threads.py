@@ -6,7 +6,7 @@ functions may be nested, and called from any thread, without deadlock.
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
 from typing import TypeVar
@@ -78,7 +78,7 @@ def ordered_map(function: Callable[[Item], Result], items: Iterable[Item], threa
         _settle(future for _, future in pending)
 
 
-def read_ahead(items: Iterator[Item], threads: int) -> Iterator[Item]:
+def read_ahead(items: Iterator[Item], threads: int) -> Generator[Item, None, None]:
     """Yield `items`, none of which is None, making the next while the consumer uses this one."""
     if threads == 1:
         yield from items

@@ -6,7 +6,7 @@ import nibabel
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from resizecli.resample.api import imresize
+from resizecli.api.arrays import imresize
 
 SAMPLES = Path(__file__).parent
 SHAPE, SPACING = (96, 112, 30), (1.5, 1.5, 5.0)

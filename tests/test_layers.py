@@ -1,6 +1,7 @@
 """The package's shape: imports point down, and a start loads only what it needs."""
 
 import ast
+import graphlib
 import re
 import subprocess
 import sys
@@ -9,28 +10,46 @@ import pytest
 
 from tests.support import ROOT
 
-LAYERS = ["kernels", "resample", "imaging", "formats", "batch", "cli"]
+LAYERS = [
+    *("wording", "errors", "notes", "arrays", "threads"),
+    *("backends", "resample", "sources", "model", "pipeline", "formats", "analysis", "api", "batch", "cli"),
+]
 HEAVY = {"numpy", "numba", "llvmlite", "PIL", "nibabel"}
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in (ROOT / "resizecli").rglob("*.py")
+}
 
 
-def imports_of(layer):
-    for path in (ROOT / "resizecli" / layer).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                yield from (f"{node.module}.{alias.name}" for alias in node.names)
+def imports_of(module):
+    """Every import, also those inside functions and those only for types."""
+    for node in ast.walk(ast.parse(MODULES[module].read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            names = (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from (name if name in MODULES else node.module for name in names)
+
+
+def test_every_module_is_in_a_layer():
+    assert {name.split(".")[1] for name in MODULES if "." in name} == {*LAYERS, "__main__"}
 
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_point_down(layer):
-    level = LAYERS.index(layer)
-    forbidden = [f"resizecli.{above}" for above in LAYERS[level + 1 :]]
-    forbidden += ["numba", "llvmlite"] * (layer != "kernels")
-    forbidden += ["pathlib", "os"] * (layer in ("resample", "imaging"))  # kernels has only its cache
-    names = list(imports_of(layer))
-    assert names
+    forbidden = [f"resizecli.{above}" for above in LAYERS[LAYERS.index(layer) + 1 :]]
+    if layer != "backends":
+        forbidden += ["numba", "llvmlite"]
+    if layer in ("resample", "sources", "model", "pipeline", "analysis"):
+        forbidden.append("pathlib")
+    names = [name for module in MODULES if module.split(".")[1:2] == [layer] for name in imports_of(module)]
     assert [name for name in names if any(f"{name}.".startswith(f"{root}.") for root in forbidden)] == []
+
+
+def test_imports_form_no_circle():
+    # The package itself gives others only its version.
+    graph = {module: set(imports_of(module)) & MODULES.keys() - {"resizecli"} for module in MODULES}
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(MODULES)
 
 
 def loaded_by(*arguments):

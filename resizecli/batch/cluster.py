@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from resizecli import __version__
-from resizecli.batch import limits
-from resizecli.batch.job import Job, Outcome, Settings, remake, run_job, settled
+from resizecli.api.budget import DEFAULT_SHARE, default_budget
+from resizecli.batch.gate import MemoryGate
+from resizecli.batch.job import Job, Outcome, Settings, outcome_without_running, remake, run_job
 from resizecli.errors import ResizeError, missing_extra
 from resizecli.formats.atomic import remove_leftovers
 from resizecli.formats.write_rule import is_finished
@@ -29,13 +30,14 @@ def run_on_cluster(jobs: Iterable[Job], settings: Settings, address: str, thread
         import distributed
     except ImportError as error:
         raise missing_extra("--scheduler", "cluster") from error
-    settings = replace(settings, references=tuple(path.absolute() for path in settings.references))
+    request = replace(settings.request, files=tuple(path.absolute() for path in settings.request.files))
+    settings = replace(settings, request=request)
     with _connect(distributed, address) as client:
         running: dict[Any, Job] = {}
         done = distributed.as_completed(loop=client.loop)
         most = until_recount = 0
         for job in jobs:
-            if outcome := settled(job, settings):
+            if outcome := outcome_without_running(job, settings):
                 yield outcome
                 continue
             assert job.destination is not None
@@ -125,9 +127,9 @@ def _run_once(job: Job, settings: Settings, threads: int, old_output: tuple[int,
     if job.source.resolve() == job.destination.resolve() and _identity(job.destination) != old_output:
         return Outcome(job, "ok")  # doing it again would resize the result
     worker = distributed.get_worker()
-    own = min(limits.default_budget(), limits.DEFAULT_SHARE * (worker.memory_manager.memory_limit or float("inf")))
+    own = min(default_budget(), DEFAULT_SHARE * (worker.memory_manager.memory_limit or float("inf")))
     budget = settings.budget or int(own)
-    gate = worker.__dict__.setdefault("resizecli_gates", {}).setdefault(budget, limits.MemoryGate(budget))
+    gate = worker.__dict__.setdefault("resizecli_gates", {}).setdefault(budget, MemoryGate(budget))
     settings = replace(settings, budget=budget)
     # The output was not there when the job was sent. Its bytes tell a dead worker's file from someone else's.
     appeared = settings.existing != "overwrite" and is_finished(job.destination)

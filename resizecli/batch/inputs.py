@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from resizecli.batch.failures import describe
 from resizecli.errors import ResizeError
-from resizecli.formats import catalogue, companions
+from resizecli.formats import companions, registry
+from resizecli.formats.failures import describe
 from resizecli.formats.paths import is_special, refuse_special
 
 
@@ -58,15 +58,15 @@ class Finder:
                         subfolders.append(entry.name)
                     elif entry.name.startswith("._") or _is_special(entry):
                         unknown += 1
-                    elif (format := catalogue.by_name(entry.name)) and format.name != "dicom":
+                    elif (format := registry.by_name(entry.name)) and not format.reads_folders:
                         if not _header_of(path):
-                            data_files += sum(not catalogue.by_name(data.name) for data in companions.data_files(path))
+                            data_files += sum(not registry.by_name(data.name) for data in companions.data_files(path))
                             yield Input(path, subfolder)
-                    elif catalogue.unread_format(entry.name):
+                    elif registry.unread_format(entry.name):
                         yield Input(path, subfolder)
                     elif not os.path.exists(entry):
                         yield Input(path, error="this symbolic link is broken, or loops")
-                    elif catalogue.is_dicom(path):
+                    elif registry.is_part_of_folder(path):
                         has_series = True
                     else:
                         unknown += 1
@@ -91,7 +91,7 @@ def _fault_of_named(path: Path) -> str | None:
         if "*" in str(path) or "?" in str(path):
             path.stat()
     except ResizeError as error:
-        return str(error)
+        return describe(error, path)
     except OSError as error:
         if error.errno == errno.EINVAL:  # what Windows says of a wildcard
             return "no file matches this pattern; check the path"
@@ -102,7 +102,7 @@ def _header_of(path: Path) -> Path | None:
     """The header whose data this is, so that `*` and `find` make one job of a pair."""
     if header := companions.header_of(path):
         return header
-    if catalogue.split_name(path.name)[1].lower() not in ("", ".img", ".img.gz"):
+    if registry.by_name(path.name) and not registry.is_data_name(path.name):
         return None
     stems = (path.name[:at] for at, letter in enumerate(path.name) if letter == "." and at)
     headers = (path.parent / (stem + suffix) for stem in stems for suffix in ("", ".nhdr", ".mhd", ".NHDR", ".MHD"))

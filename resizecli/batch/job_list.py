@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-from resizecli.batch import limits
+from resizecli.api import budget
 from resizecli.batch.job import Job, Settings, remake
 from resizecli.batch.local import interruptibly
 from resizecli.errors import ResizeError, UsageError
@@ -77,7 +77,7 @@ class JobList:
                 if job.destination and not companions.lacks_header(job.source):
                     self._add_files("writes", added.lastrowid, companions.output_files(job.destination))
         if self._overwrite:
-            for reference in self._settings.references:
+            for reference in self._settings.request.files:
                 self._add_files("reads", _REFERENCES, companions.input_files(reference))
         self._database.execute("create index by_key on writes (key)")
 
@@ -139,8 +139,8 @@ class JobList:
         return database.execute("delete from jobs where id in earlier_outputs").rowcount
 
     def _is_up_to_date(self, job: Job) -> bool:
-        settings = replace(self._settings, budget=self._settings.budget or limits.default_budget())
-        return interruptibly(lambda: remake(job, settings, limits.allowed_threads(self._threads))) is not None
+        settings = replace(self._settings, budget=self._settings.budget or budget.default_budget())
+        return interruptibly(lambda: remake(job, settings, budget.allowed_threads(self._threads))) is not None
 
     def _refuse_replaced_inputs(self) -> None:
         for reader, read, writer, file in self._database.execute(
@@ -150,7 +150,7 @@ class JobList:
             "and (typeof(w.key) = 'blob' or (w.key, w.job) not in (select key, job from reads))"
         ):
             job = self._job(writer)
-            others = self._settings.references
+            others = self._settings.request.files
             if reader not in (writer, _REFERENCES):
                 others = (self._job(reader).source,)
                 # It would be read before or after it is replaced, by chance.
@@ -162,7 +162,7 @@ class JobList:
                 try:
                     WriteRule(True, job.source, others).check(job.destination)
                 except ResizeError as error:
-                    raise UsageError(str(error)) from error
+                    raise UsageError(*error.args) from error
 
 
 def _path(name: bytes) -> Path:

@@ -6,8 +6,9 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import TypeVar
 
-from resizecli.batch.job import Job, Outcome, Settings, run_job, settled
-from resizecli.batch.limits import MemoryGate, allowed_threads
+from resizecli.api.budget import allowed_threads
+from resizecli.batch.gate import MemoryGate
+from resizecli.batch.job import Job, Outcome, Settings, outcome_without_running, run_job
 
 _QUEUED_PER_THREAD = 4
 _SIGNAL_CHECK_SECONDS = 0.1
@@ -50,7 +51,7 @@ def run_locally(
         worker.start()
     in_flight = 0
     for started, job in enumerate(jobs):
-        if outcome := settled(job, settings):
+        if outcome := outcome_without_running(job, settings):
             yield outcome
             continue
         # Files run side by side, until too few are left to keep the threads busy.

@@ -5,11 +5,12 @@ import re
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
-from resizecli.batch.failures import describe
 from resizecli.batch.inputs import Input
 from resizecli.batch.job import Job
 from resizecli.errors import ResizeError, UsageError
-from resizecli.formats import catalogue
+from resizecli.formats import registry
+from resizecli.formats.failures import describe
+from resizecli.formats.files import check_format_agrees
 
 DEFAULT_NAME = "{stem}{ext}"
 
@@ -28,7 +29,7 @@ class Naming:
             raise UsageError(f"--name {self.template}: its only fields are {{stem}} and {{ext}}")
         if example.anchor or ".." in example.parts:
             raise UsageError(f"--name {self.template} leads out of the output folder; put that part in -o")
-        if not catalogue.by_name(example.name) or self.template.endswith(("/", os.sep)):
+        if not registry.by_name(example.name) or self.template.endswith(("/", os.sep)):
             raise UsageError(f"--name {self.template} gives no format; end it with {{ext}}, or a suffix such as .png")
         check_format_agrees(example.name, self.suffix)
 
@@ -36,19 +37,14 @@ class Naming:
         if found.error:
             return Job(found.path, None, found.error)
         try:
-            suffix = self.suffix or ("{ext}" in self.template and catalogue.own_suffix(found.path)) or ""
+            suffix = self.suffix or ("{ext}" in self.template and registry.own_suffix(found.path)) or ""
         except (OSError, ResizeError) as error:
             return Job(found.path, None, describe(error, found.path))
         name = found.path.name if found.path.name not in ("", "..") else found.path.resolve().name
         return Job(
             found.path,
-            Path(self.folder, found.subfolder, self._filled(catalogue.split_name(name)[0], suffix)),
+            Path(self.folder, found.subfolder, self._filled(registry.split_name(name)[0], suffix)),
         )
 
     def _filled(self, stem: str, suffix: str) -> str:
         return _FIELD.sub(lambda field: stem if field[1] == "stem" else suffix, self.template)
-
-
-def check_format_agrees(name: str, suffix: str | None) -> None:
-    if suffix and catalogue.by_name(name) != catalogue.by_name(f"a{suffix}"):
-        raise UsageError(f"--format {suffix[1:]} disagrees with the output name {name}; drop one of them")

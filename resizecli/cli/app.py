@@ -1,13 +1,16 @@
 """The commands, put together. Importing this loads no array or file library."""
 
 from importlib import import_module
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from resizecli import __version__
 from resizecli.cli import console
+from resizecli.cli.option_table import GroupedHelp
 from resizecli.errors import ResizeError, UsageError
+from resizecli.wording import for_command
 
 COMMANDS = ("resize", "info", "preview", "compare", "identify", "blocks")
 
@@ -38,12 +41,12 @@ def _app(names: tuple[str, ...]) -> typer.Typer:
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
-            app.command()(command)
+            app.command(cls=GroupedHelp)(command)
     return app
 
 
 def run(arguments: list[str]) -> int:
-    """Returns the exit status."""
+    """Run a command line, and return its exit status."""
     # Building the commands that were not asked for would slow every start.
     app = _app(tuple(name for name in COMMANDS if [name] == arguments[:1]) or COMMANDS)
     try:
@@ -52,6 +55,11 @@ def run(arguments: list[str]) -> int:
         console.tell_error(f"{' '.join(error.format_message().split()).rstrip('.')}; see --help")
         return 2
     except ResizeError as error:
-        console.tell_error(str(error))
+        console.tell_error(for_command(error.args))
         return 2 if isinstance(error, UsageError) else 1
+    except Exception as error:
+        from resizecli.formats.failures import describe
+
+        console.tell_error(describe(error, Path()))
+        return 1
     return int(status or 0) if arguments else 2

@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
-from resizecli.cli import console, values
+from resizecli.api import parsing
+from resizecli.cli import console
 from resizecli.errors import ResizeError, UsageError
-from resizecli.formats import catalogue
+from resizecli.formats import registry
+from resizecli.formats.failures import errors_prefixed_with
 
 if TYPE_CHECKING:
     from resizecli.formats.options import ReadOptions
@@ -19,7 +21,6 @@ Block = Annotated[str, Option(metavar="WxH", help="Such as 2x2 or 2x2x2.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace existing outputs.")]
 
 _PHASE = re.compile(r"(.*)_phase(\d+)of(\d+(?:x\d+)*)")
-_KEEP_SAMPLES = ("png", "tiff", "pnm", "npy", "nifti", "mgh", "nrrd", "metaimage")
 
 
 @blocks.command()
@@ -30,10 +31,10 @@ def split(
     overwrite: Overwrite = False,
 ) -> None:
     """Write every phase: every nth sample along each axis, from each start."""
+    from resizecli.analysis import phases
     from resizecli.cli.files import check_output, load, save
     from resizecli.cli.streams import Pipes
     from resizecli.formats.write_rule import WriteRule
-    from resizecli.imaging import phases
 
     sides, reading = _parsed(block)
     with Pipes() as pipes:
@@ -42,13 +43,13 @@ def split(
             _rearrange(path, source, output, block, overwrite, undo=False)
             return
         image = load(path, source, reading)
-        suffix = catalogue.own_suffix(path)
+        suffix = registry.own_suffix(path)
     if not _keeps_samples(f"a{suffix}"):
         suffix = ".tif" if image.colour == "cmyk" else ".png"
-    with console.blaming(source):
+    with errors_prefixed_with(source):
         by_axis = phases.block_by_axis(image, sides)
         parts = phases.split(image, by_axis)
-    stem, digits = catalogue.split_name(path.absolute().name)[0], len(str(len(parts) - 1))
+    stem, digits = registry.split_name(path.absolute().name)[0], len(str(len(parts) - 1))
     paths = [output / f"{stem}_phase{number:0{digits}}of{_spelt(by_axis)}{suffix}" for number in range(len(parts))]
     rule = WriteRule(overwrite, other_inputs=[path])
     for destination in paths:
@@ -65,27 +66,27 @@ def merge(
     overwrite: Overwrite = False,
 ) -> None:
     """Restore a picture or volume exactly from its phases."""
+    from resizecli.analysis import phases
     from resizecli.batch.inputs import Finder
     from resizecli.cli.files import check_output, load, save
     from resizecli.formats.write_rule import WriteRule
-    from resizecli.imaging import phases
 
     if source.is_file():
         destination = output if _is_file_name(output) else output / source.name
         _rearrange(source, str(source), destination, block, overwrite, undo=True)
         return
     sides, reading = _parsed(block)
-    named = ((_PHASE.fullmatch(catalogue.split_name(item.path.name)[0]), item.path) for item in Finder().find([source]))
+    named = ((_PHASE.fullmatch(registry.split_name(item.path.name)[0]), item.path) for item in Finder().find([source]))
     found = sorted((name[1], name[3], int(name[2]), path) for name, path in named if name)
     if len({entry[:2] for entry in found}) != 1 or [entry[2] for entry in found] != list(range(len(found))):
         raise ResizeError(f"{source}: expected a folder with the phases of one file, as blocks split names them")
     stem, split_with, _, first = found[0]
     if not _is_file_name(output):
-        output /= stem + catalogue.own_suffix(first)
+        output /= stem + registry.own_suffix(first)
     rule = WriteRule(overwrite, other_inputs=[path for *_, path in found])
     check_output(output, rule)
     parts = [load(path, str(path), reading) for *_, path in found]
-    with console.blaming(source):
+    with errors_prefixed_with(source):
         by_axis = phases.block_by_axis(parts[0], sides)
         if _spelt(by_axis) != split_with:
             raise ResizeError(f"it was split with --block {split_with}")
@@ -95,9 +96,9 @@ def merge(
 
 def _rearrange(path: Path, name: str, output: Path, block: str, overwrite: bool, undo: bool) -> None:
     """To or from one file that holds the phases side by side."""
+    from resizecli.analysis import phases
     from resizecli.cli.files import check_output, load, save
     from resizecli.formats.write_rule import WriteRule
-    from resizecli.imaging import phases
 
     sides, reading = _parsed(block)
     if not undo and not _keeps_samples(output.name):
@@ -105,7 +106,7 @@ def _rearrange(path: Path, name: str, output: Path, block: str, overwrite: bool,
     rule = WriteRule(overwrite, source=path)
     check_output(output, rule)
     image = load(path, name, reading)
-    with console.blaming(name):
+    with errors_prefixed_with(name):
         result = phases.tiled(image, phases.block_by_axis(image, sides), undo)
     if image.geometry and not undo:
         console.tell(f"note: {output}: its header is the original's, and is true again once it is merged")
@@ -113,18 +114,18 @@ def _rearrange(path: Path, name: str, output: Path, block: str, overwrite: bool,
 
 
 def _is_file_name(path: Path) -> bool:
-    return catalogue.by_name(path.name) is not None and not path.is_dir()
+    return registry.by_name(path.name) is not None and not path.is_dir()
 
 
 def _keeps_samples(name: str) -> bool:
-    format = catalogue.by_name(name)
-    return format is not None and format.name in _KEEP_SAMPLES
+    format = registry.by_name(name)
+    return format is not None and format.keeps_samples
 
 
 def _parsed(block: str) -> "tuple[tuple[int, ...], ReadOptions]":
     from resizecli.formats.options import ReadOptions
 
-    sides = values.parse_full_size("block", block)
+    sides = parsing.full_size("block", block)
     return sides, ReadOptions(array_rank=max(2, len(sides)))
 
 

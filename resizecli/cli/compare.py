@@ -10,6 +10,8 @@ from typer import Argument, Option
 
 from resizecli.cli import console
 from resizecli.errors import ResizeError, UsageError
+from resizecli.formats.failures import errors_prefixed_with
+from resizecli.wording import for_command
 
 
 def compare(
@@ -22,10 +24,10 @@ def compare(
     json: Annotated[bool, Option("--json", help="Print a JSON line for each pair.")] = False,
 ) -> int:
     """Count differing values, and give the largest difference, PSNR and SSIM."""
+    from resizecli.analysis import metrics
     from resizecli.cli.files import check_output, load, save
     from resizecli.cli.streams import Pipes
     from resizecli.formats.write_rule import WriteRule
-    from resizecli.imaging import metrics
 
     status, records = 0, []
     with Pipes() as pipes:
@@ -41,7 +43,7 @@ def compare(
                 if drawing := drawings.get(name):
                     check_output(drawing, rule)
                 images = load(first, pipes.shown(first)), load(second, pipes.shown(second))
-                with console.blaming(f"{names[0]} and {names[1]}"):
+                with errors_prefixed_with(f"{names[0]} and {names[1]}"):
                     record |= asdict(metrics.compare(*images, luma, border))
                 if drawing:
                     save(metrics.difference_picture(*images, luma, border), drawing, rule)
@@ -49,8 +51,8 @@ def compare(
             except UsageError:
                 raise
             except ResizeError as error:
-                status, record["error"] = 1, str(error)
-                console.tell_error(str(error))
+                status, record["error"] = 1, for_command(error.args)
+                console.tell_error(record["error"])
             if json:
                 console.output_json(record)
             elif not record["error"]:
@@ -92,7 +94,7 @@ def _pairs(a: Path, b: Path, diff: Path | None) -> Iterator[tuple[str, Path | No
 
 def _by_name(path: Path, diff: Path | None) -> dict[str, tuple[str, Path]]:
     from resizecli.batch.inputs import Finder
-    from resizecli.formats.catalogue import split_name
+    from resizecli.formats.registry import split_name
 
     found = {}
     for item in Finder(recursive=True, avoided=diff).find([path]):

@@ -6,26 +6,24 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 from resizecli.cli.process import WINDOWS, stop
-from resizecli.errors import ResizeError
 
 CLOSED_PIPE = 141  # what a shell reports for any program that a closed pipe ends
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\udc80-\udcff]")
 
 
-def one_line(text: str) -> str:
-    """With control characters, and bytes of a file name that are no text, as escapes."""
+def printable(text: str) -> str:
+    """Write control characters, and the bytes of a file name that are no text, as escapes."""
     return _CONTROL.sub(lambda found: repr(os.fsencode(found[0]))[2:-1], text)
 
 
 def tell(message: str) -> None:
     # A message that cannot be written, as on a full disk, is no reason to leave the files undone.
     with suppress(OSError), _stopping_at_closed_pipe():
-        sys.stderr.write(one_line(message) + "\n")  # in one piece, as several threads and runs may share it
+        sys.stderr.write(printable(message) + "\n")  # in one piece, as several threads and runs may share it
 
 
 def tell_error(message: str) -> None:
@@ -33,7 +31,7 @@ def tell_error(message: str) -> None:
 
 
 def output(text: str) -> None:
-    output_bytes(one_line(text).encode(sys.stdout.encoding, "backslashreplace") + b"\n")
+    output_bytes(printable(text).encode(sys.stdout.encoding, "backslashreplace") + b"\n")
 
 
 def output_json(record: dict[str, Any]) -> None:
@@ -62,16 +60,5 @@ def _stopping_at_closed_pipe() -> Iterator[None]:
         raise
 
 
-@contextmanager
-def blaming(name: object, destination: Path | None = None, kind: type[ResizeError] = ResizeError) -> Iterator[None]:
-    """Turn whatever goes wrong with a file into an error that names it."""
-    from resizecli.batch.failures import describe
-
-    try:
-        yield
-    except Exception as error:
-        raise kind(f"{name}: {describe(error, Path(str(name)), destination)}") from error
-
-
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -4,33 +4,25 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from resizecli import formats
-from resizecli.batch import limits
-from resizecli.batch.failures import describe
+from resizecli.api import budget
+from resizecli.api.output import allowance_to_hold
 from resizecli.batch.inputs import Finder, Input
 from resizecli.batch.local import interruptibly
 from resizecli.cli import console
 from resizecli.cli.streams import Pipes
 from resizecli.errors import UsageError
-from resizecli.formats import catalogue
+from resizecli.formats import files, registry
+from resizecli.formats.failures import describe, errors_prefixed_with
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.paths import refuse_special
 from resizecli.formats.write_rule import WriteRule
-from resizecli.imaging.image import MOST_CHANNELS, Image
-from resizecli.imaging.samples import Samples
+from resizecli.model.raster import Raster
+from resizecli.notes import command_text
+from resizecli.sources.source import Resources
+from resizecli.sources.stored import InMemory
 from resizecli.threads import usable_cores
 
 _COPIES_HELD = 4
-
-
-def read_header(path: Path, options: ReadOptions | None = None) -> Image:
-    """With no target to say, a bare array is a volume if its third axis is too long for a picture's channels."""
-    options = options or ReadOptions()
-    image = formats.read(path, options)
-    shape = image.samples.shape[:: -1 if image.column_major else 1]
-    if image.format == "npy" and len(shape) > 2 and shape[2] > MOST_CHANNELS:
-        return formats.read(path, replace(options, array_rank=3))
-    return image
 
 
 def inputs_named(names: list[str], pipes: Pipes) -> Iterator[Input]:
@@ -39,33 +31,37 @@ def inputs_named(names: list[str], pipes: Pipes) -> Iterator[Input]:
         yield from sorted(Finder().find([pipes.source(name)]))
 
 
-def headers(inputs: Iterable[Input], pipes: Pipes) -> Iterator[tuple[str, Image | str]]:
+def headers(inputs: Iterable[Input], pipes: Pipes) -> Iterator[tuple[str, Raster | str]]:
     """Yield each input's name, and its image or what is wrong with it."""
     for found in inputs:
         try:
-            yield pipes.shown(found.path), found.error or read_header(found.path)
+            yield pipes.shown(found.path), found.error or files.read_header(found.path)
         except Exception as error:
             yield pipes.shown(found.path), describe(error, found.path)
 
 
-def load(path: Path, name: str, options: ReadOptions | None = None) -> Image:
-    with console.blaming(name):
+def load(path: Path, name: str, options: ReadOptions | None = None) -> Raster:
+    with errors_prefixed_with(name):
         refuse_special(path)
-        image = formats.read(path, options) if options else read_header(path)
-        limits.check_memory(_COPIES_HELD * image.samples.nbytes, limits.default_budget(), "holding it")
-        return replace(image, samples=Samples.of(image.samples.read()))
+        image = files.read(path, options) if options else files.read_header(path)
+        resources = allowance_to_hold(image, default_resources(), _COPIES_HELD)
+        return replace(image, samples=InMemory(image.samples.read(resources)), reduced=None)
+
+
+def default_resources() -> Resources:
+    return Resources(budget.allowed_threads(usable_cores()), budget.default_budget())
 
 
 def check_output(path: Path, rule: WriteRule) -> None:
-    if not catalogue.by_name(path.name):
+    if not registry.by_name(path.name):
         raise UsageError(f"{path} has no format's suffix; add one, such as .png")
     rule.check(path)
 
 
-def save(image: Image, path: Path, rule: WriteRule) -> None:
-    options = WriteOptions(threads=usable_cores())
-    with console.blaming(path, path):
-        adapted = formats.adapt(image, path.name, options)
-        interruptibly(lambda: formats.write(adapted, path, options, rule))
+def save(image: Raster, path: Path, rule: WriteRule) -> None:
+    options = WriteOptions()
+    with errors_prefixed_with(path, path):
+        adapted = files.adapt(image, path.name, options)
+        interruptibly(lambda: files.write(adapted, path, options, default_resources(), rule))
     for note in adapted.notes[len(image.notes) :]:
-        console.tell(f"note: {path}: {note}")
+        console.tell(f"note: {path}: {command_text(note)}")

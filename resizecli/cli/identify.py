@@ -8,9 +8,10 @@ from typer import Argument, Option
 
 from resizecli.cli import console
 from resizecli.cli.process import WINDOWS
+from resizecli.formats.failures import errors_prefixed_with
 
 if TYPE_CHECKING:
-    from resizecli.imaging.identify import Candidate
+    from resizecli.analysis.identify import Candidate
 
 _SHOWN = 5
 
@@ -23,19 +24,19 @@ def identify(
     """Tell which resizer turned ORIGINAL into RESIZED, and print the command that does it again."""
     import numpy as np
 
+    from resizecli.analysis.identify import identify
     from resizecli.cli.files import load
     from resizecli.cli.streams import Pipes
-    from resizecli.formats.catalogue import split_name
     from resizecli.formats.options import ReadOptions
-    from resizecli.imaging.identify import identify
+    from resizecli.formats.registry import split_name
     from resizecli.threads import usable_cores
 
     with Pipes() as pipes:
         files = [(pipes.source(name), name) for name in (original, resized)]
         before, after = (load(*file) for file in files)
-        with console.blaming(resized):
+        with errors_prefixed_with(resized):
             candidates = identify(before, after, usable_cores())
-        reading = ["--no-labels"] * before.labels
+        reading = ["--no-labels"] if before.labels else []
         if candidates[0].differing and before.colour and after.colour:
             # Most libraries pass over the orientation tag.
             stored = [load(*file, ReadOptions(auto_orient=False)) for file in files]
@@ -88,14 +89,20 @@ def _name(candidate: "Candidate") -> str:
 
 
 def _options(candidate: "Candidate") -> list[str]:
-    """Leaving out what the convention implies."""
-    from resizecli.resample.method import resolve_method
+    """Return a candidate's flags, leaving out what its convention implies."""
+    from resizecli.resample.settings import resolve_method
 
     recipe, method = candidate.recipe, candidate.method
     options = [f"--{recipe.target}", "x".join(map(str, recipe.values))]
-    options += ["--modcrop", str(recipe.modcrop)] * bool(recipe.modcrop)
+    if recipe.modcrop:
+        options += ["--modcrop", str(recipe.modcrop)]
     options += ["--match", method.match, "--kernel", str(method.kernel)]
-    if method.antialias != resolve_method(method.match, str(method.kernel)).antialias:
+    if method.antialias != resolve_method(match=method.match, kernel=method.kernel).antialias:
         options.append("--antialias" if method.antialias else "--no-antialias")
-    options += ["--padding", method.padding] * bool(recipe.padding) + ["--align-corners"] * method.align_corners
-    return options + ["--dtype", str(recipe.dtype)] * bool(recipe.dtype)
+    if recipe.padding:
+        options += ["--padding", method.padding]
+    if method.align_corners:
+        options.append("--align-corners")
+    if recipe.dtype:
+        options += ["--dtype", recipe.dtype]
+    return options

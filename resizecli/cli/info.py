@@ -37,7 +37,9 @@ def info(
 def _facts(record: dict[str, Any]) -> list[str]:
     facts = [record["format"], "x".join(map(str, record["size"])), record["dtype"]]
     facts.append(f"axes {record['axes']} {tuple(record['shape'])}")
-    facts += [record["colour"]] * bool(record["colour"]) + [flag for flag in ("alpha", "labels") if record[flag]]
+    if record["colour"]:
+        facts.append(record["colour"])
+    facts += [flag for flag in ("alpha", "labels") if record[flag]]
     if record["spacing"]:
         factor, unit = (1000, "um") if max(filter(None, record["spacing"]), default=1) < 0.05 else (1, "mm")
         lengths = (f"{value * factor:.6g}" if value else "?" for value in record["spacing"])

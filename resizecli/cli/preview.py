@@ -18,13 +18,13 @@ def preview(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing sheet.")] = False,
 ) -> int:
     """Draw one sheet with a row for each file: pictures as they are, volumes as three slices."""
-    from resizecli.batch import limits
-    from resizecli.batch.failures import describe
-    from resizecli.cli.files import check_output, headers, inputs_named, save
+    from resizecli.analysis.preview import row, sheet
+    from resizecli.api import budget
+    from resizecli.arrays import Array
+    from resizecli.cli.files import check_output, default_resources, headers, inputs_named, save
     from resizecli.cli.streams import Pipes
+    from resizecli.formats.failures import describe
     from resizecli.formats.write_rule import WriteRule
-    from resizecli.imaging.preview import row, sheet
-    from resizecli.imaging.samples import Array
 
     rows: list[Array] = []
     status = 0
@@ -38,9 +38,12 @@ def preview(
             try:
                 if isinstance(image, str):
                     raise ResizeError(image)
-                if not image.samples.streams:
-                    limits.check_memory(2 * image.samples.nbytes, limits.default_budget(), "reading it")
-                rows.append(row(name, image))
+                resources = default_resources()
+                # A picture is drawn from all of its pixels, and a volume from three slices.
+                planes = 0 if "Z" in image.size else image.samples.nbytes
+                needed = image.samples.plan(resources, in_one_slab=False).memory + planes
+                budget.check_memory(needed, resources.memory, "reading it")
+                rows.append(row(name, image, resources))
             except Exception as error:
                 status = 1
                 console.tell_error(f"{name}: {describe(error, Path(name))}")
@@ -53,9 +56,9 @@ def _is_earlier_sheet(path: Path, output: Path) -> bool:
     """Tell whether an input is only the sheet that an earlier run wrote: it has that name, width and bottom margin."""
     import numpy as np
 
+    from resizecli.analysis.preview import sheet
     from resizecli.cli.files import load
     from resizecli.formats.paths import replaces
-    from resizecli.imaging.preview import sheet
 
     if not replaces(output, path):
         return False

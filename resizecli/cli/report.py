@@ -9,10 +9,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from resizecli.backends.cpu import native
 from resizecli.batch.job import Outcome
 from resizecli.cli import console
 from resizecli.cli.process import at_abrupt_exit
-from resizecli.kernels import native
+from resizecli.notes import Note, command_text
+from resizecli.pipeline.labels import LABELS_VANISHED
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -37,10 +39,10 @@ class Report(ExitStack):
         self._total, self._shown, self._recipe = total, shown, recipe
         self._json, self._quiet, self._verbose, self._dry_run = json, quiet, verbose, dry_run
         self.counts: Counter[str] = Counter()
-        self._notes: Counter[str] = Counter()
+        self._notes: Counter[Note] = Counter()
         self._started = time.monotonic()
         self._bar: Progress | None = None
-        self._partly_done: dict[int, float] = {}
+        self._shares, self._counting = 0.0, threading.Lock()  # what unfinished jobs have done, in files
         if sys.stderr.isatty() and not quiet:
             native.before_compiling[:] = [_explain_wait]
             timer = threading.Timer(_BAR_DELAY_SECONDS, self._start_bar)
@@ -72,16 +74,14 @@ class Report(ExitStack):
             self._bar.stop()
 
     def advance(self, share: float) -> None:
-        """A streamed job on the calling thread has done a further share."""
-        thread = threading.get_ident()
-        self._partly_done[thread] = (self._partly_done.get(thread, 0) + share + 1e-9) % 1
+        """Record that a large job has done a further share. It takes its shares back when it ends."""
+        with self._counting:
+            self._shares += share
         self._redraw()
 
     def _redraw(self) -> None:
         if self._bar:
-            self._bar.update(
-                self._bar.task_ids[0], completed=self.counts.total() + sum(self._partly_done.copy().values())
-            )
+            self._bar.update(self._bar.task_ids[0], completed=self.counts.total() + self._shares)
 
     def add(self, outcome: Outcome) -> None:
         self.counts[outcome.status] += 1
@@ -94,7 +94,8 @@ class Report(ExitStack):
                 "status": outcome.status,
                 "error": outcome.error,
             }
-            console.output_json(record | {"notes": outcome.notes, "recipe": self._recipe} | outcome.details)
+            notes = list(map(command_text, outcome.notes))
+            console.output_json(record | {"notes": notes, "recipe": self._recipe} | outcome.details)
         if outcome.error:
             console.tell_error(f"{source}: {outcome.error}")
         elif not self._quiet:
@@ -102,8 +103,8 @@ class Report(ExitStack):
                 console.tell(f"{source} -> {destination}: {_plan(outcome, self._verbose)}")
             for note in outcome.notes:
                 if not self._notes[note]:
-                    console.tell(f"note: {source}: {note}")
-                about_this_file = "vanished" in note
+                    console.tell(f"note: {source}: {command_text(note)}")
+                about_this_file = note.code == LABELS_VANISHED
                 if not about_this_file and (note in self._notes or len(self._notes) < _MOST_REMEMBERED_NOTES):
                     self._notes[note] += 1
         self._redraw()
@@ -114,8 +115,10 @@ class Report(ExitStack):
         repeats = self._notes.total() - len(self._notes)
         parts = [f"{'would resize' if self._dry_run else 'resized'} {console.counted(self.counts['ok'], 'file')}"]
         parts += [f"{self.counts[status]:,} {status}" for status in ("skipped", "failed") if self.counts[status]]
-        parts += [f"{passed_over:,} passed over"] * bool(passed_over)
-        parts += [f"{console.counted(repeats, 'repeated note')} not shown"] * bool(repeats)
+        if passed_over:
+            parts.append(f"{passed_over:,} passed over")
+        if repeats:
+            parts.append(f"{console.counted(repeats, 'repeated note')} not shown")
         console.tell(f"{', '.join(parts)} in {time.monotonic() - self._started:.2f} s")
 
 
@@ -132,6 +135,7 @@ def _plan(outcome: Outcome, in_full: bool) -> str:
     if in_full:
         parts += [recipe["match"], recipe["kernel"] if isinstance(recipe["kernel"], str) else "custom kernel"]
         parts += ["antialiased" if recipe["antialias"] else "not antialiased", f"{recipe['padding']} padding"]
-        parts += ["labels"] * recipe["labels"]
+        if recipe["labels"]:
+            parts.append("labels")
         parts += [f"{axis} at {grid['offset']:.6g} + {grid['step']:.6g} i" for axis, grid in details["grid"].items()]
     return ", ".join(parts)

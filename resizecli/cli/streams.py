@@ -13,6 +13,8 @@ from pathlib import Path
 from resizecli.cli import console
 from resizecli.cli.process import at_abrupt_exit
 from resizecli.errors import UsageError
+from resizecli.formats.companions import output_files
+from resizecli.formats.failures import errors_prefixed_with
 
 _BLOCK_BYTES = 1 << 20
 _LONGEST_NAME = 1 << 16
@@ -43,7 +45,7 @@ class Pipes(ExitStack):
             return Path(name)
         if name == "-" and ("-" in self._names.values() or sys.stdin.isatty()):
             raise UsageError("- reads standard input, once; pipe a file in")
-        with console.blaming(name):
+        with errors_prefixed_with(name):
             copy = self._folder / str(len(self._names)) / ("stdin" if name == "-" else Path(name).name)
             copy.parent.mkdir()
             with open(0 if name == "-" else name, "rb", closefd=name != "-") as pipe, copy.open("wb") as file:
@@ -54,9 +56,9 @@ class Pipes(ExitStack):
     def stand_in_for_output(self, suffix: str) -> Path:
         if sys.stdout.isatty():
             raise UsageError("-o - would write binary data to the terminal; redirect it, or name a file")
-        if suffix.lower().startswith((".hdr", ".img", ".nhdr", ".mhd")):
+        if len(output_files(Path(f"a{suffix}"))) > 1:
             raise UsageError(f"{suffix} is a pair of files, and a pipe takes one; add --format nii.gz")
-        with console.blaming("-"):
+        with errors_prefixed_with("-"):
             path = self._folder / f"stdout{suffix}"
         self._names[path] = "-"
         return path
@@ -77,7 +79,7 @@ def listed_names(name: str, nul_separated: bool) -> Iterator[str]:
     import codecs
 
     with (
-        console.blaming(f"--files-from {name}", kind=UsageError),
+        errors_prefixed_with(f"--files-from {name}", kind=UsageError),
         open(0 if name == "-" else name, "rb", closefd=name != "-") as file,
     ):
         start = file.read(4)

@@ -7,14 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from resizecli.errors import ResizeError
-from resizecli.formats.catalogue import by_content, by_name, split_name
+from resizecli.formats.registry import by_content, by_name, is_data_name, split_name
 
 _NRRD_FIELD = re.compile(rb"data ?file: (.*)", re.IGNORECASE)
 _METAIMAGE_FIELD = re.compile(rb"\s*ElementDataFile\s*[=:](.*)")
 _NUMBERED = re.compile(r"(.*%\d*d.*?)\s+(-?\d+)\s+(-?\d+)\s+(-?\d+)(\s+\d+)?")
 _SYNTAX = re.compile(r"[%\n\r]|^[\s=:]|^L(?=IST)|(?<=:)=")
 _MOST_FILES = 1 << 20
-_SLICE_START = re.compile(rb".{128}DICM|[\x02\x08]\0[\0-\x18]\0", re.DOTALL)  # with a preamble, or without
+DICOM_START = re.compile(rb".{128}DICM|[\x02\x08]\0[\0-\x18]\0", re.DOTALL)  # with a preamble, or without
 _DATA_SUFFIXES = {".nhdr": (".raw", ".raw.gz"), ".mhd": (".raw", ".zraw")}
 
 
@@ -44,18 +44,18 @@ def _is_slice(path: Path) -> bool:
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:
-                return _SLICE_START.match(file.read(132)) is not None
+                return DICOM_START.match(file.read(132)) is not None
     return False
 
 
 def header_of(path: Path) -> Path | None:
     """The .hdr beside an .img."""
-    return _beside(path, ".hdr") if split_name(path.name)[1].lower().startswith(".img") else None
+    return _beside(path, ".hdr") if is_data_name(path.name) else None
 
 
 def lacks_header(path: Path) -> bool:
     """Tell whether this is an .img with no .hdr beside it, which cannot be read."""
-    return split_name(path.name)[1].lower().startswith(".img") and not header_of(path)
+    return is_data_name(path.name) and not header_of(path)
 
 
 def data_files(path: Path) -> list[Path]:

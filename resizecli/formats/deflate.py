@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO, cast
 
-from resizecli.formats.options import WriteOptions
+from resizecli.formats.format import GZIP_MAGIC
 from resizecli.threads import ordered_map
 
 try:
@@ -18,7 +18,6 @@ except ModuleNotFoundError:  # isal has no wheel for Windows on ARM
 
 InflateError = cast(type[Exception], fast_zlib.error)  # isal's stubs call it an instance
 
-GZIP_MAGIC = b"\x1f\x8b"
 GREATEST_RATIO = 1032  # two bits stand for at most 258 bytes
 
 _BLOCK_BYTES = 1 << 20
@@ -30,26 +29,26 @@ _LAST_BLOCK = b"\x03\x00"  # empty
 Bytes = bytes | memoryview
 
 
-def write_gzip(file: BinaryIO, parts: Iterable[Bytes], options: WriteOptions) -> None:
+def write_gzip(file: BinaryIO, parts: Iterable[Bytes], compression: int | None, threads: int) -> None:
     file.write(GZIP_MAGIC + b"\x08\0\0\0\0\0\0\xff")  # deflate, with no name, time or system
     checksum = length = 0
-    for block, packed in _deflated(parts, options):
+    for block, packed in _deflated(parts, compression, threads):
         file.write(packed)
         checksum, length = fast_zlib.crc32(block, checksum), length + len(block)
     file.write(_LAST_BLOCK + struct.pack("<II", checksum, length % 2**32))
 
 
-def write_zlib(file: BinaryIO, parts: Iterable[Bytes], options: WriteOptions) -> None:
+def write_zlib(file: BinaryIO, parts: Iterable[Bytes], compression: int | None, threads: int) -> None:
     file.write(b"\x78\x9c")
     checksum = 1
-    for block, packed in _deflated(parts, options):
+    for block, packed in _deflated(parts, compression, threads):
         file.write(packed)
         checksum = fast_zlib.adler32(block, checksum)
     file.write(_LAST_BLOCK + struct.pack(">I", checksum))
 
 
-def _deflated(parts: Iterable[Bytes], options: WriteOptions) -> Iterator[tuple[bytes, bytes]]:
-    level = _DEFAULT_LEVEL if options.compression is None else options.compression
+def _deflated(parts: Iterable[Bytes], compression: int | None, threads: int) -> Iterator[tuple[bytes, bytes]]:
+    level = _DEFAULT_LEVEL if compression is None else compression
     library = fast_zlib if level in _ISAL_LEVELS else zlib
 
     def deflate(job: tuple[bytes, bytes]) -> tuple[bytes, bytes]:
@@ -57,7 +56,7 @@ def _deflated(parts: Iterable[Bytes], options: WriteOptions) -> Iterator[tuple[b
         packer = library.compressobj(level, wbits=-15, zdict=window)
         return block, packer.compress(block) + packer.flush(library.Z_SYNC_FLUSH)
 
-    return ordered_map(deflate, _blocks(parts), options.threads)
+    return ordered_map(deflate, _blocks(parts), threads)
 
 
 def _blocks(parts: Iterable[Bytes]) -> Iterator[tuple[bytes, bytes]]:

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
+from resizecli.arrays import Array
 from resizecli.errors import ResizeError, missing_extra
-from resizecli.formats import npy
-from resizecli.formats.libraries import decoding
+from resizecli.formats.codec_errors import decoding
 from resizecli.formats.options import ReadOptions
-from resizecli.imaging.samples import Array
+from resizecli.formats.volumes import npy
 
 MOST_BYTES = 64 << 20
 

@@ -1,4 +1,4 @@
-"""Samples that a file stores one after another, plain or compressed, as a stream."""
+"""Samples that a file stores one after another, plain or compressed."""
 
 import io
 import math
@@ -11,23 +11,26 @@ from typing import Any, BinaryIO, Literal, cast
 
 import numpy as np
 
+from resizecli.arrays import Array
 from resizecli.errors import ResizeError
 from resizecli.formats import deflate
-from resizecli.imaging.samples import CHUNK_BYTES, Array, Samples
+from resizecli.formats.format import GZIP_MAGIC
+from resizecli.sources.source import Resources, Source
+from resizecli.sources.stored import CHUNK_BYTES, Decoded, Flat, Streamed
 
 Codec = Literal["gzip", "zlib", "bzip2"] | None
 
 
 def codec_of(path: Path, start: int = 0) -> Codec:
-    """gzip if its signature is at `start`."""
+    """Return "gzip" if its signature is at `start`."""
     with path.open("rb") as file:
         file.seek(start)
-        return "gzip" if file.read(2) == deflate.GZIP_MAGIC else None
+        return "gzip" if file.read(2) == GZIP_MAGIC else None
 
 
 @contextmanager
 def opened(path: Path, codec: Codec, start: int = 0) -> Iterator[BinaryIO]:
-    """The unpacked bytes of what begins `start` bytes into a file."""
+    """Open the unpacked bytes of what begins `start` bytes into a file."""
     with path.open("rb") as file:
         file.seek(start)
         try:
@@ -60,8 +63,8 @@ def stored_samples(
     codec: Codec = None,
     start: int = 0,
     skip: int = 0,
-) -> Samples:
-    """What follows `skip` unpacked bytes of the stream at `start`. `dtype` has the file's byte order."""
+) -> Source:
+    """Return the samples that follow `skip` unpacked bytes of the stream at `start`, stored as `dtype`."""
     if not shape or min(shape) < 1:
         raise ResizeError(f"it holds no samples: its header gives the shape {shape}")
     if min(start, skip) < 0:
@@ -71,28 +74,30 @@ def stored_samples(
         raise ResizeError(
             f"the header claims {total:,} bytes of data, more than is there; the file is truncated or damaged"
         )
+    if codec is None:
+        return Flat(shape, dtype, lambda: path.open("rb"), start + skip)
     native, step = dtype.newbyteorder("="), _chunk_bytes(shape, dtype.itemsize)
 
-    def chunks() -> Iterator[Array]:
+    def chunks(threads: int) -> Iterator[Array]:
         with opened(path, codec, start) as stream:
             for done in range(0, skip, CHUNK_BYTES):
                 read_exactly(stream, min(CHUNK_BYTES, skip - done))
             for done in range(0, total, step):
                 data = read_exactly(stream, min(step, total - done))
                 yield np.frombuffer(data, dtype).astype(native, copy=False)
-            while codec and stream.read(CHUNK_BYTES):  # the checksum is at the very end
+            while stream.read(CHUNK_BYTES):  # the checksum is at the very end
                 pass
 
-    return Samples(shape, native, chunks, streams=True)
+    return Streamed(shape, native, chunks)
 
 
-def text_samples(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], start: int) -> Samples:
-    """Samples written out as decimal numbers."""
+def text_samples(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], start: int) -> Source:
+    """Return samples that are written out as decimal numbers."""
     count, native = math.prod(shape), dtype.newbyteorder("=")
     if min(shape) < 1 or count > path.stat().st_size - start:
         raise ResizeError(f"the header's shape, {shape}, does not fit the data; the file is truncated or damaged")
 
-    def load() -> Array:
+    def load(threads: int) -> Array:
         # Python parses them, since `np.fromstring` silently wraps a number that the type cannot hold.
         parse = float if native.kind == "f" else int
         words = islice(re.compile(rb"[^\s,]+").finditer(path.read_bytes(), start), count)
@@ -104,11 +109,11 @@ def text_samples(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], start
             raise ResizeError("the data ends early; the file is truncated")
         return values
 
-    return Samples.deferred(shape, native, load)
+    return Decoded(shape, native, load, memory=count * native.itemsize + 2 * path.stat().st_size)
 
 
-def joined(paths: Sequence[Path], shape: tuple[int, ...], read: Callable[[Path, tuple[int, ...]], Samples]) -> Samples:
-    """Samples that are shared equally among data files."""
+def joined(paths: Sequence[Path], shape: tuple[int, ...], read: Callable[[Path, tuple[int, ...]], Source]) -> Source:
+    """Return samples that are shared equally among data files."""
     if missing := [path.name for path in paths if not path.is_file()]:
         raise ResizeError(f"its data file {missing[0]} is missing; keep it with the header")
     if len(paths) == 1:
@@ -116,9 +121,9 @@ def joined(paths: Sequence[Path], shape: tuple[int, ...], read: Callable[[Path, 
     if not paths or math.prod(shape) % len(paths):
         raise ResizeError(f"{len(paths)} data files cannot make up the shape {shape}; the header is damaged")
     parts = [read(path, (math.prod(shape) // len(paths),)) for path in paths]
-    return Samples(
-        shape, parts[0].dtype, lambda: (chunk for part in parts for chunk in part.chunks()), parts[0].streams
-    )
+    few = Resources(memory=8 * CHUNK_BYTES)
+    memory = parts[0].plan(few, in_one_slab=False).memory
+    return Streamed(shape, parts[0].dtype, lambda _: (chunk for part in parts for chunk in part.chunks(few)), memory)
 
 
 def read_exactly(stream: BinaryIO, count: int) -> bytes:
@@ -129,7 +134,7 @@ def read_exactly(stream: BinaryIO, count: int) -> bytes:
 
 
 def _chunk_bytes(shape: tuple[int, ...], itemsize: int) -> int:
-    """Whole rows, planes or volumes, so that consumers need not copy to join them."""
+    """Return a size of whole rows, planes or volumes, so that consumers need not copy to join them."""
     unit = itemsize
     for length in reversed(shape):
         if unit * length > CHUNK_BYTES:
@@ -138,10 +143,7 @@ def _chunk_bytes(shape: tuple[int, ...], itemsize: int) -> int:
     return CHUNK_BYTES // unit * unit
 
 
-def sample_bytes(samples: Samples, byte_order: Literal["<", ">"] = "<") -> Iterator[memoryview]:
-    stored, remaining = samples.dtype.newbyteorder(byte_order), samples.nbytes
-    for chunk in samples.chunks():
-        remaining -= chunk.nbytes
-        yield (np.ascontiguousarray(chunk.astype(stored, casting="equiv", copy=False)).reshape(-1).view("u1").data)
-    if remaining:
-        raise ResizeError("the data does not agree with its header; the file is damaged")
+def sample_bytes(samples: Source, resources: Resources, byte_order: Literal["<", ">"] = "<") -> Iterator[memoryview]:
+    stored = samples.dtype.newbyteorder(byte_order)
+    for chunk in samples.chunks(resources):
+        yield np.ascontiguousarray(chunk, stored).reshape(-1).view("u1").data

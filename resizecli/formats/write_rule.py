@@ -6,16 +6,21 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 from resizecli.errors import ResizeError
 from resizecli.formats import companions, paths
 from resizecli.formats.partial import partial_path
+from resizecli.wording import option
 
 
 class OutputExistsError(ResizeError):
     def __init__(self, path: Path) -> None:
-        super().__init__(f"{path} exists; add --overwrite")
+        super().__init__(f"{path} exists; add ", option("overwrite", True))
         self.path = path
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Path]]:
+        return type(self), (self.path,)
 
 
 @dataclass(frozen=True)

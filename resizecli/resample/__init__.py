@@ -1,1 +1,1 @@
-"""Resampling of plain arrays: filters, grids, tap tables, conventions and plans."""
+"""The mathematics of a resize: grids, filters, conventions and tap tables, turned into stages for a back end."""

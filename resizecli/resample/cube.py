@@ -7,7 +7,7 @@ correctly rounded cube change a few uint8 results in 100,000.
 
 import numpy as np
 
-from resizecli.kernels.table import Array
+from resizecli.arrays import Array
 
 _LOG_SERIES = (
     5.99999999999994648725e-01,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from resizecli.kernels.table import Array
+from resizecli.arrays import Array
 from resizecli.resample.cube import cube
 
 

@@ -1,11 +1,14 @@
-"""Where outputs sit along one axis. The same two numbers build its taps and update its geometry."""
+"""Where outputs sit along one axis."""
 
 from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
 
-from resizecli.kernels.records import EDGE_TOLERANCE
-from resizecli.kernels.table import Array
+from resizecli.arrays import Array
+from resizecli.backends.stages import EDGE_TOLERANCE
+
+Scale = float | Fraction
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class Grid:
 
     @classmethod
     def of_scale(cls, inputs: int, outputs: int, scale: float) -> "Grid":
-        """The outer edges of the first samples meet."""
+        """Make a grid on which the outer edges of the first input and the first output meet."""
         return cls(inputs, outputs, 1 / scale, 0.5 * (1 / scale) - 0.5, scale)
 
     @classmethod
@@ -38,7 +41,7 @@ class Grid:
 
     @classmethod
     def centred(cls, inputs: int, outputs: int, scale: float) -> "Grid":
-        """The middles meet."""
+        """Make a grid on which the middles of the inputs and of the outputs meet."""
         if scale == outputs / inputs:
             return cls.of_scale(inputs, outputs, scale)
         return cls(inputs, outputs, 1 / scale, ((inputs - 1) - (outputs - 1) / scale) / 2, scale)
@@ -49,30 +52,24 @@ class Grid:
 
     @property
     def is_shift(self) -> bool:
-        """Every output is an input."""
+        """Whether every output lies exactly on an input."""
         return abs(self.step) == 1 and self.offset == round(self.offset)
 
     @property
     def is_identity(self) -> bool:
-        return (self.outputs, self.step, self.offset, self.appended, self.crop) == (
-            self.inputs,
-            1,
-            0,
-            0,
-            None,
-        )
+        return (self.outputs, self.step, self.offset, self.appended, self.crop) == (self.inputs, 1, 0, 0, None)
 
     @property
     def kept(self) -> range:
         return self.crop or range(self.outputs)
 
-    def positions(self) -> Array:
-        index = np.arange(self.outputs)
+    def positions(self, index: Array) -> Array:
+        """Return the input position of each output in `index`."""
         return (index + 0.5) * self.step - 0.5 if self.edges_meet else self.offset + index * self.step
 
-    def outside(self) -> Array:
-        """Which outputs are fill."""
-        mask: Array = np.arange(self.outputs) >= self.outputs - self.appended
+    def outside(self, index: Array) -> Array:
+        """Return which of the outputs in `index` are fill."""
+        mask: Array = index >= self.outputs - self.appended
         if self.bounded:
-            mask |= np.abs(self.positions() - (self.inputs - 1) / 2) > self.inputs / 2 + EDGE_TOLERANCE
+            mask |= np.abs(self.positions(index) - (self.inputs - 1) / 2) > self.inputs / 2 + EDGE_TOLERANCE
         return mask

@@ -1,12 +1,14 @@
 """From positions and a filter to a table of taps."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
+from resizecli.arrays import Array
+from resizecli.backends.table import Table
 from resizecli.errors import ResizeError
-from resizecli.kernels.table import Array, Table
 from resizecli.resample.filters import Filter
 from resizecli.resample.grid import Grid
 
@@ -27,27 +29,16 @@ def window_length(radius: float) -> int:
     return math.ceil(2 * radius) + 2
 
 
-def matlab_window(grid: Grid, filter: Filter, antialias: bool) -> Window:
-    """Each expression is MATLAB's, counting from 1: rearranging one changes results."""
-    scale = grid.scale
-    if grid.edges_meet and grid.step == 1 / scale:
-        centres = np.arange(1, grid.outputs + 1) / scale + 0.5 * (1 - 1 / scale)
-    else:
-        centres = grid.positions() + 1
-    squeeze = scale if antialias and scale < 1 else 1.0
-    width = 2 * filter.radius / squeeze
-    positions = np.floor(centres - width / 2)[:, None] + np.arange(window_length(width / 2))
-    weights = squeeze * _weigh(filter, squeeze * (centres[:, None] - positions))
-    return Window(positions.astype(np.int64) - 1, weights)
+def centred_window(centres: Array, filter: Filter, stretch: float) -> Window:
+    """Return the taps round `centres`, where input j is at j + 0.5.
 
-
-def pillow_window(centres: Array, filter: Filter, stretch: float) -> Window:
-    """Pillow's expressions, which put input j at j + 0.5. torch copies them, and the others agree to rounding."""
-    reach, centres = filter.radius * stretch, centres[:, None]
-    positions = np.floor(centres - reach + 0.5) + np.arange(-1, window_length(reach) - 1)
-    weights = _weigh(filter, -((positions - centres + 0.5) * (1 / stretch)))
+    The expressions are Pillow's. torch copies them, and the other libraries agree with them to rounding.
+    """
+    radius, centres = filter.radius * stretch, centres[:, None]
+    positions = np.floor(centres - radius + 0.5) + np.arange(-1, window_length(radius) - 1)
+    weights = weigh(filter, -((positions - centres + 0.5) * (1 / stretch)))
     if filter.radius == 0.5:  # at the box's sharp ends, the window's own rounding decides
-        weights *= (positions >= np.floor(centres - reach + 0.5)) & (positions < np.floor(centres + reach + 0.5))
+        weights *= (positions >= np.floor(centres - radius + 0.5)) & (positions < np.floor(centres + radius + 0.5))
     return Window(positions.astype(np.int64), weights)
 
 
@@ -55,7 +46,7 @@ def picking(positions: Array) -> Window:
     return Window(positions.astype(np.int64)[:, None], np.ones((len(positions), 1)))
 
 
-def _weigh(filter: Filter, distances: Array) -> Array:
+def weigh(filter: Filter, distances: Array) -> Array:
     rows = max(1, _TAPS_AT_A_TIME // distances.shape[1])  # keeps a filter's many temporaries small
     return np.concatenate([filter.weigh(distances[row : row + rows]) for row in range(0, len(distances), rows)])
 
@@ -93,17 +84,33 @@ def to_table(window: Window, length: int, padding: str, normalise: bool = True) 
         weights = weights / sums
     if padding == "zero":
         weights = weights * present
-    return compact(Table(padded_indices(positions, length, padding), weights))
+    return Table(padded_indices(positions, length, padding), weights)
 
 
-def compact(table: Table) -> Table:
-    """Drop the taps that MATLAB drops. The zero weights that remain spread NaN, as they do there."""
-    used = table.weights != 0
-    if (used.sum(axis=1) <= 1).all():
-        only = used.argmax(axis=1)[:, None]
-        return Table(np.take_along_axis(table.indices, only, 1), np.take_along_axis(table.weights, only, 1))
-    kept = used.any(axis=0)
-    return Table(table.indices[:, kept], table.weights[:, kept])
+def overlaps(grid: Grid, index: Array) -> Window:
+    """Return how much of each input lies under each output in `index`."""
+    extent = abs(grid.step) or 1.0
+    starts = grid.positions(index)[:, None] + 0.5 - extent / 2
+    positions = np.floor(starts) + np.arange(window_length(extent / 2))
+    lengths = np.minimum(positions + 1, starts + extent) - np.maximum(positions, starts)
+    return Window(positions.astype(np.int64), np.maximum(lengths, 0))
+
+
+def used_columns(tables: Iterable[Table]) -> Array | None:
+    """Return which columns hold a weight in any of `tables`, or None if no output has more than one weight."""
+    used, several = np.False_, False
+    for table in tables:
+        nonzero = table.weights != 0
+        used, several = used | nonzero.any(axis=0), several or bool((nonzero.sum(axis=1) > 1).any())
+    return np.asarray(used) if several else None
+
+
+def compact(table: Table, columns: Array | None) -> Table:
+    """Keep only the `used_columns`, as MATLAB does. The zero weights that remain spread NaN, as they do there."""
+    if columns is not None:
+        return table[:, columns]
+    only = (table.weights != 0).argmax(axis=1)[:, None]
+    return Table(np.take_along_axis(table.indices, only, 1), np.take_along_axis(table.weights, only, 1))
 
 
 def fixed_point(table: Table, fraction_bits: int) -> Table:
@@ -138,9 +145,3 @@ def transposed(table: Table, length: int) -> Table:
     weights = np.zeros(indices.shape)
     indices[inputs, slots], weights[inputs, slots] = outputs, table.weights[outputs, taps]
     return Table(indices, weights)
-
-
-def matrix(table: Table, length: int) -> Array:
-    dense = np.zeros((len(table), length))
-    np.add.at(dense, (np.arange(len(table))[:, None], table.indices), table.weights)
-    return dense

@@ -6,8 +6,8 @@ from dataclasses import replace
 from fractions import Fraction
 
 from resizecli.errors import ResizeError
-from resizecli.resample.conventions import Scale, convention_of
-from resizecli.resample.grid import Grid
+from resizecli.resample.convention import convention_of
+from resizecli.resample.grid import Grid, Scale
 from resizecli.resample.method import CustomKernel, Method
 
 MAX_LENGTH = 2**31

@@ -10,8 +10,8 @@ import signal
 import sys
 import unicodedata
 
+from resizecli.__main__ import main  # noqa: F401
 from resizecli.cli import process
-from resizecli.cli.process import main  # noqa: F401
 
 
 def pause_before_naming():

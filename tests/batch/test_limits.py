@@ -10,7 +10,7 @@ import zlib
 import nibabel
 import pytest
 
-from resizecli.batch.limits import MemoryGate
+from resizecli.batch.gate import MemoryGate
 from tests.batch.running import pictures
 from tests.support import ROOT, run
 

@@ -1,16 +1,16 @@
 """Values as people type them."""
 
-import re
 from fractions import Fraction
 
 import pytest
 
-from resizecli.cli import values
+from resizecli.api.options import OPTIONS
 from resizecli.errors import UsageError
+from resizecli.wording import for_command
 
 
 def parsed(option, text):
-    return values.parse_size("size", text) if option == "size" else getattr(values, f"parse_{option}")(text)
+    return OPTIONS["max_memory" if option == "memory" else option].parse(option, text)
 
 
 @pytest.mark.parametrize(
@@ -25,7 +25,7 @@ def parsed(option, text):
         ("size", ["640x480", "640 X 480", "640×480", "640,480", "640 480", "640px x 480px", "640.0x480"], (640, 480)),
         ("size", ["640x"], (640, None)),
         ("size", ["x480"], (None, 480)),
-        ("spacing", ["1", "1mm", "1 mm", "1000um", "1000 µm", "0.1cm"], (1.0,)),
+        ("spacing", ["1", "1mm", "1 mm", "1000um", "1000 µm", "0.1cm", "1 millimetre", "1e7 angstroms"], (1.0,)),
         ("spacing", ["0.8x0.8x3", "0.8 0.8 3mm", "800x800x3000um"], (0.8, 0.8, 3.0)),
         ("memory", ["500MB", "500 mb", "500M", "0.5GB", "500000000"], 500_000_000),
         ("memory", ["4GiB"], 4 << 30),
@@ -53,12 +53,13 @@ def test_spellings(option, texts, expected):
         ("size", ["0x10"], "greater than 0"),
         ("size", ["800x600>"], "--fit 800x600"),
         ("size", ["1,024"], "1024 or 1x024"),
-        ("spacing", ["1in", "-1"], "write it like"),
+        ("spacing", ["1ft", "1ms", "-1"], "write it like"),
         ("memory", ["500", "lots", "0GB", "-1GB"], "500MB"),
         ("format", ["dicom", "pdf"], "png"),
     ],
 )
 def test_refusals_show_the_way_out(option, texts, advice):
     for text in texts:
-        with pytest.raises(UsageError, match=re.escape(advice)):
+        with pytest.raises(UsageError) as refusal:
             parsed(option, text)
+        assert advice in for_command(refusal.value.args)

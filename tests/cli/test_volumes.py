@@ -8,8 +8,9 @@ import pytest
 import tifffile
 
 from resizecli import imresize, imresize3
-from tests.formats.volume_support import FLIPPED, OBLIQUE, affine_of, itk, itk_affine, peer_read, save, volume
-from tests.imaging.test_like import across, assert_holds_its_coordinates, points, turned
+from tests.formats.saving import save
+from tests.formats.volume_support import FLIPPED, OBLIQUE, affine_of, itk, itk_affine, peer_read, volume
+from tests.pipeline.test_like import across, assert_holds_its_coordinates, points, turned
 from tests.support import CORPUS, ROOT, json_lines, load_picture, needs_shared, noise, run, save_picture
 
 SUFFIXES = (".nii", ".nii.gz", ".hdr", ".mgz", ".nrrd", ".nhdr", ".mha", ".mhd")
@@ -37,7 +38,7 @@ def scans(tmp_path_factory):
         # Turned in millimetres, so that the grid is not sheared.
         steps = matrix / np.linalg.norm(OBLIQUE[:3, :3], axis=0)[:, None]
         grid = across(volume(np.zeros(SIZE[::-1])), steps, (14, 15, 16))
-        save_nifti(folder / f"{name}.nii", np.zeros((14, 15, 16), "u1"), grid.geometry.affine)
+        save_nifti(folder / f"{name}.nii", np.zeros((14, 15, 16), "u1"), grid.space.geometry.affine)
     return folder
 
 

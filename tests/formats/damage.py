@@ -3,7 +3,8 @@
 import numpy as np
 
 from resizecli.errors import ResizeError
-from tests.formats.pictures import load, save
+from tests.formats.pictures import load
+from tests.formats.saving import save
 
 COUNT = 120
 

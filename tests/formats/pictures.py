@@ -4,10 +4,10 @@ import subprocess
 
 import numpy as np
 
-from resizecli import formats
-from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.imaging.image import Animation, Image
-from resizecli.imaging.samples import Samples
+from resizecli.formats import files
+from resizecli.formats.options import ReadOptions
+from resizecli.model.raster import Animation, Raster
+from resizecli.sources.stored import InMemory
 
 
 def noise(shape, dtype=np.uint8):
@@ -24,7 +24,7 @@ def picture(array, **fields):
     frames = "T" if "animation" in fields else ""
     channels = array.shape[-1] if array.ndim > 2 + len(frames) else 1
     fields = {"colour": "rgb" if channels > 2 else "grey", "alpha": channels in (2, 4)} | fields
-    return Image(Samples.of(array), frames + "YX" + "S" * (channels > 1), "test", **fields)
+    return Raster(InMemory(array), frames + "YX" + "S" * (channels > 1), "test", **fields)
 
 
 def film(channels=3, dtype=np.uint8, plays=3):
@@ -37,15 +37,8 @@ def film(channels=3, dtype=np.uint8, plays=3):
     return picture(frames, animation=Animation((40.0, 250.0, 1000.0), plays))
 
 
-def save(image, path, **options):
-    options = WriteOptions(**options)
-    adapted = formats.adapt(image, path.name, options)
-    formats.write(adapted, path, options)
-    return adapted
-
-
 def load(path, **options):
-    return formats.read(path, ReadOptions(**options))
+    return files.read(path, ReadOptions(**options))
 
 
 def values(path, **options):

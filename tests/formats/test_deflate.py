@@ -11,8 +11,8 @@ import pytest
 
 from resizecli.errors import ResizeError
 from resizecli.formats import deflate, raw
-from resizecli.formats.options import WriteOptions
-from resizecli.imaging.samples import CHUNK_BYTES
+from resizecli.sources.source import Resources
+from resizecli.sources.stored import CHUNK_BYTES
 from tests.support import CORPUS, needs_shared
 
 
@@ -26,9 +26,9 @@ def either_library(request):
     importlib.reload(deflate)
 
 
-def packed(write, data, **options):
+def packed(write, data, compression=None, threads=1):
     file = io.BytesIO()
-    write(file, [data], WriteOptions(**options))
+    write(file, [data], compression, threads)
     return file.getvalue()
 
 
@@ -61,7 +61,11 @@ def test_large_data_comes_in_whole_planes(tmp_path, codec):
     data = b"head" + array.tobytes()
     members = gzip.compress(data[:1001], 1) + gzip.compress(data[1001:], 1)
     (tmp_path / "a").write_bytes({None: data, "gzip": members, "zlib": zlib.compress(data, 1)}[codec])
-    chunks = list(raw.stored_samples(tmp_path / "a", array.shape, array.dtype, codec, skip=4).chunks())
+    chunks = list(
+        raw.stored_samples(tmp_path / "a", array.shape, array.dtype, codec, skip=4).chunks(
+            Resources(memory=2 * CHUNK_BYTES)
+        )
+    )
     assert all(chunk.nbytes <= CHUNK_BYTES and chunk.size % 90_000 == 0 and chunk.dtype.isnative for chunk in chunks)
     np.testing.assert_array_equal(np.concatenate(chunks), array.ravel())
 

@@ -6,21 +6,14 @@ import imagecodecs
 import numpy as np
 import pytest
 
-from resizecli import formats
 from resizecli.errors import ResizeError
+from resizecli.formats import files
 from resizecli.formats.options import ReadOptions
+from resizecli.sources.stored import Chunked
 from tests.formats.damage import is_refused, spoilt, zeroed
 from tests.formats.pictures import noise
-from tests.formats.volume_support import (
-    LPS,
-    assert_same_places,
-    itk,
-    itk_affine,
-    peer_read,
-    ramp,
-    save,
-    subsampled,
-)
+from tests.formats.saving import save
+from tests.formats.volume_support import LPS, assert_same_places, itk, itk_affine, peer_read, ramp, subsampled
 from tests.support import CORPUS, needs_shared
 
 pydicom = pytest.importorskip("pydicom")
@@ -80,26 +73,26 @@ def test_a_series_is_sorted_and_in_real_units(tmp_path):
     (tmp_path / "._IM9").write_bytes(bytes(128) + b"DICM")
     report = item(SOPClassUID=uid.BasicTextSRStorage, SOPInstanceUID="1.2.9")
     report.save_as(tmp_path / "report", implicit_vr=True, enforce_file_format=True)
-    image = formats.read(tmp_path, ReadOptions(threads=2))
+    image = files.read(tmp_path, ReadOptions())
     np.testing.assert_array_equal(image.samples.read(), ramp() - 1024, strict=True)
     assert image.geometry.spacing == pytest.approx({"X": 0.75, "Y": 0.5, "Z": 2})
-    assert (image.axes, image.samples.streams, image.oddities) == ("ZYX", True, ())
+    assert (image.axes, type(image.samples), image.header_warnings) == ("ZYX", Chunked, ())
     assert_same_places(affine, image)
 
 
 def test_each_slice_has_its_own_slope(tmp_path):
-    image = formats.read(series(tmp_path, range(6), last={"RescaleSlope": 0.5}))
+    image = files.read(series(tmp_path, range(6), last={"RescaleSlope": 0.5}))
     np.testing.assert_array_equal(image.samples.read(), ramp() * np.c_[[1] * 5 + [0.5]][..., None] - 1024)
 
 
 def test_a_tilted_gantry_is_a_shear(tmp_path):
-    image = formats.read(series(tmp_path, range(0, 12, 2), (1, 0, 0, 0, 0.96, -0.28)))
+    image = files.read(series(tmp_path, range(0, 12, 2), (1, 0, 0, 0, 0.96, -0.28)))
     assert_same_places(LPS @ [[0.75, 0, 0, 10], [0, 0.48, 0, 20], [0, -0.14, 2, 30], [0, 0, 0, 1]], image)
-    assert "shear" in image.oddities[0]
+    assert "shear" in image.header_warnings[0].message
 
 
 def test_rounded_positions_are_even_enough(tmp_path):
-    image = formats.read(series(tmp_path, np.round(np.arange(5) * 0.625, 2)))
+    image = files.read(series(tmp_path, np.round(np.arange(5) * 0.625, 2)))
     assert image.geometry.spacing["Z"] == pytest.approx(0.625)
 
 
@@ -119,7 +112,7 @@ def test_rounded_positions_are_even_enough(tmp_path):
 )
 def test_refusals(tmp_path, heights, last, cause):
     with pytest.raises(ResizeError, match=cause):
-        formats.read(series(tmp_path, heights, last=last))
+        files.read(series(tmp_path, heights, last=last))
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -129,7 +122,7 @@ def test_a_slice_cut_short_is_not_passed_over(tmp_path):
     for length in range(132, len(whole), 7):
         last.write_bytes(whole[:length])
         with pytest.raises(ResizeError):
-            formats.read(tmp_path).samples.read()
+            files.read(tmp_path).samples.read()
 
 
 @pytest.mark.parametrize("name", ["IM7", "1.2.840.7"])
@@ -138,12 +131,12 @@ def test_a_slice_that_cannot_be_told_is_named_in_a_note(tmp_path, name, contents
     (series(tmp_path, range(3)) / "IM7").unlink()
     (tmp_path / "README").write_text("These are the slices of one scan.\n" * 9)
     (tmp_path / "empty.txt").touch()
-    assert formats.read(tmp_path).notes == ()
+    assert files.read(tmp_path).notes == ()
     if contents is None:
         (tmp_path / name).symlink_to("lost")
     else:
         (tmp_path / name).write_bytes(contents)
-    (note,) = formats.read(tmp_path).notes
+    (note,) = [each.message for each in files.read(tmp_path).notes]
     assert f": {name};" in note
 
 
@@ -153,7 +146,7 @@ def test_a_dose_slice_cut_before_its_image_is_not_passed_over(tmp_path):
         last = write(tmp_path / f"IM{at}", ramp(dtype="u2")[at], SOPClassUID=uid.RTDoseStorage, **place)
     last.write_bytes(last.read_bytes().partition(b"\x28\0\x02\0")[0])
     with pytest.raises(ResizeError, match="IM2 has no image"):
-        formats.read(tmp_path)
+        files.read(tmp_path)
 
 
 ENCODERS = {
@@ -170,7 +163,7 @@ ENCODERS = {
 def test_a_stream_of_another_size_is_refused(tmp_path, syntax, rows):
     packed = (syntax, bytes(ENCODERS[syntax](noise((rows, 30)))))
     with pytest.raises(ResizeError, match=r"not of the size|RLE"):
-        formats.read(write(tmp_path / "a.dcm", noise((20, 30)), packed=packed)).samples.read()
+        files.read(write(tmp_path / "a.dcm", noise((20, 30)), packed=packed)).samples.read()
 
 
 @pytest.mark.parametrize("syntax", [uid.JPEGBaseline8Bit, uid.JPEGLosslessSV1, uid.JPEGLSLossless])
@@ -178,7 +171,7 @@ def test_a_stream_with_zeroed_data_is_refused(tmp_path, syntax):
     array = noise((200, 200))
     path = write(tmp_path / "a.dcm", array, packed=(syntax, zeroed(bytes(ENCODERS[syntax](array)))))
     with pytest.raises(ResizeError, match=r"damaged|truncated"):
-        formats.read(path).samples.read()
+        files.read(path).samples.read()
 
 
 def test_deflated_data_is_bounded_by_the_header(tmp_path):
@@ -186,11 +179,11 @@ def test_deflated_data_is_bounded_by_the_header(tmp_path):
     dataset = pydicom.dcmread(path)
     dataset.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
     dataset.save_as(path)
-    np.testing.assert_array_equal(formats.read(path).samples.read(), noise((20, 30)))
+    np.testing.assert_array_equal(files.read(path).samples.read(), noise((20, 30)))
     dataset.PixelData += bytes(40 << 20)
     dataset.save_as(path)
     with pytest.raises(ResizeError, match="far longer"):
-        formats.read(path)
+        files.read(path)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -224,13 +217,13 @@ def test_an_enhanced_multi_frame_file(tmp_path):
         SharedFunctionalGroupsSequence=[shared],
         PerFrameFunctionalGroupsSequence=each,
     )
-    image = formats.read(path)
+    image = files.read(path)
     np.testing.assert_array_equal(image.samples.read(), 2 * ramp() + 1)
     assert_same_places(LPS @ [[0.75, 0, 0, 1], [0, 0.5, 0, 2], [0, 0, 2, 0], [0, 0, 0, 1]], image)
 
 
 def test_a_cine_loop_is_a_time_series(tmp_path):
-    image = formats.read(write(tmp_path / "a.dcm", ramp(), FrameTime=40))
+    image = files.read(write(tmp_path / "a.dcm", ramp(), FrameTime=40))
     assert (image.axes, image.time_step, image.geometry) == ("TYX", 0.04, None)
 
 
@@ -239,7 +232,7 @@ def test_old_files_without_a_preamble(tmp_path):
         dataset = pydicom.Dataset(pydicom.dcmread(path))
         pydicom.dcmwrite(path, dataset, implicit_vr=True, little_endian=True)
         assert b"DICM" not in path.read_bytes()
-    np.testing.assert_array_equal(formats.read(tmp_path).samples.read(), ramp() - 1024)
+    np.testing.assert_array_equal(files.read(tmp_path).samples.read(), ramp() - 1024)
 
 
 @pytest.mark.parametrize(
@@ -256,13 +249,13 @@ def test_old_files_without_a_preamble(tmp_path):
 def test_signed_values_through_unsigned_codecs(tmp_path, syntax, encode):
     array = ramp((32, 32)) - 500
     path = write(tmp_path / "a.dcm", array, bits=12, packed=[syntax, bytes(encode(array.view("u2") & 0xFFF))])
-    np.testing.assert_array_equal(formats.read(path).samples.read(), array, strict=True)
+    np.testing.assert_array_equal(files.read(path).samples.read(), array, strict=True)
 
 
 def test_lossy_colour_becomes_rgb(tmp_path):
     array = np.full((16, 16, 3), (200, 40, 90), "u1")
     packed = [uid.JPEGBaseline8Bit, bytes(imagecodecs.jpeg8_encode(array, 95))]
-    image = formats.read(write(tmp_path / "a.dcm", array, "YBR_FULL", packed=packed))
+    image = files.read(write(tmp_path / "a.dcm", array, "YBR_FULL", packed=packed))
     assert (image.axes, image.colour) == ("YXS", "rgb")
     np.testing.assert_allclose(image.samples.read().astype(int), array, atol=2)
 
@@ -273,12 +266,12 @@ def test_a_palette_becomes_rgb(tmp_path):
     for name, entries in zip(("Red", "Green", "Blue"), table, strict=True):
         fields[f"{name}PaletteColorLookupTableDescriptor"] = [256, 0, 16]
         fields[f"{name}PaletteColorLookupTableData"] = entries.tobytes()
-    image = formats.read(write(tmp_path / "a.dcm", ramp((4, 6), "u1"), "PALETTE COLOR", **fields))
+    image = files.read(write(tmp_path / "a.dcm", ramp((4, 6), "u1"), "PALETTE COLOR", **fields))
     np.testing.assert_array_equal(image.samples.read(), table.T[ramp((4, 6))], strict=True)
 
 
 def test_without_pydicom_the_error_gives_the_install_command(tmp_path):
-    code = "import sys, pathlib, resizecli.formats as f; sys.modules['pydicom'] = None; f.read(pathlib.Path())"
+    code = "import sys, pathlib, resizecli.formats.files as f; sys.modules['pydicom'] = None; f.read(pathlib.Path())"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
     assert "pip install '.[dicom]'" in result.stderr.splitlines()[-1]
 
@@ -291,9 +284,9 @@ REFUSED = {"ct_tilt_uneven": "unevenly spaced", "siemens_mosaic_0.dcm": "mosaic"
 def test_the_corpus_reads_as_simpleitk_reads_it(tmp_path, path):
     if path.name in REFUSED:
         with pytest.raises(ResizeError, match=REFUSED[path.name]):
-            formats.read(path)
+            files.read(path)
         return
-    image = formats.read(path)
+    image = files.read(path)
     array, affine = itk_read(path)
     if path.name == "rtdose.dcm":  # SimpleITK leaves a dose unscaled
         array = array * float(pydicom.dcmread(path).DoseGridScaling)

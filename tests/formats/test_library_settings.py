@@ -6,7 +6,8 @@ import sys
 import PIL.Image
 import pytest
 
-from tests.formats.pictures import load, picture, save, smooth
+from tests.formats.pictures import load, picture, smooth
+from tests.formats.saving import save
 from tests.support import ROOT
 
 
@@ -14,7 +15,8 @@ def test_pillows_limit_is_untouched(tmp_path):
     script = """
 import sys, pathlib, PIL.Image
 limit = PIL.Image.MAX_IMAGE_PIXELS
-from tests.formats.pictures import film, save, values
+from tests.formats.pictures import film, values
+from tests.formats.saving import messages, save
 for suffix in ("gif", "webp", "avif", "bmp", "jpg"):
     path = pathlib.Path(sys.argv[1], f"a.{suffix}")
     save(film(), path)

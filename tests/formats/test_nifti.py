@@ -7,10 +7,11 @@ import nibabel
 import numpy as np
 import pytest
 
-from resizecli import formats
 from resizecli.errors import ResizeError
-from resizecli.formats import companions
-from resizecli.imaging.image import Geometry
+from resizecli.formats import companions, files
+from resizecli.model.space import Geometry
+from resizecli.sources.stored import InMemory
+from tests.formats.saving import save
 from tests.formats.volume_support import (
     FLIPPED,
     OBLIQUE,
@@ -18,7 +19,6 @@ from tests.formats.volume_support import (
     assert_same_places,
     peer_read,
     ramp,
-    save,
     subsampled,
     volume,
 )
@@ -29,7 +29,7 @@ MOVE = np.array([[2, 0, 0, 1], [0, 3, 0, 1], [0, 0, 2, 1], [0, 0, 0, 1]])
 def through(source, tmp_path, change=subsampled, **options):
     """How we read nibabel's file, and how nibabel reads ours."""
     nibabel.save(source, tmp_path / "in.nii")
-    image = formats.read(tmp_path / "in.nii")
+    image = files.read(tmp_path / "in.nii")
     save(change(image), tmp_path / "out.nii", **options)
     return image, nibabel.load(tmp_path / "out.nii")
 
@@ -41,7 +41,7 @@ def test_each_form_moves_in_its_own_terms(tmp_path, codes):
     source.header.set_sform(OBLIQUE, codes[0])
     image, result = through(source, tmp_path)
     assert_same_places(OBLIQUE if codes[0] else FLIPPED, image)
-    assert any(oddity.startswith("sform and qform disagree") for oddity in image.oddities) == all(codes)
+    assert bool(image.warning("forms-disagree")) == all(codes)
     assert (result.header["sform_code"], result.header["qform_code"]) == codes
     if codes[0]:
         np.testing.assert_allclose(result.get_sform(), OBLIQUE @ MOVE, atol=1e-4)
@@ -54,7 +54,7 @@ def test_codes_of_0_stay_0(tmp_path):
     source.header.set_zooms((1, 2, 3))
     image, result = through(source, tmp_path)
     assert not image.geometry.placed
-    assert "both form codes are 0" in image.oddities[0]
+    assert "both form codes are 0" in image.header_warnings[0].message
     assert (result.header["sform_code"], result.header["qform_code"]) == (0, 0)
     assert result.header.get_zooms() == (2, 6, 6)
 
@@ -65,11 +65,11 @@ def test_a_degenerate_sform_gives_way_to_the_qform(tmp_path):
     source.header["sform_code"] = 1
     image, _ = through(source, tmp_path)
     assert_same_places(OBLIQUE, image)
-    assert "degenerate" in image.oddities[0]
+    assert "degenerate" in image.header_warnings[0].message
 
 
 def test_shear_gets_no_qform(tmp_path):
-    assert "sheared" in save(volume(ramp(), affine=SHEARED), tmp_path / "a.nii").notes[0]
+    assert "sheared" in save(volume(ramp(), affine=SHEARED), tmp_path / "a.nii").notes[0].message
     result = nibabel.load(tmp_path / "a.nii")
     assert result.header["qform_code"] == 0
     np.testing.assert_allclose(result.affine, SHEARED, atol=1e-6)
@@ -82,7 +82,9 @@ def test_units_are_converted_and_converted_back(tmp_path, unit, millimetres):
     image, result = through(source, tmp_path)
     np.testing.assert_allclose(image.geometry.affine[:3], FLIPPED[:3] * millimetres)
     np.testing.assert_allclose(result.affine, FLIPPED @ MOVE)
-    _, result = through(source, tmp_path, lambda image: replace(image, geometry=Geometry(OBLIQUE), index_map=None))
+    _, result = through(
+        source, tmp_path, lambda image: replace(image, geometry=Geometry(OBLIQUE), on_reference_grid=True)
+    )
     assert result.header.get_xyzt_units()[0] == unit
     np.testing.assert_allclose(result.affine[:3] * millimetres, OBLIQUE[:3], rtol=1e-6)
     np.testing.assert_allclose(peer_read(tmp_path / "out.nii")[1], OBLIQUE, atol=1e-4)
@@ -118,7 +120,7 @@ def test_the_header_is_kept(tmp_path, kind, order):
 def test_slice_timing_stays_while_the_slices_do(tmp_path):
     def in_plane(image):
         move = np.diag([2, 1, 1, 1])
-        return replace(image, samples=image.samples.of(image.samples.read()[..., ::2]), index_map=move)
+        return replace(image, samples=InMemory(image.samples.read()[..., ::2]), to_input=move)
 
     header = through(annotated(), tmp_path, in_plane)[1].header
     assert (header["slice_end"], header["slice_code"]) == (5, 1)
@@ -132,8 +134,8 @@ def test_strip_drops_text_and_never_geometry(tmp_path):
 
 def test_a_long_axis_needs_nifti2(tmp_path):
     nibabel.save(annotated(), tmp_path / "a.nii")
-    image = formats.read(tmp_path / "a.nii")
-    save(replace(image, samples=image.samples.of(ramp((1, 1, 1, 2, 40000)))), tmp_path / "b.nii")
+    image = files.read(tmp_path / "a.nii")
+    save(replace(image, samples=InMemory(ramp((1, 1, 1, 2, 40000)))), tmp_path / "b.nii")
     result = nibabel.load(tmp_path / "b.nii")
     assert (type(result), result.shape) == (nibabel.Nifti2Image, (40000, 2, 1, 1, 1))
     assert result.header["descrip"] == b"caf\xe9"
@@ -142,7 +144,7 @@ def test_a_long_axis_needs_nifti2(tmp_path):
 def test_the_label_intent(tmp_path):
     save(volume(ramp(), labels=True), tmp_path / "a.nii")
     assert nibabel.load(tmp_path / "a.nii").header.get_intent()[0] == "label"
-    image = formats.read(tmp_path / "a.nii")
+    image = files.read(tmp_path / "a.nii")
     assert image.labels
     save(replace(image, labels=False), tmp_path / "b.nii")
     assert nibabel.load(tmp_path / "b.nii").header.get_intent()[0] == "none"
@@ -160,7 +162,7 @@ def test_either_half_of_a_pair_may_be_named(tmp_path, header, data):
     assert (companions.header_of(data), companions.header_of(header)) == (header, None)
     assert (companions.data_files(header), companions.data_files(data)) == ([data], [])
     for path in (header, data):
-        np.testing.assert_array_equal(formats.read(path).samples.read(), ramp())
+        np.testing.assert_array_equal(files.read(path).samples.read(), ramp())
 
 
 def test_finding_companions_loads_no_numpy():
@@ -177,9 +179,9 @@ def test_analyze_has_a_spacing_and_no_position(tmp_path, order):
     header["scl_slope"], header["origin"] = 2, [5, 4, 3, 0, 0]
     (tmp_path / "a.hdr").write_bytes(header.binaryblock)
     ramp(dtype=f"{order}i2").tofile(tmp_path / "a.img")
-    image = formats.read(tmp_path / "a.hdr")
+    image = files.read(tmp_path / "a.hdr")
     assert not image.geometry.placed
-    assert "origin" in image.notes[0]
+    assert "origin" in image.notes[0].message
     save(subsampled(image), tmp_path / "b.hdr")
     result = nibabel.load(tmp_path / "b.hdr")
     assert (result.header.get_zooms(), result.header["sform_code"]) == ((2, 6, 6), 0)
@@ -203,7 +205,7 @@ def test_refusals(tmp_path, field, value, cause):
     header[field] = value
     (tmp_path / "a.nii.gz").write_bytes(gzip.compress(header.binaryblock + bytes(2000)))
     with pytest.raises(ResizeError, match=cause):
-        formats.read(tmp_path / "a.nii.gz")
+        files.read(tmp_path / "a.nii.gz")
 
 
 def test_compression_needs_a_compressed_name(tmp_path):

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 
-from resizecli import formats
 from resizecli.errors import ResizeError
+from resizecli.formats import files
 from resizecli.formats.options import ReadOptions
-from tests.formats.volume_support import ramp, save, volume
+from tests.formats.saving import save
+from tests.formats.volume_support import ramp, volume
 
 
 @pytest.mark.parametrize(
@@ -21,7 +22,7 @@ from tests.formats.volume_support import ramp, save, volume
 def test_leading_axes_are_space(tmp_path, shape, rank, axes, order):
     array = np.asarray(ramp(shape), order=order)
     np.save(tmp_path / "a.npy", array)
-    image = formats.read(tmp_path / "a.npy", ReadOptions(array_rank=rank))
+    image = files.read(tmp_path / "a.npy", ReadOptions(array_rank=rank))
     reverse = order == "F" and len(shape) > 1
     assert (image.axes, image.column_major) == (axes[::-1] if reverse else axes, reverse)
     assert image.pass_order == {2: "YXZ", 3: "XYZ"}[rank]
@@ -35,7 +36,7 @@ def test_leading_axes_are_space(tmp_path, shape, rank, axes, order):
 def test_types_and_versions(tmp_path, dtype, version):
     with (tmp_path / "a.npy").open("wb") as file:
         np.lib.format.write_array(file, ramp(dtype=dtype), version)
-    save(formats.read(tmp_path / "a.npy"), tmp_path / "b.npy")
+    save(files.read(tmp_path / "a.npy"), tmp_path / "b.npy")
     expected = ramp(dtype=np.dtype(dtype).newbyteorder("<"))
     np.testing.assert_array_equal(np.load(tmp_path / "b.npy"), expected, strict=True)
 
@@ -53,13 +54,13 @@ def test_types_and_versions(tmp_path, dtype, version):
 def test_refusals(tmp_path, array, rank, cause):
     np.save(tmp_path / "a.npy", array)
     with pytest.raises(ResizeError, match=cause):
-        formats.read(tmp_path / "a.npy", ReadOptions(array_rank=rank))
+        files.read(tmp_path / "a.npy", ReadOptions(array_rank=rank))
 
 
 def test_a_volume_is_indexed_x_first_with_real_values(tmp_path):
     adapted = save(volume(ramp((2, 3, 4, 5)), "TZYX", rescale=(0.5, 1.0)), tmp_path / "a.npy")
     np.testing.assert_array_equal(np.load(tmp_path / "a.npy"), ramp((2, 3, 4, 5)).T * 0.5 + 1)
-    assert "spacing and position" in adapted.notes[-1]
+    assert "spacing and position" in adapted.notes[-1].message
 
 
 def test_a_volumes_colours_stay_last(tmp_path):

@@ -10,9 +10,10 @@ import PIL.ImageOps
 import pytest
 
 from resizecli.errors import ResizeError
-from resizecli.imaging.image import Image, Metadata
-from resizecli.imaging.samples import Samples
-from tests.formats.pictures import film, largest_difference, load, noise, picture, save, smooth, values
+from resizecli.model.raster import Metadata, Raster
+from resizecli.sources.stored import InMemory
+from tests.formats.pictures import film, largest_difference, load, noise, picture, smooth, values
+from tests.formats.saving import save
 
 ADOBE_RGB = imagecodecs.cms_profile("adobergb")
 XMP = '<x xmlns:exif="e" xmlns:tiff="t" exif:PixelXDimension="9" tiff:Orientation="6">Åse</x>'.encode()
@@ -26,7 +27,7 @@ def camera_exif(orientation=6):
 
 
 def bare(array, axes):
-    return Image(Samples.of(array), axes, "npy")
+    return Raster(InMemory(array), axes, "npy")
 
 
 @pytest.mark.parametrize("suffix", [".png", ".jpg", ".webp", ".avif"])
@@ -92,7 +93,7 @@ def test_gamma_becomes_a_profile(tmp_path):
 def test_a_profile_that_is_dropped_is_applied(name, strip, tmp_path):
     PIL.Image.fromarray(smooth()).save(tmp_path / "in.png", icc_profile=ADOBE_RGB)
     notes = save(load(tmp_path / "in.png"), tmp_path / name, strip=strip).notes
-    assert ["sRGB" in note for note in notes] == ([] if strip else [True])
+    assert ["sRGB" in note.message for note in notes] == ([] if strip else [True])
     assert load(tmp_path / name).metadata == Metadata()
     (tmp_path / "adobe.icc").write_bytes(ADOBE_RGB)
     expected = PIL.ImageCms.profileToProfile(
@@ -115,27 +116,30 @@ def test_jpeg_keeps_iptc_and_a_long_profile(tmp_path):
 
 @pytest.mark.parametrize("suffix", [".jpg", ".webp", ".gif", ".bmp"])
 def test_sixteen_bits_are_scaled(suffix, tmp_path):
-    (note,) = save(picture(np.full((8, 8), 1000, np.uint16)), tmp_path / f"a{suffix}").notes
+    (note,) = [each.message for each in save(picture(np.full((8, 8), 1000, np.uint16)), tmp_path / f"a{suffix}").notes]
     assert "16 bits" in note
     assert (values(tmp_path / f"a{suffix}") == 4).all()
 
 
 @pytest.mark.parametrize("suffix", [".jpg", ".bmp", ".ppm"])
 def test_alpha_is_flattened_on_white(suffix, tmp_path):
-    (note,) = save(picture(np.full((8, 8, 4), (50, 50, 50, 51), np.uint8)), tmp_path / f"a{suffix}").notes
+    (note,) = [
+        each.message
+        for each in save(picture(np.full((8, 8, 4), (50, 50, 50, 51), np.uint8)), tmp_path / f"a{suffix}").notes
+    ]
     assert "white" in note
     assert (values(tmp_path / f"a{suffix}") == 214).all()
 
 
 def test_first_frame(tmp_path):
-    (note,) = save(film(), tmp_path / "a.bmp").notes
+    (note,) = [each.message for each in save(film(), tmp_path / "a.bmp").notes]
     assert "first frame" in note
     assert np.array_equal(values(tmp_path / "a.bmp"), film().samples.read()[0])
 
 
 def test_cmyk_is_converted(tmp_path):
     inks = noise((9, 9, 4))
-    (note,) = save(picture(inks, colour="cmyk", alpha=False), tmp_path / "a.png").notes
+    (note,) = [each.message for each in save(picture(inks, colour="cmyk", alpha=False), tmp_path / "a.png").notes]
     assert "CMYK" in note
     expected = PIL.Image.frombytes("CMYK", (9, 9), inks.tobytes()).convert("RGB")
     assert largest_difference(values(tmp_path / "a.png"), np.asarray(expected)) <= 1
@@ -187,7 +191,7 @@ def test_bare_arrays(tmp_path):
         (bare(np.zeros((2, 4, 4), np.uint8), "ZYX"), "a.png", "volume"),
         (bare(np.zeros((4, 4, 5), np.uint8), "YXQ"), "a.png", "stack"),
         (replace(bare(np.zeros((3, 4, 4), np.uint8), "QYX"), colour="grey"), "a.png", "stack"),
-        (bare(np.zeros((4, 4), np.int16), "YX"), "a.png", "--dtype"),
+        (bare(np.zeros((4, 4), np.int16), "YX"), "a.png", "add dtype='uint8'"),
         (bare(np.zeros((4, 4), np.float32), "YX"), "a.pgm", ".pfm"),
         (bare(np.zeros((1, 16384), np.uint8), "YX"), "a.webp", "16383"),
         (bare(np.zeros((65501, 1), np.uint8), "YX"), "a.jpg", "65500"),

@@ -9,7 +9,8 @@ import PIL.ImageOps
 import png
 import pytest
 
-from tests.formats.pictures import as_rgba16, assert_same_where_visible, load, magick_rgba16, save, values
+from tests.formats.pictures import as_rgba16, assert_same_where_visible, load, magick_rgba16, values
+from tests.formats.saving import save
 from tests.support import CORPUS, needs_program, needs_shared
 
 pytestmark = needs_shared

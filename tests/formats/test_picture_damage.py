@@ -8,11 +8,12 @@ import PIL.Image
 import pytest
 
 from resizecli.errors import ResizeError
-from resizecli.formats.png_chunks import SIGNATURE, pack
-from resizecli.imaging import exif
-from resizecli.imaging.image import Metadata
+from resizecli.formats.pictures.png_chunks import SIGNATURE, pack
+from resizecli.model import exif
+from resizecli.model.raster import Metadata
 from tests.formats.damage import is_refused, spoilt
-from tests.formats.pictures import film, load, picture, save, smooth, values
+from tests.formats.pictures import film, load, picture, smooth, values
+from tests.formats.saving import save
 
 TAGGED = Metadata(exif=exif.holding_dpi((72, 72)), xmp=b"<x/>", dpi=(72, 72), gamma=0.5, text={"Comment": "é"})
 SOURCES = {

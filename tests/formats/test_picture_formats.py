@@ -14,7 +14,7 @@ import png
 import pytest
 
 from resizecli.errors import ResizeError
-from resizecli.imaging.image import Animation
+from resizecli.model.raster import Animation
 from tests.formats.pictures import (
     as_rgba16,
     assert_same_where_visible,
@@ -24,10 +24,10 @@ from tests.formats.pictures import (
     magick_rgba16,
     noise,
     picture,
-    save,
     smooth,
     values,
 )
+from tests.formats.saving import messages, save
 from tests.support import ROOT, needs_program
 
 EXACT = [
@@ -113,7 +113,7 @@ def test_deep_avif_spans_sixteen_bits(channels, tmp_path):
     (tmp_path / "a.avif").write_bytes(imagecodecs.avif_encode(array >> 6, 100, bitspersample=10))
     assert largest_difference(as_rgba16(load(tmp_path / "a.avif")), as_rgba16(picture(array))) < 130
     assert values(tmp_path / "a.avif").max() == 65535
-    assert save(picture(array), tmp_path / "b.avif", quality=100).notes == ("16 bits are scaled to 12 for AVIF",)
+    assert messages(save(picture(array), tmp_path / "b.avif", quality=100)) == ["16 bits are scaled to 12 for AVIF"]
     assert largest_difference(as_rgba16(load(tmp_path / "b.avif")), as_rgba16(picture(array))) < 33
 
 
@@ -176,6 +176,7 @@ def test_png_and_jpeg_do_not_import_pillow(tmp_path):
     script = """
 import sys, pathlib
 from tests.formats.pictures import *
+from tests.formats.saving import save
 for name in ("a.png", "a.jpg"):
     save(picture(smooth()), pathlib.Path(sys.argv[1], name))
     values(pathlib.Path(sys.argv[1], name))

@@ -7,10 +7,10 @@ import nrrd
 import numpy as np
 import pytest
 
-from resizecli import formats
 from resizecli.errors import ResizeError
-from resizecli.formats import companions
-from tests.formats.volume_support import assert_same_places, itk, peer_read, ramp, save, subsampled
+from resizecli.formats import companions, files
+from tests.formats.saving import save
+from tests.formats.volume_support import assert_same_places, itk, peer_read, ramp, subsampled
 
 DATA = ramp().astype("<i2").tobytes()
 NRRD = "NRRD0005\ntype: short\ndimension: 3\nsizes: 10 8 6\n"
@@ -25,7 +25,7 @@ def written(path, header, data=DATA):
 
 
 def assert_reads_and_resizes_as_itk_sees_it(path):
-    image = formats.read(path)
+    image = files.read(path)
     for expected, file in ((image, path), (subsampled(image), path.with_stem("out"))):
         if file != path:
             save(expected, file)
@@ -84,27 +84,27 @@ def test_nrrd_spaces(tmp_path, place, line_end):
     ids=["big", "skips", "from the end", "gzip", "bzip2", "text"],
 )
 def test_nrrd_encodings(tmp_path, fields, data):
-    image = formats.read(written(tmp_path / "a.nrrd", f"{NRRD}{fields}\n", data))
+    image = files.read(written(tmp_path / "a.nrrd", f"{NRRD}{fields}\n", data))
     np.testing.assert_array_equal(image.samples.read(), ramp(), strict=True)
     assert image.geometry is None
 
 
-@pytest.mark.parametrize("files", ["s%02d.raw 0 5 1", "LIST\n" + "".join(f"s0{z}.raw\n" for z in range(6))])
+@pytest.mark.parametrize("listed", ["s%02d.raw 0 5 1", "LIST\n" + "".join(f"s0{z}.raw\n" for z in range(6))])
 @pytest.mark.parametrize(
     ("name", "header"), [("a.nhdr", f"{NRRD}{RAW}data file: "), ("a.mhd", f"{META}ElementDataFile = ")]
 )
-def test_a_data_file_for_each_slice(tmp_path, files, name, header):
+def test_a_data_file_for_each_slice(tmp_path, listed, name, header):
     for z, plane in enumerate(ramp()):
         plane.tofile(tmp_path / f"s0{z}.raw")
-    path = written(tmp_path / name, header + files, b"")
-    np.testing.assert_array_equal(formats.read(path).samples.read(), ramp())
+    path = written(tmp_path / name, header + listed, b"")
+    np.testing.assert_array_equal(files.read(path).samples.read(), ramp())
     assert companions.data_files(path) == sorted(tmp_path.glob("*.raw"))
 
 
 def test_nrrd_keeps_its_space_units_and_keys(tmp_path):
     text = "# a comment\ncontent: scan\nnote:=Zoë: 5 µm := fine\nsrow_x:=1 0 0 0\n"
     path = written(tmp_path / "a.nrrd", f'{NRRD}space: RAS\n{PLACE}space units: "um" "um" "um"\n{RAW}{text}\n')
-    image = formats.read(path)
+    image = files.read(path)
     assert image.geometry.spacing == pytest.approx({"X": 0.0015, "Y": 0.002, "Z": 0.003})
     save(subsampled(image), tmp_path / "b.nrrd")
     save(subsampled(image), tmp_path / "bare.nrrd", strip=True)
@@ -125,14 +125,14 @@ def test_a_slicer_segmentation_with_layers(tmp_path):
         "Segment0_Extent": "2 9 1 7 0 5",
     }
     nrrd.write(str(tmp_path / "a.seg.nrrd"), ramp((2, 10, 8, 6), "u1"), header)
-    image = formats.read(tmp_path / "a.seg.nrrd")
+    image = files.read(tmp_path / "a.seg.nrrd")
     assert (image.axes, image.labels) == ("ZYXQ", True)
     save(subsampled(image), tmp_path / "b.seg.nrrd")
     array, result = nrrd.read(str(tmp_path / "b.seg.nrrd"))
     np.testing.assert_array_equal(array, ramp((2, 10, 8, 6), "u1")[:, 1::2, 1::3, 1::2])
     assert (result["kinds"], result["Segment0_Name"]) == (header["kinds"], "liver")
     assert result["Segment0_Extent"] == "0 4 0 2 0 2"
-    assert "segment names" in save(image, tmp_path / "b.nii").notes[0]
+    assert "segment names" in save(image, tmp_path / "b.nii").notes[0].message
 
 
 @pytest.mark.parametrize(
@@ -148,12 +148,12 @@ def test_metaimage_variants(tmp_path, fields, data):
     (tmp_path / "data.raw").write_bytes(data)
     path = written(tmp_path / "a.mhd", f"{META}{fields}ElementDataFile = data.raw\n", b"")
     assert_reads_and_resizes_as_itk_sees_it(path)
-    np.testing.assert_array_equal(formats.read(path).samples.read(), ramp())
+    np.testing.assert_array_equal(files.read(path).samples.read(), ramp())
 
 
 def test_metaimage_keeps_its_units_and_keys(tmp_path):
     fields = "ElementSpacing = 1 2 3\nDistanceUnits = um\nWho = Zoë = me\nITK_original_spacing = 1 2 3\n"
-    image = formats.read(written(tmp_path / "a.mha", f"{META}{fields}ElementDataFile = LOCAL\n"))
+    image = files.read(written(tmp_path / "a.mha", f"{META}{fields}ElementDataFile = LOCAL\n"))
     assert image.geometry.spacing["Z"] == pytest.approx(0.003)
     save(subsampled(image), tmp_path / "b.mha")
     save(subsampled(image), tmp_path / "bare.mha", strip=True)
@@ -177,4 +177,4 @@ def test_metaimage_keeps_its_units_and_keys(tmp_path):
 )
 def test_refusals(tmp_path, name, header, cause):
     with pytest.raises(ResizeError, match=cause):
-        formats.read(written(tmp_path / name, header))
+        files.read(written(tmp_path / name, header))

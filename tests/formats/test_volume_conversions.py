@@ -4,12 +4,14 @@ import nibabel
 import numpy as np
 import pytest
 
-from resizecli import formats
 from resizecli.errors import ResizeError
-from resizecli.formats import companions, mgh
+from resizecli.formats import companions, files, registry
 from resizecli.formats.options import ReadOptions
-from resizecli.imaging.image import Geometry
-from resizecli.imaging.samples import Samples
+from resizecli.formats.volumes import mgh
+from resizecli.model.space import Geometry
+from resizecli.sources.source import Resources
+from resizecli.sources.stored import Streamed
+from tests.formats.saving import save
 from tests.formats.volume_support import (
     FLIPPED,
     LPS,
@@ -19,7 +21,6 @@ from tests.formats.volume_support import (
     assert_same_places,
     peer_read,
     ramp,
-    save,
     subsampled,
     volume,
 )
@@ -34,7 +35,7 @@ def assert_holds(path, image):
     array, affine = peer_read(path)
     np.testing.assert_array_equal(array, expected, strict=False)
     assert_same_places(affine, image)
-    ours = formats.read(path)
+    ours = files.read(path)
     np.testing.assert_array_equal(ours.samples.read(), expected)
     assert_same_places(ours.geometry.affine, image)
 
@@ -45,7 +46,7 @@ def test_every_conversion_keeps_each_voxel_in_its_place(tmp_path, source, affine
     original = volume(ramp(), affine=affine)
     save(original, tmp_path / f"in{source}")
     assert_holds(tmp_path / f"in{source}", original)
-    resized = subsampled(formats.read(tmp_path / f"in{source}"))
+    resized = subsampled(files.read(tmp_path / f"in{source}"))
     for at, target in enumerate(SUFFIXES):
         save(resized, tmp_path / f"out{at}{target}")
         assert_holds(tmp_path / f"out{at}{target}", subsampled(original))
@@ -54,7 +55,7 @@ def test_every_conversion_keeps_each_voxel_in_its_place(tmp_path, source, affine
 @pytest.mark.parametrize("suffix", FAMILIES)
 def test_a_reference_grid_replaces_the_headers_own(tmp_path, suffix):
     save(volume(ramp()), tmp_path / f"in{suffix}")
-    image = replace(formats.read(tmp_path / f"in{suffix}"), geometry=Geometry(SAGITTAL), index_map=None)
+    image = replace(files.read(tmp_path / f"in{suffix}"), geometry=Geometry(SAGITTAL), on_reference_grid=True)
     save(image, tmp_path / f"out{suffix}")
     assert_holds(tmp_path / f"out{suffix}", image)
 
@@ -64,7 +65,7 @@ def test_shear_is_kept(tmp_path, suffix):
     image = volume(ramp(), affine=SHEARED)
     save(image, tmp_path / f"a{suffix}")
     assert_holds(tmp_path / f"a{suffix}", image)
-    assert "shear" in formats.read(tmp_path / f"a{suffix}").oddities[0]
+    assert "shear" in files.read(tmp_path / f"a{suffix}").header_warnings[0].message
 
 
 @pytest.mark.parametrize("suffix", FAMILIES)
@@ -72,7 +73,7 @@ def test_shear_is_kept(tmp_path, suffix):
 def test_a_single_slice_keeps_its_place(tmp_path, suffix, affine):
     image = volume(ramp((8, 10)), "YX", affine)
     save(image, tmp_path / f"a{suffix}")
-    save(subsampled(formats.read(tmp_path / f"a{suffix}")), tmp_path / f"b{suffix}")
+    save(subsampled(files.read(tmp_path / f"a{suffix}")), tmp_path / f"b{suffix}")
     array, found = peer_read(tmp_path / f"b{suffix}")
     np.testing.assert_array_equal(array.squeeze(), subsampled(image).samples.read())
     assert_same_places(found, subsampled(image))
@@ -82,8 +83,8 @@ def test_a_single_slice_keeps_its_place(tmp_path, suffix, affine):
 def test_a_series_keeps_its_time_step(tmp_path, suffix):
     image = volume(ramp((3, 6, 8, 10)), "TZYX", time_step=2.5)
     save(image, tmp_path / f"a{suffix}")
-    save(subsampled(formats.read(tmp_path / f"a{suffix}")), tmp_path / f"b{suffix}")
-    back = formats.read(tmp_path / f"b{suffix}")
+    save(subsampled(files.read(tmp_path / f"a{suffix}")), tmp_path / f"b{suffix}")
+    back = files.read(tmp_path / f"b{suffix}")
     assert (back.axes, back.time_step) == ("TZYX", 2.5)
     array, affine = peer_read(tmp_path / f"b{suffix}")
     array = np.moveaxis(array, -1, 0) if suffix == ".nrrd" else array  # ITK makes a list into a vector
@@ -107,14 +108,14 @@ def test_colours_and_vectors_are_a_voxels_components(tmp_path, suffix, dtype, fi
     np.testing.assert_array_equal(array, image.samples.read())
     assert_same_places(affine, image)
     if dtype == "u1":
-        back = formats.read(tmp_path / f"a{suffix}")
+        back = files.read(tmp_path / f"a{suffix}")
         assert (back.axes, back.colour) == ("ZYXS", "rgb")
 
 
 @pytest.mark.parametrize("suffix", FAMILIES)
 def test_axes_may_come_in_any_order(tmp_path, suffix):
     image = volume(ramp().T, "XYZ", column_major=False)
-    assert not save(image, tmp_path / f"a{suffix}").samples.streams
+    save(image, tmp_path / f"a{suffix}")
     assert_holds(tmp_path / f"a{suffix}", volume(ramp()))
 
 
@@ -138,7 +139,7 @@ def test_every_real_type_keeps_its_values(tmp_path, suffix, dtype):
 def test_complex_values(tmp_path, suffix):
     array = ramp(dtype="c8") * (1 + 2j)
     save(volume(array), tmp_path / f"a{suffix}")
-    save(formats.read(tmp_path / f"a{suffix}"), tmp_path / f"b{suffix}")
+    save(files.read(tmp_path / f"a{suffix}"), tmp_path / f"b{suffix}")
     np.testing.assert_array_equal(peer_read(tmp_path / f"b{suffix}")[0].view("c8").squeeze(), array)
 
 
@@ -147,29 +148,29 @@ def test_complex_values(tmp_path, suffix):
 def test_formats_without_a_slope_get_real_values(tmp_path, suffix, rescale):
     adapted = save(volume(ramp(), rescale=rescale), tmp_path / f"a{suffix}")
     np.testing.assert_array_equal(peer_read(tmp_path / f"a{suffix}")[0], ramp(dtype=float) * rescale[0] + rescale[1])
-    assert "real values" in adapted.notes[0]
+    assert "real values" in adapted.notes[0].message
 
 
 @pytest.mark.parametrize("suffix", [*SUFFIXES, ".npy"])
 def test_bytes_do_not_depend_on_threads_or_chunks(tmp_path, suffix):
     array = np.random.default_rng(0).integers(0, 30, (20, 256, 256), "i2")
-    pieces = Samples(array.shape, array.dtype, lambda: iter(np.array_split(array.ravel(), 37)), streams=True)
+    pieces = Streamed(array.shape, array.dtype, lambda _: iter(np.array_split(array.ravel(), 37)))
     save(volume(array), tmp_path / "whole" / f"a{suffix}")
-    assert save(replace(volume(array), samples=pieces), tmp_path / "split" / f"a{suffix}", threads=3).samples.streams
+    save(replace(volume(array), samples=pieces), tmp_path / "split" / f"a{suffix}", threads=3, memory=1_000_000)
     for path in (tmp_path / "whole").iterdir():
         assert path.read_bytes() == (tmp_path / "split" / path.name).read_bytes()
-    back = formats.read(tmp_path / "split" / f"a{suffix}").samples
-    assert back.streams
+    back = files.read(tmp_path / "split" / f"a{suffix}").samples
+    assert back.plan(Resources(memory=1_000_000), in_one_slab=False).memory < 1_000_000
     np.testing.assert_array_equal(back.read(), array)
 
 
 @pytest.mark.parametrize("suffix", [".nii", ".mgh", ".nrrd", ".mha", ".npy"])
 def test_a_short_plain_file_is_refused_from_its_header(tmp_path, suffix):
     path = tmp_path / f"a{suffix}"
-    save(volume(ramp()), path, compression=0)
+    save(volume(ramp()), path, compression=None if suffix == ".npy" else 0)
     path.write_bytes(path.read_bytes()[:-30])
     with pytest.raises(ResizeError, match="truncated"):
-        formats.read(path)
+        files.read(path)
 
 
 @pytest.mark.parametrize("suffix", FAMILIES)
@@ -181,7 +182,7 @@ def test_damaged_compressed_data_is_an_error(tmp_path, suffix):
         for damaged in (whole[:at], whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :]):
             path.write_bytes(damaged)
             with pytest.raises(ResizeError, match=r"damaged|truncated"):
-                formats.read(path).samples.read()
+                files.read(path).samples.read()
 
 
 @pytest.mark.parametrize("stem", ["a", "with space", "100%d 1 2 1", "LIST", "é=ü", " a"])
@@ -196,20 +197,20 @@ def test_detached_headers_have_data_files_of_their_own(tmp_path, stem):
     for path, file in zip(headers, data, strict=True):
         file.unlink()
         with pytest.raises(ResizeError, match="is missing"):
-            formats.read(path)
+            files.read(path)
 
 
 @pytest.mark.parametrize("suffix", [*SUFFIXES, ".npy"])
 def test_names_need_not_be_utf8(tmp_path, suffix):
     path = tmp_path / f"caf\udce9{suffix.upper()}"
     save(volume(ramp()), path)
-    np.testing.assert_array_equal(formats.read(path).samples.read(), ramp())
+    np.testing.assert_array_equal(files.read(path).samples.read(), ramp())
 
 
 @pytest.mark.parametrize("suffix", [".nii", ".mgz", ".mha"])
 def test_an_assumed_spacing_is_noted(tmp_path, suffix):
     image = volume(ramp(), geometry=Geometry(np.diag([2.0, 2, 7, 1]), placed=False, calibrated="XY"))
-    assert "spacing of z is unknown" in save(image, tmp_path / f"a{suffix}").notes[0]
+    assert "spacing of z is unknown" in save(image, tmp_path / f"a{suffix}").notes[0].message
     np.testing.assert_allclose(np.linalg.norm(peer_read(tmp_path / f"a{suffix}")[1][:3, :3], axis=0), [2, 2, 1])
 
 
@@ -228,7 +229,7 @@ def test_mgh_keeps_its_scan_parameters_and_tags(tmp_path):
     source = nibabel.MGHImage(ramp().T, OBLIQUE)
     source.header["tr"], source.header["te"] = 2300, 3
     (tmp_path / "a.mgh").write_bytes(source.to_bytes() + b"some tags")
-    image = subsampled(formats.read(tmp_path / "a.mgh"))
+    image = subsampled(files.read(tmp_path / "a.mgh"))
     save(image, tmp_path / "b.mgh")
     save(image, tmp_path / "bare.mgh", strip=True)
     header = nibabel.MGHImage.from_bytes((tmp_path / "b.mgh").read_bytes()).header
@@ -255,15 +256,15 @@ ITK_CANNOT_READ = {"BallBinary30x30x30_bz2.nrrd": LPS, "test_simple4d_raw.nrrd":
 @needs_shared
 @pytest.mark.parametrize(
     "path",
-    [path for path in sorted(CORPUS.glob("volumes/*/*")) if formats.catalogue.by_name(path.name)],
+    [path for path in sorted(CORPUS.glob("volumes/*/*")) if registry.by_name(path.name)],
     ids=lambda path: path.name,
 )
 def test_the_corpus_reads_as_other_libraries_read_it(tmp_path, path):
     if path.name in REFUSED:
         with pytest.raises(ResizeError, match=REFUSED[path.name]):
-            formats.read(path)
+            files.read(path)
         return
-    image = formats.read(path)
+    image = files.read(path)
     array = image.samples.read()
     if image.format == "nrrd":
         expected = pytest.importorskip("nrrd").read(str(path), index_order="C")[0]

@@ -9,7 +9,8 @@ import pytest
 from resizecli.errors import ResizeError
 from resizecli.formats.kernel_file import read_kernel
 from tests.formats.damage import is_refused, spoilt
-from tests.formats.volume_support import ramp, save, volume
+from tests.formats.saving import save
+from tests.formats.volume_support import ramp, volume
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -6,10 +6,9 @@ import nibabel
 import numpy as np
 import pytest
 
-from resizecli import formats
-from resizecli.formats.options import WriteOptions
-from resizecli.imaging.image import Geometry, Image
-from resizecli.imaging.samples import Samples
+from resizecli.model.raster import Raster
+from resizecli.model.space import Geometry
+from resizecli.sources.stored import InMemory
 
 LPS = np.diag([-1.0, -1, 1, 1])
 
@@ -32,14 +31,7 @@ def ramp(shape=(6, 8, 10), dtype="i2"):
 
 def volume(array, axes="ZYX", affine=OBLIQUE, **fields):
     fields = {"geometry": None if affine is None else Geometry(affine), "column_major": True} | fields
-    return Image(Samples.of(array), axes, "other", **fields)
-
-
-def save(image, path, **options):
-    options = WriteOptions(**options)
-    adapted = formats.adapt(image, path.name, options)
-    formats.write(adapted, path, options)
-    return adapted
+    return Raster(InMemory(array), axes, "other", **fields)
 
 
 def subsampled(image, steps=(2, 3, 2)):
@@ -51,9 +43,9 @@ def subsampled(image, steps=(2, 3, 2)):
         index[image.axes.index(axis)] = slice(first, None, steps[at])
     return replace(
         image,
-        samples=Samples.of(image.samples.read()[tuple(index)]),
+        samples=InMemory(image.samples.read()[tuple(index)]),
         geometry=image.geometry and replace(image.geometry, affine=image.geometry.affine @ move),
-        index_map=image.index_map @ move,
+        to_input=image.to_input @ move,
     )
 
 

@@ -6,26 +6,29 @@ from dataclasses import replace
 import numpy as np
 
 from resizecli.errors import ResizeError
-from resizecli.formats import volumes
 from resizecli.formats.options import WriteOptions
+from resizecli.formats.pictures.fitting import current_metadata
 from resizecli.formats.tiff import imagej, ome, tags
 from resizecli.formats.tiff.header import Header, Kind, is_big
-from resizecli.imaging import exif, profiles, xmp
-from resizecli.imaging.colour import stripped, to_rgb
-from resizecli.imaging.image import Image
+from resizecli.formats.volumes import fitting
+from resizecli.model import profiles
+from resizecli.model.raster import Raster
+from resizecli.pipeline.colour import stripped, to_rgb
+from resizecli.wording import option
 
 
-def adapt(image: Image, suffix: str, options: WriteOptions) -> Image:
+def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
     if not {"X", "Y"} <= image.size.keys():
         raise ResizeError("a TIFF needs both a width and a height; write a .npy")
     wants_ome = suffix.startswith(".ome.")
     image = stripped(image) if options.strip else _with_current_metadata(image)
     image = _with_palette(to_rgb(image) if wants_ome else image)
     if image.samples.dtype == bool:
-        image = volumes.with_c_type(image)
+        image = fitting.with_c_type(image)
     if not _keeps_kind(image, wants_ome):
         image = _as_new_kind(image, wants_ome)
-    header: Header = image.header
+    header = image.header
+    assert isinstance(header, Header)
     lost = tags.unwritable(image.metadata, header.kind == "plain", is_big(image))
     if image.geometry and image.geometry.placed:
         lost.append("the position and direction in the world")
@@ -36,11 +39,11 @@ def adapt(image: Image, suffix: str, options: WriteOptions) -> Image:
     if header.xml and not header.has_grid_of(image) and ome.has_regions(header.xml):
         lost.append("OME's regions of interest")
     if header.kind == "imagej" and is_big(image):
-        image = image.noting("this is a BigTIFF, which ImageJ opens through Bio-Formats")
-    return image.noting(f"not kept in the TIFF: {', '.join(lost)}") if lost else image
+        image = image.noting("bigtiff", "this is a BigTIFF, which ImageJ opens through Bio-Formats")
+    return image.noting("metadata-dropped", f"not kept in the TIFF: {', '.join(lost)}") if lost else image
 
 
-def _keeps_kind(image: Image, wants_ome: bool) -> bool:
+def _keeps_kind(image: Raster, wants_ome: bool) -> bool:
     header = image.header
     if not isinstance(header, Header) or not header.describes(image):
         return False
@@ -57,24 +60,24 @@ def _keeps_kind(image: Image, wants_ome: bool) -> bool:
     return image.axes not in ("YX", "YXS") or not tags.description(image.metadata)
 
 
-def _as_new_kind(image: Image, wants_ome: bool) -> Image:
-    old = image.header
-    own = isinstance(old, Header)
-    wants_ome = wants_ome or (own and old.kind == "ome" and image.samples.dtype.name in ome.TYPES)
-    image = _with_planes_last(volumes.with_real_values(image))
+def _as_new_kind(image: Raster, wants_ome: bool) -> Raster:
+    own = image.header if isinstance(image.header, Header) else None
+    wants_ome = wants_ome or (own is not None and own.kind == "ome" and image.samples.dtype.name in ome.TYPES)
+    image = _with_planes_last(fitting.with_real_values(image))
     kind = _kind(image, wants_ome)
     if kind == "ome":
-        image = volumes.with_c_type(image)
+        image = fitting.with_c_type(image)
         if image.samples.dtype.name not in ome.TYPES:
-            raise ResizeError(f"OME-TIFF has no {image.samples.dtype}; add --dtype int32, or write a plain .tif")
+            advice = "add ", option("dtype", "int32"), ", or write a plain .tif"
+            raise ResizeError(f"OME-TIFF has no {image.samples.dtype}; ", *advice)
         image = _transposed(image, sorted(range(len(image.axes)), key=lambda at: image.axes[at] != "Q"))
-    if particulars := getattr(old, "particulars", ()):
-        image = image.noting(f"not kept in the TIFF: {', '.join(particulars)}")
+    if image.header and (lost := image.header.format_only_metadata):
+        image = image.noting("metadata-dropped", f"not kept in the TIFF: {', '.join(lost)}")
     header = Header(kind, image.axes, image.samples.shape, image.samples.dtype)
-    return replace(image, header=replace(header, inverted=old.inverted) if own else header)
+    return replace(image, header=replace(header, inverted=own.inverted) if own else header)
 
 
-def _kind(image: Image, wants_ome: bool) -> Kind:
+def _kind(image: Raster, wants_ome: bool) -> Kind:
     if wants_ome:
         return "ome"
     if not image.geometry and not image.time_step:
@@ -87,7 +90,7 @@ def _kind(image: Image, wants_ome: bool) -> Kind:
     return "ome" if fits_ome and "Q" not in image.axes.lstrip("Q") else "shaped"
 
 
-def _with_planes_last(image: Image) -> Image:
+def _with_planes_last(image: Raster) -> Raster:
     if image.column_major and image.axes.endswith("QXY"):  # a bare array's order in memory means nothing
         image = _transposed(image, list(range(len(image.axes)))[::-1])
     if image.axes in ("YXQ", "YXC") and image.samples.shape[-1] > 1:  # a bare array's colours or bands
@@ -95,35 +98,28 @@ def _with_planes_last(image: Image) -> Image:
         is_rgb = count in (3, 4) and image.samples.dtype in (np.uint8, np.uint16)
         return replace(image, axes="YXS", colour="rgb" if is_rgb else None, alpha=is_rgb and count == 4)
     # An axis of length 1 has no meaning in a TIFF, and would only rule out ImageJ's order.
-    lengths = zip(image.axes, image.samples.shape, strict=True)
-    kept = [(axis, length) for axis, length in lengths if length > 1 or axis in "XYZ"]
-    axes, shape = "".join(axis for axis, _ in kept), tuple(length for _, length in kept)
-    image = replace(image, axes=axes, samples=replace(image.samples, shape=shape))
-    return _transposed(image, sorted(range(len(axes)), key=lambda at: "YXS".find(axes[at])))
+    kept = [at for at, axis in enumerate(image.axes) if image.samples.shape[at] > 1 or axis in "XYZ"]
+    return _transposed(image, sorted(kept, key=lambda at: "YXS".find(image.axes[at])))
 
 
-def _transposed(image: Image, order: list[int]) -> Image:
-    arranged = volumes.arranged(image, volumes.lettered(image, order))
-    return replace(arranged, column_major=False)
+def _transposed(image: Raster, order: list[int]) -> Raster:
+    return replace(image.arranged(image.axis_layout(order)), column_major=False)
 
 
-def _with_palette(image: Image) -> Image:
+def _with_palette(image: Raster) -> Raster:
     if image.palette is None:
         return image
     if image.samples.dtype not in (np.uint8, np.uint16):
-        return replace(image, palette=None).noting(f"a TIFF of {image.samples.dtype} has no palette")
+        return replace(image, palette=None).noting(
+            "metadata-dropped", f"a TIFF of {image.samples.dtype} has no palette"
+        )
     if (image.palette[:, 3:] != 255).any():
-        return image.noting("a TIFF's palette has no transparency")
+        return image.noting("metadata-dropped", "a TIFF's palette has no transparency")
     return image
 
 
-def _with_current_metadata(image: Image) -> Image:
-    old, size = image.metadata, (image.size["X"], image.size["Y"])
-    metadata = replace(
-        old,
-        # Gamma and chromaticities become a profile, which is what TIFF's readers understand.
-        icc=old.icc or (profiles.describing(old, grey=image.colour == "grey") if image.colour else None),
-        exif=old.exif and exif.resized(old.exif, *size),
-        xmp=old.xmp and xmp.resized(old.xmp, *size),
-    )
-    return replace(image, metadata=metadata)
+def _with_current_metadata(image: Raster) -> Raster:
+    metadata = current_metadata(image)
+    # Gamma and chromaticities become a profile, which is what TIFF's readers understand.
+    icc = metadata.icc or (profiles.describing(metadata, grey=image.colour == "grey") if image.colour else None)
+    return replace(image, metadata=replace(metadata, icc=icc))

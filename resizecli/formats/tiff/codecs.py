@@ -8,11 +8,11 @@ import imagecodecs
 import numpy as np
 from tifffile import COMPRESSION, PHOTOMETRIC, PREDICTOR, SAMPLEFORMAT, TIFF, TiffPage
 
+from resizecli.arrays import Array
 from resizecli.errors import ResizeError
-from resizecli.formats import jpeg_segments, streams
 from resizecli.formats.binary import damaged
-from resizecli.formats.libraries import decoding
-from resizecli.imaging.samples import Array
+from resizecli.formats.codec_errors import decoding
+from resizecli.formats.pictures import embedded, jpeg_segments
 
 Extent = tuple[int, int, int]  # depth, rows and columns
 
@@ -157,22 +157,22 @@ class Codec:
         sizes = dict.fromkeys([(height, width), (visible[1], width), visible[1:]])
         shapes = [(rows, columns, self.samples) for rows, columns in sizes]
 
-        def fits(shape: streams.Shape) -> bool:
+        def fits(shape: embedded.Shape) -> bool:
             return visible[1] <= shape[0] <= height + _SPARE_ROWS and shape[1:] in [each[1:] for each in shapes]
 
         if compression in JPEG:
-            pixels = streams.decode_jpeg(self._whole_jpeg(data), fits, as_stored=self._is_untransformed(data))
+            pixels = embedded.decode_jpeg(self._whole_jpeg(data), fits, as_stored=self._is_untransformed(data))
         elif compression in _JPEG_2000:
-            pixels = streams.decode_jpeg2000(data, fits)
+            pixels = embedded.decode_jpeg2000(data, fits)
         else:
             decoder = TIFF.DECOMPRESSORS[compression]
             if compression in _WEBP:  # an opaque segment leaves out its alpha
                 decoder = partial(imagecodecs.webp_decode, hasalpha=self.samples == 4)
             elif compression == COMPRESSION.LERC:
                 data = self._bare_lerc(data)
-            pixels = streams.decode_into(self.name, decoder, data, shapes, self.dtype)
+            pixels = embedded.decode_into(self.name, decoder, data, shapes, self.dtype)
         if pixels.itemsize > self.dtype.itemsize:
-            raise streams.wrong_size(self.name)
+            raise embedded.wrong_size(self.name)
         return pixels[np.newaxis]
 
     def _whole_jpeg(self, data: bytes) -> bytes:

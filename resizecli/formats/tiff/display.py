@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffPage
 
+from resizecli.arrays import Array
 from resizecli.errors import ResizeError
 from resizecli.formats.binary import damaged
-from resizecli.imaging.image import Colour
-from resizecli.imaging.samples import Array
+from resizecli.model.raster import Colour
+from resizecli.notes import Note
 
 _MODELS: dict[int, tuple[Colour, int]] = {
     PHOTOMETRIC.MINISWHITE: ("grey", 1),
@@ -45,7 +46,7 @@ class Display:
     inverted: bool = False  # WhiteIsZero, and left so
     colormap: Array | None = field(default=None, compare=False)  # not applied
     steps: tuple[Callable[[Array], Array], ...] = field(default=(), compare=False)
-    notes: tuple[str, ...] = field(default=(), compare=False)
+    notes: tuple[Note, ...] = field(default=(), compare=False)
 
     def then(self, step: Callable[[Array], Array], **changes: Any) -> "Display":
         return replace(self, steps=(*self.steps, step), **changes)
@@ -103,7 +104,7 @@ def display(page: TiffPage, *, stack: bool, keep_values: bool) -> Display:
     if model == PHOTOMETRIC.CIELAB:
         if not is_picture:
             raise ResizeError("Lab is read only at 8 and 16 bits; export the picture as RGB")
-        shown = shown.then(_lab_to_srgb, notes=(*shown.notes, "Lab was converted to sRGB"))
+        shown = shown.then(_lab_to_srgb, notes=(*shown.notes, Note("colours-converted", "Lab was converted to sRGB")))
     return replace(shown, colour=None) if stack and shown.samples == 1 else shown
 
 
@@ -155,7 +156,7 @@ def _with_extra_samples(shown: Display, page: TiffPage, inks: int) -> Display:
         return replace(shown, colour=None)  # bands of measurements
     if spare > len(alphas):
         kept = [*range(inks), *(inks + index for index in alphas)]
-        note = f"extra channels beside the colours were dropped ({spare - len(alphas)})"
+        note = Note("channels-dropped", f"extra channels beside the colours were dropped ({spare - len(alphas)})")
         shown = shown.then(lambda band: band[:, kept], samples=len(kept), notes=(note,))
     if alphas and kinds[alphas[0]] == EXTRASAMPLE.ASSOCALPHA:
         shown = shown.then(_straighten)

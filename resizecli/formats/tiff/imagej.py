@@ -4,15 +4,17 @@ The keys and their defaults are those of ImageJ's FileSaver and FileOpener.
 """
 
 import math
+import re
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from resizecli.formats.text_headers import number
-from resizecli.formats.tiff.header import Header, geometry, measured, millimetres, seconds, step
-from resizecli.imaging.image import Image
+from resizecli.formats.tiff.header import Header, geometry, measured, step
+from resizecli.formats.volumes.text_headers import number
+from resizecli.model.raster import Raster
+from resizecli.model.units import millimetres, seconds
 
 NAMES = {
     "ROI": "the selection",
@@ -22,6 +24,7 @@ NAMES = {
 }
 CALIBRATION_KEYS = {"unit", "yunit", "zunit", "spacing", "tunit", "finterval"}
 _COUNTS = {"C": "channels", "Z": "slices", "T": "frames"}
+_ORIGINS = ("xorigin", "yorigin", "zorigin")
 _UNKNOWN_UNITS = ("", "pixel", "pixels")
 
 
@@ -38,17 +41,17 @@ def _value(text: str) -> float | str:
     return {"true": True, "false": False}.get(text.lower(), text)
 
 
-def holds(image: Image) -> bool:
+def holds(image: Raster) -> bool:
     """Whether ImageJ has a type for these samples."""
     if "S" in image.axes:
         return image.colour == "rgb" and image.samples.dtype.name in ("uint8", "uint16")
     return image.samples.dtype.str[1:] in ("u1", "u2", "i2", "u4", "i4", "f4", "f8")
 
 
-def calibrated(image: Image, header: Header) -> Image:
+def calibrated(image: Raster, header: Header) -> Raster:
     fields, steps = header.fields, _steps(header)
     spacing = {axis: measured(steps[axis], millimetres(_unit(header, axis))) for axis in "XYZ"}
-    interval = measured(fields.get("finterval"), seconds(fields.get("tunit", "sec")))
+    interval = measured(fields.get("finterval"), seconds(_unescaped(fields.get("tunit", "sec"))))
     straight_line = header.kind == "imagej" and fields.get("cf") == 0
     return replace(
         image,
@@ -64,27 +67,28 @@ def has_unit(header: Header) -> bool:
     return _unit(header, "X") not in _UNKNOWN_UNITS
 
 
-def calibration(image: Image, header: Header) -> tuple[dict[str, Any], tuple[float, float] | None]:
+def calibration(image: Raster, header: Header) -> tuple[dict[str, Any], tuple[float, float] | None]:
     """The header's fields for today's grid, and the resolution tags that go with them."""
     fields = dict(header.fields)
     if image.time_step and "T" in image.axes:
-        fields["finterval"] = image.time_step / (seconds(fields.get("tunit", "sec")) or 1.0)
+        fields["finterval"] = image.time_step / (seconds(_unescaped(fields.get("tunit", "sec"))) or 1.0)
     if image.geometry and not millimetres(_unit(header, "X")):
         fields = {key: value for key, value in fields.items() if key not in ("yunit", "zunit")}
         fields["unit"] = "mm"
-    for index, key in enumerate(("xorigin", "yorigin", "zorigin")):
-        origin = fields.pop(key, None)  # in samples
-        if isinstance(origin, int | float) and image.index_map is not None:
-            fields[key] = float((origin - image.index_map[index, 3]) / image.index_map[index, index])
+    origins = [fields.pop(key, None) for key in _ORIGINS]  # in samples
+    for column, key in enumerate(_ORIGINS):
+        row = int(np.abs(image.to_input[:3, column]).argmax())
+        if isinstance(origin := origins[row], int | float) and not image.on_reference_grid:
+            fields[key] = float((origin - image.to_input[row, 3]) / image.to_input[row, column])
     before, today = _steps(header), replace(header, fields=fields)
-    x, y, z = (step(image, axis, millimetres(_unit(today, axis)), before[axis]) for axis in "XYZ")
+    x, y, z = (step(image, axis, millimetres(_unit(today, axis)), before) for axis in "XYZ")
     if "Z" in image.axes and ("spacing" in fields or has_unit(today)):
         fields.pop("spacing", None)
         fields.update({"spacing": z} if z else {})
     return fields, (1 / x, 1 / y) if x and y and has_unit(today) else None
 
 
-def description(image: Image, header: Header, fields: dict[str, Any]) -> bytes:
+def description(image: Raster, header: Header, fields: dict[str, Any]) -> bytes:
     lengths = {axis: length for axis, length in zip(image.axes, image.samples.shape, strict=True) if axis in _COUNTS}
     stale = {"ImageJ", "SCIFIO", "images", "order", *_COUNTS.values()}
     if image.samples.dtype != header.dtype:
@@ -106,7 +110,7 @@ def description(image: Image, header: Header, fields: dict[str, Any]) -> bytes:
     return "".join(letter if letter.isascii() else f"\\u{ord(letter):04X}" for letter in text).encode()
 
 
-def valid_extras(image: Image, header: Header, strip: bool) -> dict[str, Any]:
+def valid_extras(image: Raster, header: Header, strip: bool) -> dict[str, Any]:
     """The binary metadata that is still true."""
     stale = {"Info", "Properties"} if strip else set()
     if not header.has_grid_of(image):
@@ -119,7 +123,12 @@ def valid_extras(image: Image, header: Header, strip: bool) -> dict[str, Any]:
 
 
 def _unit(header: Header, axis: str) -> str:
-    return str(header.fields.get(f"{axis.lower()}unit", header.fields.get("unit", ""))).strip()
+    return _unescaped(header.fields.get(f"{axis.lower()}unit", header.fields.get("unit", "")))
+
+
+def _unescaped(unit: object) -> str:
+    """Undo ImageJ's escapes, such as \\u00B5 for the micro sign."""
+    return re.sub(r"\\u([0-9A-Fa-f]{4})", lambda code: chr(int(code[1], 16)), str(unit)).strip()
 
 
 def _steps(header: Header) -> dict[str, float | None]:

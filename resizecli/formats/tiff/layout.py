@@ -2,8 +2,10 @@
 
 import itertools
 import json
+import logging
 import math
 import struct
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -15,9 +17,10 @@ from tifffile import TiffFile, TiffFrame, TiffPage
 
 from resizecli.errors import ResizeError
 from resizecli.formats.binary import damaged
-from resizecli.formats.libraries import decoding
+from resizecli.formats.codec_errors import decoding
 from resizecli.formats.tiff import ome
 from resizecli.formats.tiff.header import Kind
+from resizecli.notes import Note
 
 _TRUNCATED = "the data ends early; the file is truncated or damaged"
 
@@ -50,7 +53,7 @@ class Layout:
     axes: str  # tifffile's letters; I is a sequence with no stated meaning
     shape: tuple[int, ...]
     fields: dict[str, Any] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     squeezed: tuple[int, ...] | None = None  # where the JSON's shape has further axes, of length 1
     previews: tuple[int, ...] = ()  # which of the OME images are left out
 
@@ -58,15 +61,31 @@ class Layout:
 @contextmanager
 def opened(path: Path) -> Iterator[tuple[TiffFile, Layout]]:
     # One input is one file: these flags stop tifffile from reading its neighbours.
-    with decoding("its header"):
+    with decoding("its header"), _unlogged():
         tiff = TiffFile(path, is_mmstack=False, is_ndtiff=False)
     with tiff:
-        directories = _count_directories(tiff)
-        _check_tags(tiff)
-        layout = _layout(tiff, directories)
+        with _unlogged():
+            directories = _count_directories(tiff)
+            _check_tags(tiff)
+            layout = _layout(tiff, directories)
         for run in layout.runs:
             _check_extent(run, tiff.filehandle.size)
         yield tiff, layout
+
+
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    """Drop what tifffile logs on this thread, since our own errors and notes say what matters."""
+    thread = threading.get_ident()
+
+    def from_elsewhere(record: logging.LogRecord) -> bool:
+        return record.thread != thread
+
+    tifffile.logger().addFilter(from_elsewhere)
+    try:
+        yield
+    finally:
+        tifffile.logger().removeFilter(from_elsewhere)
 
 
 def _layout(tiff: TiffFile, directories: int) -> Layout:
@@ -91,13 +110,14 @@ def _layout(tiff: TiffFile, directories: int) -> Layout:
     if kind in ("generic", "uniform"):
         if tiff.is_imagej and not first.is_ome:
             raise ResizeError("there are fewer planes than ImageJ's header says; the file is truncated")
-        return _plain(tiff, directories, ("the OME metadata is about other files, and is not kept",) * first.is_ome)
+        foreign = Note("metadata-dropped", "the OME metadata is about other files, and is not kept")
+        return _plain(tiff, directories, (foreign,) if first.is_ome else ())
     if kind not in ("shaped", "imagej", "ome"):
         note = f"only the main image of this {kind.upper()} file is kept, without the instrument's metadata"
-        return Layout("shaped", _runs(series[0]), *_squeezed(series[0]), notes=(note,))
+        return Layout("shaped", _runs(series[0]), *_squeezed(series[0]), notes=(Note("pictures-dropped", note),))
 
     previews = tuple(at for at, each in enumerate(series) if kind == "ome" and _is_preview(each, series[0]))
-    notes = tuple(f"the image named {series[at].name!r} is not kept" for at in previews)
+    notes = tuple(Note("pictures-dropped", f"the image named {series[at].name!r} is not kept") for at in previews)
     series = [each for at, each in enumerate(series) if at not in previews]
     series = [each for each in series if not each.keyframe.is_reduced] or series
     if len({(each.shape, each.axes) for each in series}) > 1:
@@ -136,7 +156,7 @@ def _is_preview(series: tifffile.TiffPageSeries, main: tifffile.TiffPageSeries) 
     return named and series.size < main.size and series.keyframe.shape[:2] != main.keyframe.shape[:2]
 
 
-def _plain(tiff: TiffFile, directories: int, notes: tuple[str, ...]) -> Layout:
+def _plain(tiff: TiffFile, directories: int, notes: tuple[Note, ...]) -> Layout:
     with decoding("its list of pages"):
         every = [page.aspage() for page in tiff.pages]
     if len(every) < directories:
@@ -146,12 +166,10 @@ def _plain(tiff: TiffFile, directories: int, notes: tuple[str, ...]) -> Layout:
         raise ResizeError("only a thumbnail is readable, as in a camera raw file; export it as a plain TIFF")
     pages = pages or every[:1]
     if any(page.is_mask for page in every):
-        notes += ("the separate transparency mask is not kept",)
+        notes += (Note("channels-dropped", "the separate transparency mask is not kept"),)
     if len(pages) > 1 and all(_is_half(*pair) for pair in itertools.pairwise(pages)):
-        pages, notes = (
-            pages[:1],
-            (*notes, "pages that halve the first were taken for a pyramid, and left out"),
-        )
+        pages = pages[:1]
+        notes += (Note("pictures-dropped", "pages that halve the first were taken for a pyramid, and left out"),)
     if len({(page.imagedepth, page.imagelength, page.imagewidth) for page in pages}) > 1:
         raise _unequal(pages, "pages")
     runs, first = [Run(page) for page in pages], pages[0]

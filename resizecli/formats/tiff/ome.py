@@ -6,9 +6,11 @@ from dataclasses import replace
 from xml.dom import minidom
 
 from resizecli.formats.binary import damaged
-from resizecli.formats.libraries import decoding
-from resizecli.formats.tiff.header import Header, geometry, measured, millimetres, seconds, step
-from resizecli.imaging.image import Image
+from resizecli.formats.codec_errors import decoding
+from resizecli.formats.tiff.header import Header, geometry, measured, step
+from resizecli.model.raster import Raster
+from resizecli.model.units import millimetres, seconds
+from resizecli.notes import Note
 
 TYPES = {
     **{name: name for name in ("int8", "int16", "int32", "uint8", "uint16", "uint32")},
@@ -61,20 +63,21 @@ def has_regions(xml: str) -> bool:
     return bool(_all(minidom.parseString(xml), "ROI"))
 
 
-def calibrated(image: Image, xml: str) -> Image:
+def calibrated(image: Raster, xml: str) -> Raster:
     every = _pixels(xml)
     first, *others = (
         {axis: measured(pixels.getAttribute(f"PhysicalSize{axis}"), _unit(pixels, axis)) for axis in "XYZ"}
         for pixels in every
     )
     if any(other != first for other in others):
-        return replace(image, oddities=(*image.oddities, "its images have different pixel sizes"))
+        warning = Note("spacings-disagree", "its images have different pixel sizes")
+        return replace(image, header_warnings=(*image.header_warnings, warning))
     time_unit = seconds(every[0].getAttribute("TimeIncrementUnit") or "s")
     interval = measured(every[0].getAttribute("TimeIncrement"), time_unit)
     return replace(image, geometry=geometry(first, image.axes), time_step=interval if "T" in image.axes else None)
 
 
-def description(image: Image, header: Header, strip: bool) -> tuple[bytes, tuple[float, float] | None]:
+def description(image: Raster, header: Header, strip: bool) -> tuple[bytes, tuple[float, float] | None]:
     """The XML for today's samples, and the resolution in samples per centimetre."""
     document = minidom.parseString(header.xml or _outline(image))
     (root,) = _all(document, "OME")
@@ -95,19 +98,20 @@ def description(image: Image, header: Header, strip: bool) -> tuple[bytes, tuple
     return document.toxml("UTF-8"), (10 / x, 10 / y) if x and y else None
 
 
-def _update(pixels: minidom.Element, image: Image, header: Header) -> None:
+def _update(pixels: minidom.Element, image: Raster, header: Header) -> None:
     _remove(_all(pixels, "TiffData", "BinData", "MetadataOnly"))
     if not header.has_grid_of(image, "Z"):
         _remove(_all(pixels, "Plane"))
     _unset(pixels, "SignificantBits")  # filters overshoot
     pixels.setAttribute("PixelType" if pixels.hasAttribute("PixelType") else "Type", _type(image))
     pixels.setAttribute("BigEndian", "false")
+    before = {axis: measured(pixels.getAttribute(f"PhysicalSize{axis}")) for axis in "XYZ"}
     for axis, length in image.size.items():
         # OME may fold another axis into Z.
         folded = int(pixels.getAttribute("SizeZ")) // header.length("Z") if axis == "Z" else 1
         pixels.setAttribute(f"Size{axis}", str(length * folded))
         name = f"PhysicalSize{axis}"
-        spacing = step(image, axis, _unit(pixels, axis), measured(pixels.getAttribute(name)))
+        spacing = step(image, axis, _unit(pixels, axis), before)
         _unset(pixels, name)
         if spacing:
             pixels.setAttribute(name, repr(spacing))
@@ -116,7 +120,7 @@ def _update(pixels: minidom.Element, image: Image, header: Header) -> None:
         pixels.setAttribute("TimeIncrementUnit", "s")
 
 
-def _outline(image: Image) -> str:
+def _outline(image: Raster) -> str:
     """XML for an image that had none. Its axes are any Qs, then T, Z and C in any order, then YX or YXS."""
     length = dict.fromkeys("ZCTS", 1) | dict(zip(image.axes, image.samples.shape, strict=True))
     order = "".join(dict.fromkeys(axis for axis in image.axes[::-1] + "CZT" if axis in "CZT"))
@@ -149,7 +153,7 @@ def _remove_annotations(root: minidom.Element, strip: bool) -> None:
         _remove(_all(root, "Description", "AcquisitionDate", "Experimenter", "ExperimenterRef"))
 
 
-def _type(image: Image) -> str:
+def _type(image: Raster) -> str:
     return TYPES[image.samples.dtype.name]
 
 

@@ -1,8 +1,6 @@
-"""A TIFF as an Image, whose samples are decoded a page at a time."""
+"""A TIFF's header as a Raster."""
 
-from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,28 +8,31 @@ from tifffile import TiffFile
 
 from resizecli.errors import ResizeError
 from resizecli.formats.options import ReadOptions
-from resizecli.formats.tiff import codecs, imagej, ome, segments, tags
+from resizecli.formats.tiff import codecs, imagej, ome, tags
 from resizecli.formats.tiff.display import Display, colours, display
 from resizecli.formats.tiff.header import Header
 from resizecli.formats.tiff.layout import Layout, opened
-from resizecli.imaging.image import UNNAMED_AXES, Image
-from resizecli.imaging.orientation import upright
-from resizecli.imaging.samples import Array, Samples
+from resizecli.formats.tiff.samples import array_source, planes_source
+from resizecli.model.raster import Raster
+from resizecli.notes import Note
+from resizecli.pipeline.orientation import upright
 
 # tifffile's other letters for what are channels here.
 _CHANNELS = str.maketrans("E", "C")
+_UNNAMED_AXES = Note("unnamed-axes", "the file does not say what its axes are")
 
 
-def read(path: Path, options: ReadOptions) -> Image:
+def read(path: Path, options: ReadOptions) -> Raster:
     with opened(path) as (tiff, layout):
         page = layout.runs[0].keyframe
-        shown = _displays(layout, options)[page.offset]
+        displays = _displays(layout, options)
+        shown = displays[page.offset]
         axes, shape = _dimensions(layout, shown)
         header = _header(tiff, layout, shown, axes, shape)
         orientation = tags.orientation(page)
         has_spacing = header.kind == "ome" or imagej.has_unit(header)
-        image = Image(
-            Samples(shape, shown.dtype, partial(_planes, path, options), streams=len(layout.shape) > page.ndim),
+        image = Raster(
+            planes_source(path, layout, displays, shape) if _is_paged(layout) else array_source(path, layout, shape),
             axes,
             "tiff",
             colour=shown.colour,
@@ -39,7 +40,7 @@ def read(path: Path, options: ReadOptions) -> Image:
             metadata=tags.metadata(page, with_dpi=not has_spacing),
             lossless=page.compression not in codecs.JPEG,
             header=header,
-            oddities=(UNNAMED_AXES,) * ("II" in layout.axes),
+            header_warnings=(_UNNAMED_AXES,) if "II" in layout.axes else (),
             notes=(*layout.notes, *shown.notes, *tags.losses(page)),
         )
     if options.labels and shown.colormap is not None:
@@ -117,18 +118,3 @@ def _header(tiff: TiffFile, layout: Layout, shown: Display, axes: str, shape: tu
         squeezed=layout.squeezed if len(axes) == len(layout.axes) else None,
         iptc=tags.binary(page, "IPTCNAA"),
     )
-
-
-def _planes(path: Path, options: ReadOptions) -> Iterator[Array]:
-    with opened(path) as (_, layout):
-        displays, paged = _displays(layout, options), _is_paged(layout)
-        for run in layout.runs:
-            shown = displays[run.keyframe.offset]
-            rows, columns = range(run.keyframe.imagelength), range(run.keyframe.imagewidth)
-            for following in range(run.count):
-                stored = segments.read_rectangle(run.page, rows, columns, options.threads, following)
-                if paged:
-                    pixels = np.moveaxis(stored, 0, -1).reshape(-1, run.keyframe.samplesperpixel)
-                    yield np.ascontiguousarray(shown(pixels))
-                else:
-                    yield stored

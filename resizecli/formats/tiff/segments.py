@@ -9,12 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 from tifffile import COMPRESSION, PHOTOMETRIC, TiffFrame, TiffPage
 
+from resizecli.arrays import Array
 from resizecli.errors import ResizeError
 from resizecli.formats.binary import truncated
-from resizecli.formats.libraries import decoding
+from resizecli.formats.codec_errors import decoding
 from resizecli.formats.tiff import codecs, tags
 from resizecli.formats.tiff.codecs import Codec, Extent
-from resizecli.imaging.samples import CHUNK_BYTES, Array
+from resizecli.sources.stored import CHUNK_BYTES
 from resizecli.threads import for_each
 
 _LEAST_SHARED_BYTES = 4096  # smaller segments take less time to decode than threads take to change over
@@ -31,17 +32,19 @@ class _Segment:
 
 
 def read_rectangle(
-    page: TiffPage | TiffFrame, rows: range, columns: range, threads: int = 1, following: int = 0
-) -> Array:
-    """Part of a page as (separate samples, depth, rows, columns, interleaved samples), in native byte order.
+    page: TiffPage | TiffFrame, rows: range, columns: range, into: Array, threads: int = 1, following: int = 0
+) -> None:
+    """Read part of a page into an array of (separate samples, depth, rows, columns, interleaved samples).
 
     `following` counts whole pages of samples past this one, in a stack that has a single directory.
     Calls that share an open file must not overlap in time.
     """
     reader = _Reader(page, rows, columns, following)
     if decodes_whole_page(reader.keyframe):
-        return reader.through_libtiff()
-    return reader.read(threads)
+        pixels = reader.through_libtiff()
+        into[...] = pixels.swapaxes(0, -1) if len(into) > 1 else pixels
+    else:
+        reader.read(into, threads)
 
 
 def decodes_whole_page(page: TiffPage) -> bool:
@@ -57,14 +60,11 @@ class _Reader:
         self.file, self.lock = page.parent.filehandle, threading.Lock()
         self.codec = Codec(self.keyframe)
 
-    def read(self, threads: int) -> Array:
-        planes, depth, _, _, samples = self.keyframe.shaped
-        result = np.empty((planes, depth, len(self.rows), len(self.columns), samples), self.keyframe.dtype)
+    def read(self, result: Array, threads: int) -> None:
         if self.keyframe.compression == COMPRESSION.NONE or self.codec.nbytes < _LEAST_SHARED_BYTES:
             threads = 1
         segments = list(self._overlapping(self.rows, self.columns))
         for_each(lambda segment: self._place(segment, result), segments, threads)
-        return result
 
     def through_libtiff(self) -> Array:
         from imagecodecs import tiff_decode

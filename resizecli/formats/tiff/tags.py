@@ -9,7 +9,8 @@ from typing import Any, BinaryIO
 from tifffile import DATATYPE, PHOTOMETRIC, RESUNIT, TiffFile, TiffPage
 
 from resizecli.formats.tiff.header import measured
-from resizecli.imaging.image import Metadata
+from resizecli.model.raster import Metadata
+from resizecli.notes import Note
 
 Tag = tuple[int, int, int, Any, bool]  # code, type, count, value, and whether on the first page only
 
@@ -45,8 +46,8 @@ def binary(page: TiffPage, name: str | int) -> bytes | None:
     return page.parent.filehandle.read(tag.valuebytecount) or None
 
 
-def losses(page: TiffPage) -> list[str]:
-    return [f"{what} are not kept" for name, what in _LOST.items() if name in page.tags]
+def losses(page: TiffPage) -> list[Note]:
+    return [Note("metadata-dropped", f"{what} are not kept") for name, what in _LOST.items() if name in page.tags]
 
 
 def metadata(page: TiffPage, with_dpi: bool) -> Metadata:

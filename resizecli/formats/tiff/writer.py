@@ -1,66 +1,81 @@
-"""Writing an adapted image, a page at a time."""
+"""Writing an adapted image, a strip at a time."""
 
 import json
+import math
 from collections.abc import Iterator
-from functools import partial
+from itertools import chain, cycle
 from typing import Any
 
+import imagecodecs
 import numpy as np
 from tifffile import EXTRASAMPLE, TiffWriter, imagej_metadata_tag
 
+from resizecli.arrays import Array
 from resizecli.formats.atomic import Destination
 from resizecli.formats.options import WriteOptions
 from resizecli.formats.tiff import imagej, ome, tags
 from resizecli.formats.tiff.header import Header, is_big
-from resizecli.imaging.image import Image
-from resizecli.imaging.samples import Array
+from resizecli.model.raster import Raster
+from resizecli.sources.source import Resources, regrouped
+from resizecli.sources.views import Rearranged
+from resizecli.threads import ordered_map
 
 # Deflate is the one compression that every reader has. There is no predictor: ImageJ would ignore it.
 _LEVEL = 4
-_BUFFER_BYTES = 8 << 20
+_STRIP_BYTES = 256 << 10
 
 
-def write(image: Image, destination: Destination, options: WriteOptions) -> None:
-    header: Header = image.header
+def write(image: Raster, destination: Destination, options: WriteOptions, resources: Resources) -> None:
+    header = image.header
+    assert isinstance(header, Header)
     file, big = destination.open(), is_big(image)
     level = _LEVEL if options.compression is None else options.compression
     extra = tags.extra(image.metadata, None if options.strip else header.iptc, big)
     if header.kind == "imagej":
         extra += imagej_metadata_tag(imagej.valid_extras(image, header, options.strip), "<")
-    pages = _pages(image, header)
+    rows, strips = _strips(image, header, level, resources)
     with TiffWriter(file, bigtiff=big, byteorder="<", ome=False, shaped=False) as tiff:
         tiff.write(
-            pages,
+            strips,
             shape=_stored_shape(image.samples.shape, header),
             dtype=image.samples.dtype,
             compression="zlib" if level else None,
-            compressionargs={"level": level},
+            rowsperstrip=rows if level else None,
             iccprofile=image.metadata.icc,
             software=False,
             metadata=None,
             extratags=extra,
-            maxworkers=options.threads,
-            buffersize=_BUFFER_BYTES,
             **_colour_tags(image, header),
             **_layout_tags(image, header, options.strip),
         )
-    next(pages, None)  # the source checks itself at its end
+    next(strips, None)  # the source checks itself at its end
     if not big:
         tags.append_directories(file, image.metadata)
 
 
-def _pages(image: Image, header: Header) -> Iterator[Array]:
-    rank = 3 if image.axes.endswith("S") else 2
-    pages = image.samples.pieces(image.samples.shape[-rank:])
-    # Not a generator, which tifffile would close after the last page.
-    return map(partial(np.moveaxis, source=-1, destination=0 if header.planar else -1), pages)
+def _strips(image: Raster, header: Header, level: int, resources: Resources) -> tuple[int, Iterator[bytes]]:
+    """Return the rows in a strip, and the bytes of each strip."""
+    samples = image.samples
+    if header.planar:
+        samples = Rearranged(samples, _stored_shape(tuple(range(len(samples.shape))), header))
+    height, *columns = samples.shape[-3 if image.axes.endswith("S") and not header.planar else -2 :]
+    row = math.prod(columns)
+    rows = min(height, max(1, _STRIP_BYTES // (row * samples.dtype.itemsize)))
+    shapes = cycle([(min(rows, height - top), row) for top in range(0, height, rows)])
+
+    def encode(strip: Array) -> bytes:
+        stored = strip.astype(strip.dtype.newbyteorder("<"), copy=False).tobytes()
+        return bytes(imagecodecs.deflate_encode(stored, level)) if level else stored
+
+    strips = ordered_map(encode, regrouped(samples.chunks(resources), shapes), resources.threads if level else 1)
+    return rows, chain(strips)  # tifffile would close a bare generator after the last strip
 
 
 def _stored_shape(shape: tuple[int, ...], header: Header) -> tuple[int, ...]:
     return (*shape[:-3], shape[-1], *shape[-3:-1]) if header.planar else shape
 
 
-def _colour_tags(image: Image, header: Header) -> dict[str, Any]:
+def _colour_tags(image: Raster, header: Header) -> dict[str, Any]:
     if image.axes.endswith("S"):
         model, inks = {"rgb": ("rgb", 3), "cmyk": ("separated", 4)}.get(str(image.colour), ("minisblack", 1))
         extras = [EXTRASAMPLE.UNSPECIFIED] * (image.samples.shape[-1] - inks - image.alpha)
@@ -79,7 +94,7 @@ def _colour_tags(image: Image, header: Header) -> dict[str, Any]:
     return {"photometric": "miniswhite" if header.inverted else "minisblack"}
 
 
-def _layout_tags(image: Image, header: Header, strip: bool) -> dict[str, Any]:
+def _layout_tags(image: Raster, header: Header, strip: bool) -> dict[str, Any]:
     """The description and resolution, which together carry axes and calibration."""
     if header.kind == "ome":
         text, resolution = ome.description(image, header, strip)
@@ -98,7 +113,7 @@ def _layout_tags(image: Image, header: Header, strip: bool) -> dict[str, Any]:
     return {"description": text or None, "resolution": resolution, "resolutionunit": resolution and unit}
 
 
-def _shaped(image: Image, header: Header, fields: dict[str, Any], strip: bool) -> dict[str, Any]:
+def _shaped(image: Raster, header: Header, fields: dict[str, Any], strip: bool) -> dict[str, Any]:
     """tifffile's JSON, in which axes of length 1 and the user's own keys survive."""
     if strip:
         fields = {key: value for key, value in fields.items() if key in imagej.CALIBRATION_KEYS | {"axes"}}

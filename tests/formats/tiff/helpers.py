@@ -2,9 +2,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from resizecli import formats
-from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.imaging.samples import Samples
+from resizecli.formats import files
+from resizecli.formats.options import ReadOptions
+from resizecli.sources.stored import InMemory
+from tests.formats import saving
 
 
 def noise(*shape, dtype=np.uint8):
@@ -13,15 +14,12 @@ def noise(*shape, dtype=np.uint8):
 
 
 def read(path, **options):
-    return formats.read(path, ReadOptions(**options))
+    return files.read(path, ReadOptions(**options))
 
 
 def save(image, path, **options):
     """Write, and return the notes."""
-    options = WriteOptions(**options)
-    adapted = formats.adapt(image, path.name, options)
-    formats.write(adapted, path, options)
-    return " ".join(adapted.notes)
+    return " ".join(saving.messages(saving.save(image, path, **options)))
 
 
 def halved(image, axes="XYZ", dtype=None):
@@ -32,7 +30,7 @@ def halved(image, axes="XYZ", dtype=None):
     array = image.samples.read()[tuple(slice(None, None, 1 + (axis in axes)) for axis in image.axes)]
     return replace(
         image,
-        samples=Samples.of(array.astype(dtype or array.dtype)),
-        index_map=index_map,
+        samples=InMemory(array.astype(dtype or array.dtype)),
+        to_input=index_map,
         geometry=image.geometry and replace(image.geometry, affine=image.geometry.affine @ index_map),
     )

@@ -8,8 +8,8 @@ import pytest
 import tifffile
 
 from resizecli.errors import ResizeError
-from resizecli.imaging.image import Animation, Image, Metadata
-from resizecli.imaging.samples import Samples
+from resizecli.model.raster import Animation, Metadata, Raster
+from resizecli.sources.stored import InMemory
 from tests.formats.tiff.helpers import halved, noise, read, save
 from tests.support import needs_program
 
@@ -116,7 +116,7 @@ def test_a_spare_channel_is_not_alpha(path):
     tifffile.imwrite(path, array, photometric="rgb", extrasamples=["unspecified"])
     image = read(path)
     assert not image.alpha
-    assert "dropped" in image.notes[0]
+    assert "dropped" in image.notes[0].message
     np.testing.assert_array_equal(image.samples.read(), array[..., :3])
 
 
@@ -164,7 +164,7 @@ def test_metadata_is_kept_updated_or_stripped(path, out):
     metadata = Metadata(
         icc, exif.tobytes()[6:], b'<x tiff:ImageWidth="8"/>', (300, 150), text={"Description": "Café <1>"}
     )
-    picture = Image(Samples.of(noise(6, 8, 3)), "YXS", "jpeg", colour="rgb", metadata=metadata)
+    picture = Raster(InMemory(noise(6, 8, 3)), "YXS", "jpeg", colour="rgb", metadata=metadata)
     assert "maker note" in save(picture, path)
     assert read(path).geometry is None
     assert save(halved(read(path)), out) == ""
@@ -201,9 +201,7 @@ def test_pages_of_different_sizes_are_refused(path, metadata):
 def test_an_animation_becomes_pages(out):
     frames = noise(3, 4, 5, 4)
     animation = Animation((40, 40, 80), 0)
-    assert "timing" in save(
-        Image(Samples.of(frames), "TYXS", "gif", colour="rgb", alpha=True, animation=animation), out
-    )
+    assert "timing" in save(Raster(InMemory(frames), "TYXS", "gif", colour="rgb", alpha=True, animation=animation), out)
     with PIL.Image.open(out) as written:
         written.seek(2)
         np.testing.assert_array_equal(written, frames[2])
@@ -214,12 +212,12 @@ def test_an_animation_becomes_pages(out):
 def test_tiny_pictures_keep_their_shape(out, shape):
     count = shape[2] if len(shape) == 3 else 1
     colour = "rgb" if count > 2 else "grey"
-    save(Image(Samples.of(noise(*shape)), "YXS"[: len(shape)], "png", colour=colour, alpha=count % 2 == 0), out)
+    save(Raster(InMemory(noise(*shape)), "YXS"[: len(shape)], "png", colour=colour, alpha=count % 2 == 0), out)
     with PIL.Image.open(out) as written:
         np.testing.assert_array_equal(written, noise(*shape), strict=True)
 
 
 def test_a_name_that_is_not_utf8(tmp_path):
     path = tmp_path / "caf\udce9.TIF"
-    save(Image(Samples.of(noise(3, 4)), "YX", "png", colour="grey"), path)
+    save(Raster(InMemory(noise(3, 4)), "YX", "png", colour="grey"), path)
     np.testing.assert_array_equal(read(path).samples.read(), noise(3, 4))

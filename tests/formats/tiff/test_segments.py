@@ -60,7 +60,10 @@ def path(tmp_path):
 def rectangle(page, rows, columns):
     from resizecli.formats.tiff.segments import read_rectangle
 
-    return read_rectangle(page, rows, columns, threads=2)
+    planes, depth, _, _, samples = page.shaped
+    result = np.empty((planes, depth, len(rows), len(columns), samples), page.dtype)
+    read_rectangle(page, rows, columns, result, threads=2)
+    return result
 
 
 def holding(path, segment, compression, **options):

@@ -7,8 +7,9 @@ import tifffile
 
 from resizecli.errors import ResizeError
 from resizecli.formats.tiff import header
-from resizecli.imaging.image import Geometry, Image
-from resizecli.imaging.samples import Samples
+from resizecli.model.raster import Raster
+from resizecli.model.space import Geometry
+from resizecli.sources.stored import Chunked, InMemory, Streamed
 from tests.formats.tiff.helpers import halved, noise, read, save
 
 
@@ -33,7 +34,7 @@ def test_plain_pages_are_z_in_their_own_order(path, out):
         for plane, compression in zip(stack, [None, "zlib", None, "lzw"], strict=True):
             tiff.write(plane, compression=compression, metadata=None)
     image = read(path)
-    assert (image.axes, image.colour, image.geometry, image.samples.streams) == ("ZYX", None, None, True)
+    assert (image.axes, image.colour, image.geometry, type(image.samples)) == ("ZYX", None, None, Chunked)
     save(image, out)
     np.testing.assert_array_equal(tifffile.imread(out), stack)
 
@@ -227,7 +228,7 @@ def test_ome_with_planes_elsewhere_is_refused(path):
 def test_a_volume_becomes_a_calibrated_stack(tmp_path, axes, dtype, name, kind, stored):
     array = noise(*(2, 3, 4, 5)[: len(axes)]).astype(dtype)
     affine = np.array([[0, -0.7, 0, 9], [0.5, 0, 0, 8], [0, 0, 3, 7], [0, 0, 0, 1]])
-    volume = Image(Samples.of(array), axes, "nifti", geometry=Geometry(affine), time_step=2.5)
+    volume = Raster(InMemory(array), axes, "nifti", geometry=Geometry(affine), time_step=2.5)
     assert "position and direction" in save(volume, tmp_path / name)
     with tifffile.TiffFile(tmp_path / name) as tiff:
         assert (tiff.series[0].kind, tiff.series[0].axes) == (kind, stored)
@@ -238,14 +239,14 @@ def test_a_volume_becomes_a_calibrated_stack(tmp_path, axes, dtype, name, kind, 
 
 
 def test_a_slope_is_applied(out):
-    volume = Image(Samples.of(np.full((2, 5, 6), 10, np.int16)), "ZYX", "nifti", rescale=(0.5, -1.0))
+    volume = Raster(InMemory(np.full((2, 5, 6), 10, np.int16)), "ZYX", "nifti", rescale=(0.5, -1.0))
     assert "real values" in save(volume, out)
     assert (tifffile.imread(out) == 4).all()
 
 
 def test_ome_refuses_a_type_that_it_lacks(tmp_path):
-    with pytest.raises(ResizeError, match="--dtype"):
-        save(Image(Samples.of(np.zeros((2, 5, 6), np.int64)), "ZYX", "nifti"), tmp_path / "a.ome.tif")
+    with pytest.raises(ResizeError, match="dtype='int32'"):
+        save(Raster(InMemory(np.zeros((2, 5, 6), np.int64)), "ZYX", "nifti"), tmp_path / "a.ome.tif")
 
 
 def test_bigtiff_only_when_needed(path, out, monkeypatch):
@@ -260,30 +261,30 @@ def test_bigtiff_only_when_needed(path, out, monkeypatch):
 
 def test_bytes_do_not_depend_on_threads_or_chunks(path, out):
     array = noise(3, 700, 500) // 32
-    whole = Image(Samples.of(array), "ZYX", "npy")
-    split = replace(whole.samples, chunks=lambda: iter(np.array_split(array.ravel(), 7)))
+    whole = Raster(InMemory(array), "ZYX", "npy")
+    split = Streamed(array.shape, array.dtype, lambda _: iter(np.array_split(array.ravel(), 7)))
     save(whole, path.with_suffix(".ome.tif"))
-    save(replace(whole, samples=split), out.with_suffix(".ome.tif"), threads=4)
+    save(replace(whole, samples=split), out.with_suffix(".ome.tif"), threads=4, memory=300_000)
     assert path.with_suffix(".ome.tif").read_bytes() == out.with_suffix(".ome.tif").read_bytes()
 
 
 def test_an_error_at_the_end_of_the_source_leaves_no_file(out):
-    def chunks():
+    def chunks(threads):
         yield noise(2, 5, 6)
         raise ResizeError("bad checksum")
 
     with pytest.raises(ResizeError, match="checksum"):
-        save(Image(Samples((2, 5, 6), np.dtype("u1"), chunks), "ZYX", "nifti"), out)
+        save(Raster(Streamed((2, 5, 6), np.dtype("u1"), chunks), "ZYX", "nifti"), out)
     assert not list(out.parent.iterdir())
 
 
 @pytest.mark.parametrize("compression", [0, 1])
 def test_a_stack_is_never_held_whole(path, out, compression):
     plane = np.tile(noise(1024), (1024, 1))
-    samples = Samples((100, 1024, 1024), plane.dtype, lambda: (plane for _ in range(100)), streams=True)
-    save(Image(samples, "ZYX", "npy"), path, compression=compression)
+    samples = Streamed((100, 1024, 1024), plane.dtype, lambda _: (plane for _ in range(100)))
+    save(Raster(samples, "ZYX", "npy"), path, compression=compression)
     tracemalloc.start()
-    save(read(path, threads=2), out, compression=compression, threads=2)
+    save(read(path), out, compression=compression, threads=2)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 30e6

@@ -1,0 +1,1 @@
+"""Looking at images: comparing them, identifying their resizer, previews and phases."""

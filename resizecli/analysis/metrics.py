@@ -1,0 +1,247 @@
+"""How two pictures or volumes differ.
+
+Both are held in their own types, and only a band at a time in float64. NaN equals NaN. A value that is not
+finite, against anything else, counts as an error of the whole peak value.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from resizecli.arrays import Array
+from resizecli.errors import ResizeError
+from resizecli.model.raster import Raster
+from resizecli.pipeline.colour import to_rgb
+from resizecli.pipeline.pixels import grey_as_rgb, map_pixels
+from resizecli.sources.stored import InMemory
+from resizecli.wording import option
+
+# Wang, Bovik, Sheikh and Simoncelli (2004): the window, and the constants as fractions of the peak.
+_WINDOW = np.exp(-(np.arange(-5, 6) ** 2) / (2 * 1.5**2))
+_WINDOW /= _WINDOW.sum()
+_K1, _K2 = 0.01, 0.03
+_LUMA = np.array([65.481, 128.553, 24.966])  # ITU-R BT.601, above black at 16
+_USUAL_BRIGHTNESS = 0.25
+_BAND_VALUES = 1 << 17
+_FAINTEST = 64  # the grey of the smallest difference
+
+
+@dataclass(frozen=True)
+class Comparison:
+    differing: int
+    total: int
+    max_difference: float  # on A's scale
+    psnr: float | None  # None when equal
+    ssim: float | None  # None when the image is smaller than the window
+
+
+def compare(a: Raster, b: Raster, luma: bool = False, border: int = 0) -> Comparison:
+    pair = _Pair.of(a, b, luma, border)
+    differing, total, largest, squares, similarities = 0, 0, 0.0, 0.0, []
+    for layer in pair.layers():
+        similarity = _Similarity(pair.peak) if min(pair.space) >= len(_WINDOW) else None
+        for x, y, error in pair.bands(layer):
+            differing += int(np.count_nonzero(error))
+            total += error.size
+            largest = max(largest, float(error.max()))
+            squares += float(np.square(error / pair.peak).sum())
+            if similarity:
+                similarity.add(x, y)
+        if similarity:
+            similarities.append(similarity.sum / similarity.count)
+    psnr = 10 * math.log10(total / max(squares, 1e-290)) if differing else None
+    return Comparison(differing, total, largest, psnr, float(np.mean(similarities)) if similarities else None)
+
+
+def difference_picture(a: Raster, b: Raster, luma: bool = False, border: int = 0) -> Raster:
+    """Black where equal, and from dark grey to white with the largest difference over all but X and Y."""
+    pair = _Pair.of(a, b, luma, border)
+    largest = np.zeros((1, *pair.space)[-2:])
+    for layer in pair.layers():
+        start = 0
+        for _, _, error in pair.bands(layer):
+            region = largest if error.ndim == 3 else largest.reshape(pair.space)[start : start + len(error)]
+            np.maximum(region, error.max(axis=0) if error.ndim == 3 else error, out=region)
+            start += len(error)
+    levels = _FAINTEST + (255 - _FAINTEST) * np.sqrt(largest / (largest.max() or 1))
+    picture = np.rint(levels * (largest > 0)).astype(np.uint8)
+    return Raster(InMemory(picture), "YX", "png", colour="grey")
+
+
+@dataclass(frozen=True)
+class _Side:
+    """Stored values, with the spatial axes last, and the way to real ones."""
+
+    array: Array
+    slope: float
+    intercept: float
+    divisor: float = 1.0  # apart from the slope, so that 257 in 16 bits is exactly 1 in 8
+
+    def real(self, stored: Array) -> Array:
+        return (stored.astype(np.float64, order="C") * self.slope + self.intercept) / self.divisor
+
+
+@dataclass(frozen=True)
+class _Pair:
+    a: _Side
+    b: _Side
+    space: tuple[int, ...]
+    peak: float
+    luma: bool  # then the axis before space holds R, G and B, from 0 to 1
+
+    @classmethod
+    def of(cls, a: Raster, b: Raster, luma: bool, border: int) -> "_Pair":
+        if luma and not (a.colour and b.colour):
+            raise ResizeError("only pictures have a luma; leave out ", option("luma"))
+        whites = _whites(a, b) if a.colour and b.colour else None
+        if whites:
+            a, b = _widened(a, b, whites[0], luma), _widened(b, a, whites[1], luma)
+        (space, others), (b_space, b_others) = _lengths(a), _lengths(b)
+        if space != b_space or others != b_others:
+            raise ResizeError(f"the sizes differ: {_describe(a)} and {_describe(b)}; resize one with --like")
+        if border < 0 or 2 * border >= min(space):
+            raise ResizeError(f"a border of {border} does not fit {_describe(a)}; use 0 to {(min(space) - 1) // 2}")
+        is_complex = "c" in (a.samples.dtype.kind, b.samples.dtype.kind)
+        x, y = (_Side(_arranged(image, border, is_complex), *image.rescale) for image in (a, b))
+        space = x.array.shape[-len(space) :]
+        if whites and luma:
+            return cls(replace(x, divisor=whites[0]), replace(y, divisor=whites[1]), space, 255.0, luma)
+        if whites and whites[0] != whites[1]:
+            y = replace(y, slope=y.slope * whites[0], divisor=whites[1])
+        return cls(x, y, space, _peak(a, x), luma)
+
+    def layers(self) -> Iterator[tuple[int, ...]]:
+        return np.ndindex(self.a.array.shape[: -len(self.space) - self.luma])
+
+    def bands(self, layer: tuple[int, ...]) -> Iterator[tuple[Array, Array, Array]]:
+        """Finite values of A and B, and their absolute difference, along the first spatial axis."""
+        rows = max(1, _BAND_VALUES // math.prod(self.space[1:]))
+        for start in range(0, self.space[0], rows):
+            index: tuple[int | slice, ...] = (*layer, *[slice(3)] * self.luma, slice(start, start + rows))
+            p, q = self.a.array[index], self.b.array[index]
+            x, y = self.a.real(p), self.b.real(q)
+            if self.luma:
+                x, y = (16 + sum(map(np.multiply, rgb, _LUMA), np.zeros(())) for rgb in (x, y))
+            if not (np.isfinite(x).all() and np.isfinite(y).all()):
+                x, y = _finite(x, y, self.peak)
+            yield x, y, _wide_difference(p, q) if self._has_wide_integers() else np.abs(x - y)
+
+    def _has_wide_integers(self) -> bool:
+        unscaled = all((side.slope, side.intercept, side.divisor) == (1, 0, 1) for side in (self.a, self.b))
+        return unscaled and self.a.array.dtype == self.b.array.dtype and self.a.array.dtype in (np.int64, np.uint64)
+
+
+class _Similarity:
+    """The sum of SSIM over every whole window of one layer, which arrives in bands."""
+
+    def __init__(self, peak: float) -> None:
+        self.peak, self.sum, self.count = peak, 0.0, 0
+        self._pending: list[Array] = []
+
+    def add(self, x: Array, y: Array) -> None:
+        x, y = x / self.peak, y / self.peak
+        moments = np.stack([x, y, x * x + y * y, x * y])
+        for axis in range(2, moments.ndim):
+            moments = _blurred(moments, axis)
+        moments = np.concatenate([*self._pending, moments], axis=1)
+        self._pending = [moments[:, 1 - len(_WINDOW) :]]
+        if moments.shape[1] < len(_WINDOW):
+            return
+        mean_x, mean_y, squares, product = _blurred(moments, 1)
+        agreement, energy = 2 * mean_x * mean_y, mean_x * mean_x + mean_y * mean_y
+        luminance = (agreement + _K1**2) / (energy + _K1**2)
+        structure = (2 * product - agreement + _K2**2) / (squares - energy + _K2**2)
+        self.sum += float((luminance * structure).sum())
+        self.count += luminance.size
+
+
+def _blurred(array: Array, axis: int) -> Array:
+    blurred: Array = np.einsum("...k,k->...", sliding_window_view(array, len(_WINDOW), axis), _WINDOW)
+    return blurred
+
+
+def _finite(x: Array, y: Array, peak: float) -> tuple[Array, Array]:
+    same = (x == y) | (np.isnan(x) & np.isnan(y))
+    sound = np.isfinite(x) & np.isfinite(y)
+    return np.where(sound, x, 0.0), np.where(sound, y, np.where(same, 0.0, peak))
+
+
+def _wide_difference(p: Array, q: Array) -> Array:
+    """float64 cannot tell neighbouring 64-bit integers apart."""
+    difference: Array = np.maximum(p, q).astype(np.uint64) - np.minimum(p, q).astype(np.uint64)
+    return difference.astype(np.float64)
+
+
+def _widened(image: Raster, other: Raster, white: float, luma: bool) -> Raster:
+    """Grey against colour is colour, and no alpha is opaque."""
+    if luma or image.colour != other.colour:
+        image = grey_as_rgb(image) if image.colour == "grey" else to_rgb(image)
+    if other.alpha and not image.alpha:
+        return map_pixels(image, lambda old: np.insert(old, old.shape[1], white, 1), image.channels + 1)
+    return image
+
+
+def _whites(a: Raster, b: Raster) -> tuple[float, float]:
+    """Floats run to 1, or, as `--dtype` leaves them, to an integer type's white. Their brightness tells which."""
+    floats, other = (a, b) if a.samples.dtype.kind == "f" else (b, a)
+    if floats.samples.dtype.kind != "f":
+        return _white(a), _white(b)
+    expected = _USUAL_BRIGHTNESS if other.samples.dtype.kind == "f" else _brightness(other) / _white(other)
+    implied = _brightness(floats) / expected
+    white = min((1.0, 255.0, 65535.0), key=lambda white: abs(math.log(implied / white)))
+    first, second = (white if image.samples.dtype.kind == "f" else _white(image) for image in (a, b))
+    return first, second
+
+
+def _brightness(image: Raster) -> float:
+    colours = image.samples.read()[..., : -image.alpha or None]
+    return float(np.abs(colours).sum(dtype=np.float64, where=np.isfinite(colours))) / colours.size + 1e-9
+
+
+def _order(image: Raster) -> tuple[list[int], list[int]]:
+    """The places of the spatial axes and of the others, in an order that all formats share."""
+    places = range(len(image.axes))[:: -1 if image.column_major else 1]
+    long = [at for at in places if image.samples.shape[at] > 1 or image.axes[at] in "XY"]
+    space, others = ([at for axis in letters for at in long if image.axes[at] == axis] for letters in ("ZYX", "TQCS"))
+    return space, others
+
+
+def _lengths(image: Raster) -> list[tuple[int, ...]]:
+    return [tuple(image.samples.shape[at] for at in places) for places in _order(image)]
+
+
+def _describe(image: Raster) -> str:
+    space, others = _order(image)
+    size = "x".join(str(image.samples.shape[at]) for at in reversed(space))
+    nouns = {"T": "frames", "Q": "layers", "C": "channels", "S": "channels"}
+    more = " and ".join(f"{image.samples.shape[at]} {nouns[image.axes[at]]}" for at in others)
+    return f"{size} ({more})" if more else size
+
+
+def _arranged(image: Raster, border: int, is_complex: bool) -> Array:
+    space, others = _order(image)
+    short = [at for at in range(len(image.axes)) if at not in space + others]
+    array = image.samples.read().transpose(short + others + space)[(0,) * len(short)]
+    array = array[..., *[slice(border, -border or None)] * len(space)]
+    return np.stack([array.real, array.imag]) if is_complex else array
+
+
+def _white(image: Raster) -> float:
+    return float(np.iinfo(image.samples.dtype).max) if image.samples.dtype.kind in "iu" else 1.0
+
+
+def _peak(image: Raster, side: _Side) -> float:
+    array = side.array
+    if array.dtype == np.uint8 or (image.colour and array.dtype == np.uint16):
+        return _white(image) * abs(side.slope)
+    finite = np.isfinite(array) if array.dtype.kind == "f" else True
+    if not np.any(finite):
+        return 1.0
+    some = array[np.unravel_index(np.argmax(finite), array.shape)]
+    low, high = float(array.min(where=finite, initial=some)), float(array.max(where=finite, initial=some))
+    if image.colour and array.dtype.kind == "f" and low >= 0 and high <= 1:
+        return 1.0
+    return (high - low) * abs(side.slope) or 1.0

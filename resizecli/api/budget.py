@@ -1,0 +1,85 @@
+"""Memory and disk: how much there is, and refusing work that needs more."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from resizecli.errors import ResizeError
+from resizecli.wording import option
+
+DEFAULT_SHARE = 0.75
+PROGRAM_BYTES = 120_000_000  # the interpreter and its libraries
+_COVERS_PROGRAM_FROM = 300_000_000  # a smaller budget limits only the samples and the codecs
+_ROUNDING_ROOM = 1.006  # so that an amount shown to three figures is never too little
+_ADDRESSES_PER_THREAD = 512 << 20  # so that stacks and malloc arenas fit beside the budget
+_SMALL_OUTPUT = 1 << 20
+
+
+def default_budget() -> int:
+    """Return a share of the least of physical memory, the control group's limit and the process's own limits."""
+    if os.name != "posix":
+        return 8 << 30
+    import resource
+
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    for path in _control_group_limits():
+        with suppress(OSError, ValueError):  # absent, or "max"
+            limits.append(int(path.read_bytes()))
+    return int(DEFAULT_SHARE * min(limit for limit in limits if limit > 0))
+
+
+def allowed_threads(wanted: int) -> int:
+    """Return how many threads fit under `ulimit -v`, which counts the address space that each one reserves."""
+    if os.name != "posix":
+        return wanted
+    import resource
+
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return min(wanted, max(1, limit // _ADDRESSES_PER_THREAD)) if limit > 0 else wanted
+
+
+def _control_group_limits() -> Iterator[Path]:
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if controllers in ("", "memory"):
+                name = "memory.limit_in_bytes" if controllers else "memory.max"
+                for level in (Path(group), *Path(group).parents):
+                    yield Path("/sys/fs/cgroup", controllers, level.relative_to("/"), name)
+
+
+def in_units(count: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB", "TB", "PB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:.3g} EB"
+
+
+def sample_memory(budget: int) -> int:
+    """Return how much of a budget is left for samples and codecs."""
+    return budget - PROGRAM_BYTES if budget >= _COVERS_PROGRAM_FROM else budget
+
+
+def check_memory(needed: int, budget: int, what: str) -> None:
+    """Refuse work whose samples and codecs need more than `budget` leaves them."""
+    if needed > sample_memory(budget):
+        least = needed + PROGRAM_BYTES if max(needed, budget) >= _COVERS_PROGRAM_FROM else needed
+        raise ResizeError(
+            f"{what} needs about {in_units(least * _ROUNDING_ROOM)} of memory, and the limit is {in_units(budget)}; "
+            "check the size, or raise ",
+            option("max_memory"),
+        )
+
+
+def check_disk(needed: int, destination: Path, what: str) -> None:
+    if needed > _SMALL_OUTPUT:
+        import shutil
+
+        free = shutil.disk_usage(next(filter(os.path.isdir, destination.absolute().parents))).free
+        if needed > free:
+            raise ResizeError(
+                f"{what} needs about {in_units(needed)} of disk space, and {in_units(free)} is free; check the size"
+            )

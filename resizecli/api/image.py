@@ -1,0 +1,264 @@
+"""`resizecli.open` and `resizecli.Image`."""
+
+import inspect
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from resizecli.api import budget, options, origins
+from resizecli.api.output import allowance_to_hold, allowance_to_write
+from resizecli.api.request import Request, resolve_request, write_options
+from resizecli.arrays import Array, DType
+from resizecli.errors import ResizeError
+from resizecli.formats import files
+from resizecli.formats.options import ReadOptions
+from resizecli.formats.write_rule import WriteRule
+from resizecli.model.raster import Raster
+from resizecli.notes import Note
+from resizecli.pipeline.real_values import real_values
+from resizecli.pipeline.reference import reference_of
+from resizecli.pipeline.resize import resize
+from resizecli.sources.source import Resources
+from resizecli.threads import usable_cores
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def open(
+    source: Any,
+    *,
+    axes: str | None = None,
+    affine: "ArrayLike | None" = None,
+    spacing: Any = None,
+    auto_orient: bool = True,
+) -> "Image":
+    """Open a picture, stack or volume. Only a file's header is read until the samples are needed.
+
+    `source` is a path (a file, or a folder with one DICOM series), a nibabel, Pillow or SimpleITK image, or an
+    array. A picture is turned upright as its orientation tag says, unless `auto_orient` is False.
+
+    An array is not copied, and is read as a .npy file is unless these say more about it:
+
+    axes     A letter for each axis, as the array is indexed: X, Y and Z for space, S for a pixel's colours and
+             alpha (last), C for channels, T for time, Q for anything else. A colour picture is "YXS".
+    affine   The 4x4 matrix from the index (x, y, z, 1) to RAS millimetres. Without `axes`, x, y and z come first.
+    spacing  The distance between samples, x first, in millimetres or as text with a unit.
+
+        small = resizecli.open("ct.nii.gz").resize(spacing=1)
+        small.save("ct_1mm.nii.gz")
+    """
+    if isinstance(source, Image) and axes is None and affine is None and spacing is None:
+        return source
+    upright = options.parsed({"auto_orient": auto_orient}, options.OPTIONS).get("auto_orient", True)
+    return Image(origins.origin_of(source, axes, affine, spacing), ReadOptions(auto_orient=upright))._planned()
+
+
+def _taking_options(step: options.Step) -> Callable[[Method], Method]:
+    """List a step's options in the signature and the docstring of the method that takes them."""
+
+    def describe(method: Any) -> Any:
+        table, signature = options.options_of(step), inspect.signature(method)
+        fixed = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
+        keywords = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in table]
+        method.__signature__ = signature.replace(parameters=fixed + keywords)
+        lines = (f"{name:<15}{each.help}" for name, each in table.items())
+        method.__doc__ = inspect.cleandoc(method.__doc__ or "") + "\n\n" + "\n".join(lines)
+        return method
+
+    return describe
+
+
+def _checked(step: options.Step, given: Mapping[str, Any]) -> dict[str, Any]:
+    table = options.options_of(step)
+    for name in given.keys() - table.keys():
+        belongs = f"; it is for {options.OPTIONS[name].steps[0]}()" if name in options.OPTIONS else ""
+        raise TypeError(f"{step}() got an unexpected keyword argument {name!r}{belongs}")
+    return options.parsed(given, table)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Image:
+    """A picture, stack or volume, with any resizes that are still to be done. Get one from `resizecli.open`.
+
+    It is immutable and lazy: `resize` only plans, and the samples are made by `save`, `numpy.asarray`,
+    `to_nibabel`, `to_pillow` and `to_simpleitk`. It can be pickled, as its source and its resizes.
+    """
+
+    _origin: origins.Origin
+    _reading: ReadOptions
+    _requests: tuple[Request, ...] = ()
+    _limits: Mapping[str, int] = field(default_factory=dict)  # jobs and max_memory, where they were given
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Image, (self._origin, self._reading, self._requests, self._limits)
+
+    def __repr__(self) -> str:
+        return f"<resizecli.Image {'x'.join(map(str, self.size))} {self.dtype}, axes {self.axes}>"
+
+    @property
+    def size(self) -> tuple[int, ...]:
+        """The length of each spatial axis, x first."""
+        return tuple(self._raster.size.values())
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of its array."""
+        return tuple(int(self._raster.samples.shape[at]) for at in self._raster.user_order)
+
+    @property
+    def axes(self) -> str:
+        """A letter for each axis of its array, such as YXS for a colour picture and XYZ for a NIfTI volume."""
+        return "".join(self._raster.axes[at] for at in self._raster.user_order)
+
+    @property
+    def dtype(self) -> DType:
+        """The type of its array, which holds real values: any slope and intercept are applied."""
+        return real_values(self._raster).samples.dtype
+
+    @property
+    def spacing(self) -> tuple[float | None, ...] | None:
+        """The distance between samples in millimetres, x first. None stands for what is not known."""
+        geometry = self._raster.geometry
+        return tuple(geometry.spacing.get(axis) for axis in self._raster.size) if geometry else None
+
+    @property
+    def affine(self) -> Array | None:
+        """The 4x4 matrix from the index (x, y, z, 1) to RAS millimetres, or None if it has no place in the world."""
+        geometry = self._raster.geometry
+        return geometry.affine.copy() if geometry and geometry.placed else None
+
+    @property
+    def labels(self) -> bool:
+        """Whether it is a label map."""
+        return bool(self._raster.labels)
+
+    @property
+    def to_input(self) -> Array:
+        """The matrix from its index (x, y, [z,] 1) to the position in the source as stored, before any EXIF turn."""
+        return self._raster.index_map_to(self._original)
+
+    @property
+    def notes(self) -> tuple[Note, ...]:
+        """What was changed or lost on the way to this image.
+
+        Notes such as that of vanished labels depend on the samples. Asking for them does the resize once, unless
+        it has been done already.
+        """
+        raster = self._raster
+        depends_on_samples = self._requests and (raster.labels or any(r.recipe.dtype for r in self._requests))
+        if depends_on_samples and "_found" not in vars(self):
+            with self._making(self._limits) as resources:
+                for _ in raster.samples.slabs(resources._replace(memory=budget.sample_memory(resources.memory))):
+                    pass
+        references = (request.recipe.reference for request in self._requests)
+        about_references = (note for reference in references if reference for note in reference.notes)
+        return tuple(dict.fromkeys((*raster.notes, *about_references, *vars(self).get("_found", ()))))
+
+    @_taking_options("resize")
+    def resize(self, **given: Any) -> "Image":
+        """Return this image resized. Nothing is computed yet.
+
+        The keywords are the command's options, and obey its rules. Each takes the command's text or a Python
+        value: a number, a Fraction, or a tuple with x first. `like` also takes anything that `open` does, and
+        `kernel` an array. Give one target: scale, size, fit, cover, spacing or like.
+        """
+        values = {"auto_orient": self._reading.auto_orient} | _checked("resize", given)
+        paths: tuple[Path, ...] = ()
+        if not isinstance(values.get("like", ""), str):
+            reference = open(values["like"])
+            values["like"], paths = reference_of(reference._raster, "the reference"), reference._origin.files
+        request = resolve_request(values)
+        request = replace(request, files=tuple(path.absolute() for path in (*request.files, *paths)))
+        if self._requests and request.reading.auto_orient != self._reading.auto_orient:
+            raise ResizeError("auto_orient applies only to open, or to the first resize")
+        reading = self._reading if self._requests else request.reading
+        return Image(self._origin, reading, (*self._requests, request), _limits(self._limits, values))._planned()
+
+    @_taking_options("save")
+    def save(self, path: str | os.PathLike[str], **given: Any) -> tuple[Note, ...]:
+        """Write the bytes that the command would, in the format of the path's suffix. Missing folders are made.
+
+        An existing file is an error unless `overwrite` is True. The file gets its name only once it is whole.
+        Returns the image's notes, with those on what the format could not hold.
+        """
+        values, destination = _checked("save", given), Path(path)
+        writing = write_options(values)
+        files.check_format_agrees(destination.name, values.get("format"))
+        adapted = files.adapt(self._raster, destination.name, writing)
+        others = [file for request in self._requests for file in request.files]
+        rule = WriteRule(values.get("overwrite", False), next(iter(self._origin.files), None), others)
+        with self._making(_limits(self._limits, values)) as resources:
+            allowed = allowance_to_write(adapted, destination, writing, resources, self._original)
+            files.write(adapted, destination, writing, allowed.resources, rule)
+        return tuple(dict.fromkeys((*self.notes, *adapted.notes)))
+
+    def __array__(self, dtype: "DTypeLike | None" = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("an Image makes a new array each time, so copy=False cannot be honoured")
+        raster = real_values(self._raster)
+        array = self._read(raster).transpose(raster.user_order)
+        # Without a resize, the samples may be the caller's own array or a decoder's read-only one.
+        return np.array(array, dtype, copy=None if self._requests and array.flags.writeable else True)
+
+    def to_nibabel(self) -> Any:
+        """Return the nibabel image that loading the command's NIfTI output would give."""
+        from resizecli.api.libraries import nibabel
+
+        return nibabel.export(self._raster, self._read)
+
+    def to_pillow(self) -> Any:
+        """Return a Pillow image, with the colour profile and EXIF in its `info`. What Pillow cannot hold is refused."""
+        from resizecli.api.libraries import pillow
+
+        return pillow.export(self._raster, self._read)
+
+    def to_simpleitk(self) -> Any:
+        """Return a SimpleITK image of real values, with its spacing, origin and direction."""
+        from resizecli.api.libraries import simpleitk
+
+        return simpleitk.export(self._raster, self._read)
+
+    @cached_property
+    def _original(self) -> Raster:
+        self._origin.check_unchanged()
+        if self._requests:
+            return self._origin.read(self._reading)
+        return files.with_likely_rank(self._origin.read, self._reading)
+
+    @cached_property
+    def _raster(self) -> Raster:
+        raster = self._original
+        for request in self._requests:
+            raster = resize(raster, request.recipe).image
+        return raster
+
+    def _planned(self) -> "Image":
+        """Plan now, so that a mistake is reported by the call that made it."""
+        _ = self._raster
+        return self
+
+    def _read(self, raster: Raster) -> Array:
+        with self._making(self._limits) as resources:
+            return raster.samples.read(allowance_to_hold(raster, resources))
+
+    @contextmanager
+    def _making(self, limits: Mapping[str, int]) -> Iterator[Resources]:
+        """Give the resources for making the samples, and keep the notes that turn up."""
+        self._origin.check_unchanged()
+        found: list[Note] = []
+        threads = budget.allowed_threads(limits.get("jobs") or usable_cores())
+        yield Resources(threads, limits.get("max_memory") or budget.default_budget(), found.append)
+        vars(self)["_found"] = tuple(found)
+
+
+def _limits(old: Mapping[str, int], values: Mapping[str, Any]) -> dict[str, int]:
+    return {**old, **{each.name: values[each.name] for each in options.RESOURCES if each.name in values}}

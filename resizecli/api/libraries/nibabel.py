@@ -1,0 +1,72 @@
+"""nibabel's images."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from nibabel import arrayproxy, nifti1, nifti2, spatialimages
+from nibabel.analyze import AnalyzeImage
+from nibabel.freesurfer.mghformat import MGHImage
+
+from resizecli.api.origins import Origin, array_origin
+from resizecli.arrays import Array
+from resizecli.errors import ResizeError
+from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.formats.volumes import nifti
+from resizecli.model.raster import Raster
+from resizecli.sources.source import UNLIMITED, Source
+from resizecli.sources.stored import Decoded, InMemory
+
+
+def origin(image: Any) -> Origin:
+    if not isinstance(image, nifti1.Nifti1Pair):
+        # MINC and others put time first, or hold no grid at all.
+        has_time_last = isinstance(image, AnalyzeImage | MGHImage)
+        if not isinstance(image, spatialimages.SpatialImage) or not (has_time_last or len(image.shape) <= 3):
+            raise ResizeError(f"a {type(image).__name__} is not supported; give its array, with axes and affine")
+        array = np.asarray(image.dataobj)
+        return array_origin(array, "XYZT".ljust(array.ndim, "Q")[: array.ndim], image.affine)
+
+    # Making a new image copies the header and brings it up to date with the affine, as saving would.
+    data: Any = image.dataobj
+    fields: Any = type(image)(data, image.affine, image.header).header
+    fields["scl_slope"], fields["scl_inter"] = image.header["scl_slope"], image.header["scl_inter"]
+    if not isinstance(data, arrayproxy.ArrayProxy):
+        data = np.asarray(data)
+        data = data.astype({"bool": "u1", "float16": "f4"}.get(data.dtype.name, data.dtype), copy=False)
+    elif np.isnan(fields["scl_slope"]):
+        fields["scl_slope"], fields["scl_inter"] = data.slope, data.inter
+    fields.set_data_dtype(data.dtype.newbyteorder("="))
+    extensions = tuple((each.get_code(), each.content) for each in image.header.extensions)
+    read = partial(_read, nifti.Header(fields, extensions), data)
+    file = getattr(data, "file_like", None)
+    return Origin.reading(Path(file).absolute(), read) if isinstance(file, str | os.PathLike) else Origin(read)
+
+
+def _read(header: nifti.Header, data: Any, reading: ReadOptions) -> Raster:
+    shape, dtype = nifti.layout(header.fields)
+
+    def as_stored(array: Array) -> Array:
+        array = array.T
+        return np.ascontiguousarray(array).view(np.uint8).reshape(shape) if array.dtype.names else array
+
+    samples: Source
+    if isinstance(data, np.ndarray):
+        samples = InMemory(as_stored(data))
+    else:
+        native = dtype.newbyteorder("=")
+        memory = 2 * np.prod(shape, dtype=float) * dtype.itemsize
+        samples = Decoded(shape, native, lambda _: np.asarray(as_stored(data.get_unscaled()), native), memory)
+    return nifti.image_of(header, samples)
+
+
+def export(image: Raster, read: Callable[[Raster], Array]) -> Any:
+    image = nifti.adapt(image, ".nii", WriteOptions())
+    held = replace(image, samples=InMemory(read(image)))
+    contents = b"".join(nifti.single_file(held, WriteOptions(), UNLIMITED))
+    is_nifti1 = int.from_bytes(contents[:4], "little") == nifti1.Nifti1Header.sizeof_hdr
+    return (nifti1.Nifti1Image if is_nifti1 else nifti2.Nifti2Image).from_bytes(contents)

@@ -1,0 +1,190 @@
+"""The one table of options. The command's flags and the Python keywords are both made from it.
+
+Importing this loads no array library, so that the command's help is quick.
+"""
+
+import numbers
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping
+from fractions import Fraction
+from typing import Any, Literal, NamedTuple
+
+from resizecli.api import parsing
+from resizecli.errors import UsageError
+from resizecli.resample import names
+from resizecli.wording import option, options
+
+Step = Literal["resize", "save"]
+
+
+class Option(NamedTuple):
+    name: str  # the Python keyword; the flag has hyphens for its underscores
+    help: str
+    parse: Callable[[str, str], Any] | None = None  # None for a switch
+    metavar: str = ""
+    switch: Literal["on", "off", "either"] = "on"  # which of --name and --no-name a switch has
+    steps: tuple[Step, ...] = ("resize",)  # the methods of Image that take it
+    needs: tuple[str, ...] = ()  # it applies only with one of these
+    excludes: tuple[str, ...] = ()
+    choices: Callable[[], Collection[str]] | None = None  # for completion in a shell
+    short: str = ""
+    takes_objects: bool = False  # Python may give an array or an image, which is passed on as it is
+
+
+TARGETS = (
+    Option("scale", "Multiply the size by 0.5, 1/3, 50% or 0.5x0.5x1.", parsing.scale, "S"),
+    Option("size", "Make it exactly 640x480 or 128x128x64; 640x keeps the aspect ratio.", parsing.size, "WxH"),
+    Option("fit", "Take the largest size inside this box.", parsing.size, "WxH"),
+    Option("cover", "Fill this box, and crop the centre.", parsing.full_size, "WxH"),
+    Option("spacing", "Space the samples by 1, 0.8x0.8x3 or 0.5um.", parsing.spacing, "MM"),
+    Option("like", "Take this image's shape and its place in the world.", parsing.as_is, "REF", takes_objects=True),
+)
+GRID = (
+    Option("enlarge", "Let a fit make the image larger.", needs=("fit",)),
+    Option("modcrop", "First crop to a multiple of N.", parsing.whole_number(1), "N"),
+    Option("output_size", "Keep the scale, and crop or fill to this size.", parsing.full_size, "WxH", needs=("scale",)),
+    Option(
+        "fill",
+        "The value outside the input (default 0), or edge.",
+        parsing.fill,
+        "VALUE",
+        needs=("like", "output_size"),
+    ),
+    Option("auto_orient", "Pictures are turned upright first, unless this is switched off.", switch="off"),
+)
+FILTERING = (
+    Option(
+        "match",
+        f"Take every default from a library: {', '.join(names.matches())}. The default is matlab.",
+        parsing.as_is,
+        "NAME",
+        choices=names.matches,
+    ),
+    Option(
+        "kernel",
+        f"One of {', '.join(names.KERNELS)}. The default is cubic, or linear for labels.",
+        parsing.as_is,
+        "NAME",
+        excludes=("kernel_file",),
+        choices=lambda: names.KERNELS,
+        takes_objects=True,
+    ),
+    Option("sigma", "The width of the gaussian kernel (default 2).", parsing.number, "X"),
+    Option("kernel_file", "A 2D or 3D blur kernel in .npy or .mat.", parsing.as_is, "FILE"),
+    Option("antialias", "Widen the kernel when shrinking (default: as the matched library does).", switch="either"),
+    Option(
+        "padding",
+        "What lies past the edges: reflect (MATLAB's), mirror, replicate, wrap, zero or exclude.",
+        parsing.as_is,
+        "RULE",
+        choices=lambda: names.PADDINGS,
+    ),
+    Option("align_corners", "Keep the first and last samples in place.", excludes=("spacing", "output_size")),
+    Option("draft", "Allow approximate shortcuts, such as shrinking a JPEG while decoding."),
+)
+VALUES = (
+    Option(
+        "labels",
+        "The data is a label map (default: as the header says).",
+        switch="either",
+        excludes=("linear_light",),
+    ),
+    Option("dtype", "The output's type, such as uint16 or float32.", parsing.dtype, "TYPE"),
+    Option("clamp", "Keep results inside the input's own range."),
+    Option("linear_light", "Filter sRGB pictures in linear light."),
+)
+WRITING = (
+    Option("format", "The output format, such as png or nii.gz.", parsing.suffix, "SUFFIX", steps=("save",)),
+    Option("quality", "For JPEG, WebP, AVIF and JPEG 2000.", parsing.whole_number(1, 100), "N", steps=("save",)),
+    Option(
+        "compression", "Lossless effort: 0 is none, 9 is smallest.", parsing.whole_number(0, 9), "N", steps=("save",)
+    ),
+    Option("strip", "Drop metadata, converting colours to sRGB first.", steps=("save",)),
+    Option("overwrite", "Replace existing outputs.", steps=("save",)),
+)
+RESOURCES = (
+    Option(
+        "jobs",
+        "Threads in all (default: the usable cores).",
+        parsing.whole_number(1, 4096),
+        "N",
+        steps=("resize", "save"),
+        short="-j",
+    ),
+    Option(
+        "max_memory",
+        "Such as 500MB (default: 3/4 of what this process may use).",
+        parsing.memory,
+        "SIZE",
+        steps=("resize", "save"),
+    ),
+)
+GROUPS = {
+    "Target (give one)": TARGETS,
+    "Cropping and filling": GRID,
+    "Filtering": FILTERING,
+    "Values": VALUES,
+    "Writing": WRITING,
+    "Threads and memory": RESOURCES,
+}
+OPTIONS = {each.name: each for group in GROUPS.values() for each in group}
+
+
+def options_of(step: Step) -> dict[str, Option]:
+    return {name: each for name, each in OPTIONS.items() if step in each.steps}
+
+
+def parsed(given: Mapping[str, Any], table: Mapping[str, Option]) -> dict[str, Any]:
+    """Parse the options that were given, as text or as Python values, and check them against each other."""
+    values = {}
+    for name, value in given.items():
+        each = table[name]
+        if value is None:
+            continue
+        if each.parse is None:
+            if not _is_switch_value(value):
+                raise UsageError(option(name), f" must be True or False, not {value!r}")
+            values[name] = bool(value)
+        elif each.takes_objects and not isinstance(value, str | os.PathLike):
+            values[name] = value
+        else:
+            values[name] = each.parse(name, as_text(name, value))
+    chosen = {name for name, value in values.items() if value is not False}
+    for name in filter(chosen.__contains__, table):
+        if table[name].needs and chosen.isdisjoint(table[name].needs):
+            raise UsageError(option(name), " applies only with ", options(table[name].needs, " or "))
+        for other in chosen.intersection(table[name].excludes):
+            raise UsageError(option(name), " and ", option(other), " cannot be used together")
+    return values
+
+
+def _is_switch_value(value: object) -> bool:
+    return not isinstance(value, str) and getattr(value, "shape", ()) == () and value in (True, False)
+
+
+def as_text(name: str, value: Any) -> str:
+    """Spell a Python value as the command takes it, so that one parser serves both."""
+    if isinstance(value, str | os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, type) or (hasattr(value, "itemsize") and not hasattr(value, "tolist")):  # a data type
+        import numpy as np
+
+        return str(np.dtype(value).name)
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, tuple | list) and value:
+        if None in value and name == "scale":
+            raise UsageError(option(name), " leaves a value out; give 1 to keep an axis as it is")
+        return "x".join(_spelt(name, value))
+    return next(iter(_spelt(name, [value])))
+
+
+def _spelt(name: str, values: Iterable[Any]) -> Iterable[str]:
+    for value in values:
+        if value is None or isinstance(value, str):
+            yield value or ""
+        elif isinstance(value, Fraction):
+            yield f"{value.numerator}/{value.denominator}"
+        elif isinstance(value, numbers.Real) and not isinstance(value, bool):
+            yield str(value) if isinstance(value, numbers.Integral) else repr(float(value))
+        else:
+            raise UsageError(option(name), f" takes numbers or text, not {value!r}")

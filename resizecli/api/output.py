@@ -1,0 +1,40 @@
+"""Checking that an image can be written within the limits, before any of it is made."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from resizecli.api import budget
+from resizecli.formats import files
+from resizecli.formats.options import WriteOptions
+from resizecli.model.raster import Raster
+from resizecli.sources.source import Resources
+
+
+class Allowance(NamedTuple):
+    resources: Resources  # for reading the samples
+    memory: int  # the peak of the whole job, with its encoder
+
+
+def allowance_to_write(
+    image: Raster, path: Path, options: WriteOptions, resources: Resources, original: Raster
+) -> Allowance:
+    """Share the budget in `resources` between making an adapted image and encoding it, or refuse the job."""
+    what = f"making {_size(image)} of its {_size(original)}"
+    needs = files.write_needs(image, path.name, options, resources.threads)
+    left = resources._replace(memory=budget.sample_memory(resources.memory) - needs.memory)
+    memory = image.samples.plan(left, needs.in_one_slab).memory + needs.memory
+    budget.check_memory(memory, resources.memory, what)
+    budget.check_disk(needs.disk, path, what)
+    return Allowance(left, memory)
+
+
+def allowance_to_hold(image: Raster, resources: Resources, copies: int = 1) -> Resources:
+    """Return the resources for reading an image whole, when so many copies of it will be held, or refuse that."""
+    held = (copies - 1) * image.samples.nbytes
+    left = resources._replace(memory=budget.sample_memory(resources.memory) - held)
+    budget.check_memory(image.samples.plan(left, in_one_slab=True).memory + held, resources.memory, "holding it")
+    return left
+
+
+def _size(image: Raster) -> str:
+    return "x".join(map(str, image.size.values()))

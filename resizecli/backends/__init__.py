@@ -1,0 +1,1 @@
+"""The stages of a resize as data, and the back ends that run them."""

@@ -1,0 +1,88 @@
+"""Between up to `lanes` lines of an array and a strip, which holds them side by side: strip[column][lane].
+
+Lanes past the last line repeat it, so a short strip needs no code of its own.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+
+from resizecli.backends.cpu.loops.memory import intrinsic, pointer
+from resizecli.backends.cpu.loops.vectors import (
+    REGISTER_BYTES,
+    emit_interleave,
+    emit_join,
+    emit_load,
+    emit_split,
+    emit_store,
+)
+
+
+def _emit_transpose(builder: Any, registers: list[Any]) -> list[Any]:
+    """Transpose the squares that each 16 bytes of the registers form, by repeated perfect shuffles."""
+    half = len(registers) // 2
+    for _ in range(half.bit_length()):
+        pairs = zip(registers[:half], registers[half:], strict=True)
+        registers = [zipped for pair in pairs for zipped in emit_interleave(builder, *pair)]
+    return registers
+
+
+def _tile_mover(size: int, lanes: int, into_strip: bool) -> Callable[..., None]:
+    """Moves one register's worth of columns of 16 // size lines."""
+    side = 16 // size
+    element = ir.IntType(8 * size)
+    register, piece = ir.VectorType(element, REGISTER_BYTES // size), ir.VectorType(element, side)
+
+    @intrinsic
+    def move(_: Any, line: Any, last_line: Any, line_bytes: Any, strip: Any) -> Any:
+        def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+            first, last, pitch, corner = values
+            lines = [builder.add(first, builder.mul(pitch, pitch.type(row))) for row in range(side)]
+            lines = [builder.select(builder.icmp_signed("<", at, last), at, last) for at in lines]
+            columns = [builder.add(corner, corner.type(column * lanes * size)) for column in range(register.count)]
+            if into_strip:
+                rows = [emit_load(builder, at, register) for at in lines]
+                for index, turned in enumerate(_emit_transpose(builder, rows)):
+                    for at, part in zip(columns[index::side], emit_split(builder, turned, side), strict=True):
+                        emit_store(builder, at, part)
+            else:
+                parts = [emit_load(builder, at, piece) for at in columns]
+                rows = [emit_join(builder, parts[index::side]) for index in range(side)]
+                for at, turned in zip(lines, _emit_transpose(builder, rows), strict=True):
+                    emit_store(builder, at, turned)
+
+        return types.void(*[types.int64] * 4), generate
+
+    return move
+
+
+def strip(size: int, lanes: int, into_strip: int) -> Callable[[int, int, int, int], None]:
+    move = _tile_mover(size, lanes, bool(into_strip))
+    kind, side, tile = np.dtype(f"u{size}").type, 16 // size, REGISTER_BYTES // size
+
+    def kernel(array: int, lines: int, line_bytes: int, strip: int) -> None:
+        columns = line_bytes // size
+        last_line = array + (lines - 1) * line_bytes
+        if columns >= tile:
+            for start in range(0, columns, tile):
+                x = min(start, columns - tile) * size
+                for lane in range(0, lanes, side):
+                    move(
+                        array + lane * line_bytes + x,
+                        last_line + x,
+                        line_bytes,
+                        strip + x * lanes + lane * size,
+                    )
+            return
+        for lane in range(lanes):
+            line = pointer(min(array + lane * line_bytes, last_line), kind)
+            for column in range(columns):
+                if into_strip:
+                    pointer(strip, kind)[column * lanes + lane] = line[column]
+                else:
+                    line[column] = pointer(strip, kind)[column * lanes + lane]
+
+    return kernel

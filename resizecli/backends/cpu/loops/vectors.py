@@ -1,0 +1,234 @@
+"""A vector type for Numba. LLVM lowers it to whatever registers the CPU has."""
+
+from collections.abc import Iterable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core.cgutils import get_or_insert_function
+from numba.extending import models, register_model
+
+from resizecli.backends.cpu.loops.memory import intrinsic
+from resizecli.backends.cpu.native import cpu
+
+_FEATURES = cpu()[1].split(",")
+REGISTER_BYTES = 64 if "+avx512bw" in _FEATURES else 32 if "+avx2" in _FEATURES else 16
+
+_CACHE_LINE, _PREFETCH_BYTES = 64, 1024
+
+# Adding this and truncating rounds half away from zero; adding 0.5 would round this very number up.
+_JUST_UNDER_HALF = float(np.nextafter(0.5, 0))
+
+
+class Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, element: Any, lanes: int) -> None:
+        self.element, self.lanes = element, lanes
+        super().__init__(f"Vector({element}, {lanes})")
+
+    @property
+    def llvm(self) -> Any:
+        if self.element in types.integer_domain:
+            return ir.VectorType(ir.IntType(self.element.bitwidth), self.lanes)
+        return ir.VectorType(ir.FloatType() if self.element == types.float32 else ir.DoubleType(), self.lanes)
+
+
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, vector.llvm)
+
+
+register_model(Vector)(_VectorModel)
+
+
+def emit_load(builder: Any, address: Any, kind: Any) -> Any:
+    return builder.load(builder.inttoptr(address, kind.as_pointer()), align=1)
+
+
+def emit_store(builder: Any, address: Any, value: Any) -> None:
+    builder.store(value, builder.inttoptr(address, value.type.as_pointer()), align=1)
+
+
+def emit_shuffle(builder: Any, first: Any, second: Any, lanes: Iterable[int]) -> Any:
+    order = list(lanes)
+    return builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), len(order))(order))
+
+
+def emit_splat(builder: Any, scalar: Any, lanes: int) -> Any:
+    single = builder.insert_element(ir.VectorType(scalar.type, 1)(ir.Undefined), scalar, ir.IntType(32)(0))
+    return emit_shuffle(builder, single, single, [0] * lanes)
+
+
+def emit_split(builder: Any, value: Any, lanes: int) -> list[Any]:
+    starts = range(0, value.type.count, lanes)
+    return [emit_shuffle(builder, value, value, range(start, start + lanes)) for start in starts]
+
+
+def emit_join(builder: Any, parts: list[Any]) -> Any:
+    while len(parts) > 1:
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts = [emit_shuffle(builder, low, high, range(2 * low.type.count)) for low, high in pairs]
+    return parts[0]
+
+
+def emit_interleave(builder: Any, first: Any, second: Any) -> list[Any]:
+    """Zip the low halves, and the high halves, of each 16 bytes: one instruction each on any CPU."""
+    lanes, group = first.type.count, 128 // first.type.element.width
+    low = [start + i + side for start in range(0, lanes, group) for i in range(group // 2) for side in (0, lanes)]
+    return [emit_shuffle(builder, first, second, [lane + half for lane in low]) for half in (0, group // 2)]
+
+
+def emit_call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(get_or_insert_function(builder.module, kind, name), arguments)
+
+
+def _suffix(kind: Any) -> str:
+    return f"v{kind.count}{kind.element.intrinsic_name}"
+
+
+def _constant(kind: Any, value: float) -> Any:
+    return kind([value] * kind.count)
+
+
+@intrinsic
+def splat(_: Any, value: Any, kind: Any, lanes: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return emit_splat(builder, values[0], lanes.literal_value)
+
+    return Vector(kind.dtype, lanes.literal_value)(kind.dtype, kind, lanes), generate
+
+
+@intrinsic
+def load(_: Any, address: Any, kind: Any, lanes: Any) -> Any:
+    result = Vector(kind.dtype, lanes.literal_value)
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return emit_load(builder, values[0], result.llvm)
+
+    return result(types.int64, kind, lanes), generate
+
+
+@intrinsic
+def load_streaming(_: Any, address: Any, kind: Any, lanes: Any) -> Any:
+    """`load`, with a hint that the row goes on: the CPU's own prefetcher cannot follow a dozen rows at once."""
+    result = Vector(kind.dtype, lanes.literal_value)
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        for line in range(result.lanes * result.element.bitwidth // 8 // _CACHE_LINE):
+            ahead = builder.add(values[0], values[0].type(_PREFETCH_BYTES + line * _CACHE_LINE))
+            read_into_first_level = map(ir.IntType(32), (0, 3, 1))
+            hint = builder.inttoptr(ahead, ir.IntType(8).as_pointer())
+            emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), hint, *read_into_first_level)
+        return emit_load(builder, values[0], result.llvm)
+
+    return result(types.int64, kind, lanes), generate
+
+
+@intrinsic
+def store(_: Any, address: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        emit_store(builder, *values)
+
+    return types.void(types.int64, vector), generate
+
+
+@intrinsic
+def add_product(_: Any, total: Any, samples: Any, weight: Any) -> Any:
+    """total + samples * weight. A float64 product is rounded first, as in MATLAB; a float32 one may be fused."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        running, widened, scalar = values
+        if samples.element in types.integer_domain:
+            widened = (builder.sitofp if samples.element.signed else builder.uitofp)(widened, total.llvm)
+        elif samples.element != total.element:
+            widened = builder.fpext(widened, total.llvm)
+        factor = emit_splat(builder, scalar, total.lanes)
+        if total.element == types.float32:
+            return emit_call(builder, f"llvm.fmuladd.{_suffix(total.llvm)}", total.llvm, widened, factor, running)
+        return builder.fadd(running, builder.fmul(widened, factor))
+
+    return total(total, samples, total.element), generate
+
+
+@intrinsic
+def dot(_: Any, first: Any, second: Any) -> Any:
+    """The products of the lanes, added from first to last."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        products = builder.fmul(*values)
+        lanes = [builder.extract_element(products, ir.IntType(32)(lane)) for lane in range(first.lanes)]
+        return reduce(builder.fadd, lanes)
+
+    return first.element(first, second), generate
+
+
+@intrinsic
+def square_root(_: Any, value: Any) -> Any:
+    """The instruction itself, where Numba's would call the C library."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return emit_call(builder, f"llvm.sqrt.f{value.bitwidth}", values[0].type, values[0])
+
+    return value(value), generate
+
+
+@intrinsic
+def narrow(_: Any, total: Any, kind: Any, half_to_even: Any) -> Any:
+    """float64 sums as `kind`. Integers are rounded and saturated, and NaN becomes 0."""
+    target = kind.dtype
+    result = Vector(target, total.lanes)
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        value, floats = values[0], total.llvm
+        if target not in types.integer_domain:
+            return value if target == types.float64 else builder.fptrunc(value, result.llvm)
+        if half_to_even.literal_value:
+            value = emit_call(builder, f"llvm.rint.{_suffix(floats)}", floats, value)
+        else:
+            half = _constant(floats, _JUST_UNDER_HALF)
+            if target.signed:
+                half = emit_call(builder, f"llvm.copysign.{_suffix(floats)}", floats, half, value)
+            value = builder.fadd(value, half)
+        if target.bitwidth >= 32:
+            name = f"llvm.fpto{'si' if target.signed else 'ui'}.sat.{_suffix(result.llvm)}.{_suffix(floats)}"
+            return emit_call(builder, name, result.llvm, value)
+        if target.signed:
+            value = builder.select(builder.fcmp_ordered("ord", value, value), value, _constant(floats, 0))
+        for comparison, limit in ((">", target.minval), ("<", target.maxval)):
+            bound = _constant(floats, limit)
+            value = builder.select(builder.fcmp_ordered(comparison, value, bound), value, bound)
+        return builder.trunc(builder.fptosi(value, Vector(types.int32, total.lanes).llvm), result.llvm)
+
+    return result(total, kind, half_to_even), generate
+
+
+@intrinsic
+def whole_bytes(_: Any, total: Any, fraction_bits: Any) -> Any:
+    """The whole parts of fixed-point sums held as float32, saturated to uint8."""
+    integers, result = Vector(types.int32, total.lanes).llvm, Vector(types.uint8, total.lanes)
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        value = builder.ashr(builder.fptosi(values[0], integers), _constant(integers, fraction_bits.literal_value))
+        for extreme, limit in (("smax", 0), ("smin", 255)):
+            value = emit_call(
+                builder, f"llvm.{extreme}.{_suffix(integers)}", integers, value, _constant(integers, limit)
+            )
+        return builder.trunc(value, result.llvm)
+
+    return result(total, fraction_bits), generate
+
+
+@intrinsic
+def fractions_below(_: Any, total: Any, fraction_bits: Any, limit: Any) -> Any:
+    """A bit for each of 64 fixed-point sums whose fraction is less than `limit`."""
+    integers = Vector(types.int32, total.lanes).llvm
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        mask = _constant(integers, (1 << fraction_bits.literal_value) - 1)
+        fractions = builder.and_(builder.fptosi(values[0], integers), mask)
+        below = builder.icmp_signed("<", fractions, emit_splat(builder, values[2], total.lanes))
+        return builder.bitcast(below, ir.IntType(total.lanes))
+
+    return types.int64(total, fraction_bits, types.int32), generate

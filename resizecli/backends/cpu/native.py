@@ -1,0 +1,133 @@
+"""Kernels as machine code: compiled once, kept on disk, and loaded without importing Numba."""
+
+import ctypes
+import os
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from importlib.util import find_spec, source_hash
+from pathlib import Path
+from typing import Any
+
+before_compiling: list[Callable[[], object]] = []
+
+_lock = threading.Lock()
+_addresses: dict[str, int] = {}
+_DIGEST_BYTES = 8
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+def address(maker: str, *variant: str | int) -> int:
+    """The entry point of the kernel that `maker`, such as "weigh.exact", makes for `variant`."""
+    symbol = "_".join((*maker.split("."), *map(str, variant)))
+    if symbol not in _addresses:
+        with _lock:
+            if symbol not in _addresses:
+                _addresses[symbol] = _link(symbol, _object_code(symbol, maker, variant))
+    return _addresses[symbol]
+
+
+@cache
+def function(argument_count: int, maker: str, *variant: str | int) -> Callable[..., None]:
+    """The same kernel as a Python function, which releases the GIL."""
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * argument_count)(address(maker, *variant))
+
+
+def _llvm() -> Any:
+    try:
+        import llvmlite.binding
+    except OSError as error:  # as when there is no address space left for its shared library
+        raise ImportError(str(error)) from error
+    return llvmlite.binding
+
+
+@cache
+def cpu() -> tuple[str, str]:
+    """The name and features to compile for, under the same two variables as Numba."""
+    llvm = _llvm()
+    name = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
+    features = "" if name == "generic" else llvm.get_host_cpu_features().flatten()
+    return name, os.environ.get("NUMBA_CPU_FEATURES", features)
+
+
+@cache
+def is_x86() -> bool:
+    llvm = _llvm()
+    return bool(llvm.get_process_triple().startswith("x86_64"))
+
+
+def target_machine() -> Any:
+    llvm = _llvm()
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    name, features = cpu()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(name, features, opt=3, codemodel="jitdefault", jit=True)
+
+
+@cache
+def _engine() -> Any:
+    llvm = _llvm()
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
+
+
+def _link(symbol: str, code: bytes) -> int:
+    llvm = _llvm()
+    _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
+    _engine().finalize_object()
+    return int(_engine().get_function_address(symbol))
+
+
+def _object_code(symbol: str, maker: str, variant: tuple[str | int, ...]) -> bytes:
+    path = Path(_cache_folder(), _fingerprint(), f"{symbol}.o")
+    with suppress(OSError):
+        stored = path.read_bytes()
+        if stored[:_DIGEST_BYTES] == _digest(symbol, stored[_DIGEST_BYTES:]):
+            return stored[_DIGEST_BYTES:]
+
+    for listener in before_compiling:
+        listener()
+    from resizecli.backends.cpu.loops.compiler import compile_kernel
+
+    code = compile_kernel(symbol, maker, variant)
+    partial = path.with_suffix(f".{os.urandom(8).hex()}")
+    with suppress(OSError):  # without a cache, the next run just compiles again
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            partial.write_bytes(_digest(symbol, code) + code)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    return code
+
+
+def _digest(symbol: str, code: bytes) -> bytes:
+    return source_hash(f"{_fingerprint()} {symbol}".encode() + code)
+
+
+def _cache_folder() -> str:
+    home_cache = os.path.expanduser("~/Library/Caches" if sys.platform == "darwin" else "~/.cache")
+    user_cache = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or home_cache
+    return os.environ.get("RESIZECLI_CACHE") or os.path.join(user_cache, "resizecli")
+
+
+@cache
+def _fingerprint() -> str:
+    """Changes with anything that the object code depends on."""
+    llvm = _llvm()
+    here = Path(__file__).parent
+    sources = [
+        here / "native.py",
+        here / "records.py",
+        here.parent / "stages.py",
+        *sorted((here / "loops").glob("*.py")),
+    ]
+    numba = find_spec("numba")
+    if numba and numba.origin:
+        sources.append(Path(numba.origin).with_name("_version.py"))
+    machine = (sys.modules["llvmlite"].__version__, llvm.get_process_triple(), *cpu())
+    return source_hash(b"".join(map(Path.read_bytes, sources)) + repr(machine).encode()).hex()

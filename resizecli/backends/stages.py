@@ -1,0 +1,170 @@
+"""The stages of a resize. They are plain data, so that any back end can run them."""
+
+from collections.abc import Iterable
+from itertools import product
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from resizecli.arrays import Array, DType
+from resizecli.backends.table import Table
+
+WARP_PHASES = 1024  # a warp's weights are tabulated at this many positions between two samples
+CURVE_SEGMENTS = 4096  # the number of straight pieces in an encoding curve
+EDGE_TOLERANCE = 1e-3  # in samples; headers hold positions as float32
+
+
+class Chain:
+    """Stages in the order that they run. The result is a new array, and the input is never changed."""
+
+    def __init__(self, stages: Iterable["Stage"]) -> None:
+        self.stages = tuple(stages)
+
+
+class Pass(NamedTuple):
+    """Apply a table along one axis, and store the result as `dtype`."""
+
+    axis: int
+    table: Table
+    dtype: DType
+    half_to_even: bool = False
+
+
+class Recode(NamedTuple):
+    """Decode stored pixels to values of 0 to 1, premultiplied and perhaps linear, or encode such values again."""
+
+    direction: Literal["decode", "encode"]
+    dtype: DType
+    channels: int = 1  # they lie side by side, on the last axis
+    alpha: bool = False
+    curve: Array | None = None
+
+
+class Vote(NamedTuple):
+    """Give each output the label with the greatest weight in its window. There is a table for up to three axes."""
+
+    tables: dict[int, Table]
+
+
+class Correlate(NamedTuple):
+    """Correlate with a kernel that need not be separable, at every `strides`-th position.
+
+    `footprints` has a table for each of the kernel's axes, in their order. It lists the inputs under each output's
+    taps, with a weight of 1, or of 0 where the padding holds no sample.
+    """
+
+    footprints: dict[int, Table]
+    kernel: Array
+    strides: tuple[int, ...]
+    renormalises: bool
+    dtype: DType
+
+    def gain(self, rank: int) -> Array:
+        """Return the factors that make up for missing taps, shaped to multiply a result of `rank` axes."""
+        present: Any = self.kernel
+        for table in self.footprints.values():  # each contracts the first axis left, and adds a last one
+            present = sum(np.multiply.outer(present[tap], table.weights[:, tap]) for tap in range(len(present)))
+        gain: Array = np.divide(self.kernel.sum(), present, out=np.ones_like(present), where=present != 0)
+        gain = gain.reshape(gain.shape + (1,) * (rank - gain.ndim))
+        return np.moveaxis(gain, range(len(self.footprints)), list(self.footprints))
+
+    def terms(self) -> list[dict[int, Table]]:
+        """Return separable resizes that add up to this one before `gain`: one for each line of the kernel."""
+        *outer, (last_axis, last) = self.footprints.items()
+        return [
+            {
+                **{axis: table[:, tap : tap + 1] for (axis, table), tap in zip(outer, line, strict=True)},
+                last_axis: Table(last.indices, last.weights * self.kernel[line]),
+            }
+            for line in product(*map(range, self.kernel.shape[:-1]))
+        ]
+
+
+class ObliqueAxisTaps(NamedTuple):
+    """How a warp samples one axis of its input."""
+
+    length: int  # of the whole input, of which the array may be only a region
+    placement: Array  # an output's position is the first three values times its index, plus the fourth
+    indices: Array  # where the array holds each position from -taps to length + taps
+    presence: Array  # for the same positions: 0 where the padding holds no sample, and otherwise 1
+    weights: Array  # a row of taps for each of WARP_PHASES + 1 fractional positions
+
+
+class Warp(NamedTuple):
+    """Resample three axes through an affine map, so that each output has a window of its own."""
+
+    axes: tuple[int, ...]
+    taps: tuple[ObliqueAxisTaps, ...]
+    outputs: tuple[range, ...]
+    dtype: DType
+    fill: float | None  # for outputs that lie outside the input; None repeats the edge
+    renormalises: bool = False
+    votes: bool = False
+
+
+class Convert(NamedTuple):
+    """Change the type, rounding and saturating for integers."""
+
+    dtype: DType
+    half_to_even: bool = False
+
+
+class Relabel(NamedTuple):
+    """Change the type of labels, and refuse if that would change any of them."""
+
+    dtype: DType
+
+
+class Multiply(NamedTuple):
+    factor: float | np.generic
+
+
+class Threshold(NamedTuple):
+    """Make the values above `level` true, and the others false."""
+
+    level: int
+
+
+class ChangeMode(NamedTuple):
+    """Convert 8-bit pixels between two of Pillow's modes, with Pillow's own rounding."""
+
+    old: str
+    new: str
+
+
+class EachPart(NamedTuple):
+    """Run a chain on the real parts and on the imaginary parts, and join the results as `dtype`."""
+
+    chain: Chain
+    dtype: DType
+
+
+# The stages below change their input, so none of them is the first of a chain.
+
+
+class Clamp(NamedTuple):
+    """Keep values between two limits, which may have a value for each channel."""
+
+    low: Array
+    high: Array
+
+
+class Fill(NamedTuple):
+    """Set the outputs that a mask picks along any of its axes."""
+
+    masks: dict[int, Array]
+    value: float
+
+
+class FillOutside(NamedTuple):
+    """Set the outputs that lie outside the input of `warp`."""
+
+    warp: Warp
+    value: float
+
+
+Stage = (
+    Pass | Recode | Vote | Correlate | Warp
+    | Convert | Relabel | Multiply | Threshold | ChangeMode | EachPart
+    | Clamp | Fill | FillOutside
+)  # fmt: skip

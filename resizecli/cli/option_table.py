@@ -1,0 +1,64 @@
+"""Making a command's flags and its grouped help from a table of options."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from resizecli.api.options import Option
+
+
+def with_options(groups: Mapping[str, Sequence[Option]]) -> Callable[[Callable[..., int]], Callable[..., int]]:
+    """Give a command a flag for each option. It gets their values as further keywords, None if not given."""
+
+    def add(command: Any) -> Any:
+        signature = inspect.signature(command)
+        own = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
+        command.__signature__ = signature.replace(parameters=[*own, *_parameters(groups)])
+        command.__annotations__ = {name: each.annotation for name, each in command.__signature__.parameters.items()}
+        return command
+
+    return add
+
+
+def _parameters(groups: Mapping[str, Sequence[Option]]) -> Iterator[inspect.Parameter]:
+    for heading, options in groups.items():
+        for option in options:
+            flag = option.name.replace("_", "-")
+            spellings = {"on": f"--{flag}", "off": f"--no-{flag}", "either": f"--{flag}/--no-{flag}"}
+            declared = typer.Option(
+                *filter(None, [option.short, spellings[option.switch]]),
+                help=option.help,
+                metavar=option.metavar or None,
+                autocompletion=option.choices and _completing(option),
+                callback=_negated if option.switch == "off" else None,
+                rich_help_panel=heading,
+            )
+            kind: Any = bool if option.parse is None else str
+            yield inspect.Parameter(
+                option.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, declared]
+            )
+
+
+def _negated(given: bool | None) -> bool | None:
+    return False if given else None
+
+
+def _completing(option: Option) -> Callable[[], list[str]]:
+    return lambda: list(option.choices()) if option.choices else []
+
+
+class GroupedHelp(TyperCommand):
+    """A command that lists its options under their headings."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {"Arguments": []}
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                heading = "Arguments" if parameter.param_type_name == "argument" else "Options"
+                sections.setdefault(getattr(parameter, "rich_help_panel", None) or heading, []).append(record)
+        for heading, records in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(records)

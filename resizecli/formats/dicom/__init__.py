@@ -1,0 +1,1 @@
+"""DICOM, which is only read."""

@@ -1,0 +1,11 @@
+"""Windows icons."""
+
+from resizecli.formats.format import Format
+
+FORMAT = Format(
+    "ico",
+    module="resizecli.formats.pictures.ico",
+    suffixes=(".ico",),
+    signature=rb"\0\0\x01\0[^\0]\0",
+    written_as=".png",
+)

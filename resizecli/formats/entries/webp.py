@@ -1,0 +1,11 @@
+"""WebP."""
+
+from resizecli.formats.format import Format
+
+FORMAT = Format(
+    "webp",
+    module="resizecli.formats.pictures.webp",
+    suffixes=(".webp",),
+    signature=rb"RIFF....WEBP",
+    settings=("quality", "compression"),
+)

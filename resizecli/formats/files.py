@@ -1,0 +1,98 @@
+"""Reading and writing a file in any format."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
+from typing import NamedTuple
+
+from resizecli.errors import UsageError, missing_extra
+from resizecli.formats import registry
+from resizecli.formats.atomic import Destination
+from resizecli.formats.format import Format
+from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.formats.write_rule import WriteRule
+from resizecli.model.raster import MOST_CHANNELS, Raster
+from resizecli.sources.source import UNLIMITED, Resources
+from resizecli.sources.stored import InMemory
+from resizecli.wording import option
+
+_LIKELY_COMPRESSION = 4
+
+
+class WriteNeeds(NamedTuple):
+    in_one_slab: bool
+    memory: int  # beside the samples
+    disk: int
+
+
+def read(path: Path, options: ReadOptions | None = None) -> Raster:
+    """Read a file's header. Its samples are decoded when they are asked for."""
+    image: Raster = _module(registry.by_content(path)).read(path, options or ReadOptions())
+    return image
+
+
+def read_header(path: Path, options: ReadOptions | None = None) -> Raster:
+    """Read a file's header when there is no target to say how many axes of a bare array are space."""
+    return with_likely_rank(lambda options: read(path, options), options or ReadOptions())
+
+
+def with_likely_rank(read: Callable[[ReadOptions], Raster], options: ReadOptions) -> Raster:
+    """Read an image, taking a bare array for a volume if its third axis is too long for a picture's channels."""
+    image = read(options)
+    if image.bare and len(image.axes) > 2 and image.samples.shape[image.user_order[2]] > MOST_CHANNELS:
+        return read(replace(options, array_rank=3))
+    return image
+
+
+def adapt(image: Raster, name: str, options: WriteOptions) -> Raster:
+    """Return `image` as a file called `name` will hold it."""
+    format = writable_format(name, options)
+    adapted: Raster = _module(format).adapt(image, registry.split_name(name)[1].lower(), options)
+    return adapted
+
+
+def write_needs(image: Raster, name: str, options: WriteOptions, threads: int) -> WriteNeeds:
+    """Estimate what writing an adapted image takes."""
+    format = writable_format(name, options)
+    memory = 0 if format.writes_in_order else _module(format).encoder_memory(image, options, threads)
+    compression = 1 if name.lower().endswith(format.uncompressed_suffixes) else _LIKELY_COMPRESSION
+    return WriteNeeds(not format.writes_in_order, int(memory), image.samples.nbytes // compression)
+
+
+def write(
+    image: Raster, path: Path, options: WriteOptions, resources: Resources = UNLIMITED, rule: WriteRule | None = None
+) -> None:
+    """Write an adapted image, if `rule` allows it. Without a rule, any file may be replaced."""
+    format = writable_format(path.name, options)
+    with Destination(path, rule or WriteRule(overwrite=True)) as destination:
+        if not format.writes_in_order:
+            image = replace(image, samples=InMemory(image.samples.read(resources)))
+        _module(format).write(image, destination, options, resources)
+
+
+def writable_format(name: str, options: WriteOptions) -> Format:
+    """Return the format that a file called `name` is written in, if it can be written with these options."""
+    format = registry.by_name(name)
+    if format is None:
+        raise UsageError(f"the name {name} has no format's suffix; add one, such as .png or .nii.gz")
+    if format.written_as:
+        raise UsageError(f"{format.name} is read but not written; use {format.written_as}")
+    for setting in ("quality", "compression"):
+        if getattr(options, setting) is not None and setting not in format.settings:
+            takers = ", ".join(other.name for other in registry.all_formats() if setting in other.settings)
+            raise UsageError(option(setting), f" does not apply to {format.name}, only to {takers}")
+    return format
+
+
+def check_format_agrees(name: str, suffix: str | None) -> None:
+    if suffix and registry.by_name(name) != registry.by_name(f"a{suffix}"):
+        raise UsageError(option("format", suffix[1:]), f" disagrees with the output name {name}; drop one of them")
+
+
+def _module(format: Format) -> ModuleType:
+    if format.extra and find_spec(format.extra[1]) is None:
+        raise missing_extra(f"reading {format.name.upper()}", format.extra[0])
+    return import_module(format.module)

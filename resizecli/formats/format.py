@@ -1,0 +1,39 @@
+"""What a format declares in its registry entry. Importing this loads no codec."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+GZIP_MAGIC = b"\x1f\x8b"
+
+
+class Format(NamedTuple):
+    """A format's facts. Its code is in `module`, which is imported on first use and has:
+
+    read(path, options) -> Raster
+        From headers alone. Bad data is refused with a ResizeError, then or when the samples are read.
+    adapt(image, suffix, options) -> Raster
+        What the format can hold of an image, with a note for each loss, or a ResizeError. `suffix` is in lower case.
+    write(image, destination, options, resources)
+        Writes an adapted image. The bytes depend on neither the threads nor the regions.
+    encoder_memory(image, options, threads) -> float
+        The bytes that writing takes beside the samples. It is needed only if `writes_in_order` is False.
+    """
+
+    name: str
+    module: str
+    suffixes: tuple[str, ...]
+    signature: bytes  # a pattern that the file's first bytes match
+    precedence: int = 1  # when several signatures match, the lowest wins
+    signature_optional: bool = False
+    data_suffixes: tuple[str, ...] = ()  # of files that hold bare samples, and so have no signature
+    may_be_gzipped: bool = False
+    reads_folders: bool = False  # a folder of its files is one image
+    extra: tuple[str, str] | None = None  # our extra that it needs, and a module that the extra installs
+
+    written_as: str | None = None  # for a format that is only read, the suffix of its outputs
+    settings: tuple[str, ...] = ()  # which of `quality` and `compression` its writer takes
+    writes_in_order: bool = False  # its writer takes the samples slab by slab, and not all at once
+    keeps_samples: bool = False  # whatever it accepts, it gives back exactly
+    uncompressed_suffixes: tuple[str, ...] = ()
+    preferred_suffix: str | None = None  # for the format's name in --format, if that is not the first suffix
+    suffix_by_content: Callable[[bytes], str] | None = None  # from its first two bytes, for a file that has no suffix

@@ -1,0 +1,1 @@
+"""Picture formats, which hold one frame or an animation."""

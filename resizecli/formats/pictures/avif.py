@@ -1,0 +1,161 @@
+"""AVIF. Pillow handles 8 bits, metadata and animation; imagecodecs handles 10 and 12 bits."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from io import BytesIO
+from pathlib import Path
+
+import imagecodecs
+import numpy as np
+from PIL.AvifImagePlugin import AvifImageFile
+
+from resizecli.arrays import Array
+from resizecli.errors import ResizeError
+from resizecli.formats.atomic import Destination
+from resizecli.formats.codec_errors import decoding, encoding
+from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.formats.pictures import avif_boxes, fitting, pillow
+from resizecli.model import exif, profiles
+from resizecli.model.raster import FormatHeader, Metadata, Raster
+from resizecli.pipeline import pixels
+from resizecli.pipeline.orientation import upright
+from resizecli.sources.source import Resources
+
+_LONGEST_SIDE = 32768  # this and the next are the limits of libavif's decoder
+_MOST_PIXELS = 16384 * 16384
+_EIGHT_BIT = fitting.Abilities(
+    "AVIF", _LONGEST_SIDE, alpha=True, frames=True, profile=True, exif_and_xmp=True, lossy=True
+)
+_DEEP = fitting.Abilities("10- or 12-bit AVIF", _LONGEST_SIDE, sixteen_bits=True, alpha=True, lossy=True)
+_DEFAULT_QUALITY = 80
+_FULL_CHROMA_FROM = 91
+_SPEED = 6
+_SRGB = (1, 13)
+
+
+@dataclass(frozen=True)
+class _Header(FormatHeader):
+    depth: int
+
+
+def read(path: Path, options: ReadOptions) -> Raster:
+    with path.open("rb") as file:
+        with decoding("its header"), AvifImageFile(file) as source:
+            size, frames, channels, info = source.size, source.n_frames, len(source.mode), source.info
+        avif_boxes.check_stream_sizes(file)
+        depth, code_points = avif_boxes.depth(file), avif_boxes.code_points(file)
+        rows, columns = avif_boxes.visible_area(file, *size)
+        animation = avif_boxes.animation(file, frames) if frames > 1 else None
+
+    def decoded() -> Iterator[Array]:
+        data = path.read_bytes()
+        whole = _deep_frames(data, depth, frames, size, channels) if depth > 8 else _frames(data, frames, size)
+        return (frame[rows.start : rows.stop, columns.start : columns.stop] for frame in whole)
+
+    icc = info.get("icc_profile")
+    if code_points and not icc:
+        icc = profiles.from_code_points(*code_points, grey=channels < 3)
+    exif_data = info.get("exif", b"").removeprefix(b"Exif\0\0")
+    shape = fitting.shape_for(len(rows), len(columns), channels, frames)
+    # The decoder of deep frames gives them all at once.
+    per_pixel = 16 if frames == 1 else 45 + (8 * frames if depth > 8 else 0)
+    working = size[0] * size[1] * per_pixel + 2 * path.stat().st_size
+    image = Raster(
+        fitting.frames_source(shape, np.uint16 if depth > 8 else np.uint8, decoded, frames, working),
+        fitting.axes_for(channels, frames > 1),
+        "avif",
+        colour="rgb" if channels > 2 else "grey",
+        alpha=channels % 2 == 0,
+        metadata=Metadata(icc, exif_data or None, info.get("xmp"), exif.dpi(exif_data)),
+        animation=animation,
+        lossless=False,
+        labels=options.labels,
+        header=_Header(depth),
+    )
+    # Only the container's rotation and mirroring count, and Pillow has put them in the EXIF tag.
+    return upright(image, exif.orientation(exif_data) or 1) if options.auto_orient else image
+
+
+def _frames(data: bytes, count: int, size: tuple[int, int]) -> Iterator[Array]:
+    with decoding("its header"):
+        source = AvifImageFile(BytesIO(data))
+    with source:
+        for index in range(count):
+            with decoding("the AV1 data", 4 * size[0] * size[1]):
+                source.seek(index)
+                frame = np.asarray(source)
+            yield frame
+
+
+def _deep_frames(data: bytes, depth: int, count: int, size: tuple[int, int], channels: int) -> Iterator[Array]:
+    with decoding("the AV1 data", 4 * count * size[0] * size[1]):
+        frames = imagecodecs.avif_decode(data).reshape(count, size[1], size[0], -1)
+    for frame in frames:
+        if frame.shape[2] == 2 and channels == 4:  # Pillow announces grey with alpha as RGBA
+            frame = frame[..., [0, 0, 0, 1]]
+        yield pixels.rescaled(frame, 2**depth - 1, 65535)
+
+
+def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
+    abilities = _EIGHT_BIT
+    if image.samples.dtype == np.uint16 and not image.animation:
+        abilities = replace(_DEEP, profile=profiles.code_points(image.metadata.icc) is not None)
+        if image.format != "avif":
+            image = image.noting("depth-scaled", "16 bits are scaled to 12 for AVIF")
+    elif image.animation:
+        abilities = replace(abilities, name="animated AVIF")
+    # The encoder takes grey with alpha as RGBA.
+    image = fitting.fitted(image, replace(abilities, grey=not image.alpha), options.strip)
+    if image.size["X"] * image.size["Y"] > _MOST_PIXELS:
+        raise ResizeError(f"AVIF readers take at most {_MOST_PIXELS} pixels; use .tif or .png")
+    return image
+
+
+def encoder_memory(image: Raster, options: WriteOptions, threads: int) -> float:
+    one, every = fitting.pixel_counts(image)
+    full_chroma = image.alpha or (options.quality or _DEFAULT_QUALITY) >= _FULL_CHROMA_FROM
+    if image.animation:
+        return 30e6 + one * (480 if full_chroma else 270) + 8 * every
+    return 45e6 + one * (45 if image.samples.dtype == np.uint16 else 35 if full_chroma else 25)
+
+
+def write(image: Raster, destination: Destination, options: WriteOptions, resources: Resources) -> None:
+    # One thread, as the encoder's output depends on their number.
+    quality = options.quality or _DEFAULT_QUALITY
+    if image.samples.dtype == np.uint16:
+        destination.open().write(_encode_deep(image, quality))
+        return
+    first, *rest = pillow.frames_of(image)
+    encoded = BytesIO()
+    with encoding(image.samples.nbytes):
+        first.save(
+            encoded,
+            "AVIF",
+            save_all=True,
+            append_images=rest,
+            duration=[max(duration, 1) for duration in pillow.whole_durations(image)],
+            quality=quality,
+            subsampling="4:0:0" if first.mode == "L" else "4:4:4" if quality >= _FULL_CHROMA_FROM else "4:2:0",
+            speed=_SPEED,
+            max_threads=1,
+            **pillow.metadata_arguments(image),
+        )
+    if image.animation:
+        avif_boxes.finish_animation(encoded, image.animation.plays)
+    destination.open().write(encoded.getbuffer())
+
+
+def _encode_deep(image: Raster, quality: int) -> bytes | bytearray:
+    depth = 10 if image.header == _Header(10) else 12
+    primaries, transfer = profiles.code_points(image.metadata.icc) or _SRGB
+    array = pixels.rescaled(np.atleast_3d(image.samples.read()), 65535, 2**depth - 1)
+    with encoding(array.nbytes):
+        return imagecodecs.avif_encode(
+            array,
+            quality,
+            speed=_SPEED,
+            bitspersample=depth,
+            primaries=primaries,
+            transfer=transfer,
+            numthreads=1,
+        )

@@ -1,0 +1,142 @@
+"""What AVIF's boxes say and neither Pillow nor imagecodecs passes on: depth, colour, cropping and timing."""
+
+import struct
+from collections.abc import Iterator
+from io import BytesIO
+from typing import BinaryIO
+
+from resizecli.formats.binary import Box, boxes, damaged, find_boxes, length_of, take, unpack, unpack_start
+from resizecli.formats.pictures import av1
+from resizecli.model.raster import Animation
+
+_FOR_EVER = 2**64 - 1
+_STREAM_START_BYTES = 1024
+_MOST_PADDING = 128  # an encoder may fill out its last blocks
+
+
+def depth(file: BinaryIO) -> int:
+    """The bits of each sample, from the AV1 configuration."""
+    own = [data for kind, data in _primary_properties(file) if kind == b"av1C"]
+    # A grid has no configuration of its own; its tiles come first.
+    configurations = own or [box.read(file) for box in find_boxes(file, b"meta/iprp/ipco/av1C")]
+    flags = unpack_start(configurations[0], "2xB")[0] if configurations else 0
+    return 8 if not flags & 0x40 else 12 if flags & 0x20 else 10
+
+
+def code_points(file: BinaryIO) -> tuple[int, int] | None:
+    for kind, data in _primary_properties(file):
+        if kind == b"colr" and data.startswith(b"nclx"):
+            primaries, transfer = unpack_start(data, ">4xHH")
+            return primaries or 2, transfer or 2  # 0 is reserved, and 2 is unspecified
+    return None
+
+
+def visible_area(file: BinaryIO, width: int, height: int) -> tuple[range, range]:
+    """The rows and columns of the clean aperture. Like viewers, this ignores an impossible one."""
+    for kind, data in _primary_properties(file):
+        if kind == b"clap":
+            terms = unpack_start(data, ">4IiIiI")
+            across, down, right, below = (terms[at] / (terms[at + 1] or 1) for at in range(0, 8, 2))
+            left, top = round(right + (width - across) / 2), round(below + (height - down) / 2)
+            if 0 <= left < left + int(across) <= width and 0 <= top < top + int(down) <= height:
+                return range(top, top + int(down)), range(left, left + int(across))
+    return range(height), range(width)
+
+
+def check_stream_sizes(file: BinaryIO) -> None:
+    """Refuse an AV1 stream whose size is not the one in its boxes. libavif would decode it, and then scale it."""
+    for offset, (width, height) in list(_streams(file)):
+        file.seek(min(offset, length_of(file)))
+        own = av1.largest_frame(file.read(_STREAM_START_BYTES))
+        if own and not (0 <= own[0] - width < _MOST_PADDING and 0 <= own[1] - height < _MOST_PADDING):
+            raise damaged("its AV1 data is not of the size that its header says")
+
+
+def animation(file: BinaryIO, frames: int) -> Animation:
+    track = next(find_boxes(file, b"moov/trak"), Box(b"", 0, 0))
+
+    def contents(path: bytes) -> bytes:
+        return next((box.read(file) for box in find_boxes(file, path, track)), b"")
+
+    media, header, edits = contents(b"mdia/mdhd"), contents(b"tkhd"), contents(b"edts/elst")
+    ticks_per_second = int.from_bytes(media[20:24] if any(media[:1]) else media[12:16])
+    times = contents(b"mdia/minf/stbl/stts")[8:]
+    if not ticks_per_second or not header or len(times) % 8 or 0 < len(edits) < 12:
+        raise damaged("its timing cannot be read")
+    durations: list[float] = []
+    for count, ticks in struct.iter_unpack(">II", times):
+        durations += [1000 * ticks / ticks_per_second] * min(count, frames - len(durations))
+    if len(durations) < frames:
+        raise damaged("some of its frames have no duration")
+
+    plays = 1 if edits else 0
+    if edits and edits[3] & 1:  # it repeats, for as long as the track lasts
+        total = header[28:36] if header[0] else header[20:24]
+        once = int.from_bytes(edits[8:16] if edits[0] else edits[8:12])
+        plays = -(-int.from_bytes(total) // once) if once and total.strip(b"\xff") else 0
+    return Animation(tuple(durations), plays if plays < 2**31 else 0)
+
+
+def finish_animation(file: BytesIO, plays: int) -> None:
+    """Set the number of plays and clear the timestamps, in the version 1 headers that libavif writes."""
+    once = int.from_bytes(next(find_boxes(file, b"moov/trak/edts/elst")).read(file)[8:16])
+    total = (once * plays or _FOR_EVER).to_bytes(8)
+    for path, duration_at in ((b"moov/mvhd", 24), (b"moov/trak/tkhd", 28), (b"moov/trak/mdia/mdhd", None)):
+        for box in list(find_boxes(file, path)):
+            file.getbuffer()[box.start + 4 : box.start + 20] = bytes(16)
+            if duration_at:
+                file.getbuffer()[box.start + duration_at : box.start + duration_at + 8] = total
+
+
+def _streams(file: BinaryIO) -> Iterator[tuple[int, tuple[int, ...]]]:
+    """Where each AV1 picture, tile or track starts, and its width and height."""
+    starts = dict(_item_starts(file))
+    for item, properties in _properties(file).items():
+        found = dict(properties)
+        if item in starts and {b"av1C", b"ispe"} <= found.keys():
+            yield starts[item], unpack_start(found[b"ispe"], ">4xII")
+    for table in find_boxes(file, b"moov/trak/mdia/minf/stbl"):
+        found = {box.kind: box.read(file) for box in boxes(file, table.start, table.end)}
+        if found.get(b"stsd", b"")[12:16] == b"av01":
+            chunks, layout = (found[b"co64"], ">8xQ") if b"co64" in found else (found.get(b"stco", b""), ">8xI")
+            yield unpack_start(chunks, layout)[0], unpack_start(found[b"stsd"], ">40xHH")
+
+
+def _item_starts(file: BinaryIO) -> Iterator[tuple[int, int]]:
+    """Each item's number and the offset of its first byte, after ISO/IEC 14496-12, 8.11.3."""
+    inner = next((box.start for box in find_boxes(file, b"meta/idat")), 0)
+    for box in find_boxes(file, b"meta/iloc"):
+        table = BytesIO(box.read(file))
+        version, *sizes = unpack(table, ">B3xBB")
+        (offset_bytes, length_bytes), (base_bytes, index_bytes) = (divmod(size, 16) for size in sizes)
+        number = ">I" if version > 1 else ">H"
+        for _ in range(unpack(table, number)[0]):
+            (item,) = unpack(table, number)
+            is_inner = version > 0 and unpack(table, ">H")[0] & 15 == 1
+            base = int.from_bytes(take(table, 2 + base_bytes)[2:])
+            skipped, (count,) = index_bytes if version else 0, unpack(table, ">H")
+            extents = take(table, count * (skipped + offset_bytes + length_bytes))
+            yield item, (inner if is_inner else 0) + base + int.from_bytes(extents[skipped : skipped + offset_bytes])
+
+
+def _primary_properties(file: BinaryIO) -> list[tuple[bytes, bytes]]:
+    """Those of the main picture, and not of its alpha, thumbnail or gain map."""
+    primary = next((int.from_bytes(box.read(file)[4:]) for box in find_boxes(file, b"meta/pitm")), -1)
+    return _properties(file).get(primary, [])
+
+
+def _properties(file: BinaryIO) -> dict[int, list[tuple[bytes, bytes]]]:
+    """The kind and contents of each item's properties, by its number."""
+    every: list[tuple[bytes, bytes]] = []
+    for container in find_boxes(file, b"meta/iprp/ipco"):
+        every += [(box.kind, box.read(file)) for box in boxes(file, container.start, container.end)]
+    properties: dict[int, list[tuple[bytes, bytes]]] = {}
+    for box in find_boxes(file, b"meta/iprp/ipma"):
+        table = BytesIO(box.read(file))
+        version, wide, count = unpack(table, ">B2xBI")
+        code, mask = ("H", 0x7FFF) if wide & 1 else ("B", 0x7F)
+        for _ in range(count):
+            item, links = unpack(table, ">IB" if version else ">HB")
+            numbers = sorted(link & mask for link in unpack(table, f">{links}{code}"))
+            properties.setdefault(item, []).extend(every[number - 1] for number in numbers if 0 < number <= len(every))
+    return properties

@@ -1,0 +1,99 @@
+"""Windows bitmaps."""
+
+import struct
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import PIL.Image
+from PIL.BmpImagePlugin import BmpImageFile
+
+from resizecli.arrays import Array
+from resizecli.errors import ResizeError
+from resizecli.formats.atomic import Destination
+from resizecli.formats.binary import dots_per_inch, take, truncated, unpack
+from resizecli.formats.codec_errors import decoding
+from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.formats.pictures import fitting, pillow
+from resizecli.model.raster import Metadata, Raster
+from resizecli.sources.source import Resources
+from resizecli.sources.stored import Decoded
+
+_ABILITIES = fitting.Abilities("BMP", 2**31 - 1, palette=True)
+_FILE_HEADER_BYTES, _OS2_BYTES, _VERSION_5_BYTES = 14, 12, 124
+_UNSUPPORTED = {4: "a JPEG", 5: "a PNG", 6: "alpha bit fields", 11: "CMYK", 12: "CMYK", 13: "CMYK"}
+_MOST_BYTES = 2**32 - 2048  # room for the headers and a palette
+
+
+def read(path: Path, options: ReadOptions) -> Raster:
+    with path.open("rb") as file:
+        _check_compression(file)
+        with decoding("its header"), BmpImageFile(file) as source:
+            (width, height), stored_mode, dpi = source.size, source.mode, source.info.get("dpi") or (0, 0)
+            table = source.palette if stored_mode == "P" else None
+        icc = _embedded_profile(file)
+
+    palette, mode = None, "L" if stored_mode == "1" else stored_mode
+    if table:
+        layout, entries = table.getdata()
+        if len(entries) % len(layout):
+            raise truncated()
+        colours = np.array(list(entries), np.uint8).reshape(-1, len(layout))[:, 2::-1]  # from BGR or BGRX
+        if options.labels:
+            palette = colours
+        else:
+            mode = "L" if (colours == colours[:, :1]).all() else "RGB"
+
+    def load(threads: int) -> Array:
+        with path.open("rb") as file, decoding("the bitmap", width * height), BmpImageFile(file) as source:
+            array = pillow.to_array(source, mode)
+        return array // 255 if options.labels and stored_mode == "1" else array
+
+    return Raster(
+        Decoded(fitting.shape_for(height, width, len(mode)), np.uint8, load, width * height * (len(mode) + 8.5)),
+        fitting.axes_for(len(mode)),
+        "bmp",
+        colour="rgb" if len(mode) > 1 else "grey",
+        alpha=mode == "RGBA",
+        palette=palette,
+        metadata=Metadata(icc, dpi=(_rounded(dpi[0]), _rounded(dpi[1])) if min(dpi) > 0 else None),
+        labels=options.labels,
+    )
+
+
+def _check_compression(file: BinaryIO) -> None:
+    header_bytes, compression = struct.unpack("<14xI12xI", file.read(34).ljust(34, b"\0"))
+    file.seek(0)
+    if header_bytes > _OS2_BYTES and compression in _UNSUPPORTED:
+        raise ResizeError(f"a BMP that holds {_UNSUPPORTED[compression]} is not supported; convert it to PNG")
+
+
+def _rounded(dpi: float) -> float:
+    return dots_per_inch(dpi / 0.0254)
+
+
+def _embedded_profile(file: BinaryIO) -> bytes | None:
+    file.seek(_FILE_HEADER_BYTES)
+    if unpack(file, "<I") != (_VERSION_5_BYTES,):
+        return None
+    space, start, length = unpack(file, "<52x4s52xII")
+    file.seek(_FILE_HEADER_BYTES + start)
+    return take(file, length) if space == b"DEBM" else None  # 'MBED', little-endian
+
+
+def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
+    image = fitting.fitted(image, _ABILITIES, options.strip)
+    if image.samples.nbytes + 3 * image.size["Y"] > _MOST_BYTES:  # rows are padded to four bytes
+        raise ResizeError("BMP holds at most 4 GB; use .tif or .png")
+    return image
+
+
+def encoder_memory(image: Raster, options: WriteOptions, threads: int) -> float:
+    return 4.2 * fitting.pixel_counts(image)[0]
+
+
+def write(image: Raster, destination: Destination, options: WriteOptions, resources: Resources) -> None:
+    bitmap = PIL.Image.fromarray(image.samples.read())
+    if image.palette is not None:
+        bitmap.putpalette(image.palette[:256, :3].tobytes().ljust(768, b"\0"))
+    bitmap.save(destination.open(), "BMP", dpi=image.metadata.dpi or (0, 0))

@@ -1,0 +1,62 @@
+"""Compressed pictures inside a container, which are decoded only if they are of the size that it expects."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import imagecodecs
+import numpy as np
+
+from resizecli.arrays import Array
+from resizecli.errors import ResizeError
+from resizecli.formats.binary import damaged
+from resizecli.formats.codec_errors import decoding
+from resizecli.formats.pictures import jpeg_segments, jpeg_stream
+
+Shape = tuple[int, int, int]  # rows, columns and channels
+
+
+def wrong_size(name: str) -> ResizeError:
+    return damaged(f"its {name} data is not of the size that its header says")
+
+
+def decode_jpeg(data: bytes, fits: Callable[[Shape], bool], *, as_stored: bool) -> Array:
+    frame = jpeg_segments.frame_of(data)
+    if not fits((frame.height, frame.width, frame.channels)):
+        raise wrong_size("JPEG")
+    # The container says where the stream ends, so some writers leave out its own end.
+    return np.atleast_3d(jpeg_stream.decode(data + jpeg_segments.END, as_stored=as_stored))
+
+
+def decode_jpeg2000(data: bytes, fits: Callable[[Shape], bool]) -> Array:
+    from resizecli.formats.pictures import jpeg2000
+
+    shape = jpeg2000.shape_of(data)
+    if not fits(shape):
+        raise wrong_size("JPEG 2000")
+    pixels = np.atleast_3d(jpeg2000.decode(data, shape))
+    if pixels.shape != shape:  # as with a palette, or subsampled channels
+        raise wrong_size("JPEG 2000")
+    return pixels
+
+
+def decode_jpeg_ls(data: bytes, shape: Shape) -> Array:
+    frame = jpeg_segments.frame_of(data)
+    if (frame.height, frame.width, frame.channels) != shape:
+        raise wrong_size("JPEG-LS")
+    with decoding("the JPEG-LS data", frame.nbytes):
+        pixels = np.atleast_3d(imagecodecs.jpegls_decode(data))
+    return pixels if pixels.shape == shape else np.moveaxis(pixels, 0, -1)  # it may come as planes
+
+
+def decode_into(name: str, decoder: Callable[..., Any], data: bytes, shapes: Sequence[Shape], dtype: Any) -> Array:
+    """Decode into an array of one of `shapes`, with a decoder of imagecodecs.
+
+    Given an array that does not match the stream's header, those raise ValueError before they decode.
+    """
+    for shape in shapes:
+        pixels = np.zeros(shape if shape[2] > 1 else shape[:2], dtype)
+        with decoding(f"the {name} data", pixels.nbytes), suppress(ValueError):
+            if decoder(data, out=pixels).size == pixels.size:
+                return pixels.reshape(shape)
+    raise wrong_size(name)

@@ -1,0 +1,199 @@
+"""Fitting any image into what a picture format can hold."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from resizecli.arrays import Array, Shape, whole
+from resizecli.errors import ResizeError
+from resizecli.model import exif, xmp
+from resizecli.model.raster import Metadata, Raster
+from resizecli.pipeline import colour, pixels
+from resizecli.pipeline.orientation import recorded_orientation, upright
+from resizecli.sources.source import Source
+from resizecli.sources.stored import Decoded, Streamed
+from resizecli.sources.views import Cropped
+from resizecli.wording import option
+
+
+@dataclass(frozen=True)
+class Abilities:
+    """What a format holds beyond one frame of 8-bit RGB."""
+
+    name: str
+    longest_side: int
+    grey: bool = True
+    sixteen_bits: bool = False
+    floats: bool = False
+    alpha: bool = False
+    cmyk: bool = False
+    palette: bool = False
+    frames: bool = False
+    profile: bool = False
+    gamma: bool = False  # and chromaticities
+    exif_and_xmp: bool = False
+    lossy: bool = False
+
+
+def axes_for(channels: int, animated: bool = False) -> str:
+    return ("TYX" if animated else "YX") + ("S" if channels > 1 else "")
+
+
+def shape_for(height: int, width: int, channels: int, frames: int = 1) -> tuple[int, ...]:
+    if height < 1 or width < 1:
+        raise ResizeError("its header gives no size; the file is damaged")
+    plane = (height, width, channels) if channels > 1 else (height, width)
+    return (frames, *plane) if frames > 1 else plane
+
+
+def frames_source(
+    shape: Shape, dtype: DTypeLike, frames: Callable[[], Iterator[Array]], count: int, working: float
+) -> Source:
+    """Return a source of `count` frames that are decoded in order, which takes `working` bytes beside them."""
+    frame_bytes = math.prod(shape) * np.dtype(dtype).itemsize / max(count, 1)
+    if count > 1:
+        return Streamed(shape, dtype, lambda _: frames(), working + 2 * frame_bytes)
+
+    def only_frame(threads: int) -> Array:
+        (frame,) = frames()
+        return frame
+
+    return Decoded(shape, dtype, only_frame, working + frame_bytes)
+
+
+def pixel_counts(image: Raster) -> tuple[int, int]:
+    """Return the number of pixels in one frame, and in all."""
+    pixels = math.prod(image.size.values())
+    return pixels, pixels * (len(image.animation.durations) if image.animation else 1)
+
+
+def fitted(image: Raster, abilities: Abilities, strip: bool) -> Raster:
+    """Return `image` with axes [T]YX[S] and only what the format holds, and a note for each loss."""
+    name = abilities.name
+    image = _with_picture_type(with_picture_axes(image, name), abilities)
+    if max(image.size.values()) > abilities.longest_side:
+        raise ResizeError(f"{name} holds at most {abilities.longest_side} pixels a side; use .tif")
+    if image.labels:
+        _check_labels_survive(image, abilities)
+    if image.palette is not None and not (abilities.palette and image.samples.dtype == np.uint8):
+        image = replace(image, palette=None).noting(
+            "metadata-dropped", f"the labels are written to {name} without their palette"
+        )
+    if image.rescale != (1.0, 0.0):
+        image = replace(image, rescale=(1.0, 0.0)).noting(
+            "slope-dropped", f"{name} holds the stored values but not their slope"
+        )
+    if image.geometry:
+        image = replace(image, geometry=None).noting(
+            "geometry-dropped", f"{name} does not keep the spacing or position"
+        )
+    if image.animation and not abilities.frames:
+        image = _first_frame(image).noting("frames-dropped", f"only the first frame is kept, as {name} holds one")
+    if strip:
+        image = colour.stripped(image)
+    image = _with_fitting_colours(image, abilities)
+    if image.alpha and not abilities.alpha:
+        image = pixels.flattened(image).noting("alpha-flattened", f"alpha is flattened onto white, as {name} has none")
+    if image.samples.dtype == np.uint16 and not abilities.sixteen_bits:
+        image = pixels.eight_bit(image).noting("depth-scaled", f"16 bits are scaled to 8 for {name}")
+    if image.colour == "grey" and not abilities.grey:
+        image = pixels.grey_as_rgb(image)
+    return _with_current_tags(image, abilities)
+
+
+def current_metadata(image: Raster) -> Metadata:
+    """Return the image's metadata, with today's size in its EXIF and XMP."""
+    old, size = image.metadata, (image.size["X"], image.size["Y"])
+    return replace(old, exif=old.exif and exif.resized(old.exif, *size), xmp=old.xmp and xmp.resized(old.xmp, *size))
+
+
+def _with_current_tags(image: Raster, abilities: Abilities) -> Raster:
+    if abilities.exif_and_xmp:
+        return replace(image, metadata=current_metadata(image))
+    old = image.metadata
+    if old.exif or old.xmp:
+        image = image.noting("metadata-dropped", f"EXIF and XMP are not kept in {abilities.name}")
+    return replace(image, metadata=replace(old, exif=None, xmp=None))
+
+
+def as_displayed(image: Raster, auto_orient: bool) -> Raster:
+    return upright(image, recorded_orientation(image.metadata)) if auto_orient else image
+
+
+def with_picture_axes(image: Raster, name: str) -> Raster:
+    lengths = image.samples.shape
+    if image.size.get("Z", 1) > 1:
+        raise ResizeError(f"a volume does not fit in {name}; use .tif or .nii.gz, or resizecli preview")
+    if "X" not in image.axes or "Y" not in image.axes:
+        raise ResizeError(f"{name} needs a width and a height; use .npy")
+    others = [index for index, axis in enumerate(image.axes) if axis not in "YX" and lengths[index] > 1]
+    time = [index for index in others if image.axes[index] == "T" and image.animation]
+    channel = [index for index in others if image.axes[index] in ("S" if image.colour else "SCQ")]
+    channels = lengths[channel[0]] if channel else 1
+    most_channels = {None: 4, "grey": 1 + image.alpha, "rgb": 3 + image.alpha, "cmyk": 4 + image.alpha}
+    if len(time + channel) < len(others) or len(channel) > 1 or channels > most_channels[image.colour]:
+        shape = "x".join(map(str, lengths))
+        raise ResizeError(f"a stack ({image.axes}, {shape}) does not fit in {name}; use .tif or .npy")
+
+    order = [*time, image.axes.index("Y"), image.axes.index("X"), *channel]
+    return replace(
+        image.arranged(list(zip(axes_for(channels, bool(time)), order, strict=True))),
+        animation=image.animation if time else None,
+        colour=image.colour or ("rgb" if channels > 2 else "grey"),
+        alpha=image.alpha if image.colour else channels in (2, 4),
+        reduced=None,
+    )
+
+
+def _with_picture_type(image: Raster, abilities: Abilities) -> Raster:
+    dtype = image.samples.dtype
+    if dtype == np.bool_:
+        white = np.uint8(1 if image.labels else 255)
+        return pixels.map_values(image, lambda bits: bits * white, np.uint8)
+    if dtype not in (np.uint8, np.uint16) and not (abilities.floats and dtype.kind == "f"):
+        raise ResizeError(
+            f"{abilities.name} cannot hold {dtype} values; use .tif or .npy, or add ",
+            option("dtype", "uint8"),
+            " or uint16",
+        )
+    return image
+
+
+def _check_labels_survive(image: Raster, abilities: Abilities) -> None:
+    if (
+        abilities.lossy
+        or (image.samples.dtype == np.uint16 and not abilities.sixteen_bits)
+        or (image.alpha and not abilities.alpha)
+        or (image.colour == "cmyk" and not abilities.cmyk)
+    ):
+        raise ResizeError(f"{abilities.name} would change the labels; use .png or .tif")
+
+
+def _first_frame(image: Raster) -> Raster:
+    first = replace(image, samples=Cropped(image.samples, whole((1, *image.samples.shape[1:]))), animation=None)
+    return first.arranged(first.axis_layout(range(1, len(image.axes))))
+
+
+def _with_fitting_colours(image: Raster, abilities: Abilities) -> Raster:
+    name = abilities.name
+    if image.colour == "cmyk" and not abilities.cmyk:
+        return colour.to_rgb(image).noting("colours-converted", f"CMYK is converted to RGB for {name}")
+    if image.palette is not None and abilities.gamma:
+        return image  # its profile is for the palette's colours
+    # A grey profile is not valid for the RGB that stands in for grey.
+    carried = abilities.profile and (abilities.grey or image.colour != "grey")
+    if carried and abilities.gamma:
+        return replace(image, metadata=replace(image.metadata, icc=image.metadata.icc and colour.profile_of(image)))
+    if carried:
+        bare = colour.undescribed(image)
+        return replace(bare, metadata=replace(bare.metadata, icc=colour.profile_of(image)))
+    if image.labels or not colour.differs_from_srgb(image):
+        return colour.undescribed(image)
+    if image.samples.dtype.kind == "f":
+        return colour.undescribed(image).noting("metadata-dropped", f"the colour profile is not kept in {name}")
+    return colour.to_srgb(image).noting(
+        "colours-converted", f"colours are converted to sRGB, as {name} cannot hold their profile"
+    )

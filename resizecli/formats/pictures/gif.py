@@ -1,0 +1,208 @@
+"""GIF. Pillow decodes each frame as a GIF of its own, since it disposes of frames unlike browsers."""
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import PIL.Image
+from PIL import GifImagePlugin
+
+from resizecli.arrays import Array
+from resizecli.errors import ResizeError
+from resizecli.formats.atomic import Destination
+from resizecli.formats.binary import damaged, decode_text, take, truncated, unpack
+from resizecli.formats.codec_errors import decoding
+from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.formats.pictures import fitting, pillow
+from resizecli.formats.pictures.frames import Disposal, Patch, can_show_through, composite
+from resizecli.model.raster import Animation, Metadata, Raster
+from resizecli.sources.source import Resources
+
+_ABILITIES = fitting.Abilities("GIF", 65535, alpha=True, palette=True, frames=True)
+_DISPOSALS: dict[int, Disposal] = {2: "clear", 3: "restore"}
+_CONTROL, _COMMENT, _APPLICATION = 0xF9, 0xFE, 0xFF
+_HAS_TABLE, _INTERLACED = 0x80, 0x40
+_SPARE_PIXELS = 1 << 22  # a frame may overhang the canvas, and is then cropped
+_GREYS = np.arange(256, dtype=np.uint8).repeat(3).reshape(256, 3)
+
+
+@dataclass(frozen=True)
+class _Frame:
+    patch: Patch
+    duration: float
+    palette: Array
+    interlaced: int
+    start: int
+    end: int
+
+    def indices(self, file: BinaryIO) -> Array:
+        size = (self.patch.width, self.patch.height)
+        header = struct.pack("<6sHH3xc4xHHB", b"GIF89a", *size, b",", *size, self.interlaced)
+        file.seek(self.start)
+        alone = BytesIO(header + take(file, self.end - self.start) + b";")
+        with decoding("a frame", size[0] * size[1]), GifImagePlugin.GifImageFile(alone) as frame:
+            return np.asarray(frame)
+
+    def colours(self, file: BinaryIO) -> Array:
+        table = np.full((256, 4), (0, 0, 0, 255), np.uint8)
+        table[: len(self.palette), : self.palette.shape[1]] = self.palette
+        return table.take(self.indices(file), axis=0)
+
+
+def read(path: Path, options: ReadOptions) -> Raster:
+    with path.open("rb") as file:
+        width, height, flags = unpack(file, "<6xHHB2x")
+        frames, plays, comment = _read_blocks(file, _read_table(file, flags, _GREYS))
+    first = frames[0]
+    # Browsers enlarge the canvas for the first frame only.
+    width, height = (
+        max(width, first.patch.left + first.patch.width),
+        max(height, first.patch.top + first.patch.height),
+    )
+    if any(frame.patch.width * frame.patch.height > width * height + _SPARE_PIXELS for frame in frames):
+        raise damaged("a frame is far larger than its picture")
+    keeps_indices = options.labels and len(frames) == 1 and (first.patch.width, first.patch.height) == (width, height)
+    channels = 1 if keeps_indices else 3 + can_show_through((frame.patch for frame in frames), width, height)
+
+    def decoded() -> Iterator[Array]:
+        with path.open("rb") as file:
+            if keeps_indices:
+                yield first.indices(file)
+                return
+            layers = ((frame.patch, frame.colours(file)) for frame in frames)
+            for canvas in composite(layers, (height, width, 4)):
+                yield np.ascontiguousarray(canvas[..., :channels])
+
+    shape = fitting.shape_for(height, width, channels, len(frames))
+    working = width * height * (36 if len(frames) > 1 else 14)
+    return Raster(
+        fitting.frames_source(shape, np.uint8, decoded, len(frames), working),
+        fitting.axes_for(channels, len(frames) > 1),
+        "gif",
+        colour="grey" if keeps_indices else "rgb",
+        alpha=channels == 4,
+        palette=first.palette if keeps_indices else None,
+        metadata=Metadata(text={"Comment": comment} if comment else {}),
+        animation=Animation(tuple(frame.duration for frame in frames), plays) if len(frames) > 1 else None,
+        labels=options.labels,
+    )
+
+
+def _read_table(file: BinaryIO, flags: int, otherwise: Array) -> Array:
+    if not flags & _HAS_TABLE:
+        return otherwise
+    return np.frombuffer(take(file, 6 << (flags & 7)), np.uint8).reshape(-1, 3)
+
+
+def _read_pieces(file: BinaryIO) -> bytes:
+    pieces = []
+    while length := take(file, 1)[0]:
+        pieces.append(take(file, length))
+    return b"".join(pieces)
+
+
+def _read_blocks(file: BinaryIO, shared_palette: Array) -> tuple[list[_Frame], int, str]:
+    frames: list[_Frame] = []
+    plays, comment, control = 1, "", b""
+    # Some programs leave out the last byte, or put stray ones between blocks.
+    while (introducer := file.read(1)) not in (b";", b""):
+        if introducer == b",":
+            frames.append(_read_frame(file, control, shared_palette))
+            control = b""
+        elif introducer == b"!":
+            label, data = take(file, 1)[0], _read_pieces(file)
+            if label == _CONTROL:
+                control = data
+            elif label == _COMMENT:
+                comment = decode_text(data)
+            elif label == _APPLICATION and data.startswith((b"NETSCAPE2.0\1", b"ANIMEXTS1.0\1")):
+                repeats = int.from_bytes(data[12:14], "little")
+                plays = repeats + 1 if repeats else 0
+    if control and not introducer:
+        raise truncated()
+    if not frames:
+        raise damaged("it has no pixels")
+    return frames, plays, comment
+
+
+def _read_frame(file: BinaryIO, control: bytes, shared_palette: Array) -> _Frame:
+    control_flags, delay, key = struct.unpack_from("<BHB", control.ljust(4, b"\0"))
+    left, top, width, height, flags = unpack(file, "<4HB")
+    palette = _read_table(file, flags, shared_palette)
+    if transparent := bool(control_flags & 1):
+        palette = np.pad(palette, ((0, max(0, key + 1 - len(palette))), (0, 1)))
+        palette[:, 3] = np.where(np.arange(len(palette)) == key, 0, 255)
+    start = file.tell()
+    take(file, 1)  # the size of the first codes
+    _read_pieces(file)
+    patch = Patch(left, top, width, height, transparent, _DISPOSALS.get(control_flags >> 2 & 7, "keep"))
+    return _Frame(patch, 10.0 * delay, palette, flags & _INTERLACED, start, file.tell())
+
+
+def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
+    image = fitting.fitted(image, _ABILITIES, options.strip)
+    if "S" not in image.axes:
+        return image
+    if image.labels:
+        raise ResizeError("GIF would change labels that are colours; use .png or .tif")
+    if image.format == "gif":
+        return image
+    kept = "256 colours and no partial transparency" if image.alpha else "256 colours"
+    return image.noting("colours-reduced", f"GIF keeps {kept}")
+
+
+def encoder_memory(image: Raster, options: WriteOptions, threads: int) -> float:
+    return fitting.pixel_counts(image)[0] * (55 if "S" in image.axes else 2)
+
+
+def write(image: Raster, destination: Destination, options: WriteOptions, resources: Resources) -> None:
+    file = destination.open()
+    file.write(struct.pack("<6sHHB2x", b"GIF89a", image.size["X"], image.size["Y"], 0x70))
+    if image.animation and image.animation.plays != 1:
+        repeats = min(max(image.animation.plays - 1, 0), 65535)
+        file.write(b"!\xff\x0bNETSCAPE2.0\3\1" + struct.pack("<Hx", repeats))
+    if comment := image.metadata.text.get("Comment", "").encode(errors="replace"):
+        pieces = (comment[start : start + 255] for start in range(0, len(comment), 255))
+        file.write(b"!\xfe" + b"".join(bytes([len(piece)]) + piece for piece in pieces) + b"\0")
+    for (indices, palette), duration in zip(_indexed_frames(image), pillow.whole_durations(image, 10), strict=True):
+        frame = PIL.Image.fromarray(indices)
+        frame.putpalette(palette[:256, :3].tobytes().ljust(3 * (int(indices.max()) + 1), b"\0"))
+        keys = np.flatnonzero(palette[:256, 3:] == 0)
+        settings = {"duration": min(duration, 655350), "disposal": 2 if image.alpha else 1}
+        if keys.size:
+            settings["transparency"] = int(keys[0])
+        file.writelines(GifImagePlugin.getdata(frame, (0, 0), include_color_table=True, **settings))
+    file.write(b";")
+
+
+def _indexed_frames(image: Raster) -> Iterator[tuple[Array, Array]]:
+    """Each frame's indices and palette."""
+    previous = None
+    for pixels in image.samples.pieces(image.samples.shape[1:] if image.animation else image.samples.shape):
+        if pixels.ndim == 2:
+            yield pixels, _GREYS if image.palette is None else image.palette
+        elif image.alpha:
+            yield _keyed(pixels[..., [0, 0, 0] if image.colour == "grey" else [0, 1, 2]], pixels[..., -1] >= 128)
+        elif previous is None:
+            yield _quantised(pixels, 256)
+        else:  # what has not changed shows through, which saves both bytes and colours
+            yield _keyed(pixels, (pixels != previous).any(axis=2))
+        previous = pixels
+
+
+def _keyed(colours: Array, visible: Array) -> tuple[Array, Array]:
+    indices, palette = np.zeros(visible.shape, np.uint8), np.zeros((0, 3), np.uint8)
+    if visible.any():
+        (indices[visible],), palette = _quantised(colours[visible][np.newaxis], 255)
+    indices[~visible] = len(palette)
+    return indices, np.pad(np.pad(palette, ((0, 0), (0, 1)), constant_values=255), ((0, 1), (0, 0)))
+
+
+def _quantised(colours: Array, count: int) -> tuple[Array, Array]:
+    """Median cut, which is exact when there are few enough colours."""
+    quantised = PIL.Image.fromarray(colours).quantize(count, dither=PIL.Image.Dither.NONE)
+    return np.asarray(quantised), np.array(quantised.getpalette(), np.uint8).reshape(-1, 3)[:count]

@@ -1,0 +1,56 @@
+"""Windows icons, which are read but not written. Of their sizes, the largest is the picture."""
+
+from io import BytesIO
+from pathlib import Path
+from typing import BinaryIO
+
+import imagecodecs
+import numpy as np
+from PIL.IcoImagePlugin import IcoFile
+
+from resizecli.arrays import Array
+from resizecli.formats.binary import unpack
+from resizecli.formats.codec_errors import decoding
+from resizecli.formats.options import ReadOptions
+from resizecli.formats.pictures import fitting, pillow
+from resizecli.formats.pictures.png_chunks import SIGNATURE
+from resizecli.model.raster import Raster
+from resizecli.notes import Note
+from resizecli.sources.stored import Decoded
+
+
+def read(path: Path, options: ReadOptions) -> Raster:
+    with path.open("rb") as file:
+        with decoding("its list of icons"):
+            entries = IcoFile(file).entry
+        best = max(range(len(entries)), key=lambda index: (entries[index].square, entries[index].bpp))
+        width, height = _size(file, entries[best].offset)
+
+    def load(threads: int) -> Array:
+        data = path.read_bytes()
+        with decoding("the icon", width * height):
+            if data.startswith(SIGNATURE, entries[best].offset):
+                imagecodecs.png_decode(data[entries[best].offset :])  # Pillow overlooks checksums and missing rows
+            return pillow.to_array(IcoFile(BytesIO(data)).frame(best), "RGBA")
+
+    note = Note("pictures-dropped", f"only the largest of its {len(entries)} icons is used")
+    return Raster(
+        Decoded(fitting.shape_for(height, width, 4), np.uint8, load, 16 * width * height),
+        "YXS",
+        "ico",
+        colour="rgb",
+        alpha=True,
+        labels=options.labels,
+        notes=(note,) if len(entries) > 1 else (),
+    )
+
+
+def _size(file: BinaryIO, offset: int) -> tuple[int, int]:
+    """From the picture's own header, as the directory cannot say more than 256."""
+    file.seek(offset)
+    signature, width, height = unpack(file, ">8s8xII")
+    if signature == SIGNATURE:
+        return width, height
+    file.seek(offset)
+    width, height_with_mask = unpack(file, "<4xII")
+    return width, height_with_mask // 2

@@ -1,0 +1,110 @@
+"""JPEG. Of a file that holds several pictures (MPO, or a photo with a gain map), the first is the photo."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import imagecodecs
+import numpy as np
+
+from resizecli.arrays import Array
+from resizecli.errors import ResizeError
+from resizecli.formats.atomic import Destination
+from resizecli.formats.codec_errors import encoding
+from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.formats.pictures import fitting, jpeg_segments, jpeg_stream
+from resizecli.model.raster import Colour, FormatHeader, Raster
+from resizecli.notes import Note
+from resizecli.pipeline import pixels
+from resizecli.sources.source import Resources, Source
+from resizecli.sources.stored import Decoded
+from resizecli.wording import option
+
+_ABILITIES = fitting.Abilities("JPEG", 65500, cmyk=True, profile=True, exif_and_xmp=True, lossy=True)
+_COLOURS: dict[int, Colour] = {1: "grey", 3: "rgb", 4: "cmyk"}
+_BASELINE = (0xC0, 0xC1)
+_MORE = Note("pictures-dropped", "only the main photo is kept, not the gain map, preview or view behind it")
+_DEFAULT_QUALITY = 90
+_FULL_CHROMA_FROM = 91
+_LARGEST_REDUCTION = 8
+
+
+@dataclass(frozen=True)
+class _Header(FormatHeader):
+    private_segments: list[jpeg_segments.Segment]
+
+
+def read(path: Path, options: ReadOptions) -> Raster:
+    with path.open("rb") as file:
+        segments = list(jpeg_segments.until_scan(file))
+    frame = jpeg_segments.read_frame(segments)
+    depth, height, width, channels = frame.depth, frame.height, frame.width, frame.channels
+    if channels not in _COLOURS:
+        raise ResizeError(f"a JPEG with {channels} channels is not supported; convert it to grey, RGB or CMYK")
+    dtype = np.dtype(np.uint8 if depth <= 8 else np.uint16)
+    lossless, nbytes = frame.is_lossless, height * width * channels * dtype.itemsize
+    # A progressive file's coefficients are all held until its last scan, and deep samples are spread in a copy.
+    working = path.stat().st_size + (0 if frame.marker in _BASELINE and depth == 8 else 2 * nbytes)
+
+    def as_inks(array: Array) -> Array:
+        return np.invert(array, out=array) if channels == 4 else array  # Adobe stores them inverted
+
+    def load(threads: int) -> Array:
+        array = jpeg_stream.decode(path.read_bytes())
+        return as_inks(array if options.labels else pixels.rescaled(array, 2**depth - 1, 256**dtype.itemsize - 1))
+
+    def reduced(factor: int) -> Source:
+        shape = fitting.shape_for(-(-height // factor), -(-width // factor), channels)
+        memory = 3.5 * nbytes / factor**2 + working
+        return Decoded(shape, dtype, lambda _: as_inks(jpeg_stream.decode_reduced(path.read_bytes(), factor)), memory)
+
+    reducible = depth == 8 and not lossless and min(height, width) >= _LARGEST_REDUCTION
+    has_more = any(data.startswith(b"MPF\0") for _, data in segments)
+    image = Raster(
+        Decoded(fitting.shape_for(height, width, channels), dtype, load, nbytes + working),
+        fitting.axes_for(channels),
+        "jpeg",
+        colour=_COLOURS[channels],
+        metadata=jpeg_segments.read_metadata(segments),
+        lossless=lossless,
+        reduced=reduced if reducible else None,
+        labels=options.labels,
+        header=_Header(jpeg_segments.private_segments(segments)),
+        notes=(_MORE,) if has_more else (),
+    )
+    return fitting.as_displayed(image, options.auto_orient)
+
+
+def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
+    image = fitting.fitted(image, _ABILITIES, options.strip)
+    metadata = image.metadata
+    if len(metadata.icc or b"") > jpeg_segments.LONGEST_ICC:
+        raise ResizeError("its colour profile is too long for JPEG; add ", option("strip", True), ", or use .png")
+    if len(metadata.exif or b"") > jpeg_segments.LONGEST_EXIF:
+        metadata = replace(metadata, exif=None)
+        image = image.noting("metadata-dropped", "the EXIF is too long to keep in JPEG")
+    if len(metadata.xmp or b"") > jpeg_segments.LONGEST_XMP:
+        metadata = replace(metadata, xmp=None)
+        image = image.noting("metadata-dropped", "the XMP is too long to keep in JPEG")
+    return replace(image, metadata=metadata)
+
+
+def encoder_memory(image: Raster, options: WriteOptions, threads: int) -> float:
+    full_chroma = (options.quality or _DEFAULT_QUALITY) >= _FULL_CHROMA_FROM
+    return image.samples.nbytes * (4.3 if image.colour == "cmyk" else 3 if full_chroma else 0.8)
+
+
+def write(image: Raster, destination: Destination, options: WriteOptions, resources: Resources) -> None:
+    array = np.ascontiguousarray(image.samples.read())
+    quality = options.quality or _DEFAULT_QUALITY
+    cmyk = image.colour == "cmyk"
+    subsampling = "444" if quality >= _FULL_CHROMA_FROM else "420"
+    with encoding(array.nbytes):
+        if cmyk:
+            encoded = imagecodecs.jpeg8_encode(~array, quality, colorspace="CMYK", outcolorspace="CMYK")
+        else:
+            encoded = imagecodecs.jpeg8_encode(array, quality, subsampling=subsampling)
+    # libjpeg's own JFIF segment, which CMYK may not have, gives way to one with our resolution.
+    body = 2 if cmyk else 4 + int.from_bytes(encoded[4:6])
+    private = image.header.private_segments if isinstance(image.header, _Header) and not options.strip else []
+    metadata = jpeg_segments.pack_metadata(image.metadata, private, jfif=not cmyk)
+    destination.open().writelines([encoded[:2], metadata, memoryview(encoded)[body:]])

@@ -1,0 +1,193 @@
+"""JPEG 2000, as a JP2 file or a bare codestream."""
+
+import math
+import struct
+from dataclasses import dataclass, replace
+from io import BytesIO
+from pathlib import Path
+from typing import BinaryIO
+
+import imagecodecs
+import numpy as np
+
+from resizecli.arrays import Array
+from resizecli.errors import ResizeError
+from resizecli.formats.atomic import Destination
+from resizecli.formats.binary import Box, damaged, dots_per_inch, find_boxes, take, unpack, unpack_start
+from resizecli.formats.codec_errors import decoding, encoding
+from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.formats.pictures import fitting
+from resizecli.model.raster import Colour, Metadata, Raster
+from resizecli.pipeline import pixels
+from resizecli.sources.source import Resources
+from resizecli.sources.stored import Decoded
+
+_CODESTREAM = fitting.Abilities("J2K", 2**31 - 1, sixteen_bits=True, alpha=True)
+_JP2 = replace(_CODESTREAM, name="JP2", profile=True, exif_and_xmp=True)
+_XMP, _EXIF = bytes.fromhex("be7acfcb97a942e89c71999491e3afac"), b"JpgTiffExif->JP2"
+_START, _CODING_STYLE = b"\xff\x4f", 0xFF52
+_ENUMERATED, _PROFILE, _UNKNOWN_METHOD = 1, 2, 255
+_CMYK, _KNOWN_SPACES = 12, (12, 16, 17, 18)  # then sRGB, grey and sYCC
+_HALVED_CHROMA = ([1, 1, 2, 2, 2, 2], [1, 1, 2, 1, 2, 1])  # each channel's steps along x and y
+_DEFAULT_QUALITY = 80
+
+
+@dataclass(frozen=True)
+class _Layout:
+    width: int
+    height: int
+    channels: int
+    depth: int
+    signed: bool
+    reversible: bool
+
+
+def read(path: Path, options: ReadOptions) -> Raster:
+    with path.open("rb") as file:
+        if take(file, 2) == _START:
+            layout, metadata, space, colour_boxes = _read_layout(file, 0), Metadata(), None, []
+        else:
+            colour_boxes = list(find_boxes(file, b"jp2h/colr"))
+            layout, metadata, space = _read_jp2(file, colour_boxes)
+    channels = layout.channels
+    colour: Colour = "cmyk" if space == _CMYK else "rgb" if channels > 2 else "grey"
+    if space not in (None, *_KNOWN_SPACES):
+        raise ResizeError(f"its colour space (number {space}) is not supported; convert it to RGB first")
+    is_picture = not layout.signed and layout.depth <= 16 and channels <= 4 + (colour == "cmyk")
+    itemsize = 1 if layout.depth <= 8 else 2 if layout.depth <= 16 else 4
+    dtype = np.dtype(f"{'i' if layout.signed else 'u'}{itemsize}")
+
+    def load(threads: int) -> Array:
+        data = bytearray(path.read_bytes())
+        for box in colour_boxes:
+            if box.start < box.end and data[box.start] != _ENUMERATED:
+                data[box.start] = _UNKNOWN_METHOD  # or the codec converts to sRGB, unasked
+        array = decode(data, (layout.height, layout.width, channels), threads)
+        if options.labels or not is_picture:
+            return array
+        return pixels.rescaled(array, 2**layout.depth - 1, np.iinfo(dtype).max)
+
+    memory = layout.height * layout.width * channels * (4 + itemsize) + 3 * path.stat().st_size
+    image = Raster(
+        Decoded(fitting.shape_for(layout.height, layout.width, channels), dtype, load, memory),
+        fitting.axes_for(channels),
+        "jpeg2000",
+        colour=colour if is_picture else None,
+        alpha=is_picture and channels > {"grey": 1, "rgb": 3, "cmyk": 4}[colour],
+        metadata=metadata,
+        lossless=layout.reversible,
+        labels=options.labels,
+    )
+    return fitting.as_displayed(image, options.auto_orient)
+
+
+def shape_of(data: bytes) -> tuple[int, int, int]:
+    """The rows, columns and channels that a codestream or a JP2 file claims."""
+    file = BytesIO(data)
+    file.seek(0 if data.startswith(_START) else _codestream(file).start)
+    right, bottom, left, top, channels = unpack(file, ">8x4I16xH")
+    return bottom - top, right - left, channels
+
+
+def decode(data: bytes | bytearray, shape: tuple[int, int, int], threads: int = 1) -> Array:
+    with decoding("the JPEG 2000 data", math.prod(shape)):
+        return imagecodecs.jpeg2k_decode(data, planar=False, numthreads=threads)
+
+
+def _codestream(file: BinaryIO) -> Box:
+    codestream = next(find_boxes(file, b"jp2c"), None)
+    if codestream is None:
+        raise damaged("it has no pixels")
+    return codestream
+
+
+def _read_layout(file: BinaryIO, start: int) -> _Layout:
+    file.seek(start)
+    length, right, bottom, left, top, channels = unpack(file, ">4xH2x4I16xH")
+    if right <= left or bottom <= top or not channels:
+        raise damaged("its header gives an impossible size")
+    bits, *steps = unpack(file, ">BBB" + "xBB" * (channels - 1))
+    # OpenJPEG prints its complaint about any other.
+    if set(steps) != {1} and steps not in _HALVED_CHROMA:
+        raise ResizeError("its channels are subsampled in a way that is not supported; convert it to RGB first")
+    file.seek(start + 4 + length)
+    while (segment := unpack(file, ">HH"))[0] != _CODING_STYLE:
+        take(file, segment[1] - 2)
+    (wavelet,) = unpack(file, "9xB")
+    return _Layout(right - left, bottom - top, channels, (bits & 0x7F) + 1, bits > 0x7F, wavelet == 1)
+
+
+def _read_jp2(file: BinaryIO, colour_boxes: list[Box]) -> tuple[_Layout, Metadata, int | None]:
+    layout = _read_layout(file, _codestream(file).start)
+    for box in find_boxes(file, b"jp2h/pclr"):
+        channels, bits = unpack_start(box.read(file), ">2xBB")
+        layout = replace(layout, channels=channels, depth=(bits & 0x7F) + 1, signed=bits > 0x7F)
+
+    colour = colour_boxes[0].read(file) if colour_boxes else b""
+    icc = colour[3:] if colour[:1] in (b"\2", b"\3") else None
+    space = int.from_bytes(colour[3:7]) if colour[:1] == b"\1" else _CMYK if colour[19:23] == b"CMYK" else None
+    extras = {data[:16]: data[16:] for data in (box.read(file) for box in find_boxes(file, b"uuid"))}
+    dpi = None
+    for box in (*find_boxes(file, b"jp2h/res /resd"), *find_boxes(file, b"jp2h/res /resc")):
+        y, y_divisor, x, x_divisor, y_power, x_power = unpack_start(box.read(file), ">4Hbb")
+        if x and y and x_divisor and y_divisor:
+            dpi = dots_per_inch(x / x_divisor * 10.0**x_power), dots_per_inch(y / y_divisor * 10.0**y_power)
+    exif = extras.get(_EXIF, b"").removeprefix(b"Exif\0\0")
+    return layout, Metadata(icc, exif or None, extras.get(_XMP), dpi), space or None
+
+
+def _is_lossless(image: Raster, options: WriteOptions) -> bool:
+    return options.quality in (None, 100) and (image.lossless or image.labels or options.quality == 100)
+
+
+def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
+    abilities = replace(_JP2 if suffix == ".jp2" else _CODESTREAM, lossy=not _is_lossless(image, options))
+    image = fitting.fitted(image, abilities, options.strip)
+    if image.samples.nbytes >= 1 << 32:
+        raise ResizeError("the JPEG 2000 encoder takes at most 4 GB; use .tif")
+    return image
+
+
+def encoder_memory(image: Raster, options: WriteOptions, threads: int) -> float:
+    return 9 * math.prod(image.samples.shape) + 3 * image.samples.nbytes
+
+
+def write(image: Raster, destination: Destination, options: WriteOptions, resources: Resources) -> None:
+    array, lossless = np.ascontiguousarray(image.samples.read()), _is_lossless(image, options)
+    boxed = destination.path.name.lower().endswith(".jp2")
+    decibels = 20 + (options.quality or _DEFAULT_QUALITY) * 3 // 10
+    with encoding(array.nbytes):
+        encoded = imagecodecs.jpeg2k_encode(
+            array,
+            None if lossless else decibels,
+            codecformat="JP2" if boxed else "J2K",
+            colorspace="SRGB" if image.colour == "rgb" else "GRAY",
+            planar=False,
+            reversible=lossless,
+            out=array.nbytes * 3 // 2 + 4096,  # noise grows
+        )
+    destination.open().write(_with_metadata(bytes(encoded), image.metadata) if boxed else encoded)
+
+
+def _box(kind: bytes, contents: bytes) -> bytes:
+    return (8 + len(contents)).to_bytes(4) + kind + contents
+
+
+def _with_metadata(encoded: bytes, metadata: Metadata) -> bytes:
+    file = BytesIO(encoded)
+    header = next(find_boxes(file, b"jp2h"))
+    contents = header.read(file)
+    if metadata.icc:
+        old = _box(b"colr", next(find_boxes(file, b"colr", header)).read(file))
+        contents = contents.replace(old, _box(b"colr", bytes([_PROFILE, 0, 0]) + metadata.icc))
+    if metadata.dpi:
+        (x, x_power), (y, y_power) = (_scientific(dpi / 0.0254) for dpi in metadata.dpi)
+        contents += _box(b"res ", _box(b"resc", struct.pack(">4Hbb", y, 1, x, 1, y_power, x_power)))
+    extras = [_box(b"uuid", name + data) for name, data in ((_EXIF, metadata.exif), (_XMP, metadata.xmp)) if data]
+    return b"".join([encoded[: header.start - 8], _box(b"jp2h", contents), *extras, encoded[header.end :]])
+
+
+def _scientific(value: float) -> tuple[int, int]:
+    """As 16 bits and a power of ten."""
+    power = max(0, math.ceil(math.log10(value / 65535)))  # Pillow misreads a negative one
+    return round(value / 10.0**power), power

@@ -1,0 +1,191 @@
+"""JPEG's marker segments: the metadata in them, and whether they are all there."""
+
+import re
+import struct
+from collections.abc import Iterator
+from io import BytesIO
+from typing import BinaryIO, NamedTuple
+
+from resizecli.formats.binary import damaged, decode_text, take, truncated, unpack
+from resizecli.model import exif
+from resizecli.model.raster import Metadata
+
+Segment = tuple[int, bytes]
+
+START, END = b"\xff\xd8", b"\xff\xd9"
+_FRAME_MARKERS = {0xC0, 0xC1, 0xC2, 0xC3, 0xC5, 0xC6, 0xC7, 0xC9, 0xCA, 0xCB, 0xCD, 0xCE, 0xCF, 0xF7}  # F7 is JPEG-LS
+_END, _SCAN, _RESTART_INTERVAL, _COMMENT = 0xD9, 0xDA, 0xDD, 0xFE
+_APP0, _APP1, _APP2, _APP13, _APP14 = 0xE0, 0xE1, 0xE2, 0xED, 0xEE
+_ADOBE_RGB = b"Adobe\0\x64" + bytes(5)
+_ALL_COEFFICIENTS = b"\0\x3f\0"
+_JFIF, _EXIF, _ICC = b"JFIF\0", b"Exif\0\0", b"ICC_PROFILE\0"
+_XMP, _EXTENDED_XMP = b"http://ns.adobe.com/xap/1.0/\0", b"http://ns.adobe.com/xmp/extension/\0"
+_PHOTOSHOP, _IPTC = b"Photoshop 3.0\0", b"8BIM\x04\x04\0\0"
+_LONGEST = 65533
+LONGEST_EXIF, LONGEST_XMP = _LONGEST - len(_EXIF), _LONGEST - len(_XMP)
+_ICC_PART = _LONGEST - len(_ICC) - 2
+LONGEST_ICC = 255 * _ICC_PART
+
+_MARKER_IN_SCAN = re.compile(rb"\xff[^\0\xff]")
+
+
+class Frame(NamedTuple):
+    """What a stream's header says of its picture."""
+
+    marker: int
+    depth: int
+    height: int
+    width: int
+    channels: int
+    sampling: bytes  # of each channel: along x in the high four bits, and along y in the low
+    restart_interval: int  # in units
+
+    @property
+    def is_lossless(self) -> bool:
+        return self.marker in (0xC3, 0xCB)
+
+    @property
+    def is_arithmetic(self) -> bool:
+        return self.marker > 0xC8
+
+    @property
+    def nbytes(self) -> int:
+        return self.height * self.width * self.channels * (1 if self.depth <= 8 else 2)
+
+    @property
+    def unit(self) -> tuple[int, int]:
+        """The rows and columns that are coded together, in a scan of all channels."""
+        side = 1 if self.is_lossless else 8
+        if self.channels == 1:
+            return side, side
+        return side * max(each & 15 for each in self.sampling), side * max(each >> 4 for each in self.sampling)
+
+
+def read_frame(segments: list[Segment]) -> Frame:
+    marker, header = next((each for each in segments if each[0] in _FRAME_MARKERS), (0, b""))
+    if len(header) < 9 or not 2 <= header[0] <= 16:
+        raise damaged("it has no JPEG frame header")
+    depth, height, width, channels = struct.unpack_from(">BHHB", header)
+    interval = int.from_bytes(dict(segments).get(_RESTART_INTERVAL, b""))
+    return Frame(marker, depth, height, width, channels, header[7::3], interval)
+
+
+def frame_of(data: bytes) -> Frame:
+    return read_frame(list(until_scan(BytesIO(data))))
+
+
+def starts_with_whole_scan(data: bytes) -> bool:
+    """Whether the first scan says that it has all channels and coefficients. Some phones leave those fields zero."""
+    segments, _ = _split_header(data)
+    scan = segments[-1][1]
+    return scan.endswith(_ALL_COEFFICIENTS) and scan[0] == read_frame(segments).channels
+
+
+def declared_rgb(data: bytes) -> bytes:
+    """The stream with a header that makes libjpeg leave three channels as they are stored."""
+    segments, rest = _split_header(data)
+    others = [segment for segment in segments if segment[0] not in (_APP0, _APP14)]
+    return START + _packed([(_APP14, _ADOBE_RGB), *others]) + rest
+
+
+def declared_8_bit(data: bytes) -> bytes:
+    segments, rest = _split_header(data)
+    changed = [(marker, b"\x08" + body[1:] if marker in _FRAME_MARKERS else body) for marker, body in segments]
+    return START + _packed(changed) + rest
+
+
+def _split_header(data: bytes) -> tuple[list[Segment], memoryview]:
+    file = BytesIO(data)
+    return list(until_scan(file)), memoryview(data)[file.tell() :]
+
+
+def until_scan(file: BinaryIO) -> Iterator[Segment]:
+    """The segments up to the next scan's data, or to the end of the picture."""
+    marker = 0
+    while marker not in (_SCAN, _END):
+        while take(file, 1) != b"\xff":  # decoders pass over the stray bytes that some cameras leave here
+            pass
+        while (marker := take(file, 1)[0]) == 0xFF:
+            pass
+        if marker == _END:
+            yield marker, b""
+        elif marker and not 0xD0 <= marker <= 0xD8:
+            yield marker, take(file, unpack(file, ">H")[0] - 2)
+
+
+def scans(data: bytes) -> list[list[slice]]:
+    """Where the first picture's compressed data lies: for each scan, the pieces between its restart markers."""
+    file, found = BytesIO(data), []
+    while [marker for marker, _ in until_scan(file)][-1] == _SCAN:
+        start, pieces = file.tell(), []
+        for count, match in enumerate(_MARKER_IN_SCAN.finditer(data, start)):
+            marker = match[0][1]
+            if marker < 0xC0 or (0xD0 <= marker <= 0xD8 and marker != 0xD0 + count % 8):
+                raise damaged("its compressed data is out of step")
+            # Any number of FF bytes may come before a marker.
+            pieces.append(slice(start, start + len(data[start : match.start()].rstrip(b"\xff"))))
+            start = match.end()
+            if not 0xD0 <= marker <= 0xD7:
+                file.seek(match.start())
+                break
+        else:
+            raise truncated()
+        found.append(pieces)
+    return found
+
+
+def read_metadata(segments: list[Segment]) -> Metadata:
+    exif_data = next(iter(_contents(segments, _APP1, _EXIF)), None)
+    dpi = None
+    for jfif in _contents(segments, _APP0, _JFIF):
+        unit, x, y = struct.unpack_from(">2xBHH", jfif.ljust(7, b"\0"))
+        if unit in (1, 2) and x and y:
+            dpi = (float(x), float(y)) if unit == 1 else (x * 2.54, y * 2.54)
+    comment = "\n".join(decode_text(text.rstrip(b"\0")) for text in _contents(segments, _COMMENT, b""))
+    return Metadata(
+        icc=b"".join(part[2:] for part in sorted(_contents(segments, _APP2, _ICC))) or None,
+        exif=exif_data,
+        xmp=next(iter(_contents(segments, _APP1, _XMP)), None),
+        dpi=dpi or exif.dpi(exif_data or b""),
+        text={"Comment": comment} if comment else {},
+    )
+
+
+def private_segments(segments: list[Segment]) -> list[Segment]:
+    """What only another JPEG can carry: extended XMP, and IPTC without the thumbnail stored beside it."""
+    kept = [(_APP1, _EXTENDED_XMP + part) for part in _contents(segments, _APP1, _EXTENDED_XMP)]
+    _, found, rest = b"".join(_contents(segments, _APP13, _PHOTOSHOP)).partition(_IPTC)
+    length = int.from_bytes(rest[:4])
+    iptc = _PHOTOSHOP + _IPTC + rest[: 4 + length] + bytes(length % 2)
+    return [*kept, (_APP13, iptc)] if found and len(iptc) <= _LONGEST else kept
+
+
+def pack_metadata(metadata: Metadata, private: list[Segment], jfif: bool) -> bytes:
+    segments: list[Segment] = []
+    if jfif:
+        x, y = (min(max(round(value), 1), 65535) for value in metadata.dpi or (1, 1))
+        segments.append((_APP0, _JFIF + struct.pack(">BBBHH2x", 1, 1, bool(metadata.dpi), x, y)))
+    elif metadata.dpi and not metadata.exif:
+        segments.append((_APP1, _EXIF + exif.holding_dpi(metadata.dpi)))
+    if metadata.exif:
+        segments.append((_APP1, _EXIF + metadata.exif))
+    if metadata.xmp:
+        segments.append((_APP1, _XMP + metadata.xmp))
+    segments += private
+    parts = _split(metadata.icc or b"", _ICC_PART)
+    segments += [(_APP2, _ICC + bytes([number, len(parts)]) + part) for number, part in enumerate(parts, 1)]
+    comment = metadata.text.get("Comment", "").encode(errors="replace")
+    segments += [(_COMMENT, part) for part in _split(comment, _LONGEST)]
+    return _packed(segments)
+
+
+def _packed(segments: list[Segment]) -> bytes:
+    return b"".join(struct.pack(">BBH", 0xFF, marker, len(data) + 2) + data for marker, data in segments)
+
+
+def _contents(segments: list[Segment], marker: int, name: bytes) -> list[bytes]:
+    return [data[len(name) :] for kind, data in segments if kind == marker and data.startswith(name)]
+
+
+def _split(data: bytes, length: int) -> list[bytes]:
+    return [data[start : start + length] for start in range(0, len(data), length)]

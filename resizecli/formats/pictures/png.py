@@ -1,0 +1,259 @@
+"""PNG and APNG. libpng decodes and encodes every picture; a frame is handed to it as a PNG of its own."""
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from io import BytesIO
+from itertools import chain
+from pathlib import Path
+from typing import BinaryIO
+
+import imagecodecs
+import numpy as np
+
+from resizecli import threads
+from resizecli.arrays import Array
+from resizecli.errors import ResizeError
+from resizecli.formats.atomic import Destination
+from resizecli.formats.binary import damaged, unpack_start
+from resizecli.formats.codec_errors import decoding, encoding
+from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.formats.pictures import fitting, png_compression
+from resizecli.formats.pictures.frames import Disposal, Patch, can_show_through, composite
+from resizecli.formats.pictures.png_chunks import SIGNATURE, Chunk, pack, pack_metadata, read_metadata, walk
+from resizecli.model.raster import Animation, FormatHeader, Raster
+from resizecli.sources.source import Resources
+
+_ABILITIES = fitting.Abilities(
+    "PNG",
+    longest_side=1_000_000,  # libpng's limit
+    sixteen_bits=True,
+    alpha=True,
+    palette=True,
+    frames=True,
+    profile=True,
+    gamma=True,
+    exif_and_xmp=True,
+)
+_GREY, _INDEXED = 0, 3
+_CHANNELS = {_GREY: 1, 2: 3, _INDEXED: 3, 4: 2, 6: 4}
+_DISPOSALS: tuple[Disposal, ...] = ("keep", "clear", "restore")
+_IHDR = struct.Struct(">IIBBBBB")
+_FRAME_CONTROL = struct.Struct(">IIIIIHHBB")
+_AFTER_IHDR = len(SIGNATURE) + 12 + _IHDR.size
+
+
+@dataclass(frozen=True)
+class _Header(FormatHeader):
+    width: int
+    height: int
+    depth: int
+    colour_type: int
+    interlace: int
+    palette: bytes
+    transparency: bytes
+    srgb_intent: bytes
+
+    @property
+    def channels(self) -> int:
+        count = _CHANNELS[self.colour_type]
+        return count + (count % 2 if self.transparency else 0)
+
+    def pack(self) -> bytes:
+        ihdr = _IHDR.pack(self.width, self.height, self.depth, self.colour_type, 0, 0, self.interlace)
+        tables = ((b"PLTE", self.palette), (b"tRNS", self.transparency))
+        return SIGNATURE + pack(b"IHDR", ihdr) + b"".join(pack(kind, data) for kind, data in tables if data)
+
+    def decode(self, stream: bytes) -> Array:
+        return _decode(self.pack() + pack(b"IDAT", stream) + pack(b"IEND", b""), self)
+
+
+@dataclass(frozen=True)
+class _Frame:
+    patch: Patch
+    duration: float
+    chunks: list[Chunk] = field(default_factory=list)
+
+
+def read(path: Path, options: ReadOptions) -> Raster:
+    with path.open("rb") as file:
+        chunks = list(walk(file))
+        header = _read_header(file, chunks)
+        metadata = read_metadata(file, chunks, grey=header.channels < 3)
+        frames, plays = _read_frames(file, chunks, header)
+
+    channels, palette, animation = header.channels, None, None
+    dtype = np.dtype(np.uint16 if header.depth == 16 else np.uint8)
+    keeps_values = options.labels and header.colour_type in (_GREY, _INDEXED) and len(frames) < 2
+    if keeps_values:
+        channels = 1
+        palette = _palette(header) if header.colour_type == _INDEXED else None
+    elif frames and channels % 2:
+        frames = [replace(frame, patch=replace(frame.patch, blends=False)) for frame in frames]
+        channels += can_show_through((frame.patch for frame in frames), header.width, header.height)
+    if len(frames) > 1:
+        animation = Animation(tuple(frame.duration for frame in frames), plays)
+
+    def decoded() -> Iterator[Array]:
+        if keeps_values:
+            yield _stored_values(path, header, chunks)
+        elif frames:
+            canvas = (header.height, header.width, channels)
+            yield from composite(_layers(path, header, frames, channels), canvas)
+        else:
+            yield _decode(path.read_bytes(), header)
+
+    # Blending frames goes through floats, and the stored values are unpacked from greys.
+    pixels = header.width * header.height
+    blends = any(frame.patch.blends for frame in frames)
+    working = pixels * (225 if blends else 9 * channels * dtype.itemsize if frames else keeps_values)
+    working += path.stat().st_size * (3 if frames or keeps_values else 1)
+    shape = fitting.shape_for(header.height, header.width, channels, len(frames))
+    image = Raster(
+        fitting.frames_source(shape, dtype, decoded, len(frames), working),
+        fitting.axes_for(channels, bool(animation)),
+        "png",
+        colour="rgb" if channels > 2 else "grey",
+        alpha=channels % 2 == 0,
+        palette=palette,
+        metadata=metadata,
+        animation=animation,
+        labels=options.labels,
+        header=header,
+    )
+    return fitting.as_displayed(image, options.auto_orient)
+
+
+def _read_header(file: BinaryIO, chunks: list[Chunk]) -> _Header:
+    kinds = [chunk.kind for chunk in chunks]
+    if b"IDAT" not in kinds or kinds[0] != b"IHDR" or chunks[0].length != _IHDR.size:
+        raise damaged("it has no PNG header or no pixels")
+    width, height, depth, colour_type, _, _, interlace = _IHDR.unpack(chunks[0].read(file))
+    if colour_type not in _CHANNELS or depth not in (1, 2, 4, 8, 16):
+        raise damaged("its header gives an impossible kind of pixel")
+    if not width or not height:
+        raise damaged("it has no pixels")
+    if max(width, height) > _ABILITIES.longest_side:
+        raise ResizeError(f"libpng reads no side longer than {_ABILITIES.longest_side:,} pixels; convert it to TIFF")
+    leading = chunks[: kinds.index(b"IDAT")]
+    palette, transparency, srgb_intent = (
+        next((chunk.read(file) for chunk in leading if chunk.kind == kind), b"") for kind in (b"PLTE", b"tRNS", b"sRGB")
+    )
+    if colour_type == _INDEXED and (not palette or len(palette) % 3):
+        raise damaged("its palette is missing or cut short")
+    # libpng ignores a key of the wrong length.
+    lengths = range(len(palette) // 3 + 1) if colour_type == _INDEXED else [2 * _CHANNELS[colour_type]]
+    if len(transparency) not in lengths:
+        transparency = b""
+    return _Header(width, height, depth, colour_type, interlace, palette, transparency, srgb_intent)
+
+
+def _read_frames(file: BinaryIO, chunks: list[Chunk], header: _Header) -> tuple[list[_Frame], int]:
+    control = next((chunk for chunk in chunks if chunk.kind == b"acTL"), None)
+    if control is None:
+        return [], 1
+    count, plays = unpack_start(control.read(file), ">II")
+    frames: list[_Frame] = []
+    for chunk in chunks:
+        if chunk.kind == b"fcTL":
+            fields = unpack_start(chunk.read(file), _FRAME_CONTROL.format)
+            _, width, height, left, top, delay, per_second, disposal, blends = fields
+            if left + width > header.width or top + height > header.height or disposal >= len(_DISPOSALS):
+                raise damaged("a frame does not fit its picture")
+            patch = Patch(left, top, width, height, bool(blends), _DISPOSALS[disposal])
+            frames.append(_Frame(patch, 1000 * delay / (per_second or 100)))
+        elif chunk.kind in (b"IDAT", b"fdAT") and frames:
+            frames[-1].chunks.append(chunk)
+    if len(frames) != count or not all(frame.chunks for frame in frames):
+        raise damaged("some of its frames are missing")
+    return frames, plays
+
+
+def _decode(data: bytes, header: _Header) -> Array:
+    with decoding("the PNG data", header.width * header.height * header.channels):
+        return imagecodecs.png_decode(data)
+
+
+def _stream(file: BinaryIO, chunks: list[Chunk]) -> bytes:
+    return b"".join(chunk.read(file)[4 if chunk.kind == b"fdAT" else 0 :] for chunk in chunks)
+
+
+def _layers(path: Path, header: _Header, frames: list[_Frame], channels: int) -> Iterator[tuple[Patch, Array]]:
+    with path.open("rb") as file:
+        for frame in frames:
+            own_header = replace(header, width=frame.patch.width, height=frame.patch.height)
+            pixels = np.atleast_3d(own_header.decode(_stream(file, frame.chunks)))
+            if pixels.shape[2] < channels:
+                pixels = np.dstack([pixels, np.full_like(pixels[..., 0], np.iinfo(pixels.dtype).max)])
+            yield frame.patch, pixels
+
+
+def _stored_values(path: Path, header: _Header, chunks: list[Chunk]) -> Array:
+    with path.open("rb") as file:
+        stream = _stream(file, [chunk for chunk in chunks if chunk.kind == b"IDAT"])
+    greys = replace(header, colour_type=_GREY, palette=b"", transparency=b"").decode(stream)
+    return greys // (255 // (2**header.depth - 1)) if header.depth < 8 else greys
+
+
+def _palette(header: _Header) -> Array:
+    colours = np.frombuffer(header.palette, np.uint8).reshape(-1, 3)
+    if not header.transparency:
+        return colours
+    return np.column_stack([colours, np.frombuffer(header.transparency.ljust(len(colours), b"\xff"), np.uint8)])
+
+
+def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
+    return fitting.fitted(image, _ABILITIES, options.strip)
+
+
+def encoder_memory(image: Raster, options: WriteOptions, threads: int) -> float:
+    one, every = fitting.pixel_counts(image)
+    return image.samples.nbytes * (one / every * (6 + 3 * threads) if image.animation else 2.2)
+
+
+def write(image: Raster, destination: Destination, options: WriteOptions, resources: Resources) -> None:
+    def encode(frame: Array) -> bytes:
+        with encoding(frame.nbytes):
+            return png_compression.encode(frame, options.compression, indexed=image.palette is not None)
+
+    pixels = image.samples.read()
+    frames = threads.ordered_map(encode, pixels, resources.threads) if image.animation else iter([encode(pixels)])
+    first = next(frames)
+    ihdr = bytearray(first[_AFTER_IHDR - 4 - _IHDR.size : _AFTER_IHDR - 4])
+    if image.palette is not None:
+        ihdr[9] = _INDEXED  # libpng took the indices for greys
+
+    file = destination.open()
+    file.write(SIGNATURE + pack(b"IHDR", bytes(ihdr)))
+    srgb_intent = image.header.srgb_intent if isinstance(image.header, _Header) else None
+    file.writelines(pack_metadata(image.metadata, srgb_intent))
+    if image.palette is not None:
+        file.writelines(_pack_palette(image.palette, int(pixels.max()) + 1))
+    if image.animation:
+        file.writelines(_pack_animation(image, image.animation, chain([first], frames)))
+    else:
+        file.write(memoryview(first)[_AFTER_IHDR:])
+
+
+def _pack_animation(image: Raster, animation: Animation, frames: Iterator[bytes]) -> Iterator[bytes]:
+    yield pack(b"acTL", struct.pack(">II", len(animation.durations), animation.plays))
+    for index, (frame, duration) in enumerate(zip(map(BytesIO, frames), animation.durations, strict=True)):
+        stream = _stream(frame, [chunk for chunk in walk(frame) if chunk.kind == b"IDAT"])
+        # Controls and data are numbered in one sequence, which leaves out the first frame's data.
+        yield _pack_frame_control(max(0, 2 * index - 1), image, duration)
+        yield pack(b"fdAT", (2 * index).to_bytes(4) + stream) if index else pack(b"IDAT", stream)
+    yield pack(b"IEND", b"")
+
+
+def _pack_palette(palette: Array, least_entries: int) -> Iterator[bytes]:
+    yield pack(b"PLTE", palette[:256, :3].tobytes().ljust(3 * least_entries, b"\0"))
+    if palette.shape[1] == 4:
+        yield pack(b"tRNS", palette[:256, 3].tobytes())
+
+
+def _pack_frame_control(sequence: int, image: Raster, milliseconds: float) -> bytes:
+    seconds = min(milliseconds / 1000, 65535)
+    delay = Fraction(seconds).limit_denominator(int(65535 / max(seconds, 1)))
+    fields = (sequence, image.size["X"], image.size["Y"], 0, 0, delay.numerator, delay.denominator, 0, 0)
+    return pack(b"fcTL", _FRAME_CONTROL.pack(*fields))

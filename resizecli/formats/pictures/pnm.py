@@ -1,0 +1,147 @@
+"""Netpbm's PBM, PGM and PPM, and PFM: a header in text, then bare samples."""
+
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from resizecli.arrays import Array
+from resizecli.errors import ResizeError
+from resizecli.formats import raw
+from resizecli.formats.atomic import Destination
+from resizecli.formats.binary import damaged, truncated
+from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.formats.pictures import fitting
+from resizecli.model.raster import Raster
+from resizecli.notes import Note
+from resizecli.pipeline import pixels
+from resizecli.sources.source import Resources, Source
+from resizecli.sources.stored import Decoded
+from resizecli.sources.views import Rearranged
+from resizecli.wording import option
+
+_COMMENT = rb"#[^\r\n]*+"
+_FIELD = rb"(?:\s|%b)++([^\s#]++)" % _COMMENT
+_LONGEST_HEADER = 1 << 16
+_BITS, _PLAIN, _FLOATS, _COLOUR = b"14", b"123", b"fF", b"36F"
+
+
+def read(path: Path, options: ReadOptions) -> Raster:
+    with path.open("rb") as file:
+        start = file.read(_LONGEST_HEADER)
+    kind = start[1:2]
+    match = re.match(rb"P." + _FIELD * (2 if kind in _BITS else 3) + rb"(?:%b)?\s" % _COMMENT, start)
+    try:
+        width, height, third = [float(field) for field in (*(match.groups() if match else ()), 1)][:3]
+        shape = fitting.shape_for(int(height), int(width), 3 if kind in _COLOUR else 1)
+        white = int(third)
+    except (ValueError, OverflowError):
+        raise damaged("its header cannot be read") from None
+    assert match
+    stored: np.dtype[Any]
+    if kind in _FLOATS:
+        stored = np.dtype("<f4" if third < 0 else ">f4")
+    elif 0 < white < 1 << 16:
+        stored = np.dtype("u1" if white < 256 else ">u2")
+    else:
+        raise damaged("its largest value is not from 1 to 65535")
+    dtype, offset = stored.newbyteorder("="), match.end()
+    count = shape[0] * -(-shape[1] // 8) if kind == b"4" else math.prod(shape)
+    spare = path.stat().st_size - offset - count * (1 if kind in _PLAIN else stored.itemsize)
+    if spare < 0:
+        raise truncated()
+    if spare == 1 and start[offset - 1 : offset + 1] == b"\r\n":  # a header written in Windows' text mode
+        offset += 1
+
+    def load(threads: int) -> Array:
+        if kind in _PLAIN:
+            return _parse_plain(path.read_bytes()[offset:], count, kind in _BITS, white).astype(dtype)
+        packed = np.fromfile(path, np.uint8, count, offset=offset)
+        return np.unpackbits(packed.reshape(shape[0], -1), axis=1, count=shape[1])
+
+    samples: Source
+    if kind in _PLAIN or kind in _BITS:
+        samples = Decoded(shape, dtype, load, math.prod(shape) * (72 if kind in _PLAIN else 2))
+    else:
+        samples = raw.stored_samples(path, shape, stored, start=offset)
+    has_more = kind not in _PLAIN and spare >= count * stored.itemsize + 7
+    image = Raster(
+        _bottom_up(samples) if kind in _FLOATS else samples,
+        fitting.axes_for(3 if kind in _COLOUR else 1),
+        "pnm",
+        colour="rgb" if kind in _COLOUR else "grey",
+        labels=options.labels,
+        notes=(Note("pictures-dropped", "only the first of its pictures is read"),) if has_more else (),
+    )
+    full = 256**dtype.itemsize - 1
+    if kind in _FLOATS or options.labels or white == full:
+        return image
+    return pixels.map_values(image, lambda old: pixels.rescaled(1 - old if kind in _BITS else old, white, full), dtype)
+
+
+def _bottom_up(samples: Source) -> Source:
+    """Reverse the rows, as PFM stores them."""
+    return Rearranged(samples, range(len(samples.shape)), reversed_axes=[0])
+
+
+def _parse_plain(text: bytes, count: int, bits: bool, white: int) -> Array:
+    words = re.findall(rb"\S" if bits else rb"\S+", re.sub(_COMMENT, b"", text))[:count]
+    if len(words) < count:
+        raise truncated()
+    if not all(word.isdigit() and int(word) <= white for word in words):
+        raise damaged(f"some of its values are not from 0 to {white}")
+    return np.fromiter(map(int, words), np.uint16)
+
+
+def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
+    name = suffix[1:].upper()
+    if image.samples.dtype.kind == "f" and suffix != ".pfm":
+        advice = "use .pfm, or add ", option("dtype", "uint8"), " or uint16"
+        raise ResizeError(f"{name} cannot hold {image.samples.dtype} values; ", *advice)
+    abilities = fitting.Abilities(name, 2**31 - 1, grey=suffix != ".ppm", sixteen_bits=True, floats=True)
+    was_bool = image.samples.dtype == np.bool_
+    image = fitting.fitted(image, abilities, options.strip)
+    if suffix == ".pfm":
+        return _as_floats(image)
+    if suffix in (".pgm", ".pbm") and image.colour == "rgb":
+        if image.labels:
+            raise ResizeError(f"{name} would change labels that are colours; use .ppm or .png")
+        image = pixels.rgb_as_grey(image).noting("colours-converted", f"colours are turned to grey for {name}")
+    if suffix == ".pbm" and not image.labels and not was_bool:
+        return image.noting("colours-reduced", "greys are rounded to black or white for PBM")
+    return image
+
+
+def _as_floats(image: Raster) -> Raster:
+    dtype = image.samples.dtype
+    if dtype.kind == "u" and not image.labels:
+        white = np.float32(np.iinfo(dtype).max)
+        image = pixels.map_values(image, lambda values: values / white, np.float32)
+        return image.noting("depth-scaled", "values are scaled to the range 0 to 1 for PFM")
+    if dtype.itemsize > 4:
+        if image.labels:
+            raise ResizeError("PFM would change the labels; use .tif or .npy")
+        image = image.noting("type-changed", f"{dtype} is rounded to float32 for PFM")
+    return pixels.map_values(image, np.asarray, np.float32)
+
+
+def write(image: Raster, destination: Destination, options: WriteOptions, resources: Resources) -> None:
+    samples, colour, file = image.samples, image.colour == "rgb", destination.open()
+    size = f"{image.size['X']} {image.size['Y']}"
+    if samples.dtype.kind == "f":
+        file.write(f"P{'F' if colour else 'f'}\n{size}\n-1.0\n".encode())
+        file.writelines(raw.sample_bytes(_bottom_up(samples), resources))
+    elif destination.path.name.lower().endswith(".pbm"):
+        file.write(f"P4\n{size}\n".encode())
+        file.writelines(_bits(row, image.labels) for row in samples.pieces(samples.shape[1:], resources))
+    else:
+        file.write(f"P{6 if colour else 5}\n{size}\n{np.iinfo(samples.dtype).max}\n".encode())
+        file.writelines(raw.sample_bytes(samples, resources, ">"))
+
+
+def _bits(row: Array, labels: bool) -> bytes:
+    if labels and row.max() > 1:
+        raise ResizeError("PBM holds only the labels 0 and 1; use .pgm or .png")
+    return np.packbits(row if labels else row <= np.iinfo(row.dtype).max // 2).tobytes()

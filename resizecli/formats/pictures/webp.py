@@ -1,0 +1,150 @@
+"""WebP, still and animated."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from io import BytesIO
+from pathlib import Path
+from typing import BinaryIO
+
+import imagecodecs
+import numpy as np
+from PIL.Image import DecompressionBombError
+from PIL.WebPImagePlugin import WebPImageFile
+
+from resizecli.arrays import Array
+from resizecli.errors import ResizeError
+from resizecli.formats.atomic import Destination
+from resizecli.formats.binary import Box, damaged, length_of, take, truncated, unpack
+from resizecli.formats.codec_errors import decoding, encoding
+from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.formats.pictures import fitting, pillow
+from resizecli.model import exif
+from resizecli.model.raster import Animation, Metadata, Raster
+from resizecli.sources.source import Resources
+
+_ABILITIES = fitting.Abilities("WebP", 16383, grey=False, alpha=True, frames=True, profile=True, exif_and_xmp=True)
+_DEFAULT_QUALITY = 90
+_DEFAULT_METHOD, _SLOWEST_METHOD = 4, 6
+_FRAME_HEADER_BYTES = 16
+
+
+def read(path: Path, options: ReadOptions) -> Raster:
+    # Pillow allocates the canvas on opening a file, so the header is read here.
+    with path.open("rb") as file:
+        end = 8 + unpack(file, "<4xI")[0]
+        if end > length_of(file):
+            raise truncated()
+        chunks = list(_chunks(file, 12, end))
+        frames = [chunk for chunk in chunks if chunk.kind == b"ANMF"]
+        inner = [part for frame in frames for part in _chunks(file, frame.start + _FRAME_HEADER_BYTES, frame.end)]
+        kinds = {chunk.kind for chunk in chunks + inner}
+        if not kinds & {b"VP8 ", b"VP8L"}:
+            raise damaged("it has no pixels")
+        width, height, alpha = _canvas(file, chunks[0])
+        found = {each.kind: each.read(file) for each in chunks if each.kind in (b"ICCP", b"EXIF", b"XMP ", b"ANIM")}
+        durations = tuple(float(int.from_bytes(_start_of(file, frame, 15)[12:], "little")) for frame in frames)
+
+    channels = 4 if alpha or (b"ALPH" in kinds and not frames) else 3
+    plays = int.from_bytes(found.get(b"ANIM", b"")[4:6], "little")
+    exif_data = found.get(b"EXIF", b"").removeprefix(b"Exif\0\0")
+
+    def decoded() -> Iterator[Array]:
+        data, frame_bytes = path.read_bytes(), 4 * width * height
+        if frames:
+            yield from _animation(data, len(frames), pillow.MODES[channels], frame_bytes)
+            return
+        with decoding("the WebP data", frame_bytes):  # not with Pillow, which limits the size
+            still = imagecodecs.webp_decode(data, hasalpha=channels == 4)
+        yield still
+
+    shape = fitting.shape_for(height, width, channels, len(frames))
+    working = width * height * (30 if frames else 8) + end
+    image = Raster(
+        fitting.frames_source(shape, np.uint8, decoded, len(frames), working),
+        fitting.axes_for(channels, len(frames) > 1),
+        "webp",
+        colour="rgb",
+        alpha=channels == 4,
+        metadata=Metadata(found.get(b"ICCP"), exif_data or None, found.get(b"XMP "), exif.dpi(exif_data)),
+        animation=Animation(durations, plays) if len(frames) > 1 else None,
+        lossless=b"VP8 " not in kinds,
+        labels=options.labels,
+    )
+    return fitting.as_displayed(image, options.auto_orient)
+
+
+def _animation(data: bytes, count: int, mode: str, frame_bytes: int) -> Iterator[Array]:
+    with decoding("the WebP data", frame_bytes):
+        try:
+            source = WebPImageFile(BytesIO(data))
+        except DecompressionBombError:
+            raise ResizeError("Pillow does not read an animation with frames this large; save them singly") from None
+    with source:
+        for index in range(count):
+            with decoding("the WebP data", frame_bytes):
+                source.seek(index)
+                frame = pillow.to_array(source, mode)
+            yield frame
+
+
+def _chunks(file: BinaryIO, start: int, end: int) -> Iterator[Box]:
+    while start + 8 <= end:
+        file.seek(start)
+        kind, length = unpack(file, "<4sI")
+        if start + 8 + length > end:
+            raise damaged("its chunks are out of step")
+        yield Box(kind, start + 8, start + 8 + length)
+        start += 8 + length + length % 2
+
+
+def _start_of(file: BinaryIO, chunk: Box, count: int) -> bytes:
+    file.seek(chunk.start)
+    return take(file, count)
+
+
+def _canvas(file: BinaryIO, first: Box) -> tuple[int, int, bool]:
+    """Width, height and whether there is alpha, from the bit fields of RFC 9649."""
+    if first.kind == b"VP8L":
+        bits = int.from_bytes(_start_of(file, first, 5), "little") >> 8
+        return (bits & 0x3FFF) + 1, (bits >> 14 & 0x3FFF) + 1, bool(bits >> 28 & 1)
+    bits = int.from_bytes(_start_of(file, first, 10), "little")
+    if first.kind == b"VP8X":
+        return (bits >> 32 & 0xFFFFFF) + 1, (bits >> 56) + 1, bool(bits & 0x10)
+    return bits >> 48 & 0x3FFF, bits >> 64 & 0x3FFF, False
+
+
+def _is_lossless(image: Raster, options: WriteOptions) -> bool:
+    return options.quality is None and (image.lossless or image.labels)
+
+
+def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
+    abilities = _ABILITIES if _is_lossless(image, options) else replace(_ABILITIES, lossy=True)
+    return fitting.fitted(image, abilities, options.strip)
+
+
+def encoder_memory(image: Raster, options: WriteOptions, threads: int) -> float:
+    one, every = fitting.pixel_counts(image)
+    if image.animation:
+        return 10e6 + 50 * one + 12 * every
+    return one * (46 if image.alpha or _is_lossless(image, options) else 38)
+
+
+def write(image: Raster, destination: Destination, options: WriteOptions, resources: Resources) -> None:
+    first, *rest = pillow.frames_of(image)
+    lossless = _is_lossless(image, options)
+    effort = options.compression
+    with encoding(image.samples.nbytes):
+        first.save(
+            destination.open(),
+            "WEBP",
+            save_all=True,
+            append_images=rest,
+            duration=pillow.whole_durations(image),
+            loop=min(image.animation.plays, 65535) if image.animation else 0,
+            background=(0, 0, 0, 0),
+            lossless=lossless,
+            exact=lossless,  # keeps the colours of transparent pixels
+            quality=75 if lossless else options.quality or _DEFAULT_QUALITY,  # when lossless, it is an effort
+            method=_DEFAULT_METHOD if effort is None else round(effort * _SLOWEST_METHOD / 9),
+            **pillow.metadata_arguments(image),
+        )

@@ -1,0 +1,105 @@
+"""Finding a format by a file's name or contents. Importing this loads no codec."""
+
+import os
+import re
+import zlib
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+
+from resizecli.errors import ResizeError
+from resizecli.formats import entries
+from resizecli.formats.format import GZIP_MAGIC, Format
+
+# Pictures and volumes that are refused by name, rather than passed over: suffixes, and what to convert them with.
+UNREAD = {
+    "MINC": ((".mnc", ".mnc.gz"), "mnc2nii"),
+    "AFNI": ((".head", ".brik", ".brik.gz"), "3dAFNItoNIFTI"),
+    "HEIF": ((".heic", ".heif"), "heif-convert"),
+    "JPEG XL": ((".jxl",), "djxl"),
+    "OpenEXR": ((".exr",), "oiiotool"),
+}
+
+
+@cache
+def all_formats() -> tuple[Format, ...]:
+    files = (name for folder in entries.__path__ for name in os.listdir(folder))
+    modules = {name.removesuffix(".py") for name in files if name.endswith(".py")} - {"__init__"}
+    found = (import_module(f"{entries.__name__}.{module}").FORMAT for module in modules)
+    return tuple(sorted(found, key=lambda format: (format.precedence, format.name)))
+
+
+@cache
+def _by_suffix() -> dict[str, Format]:
+    return {suffix: format for format in all_formats() for suffix in format.suffixes}
+
+
+def split_name(name: str) -> tuple[str, str]:
+    """Split a file name into stem and suffix, in their own letter case: `a.nii.gz` is `a` and `.nii.gz`."""
+    for parts in (2, 1):
+        stem = name.rsplit(".", parts)[0]
+        if stem and name[len(stem) :].lower() in _by_suffix():
+            return stem, name[len(stem) :]
+    return name, ""
+
+
+def by_name(name: str) -> Format | None:
+    """Return the format that a file name's suffix stands for."""
+    return _by_suffix().get(split_name(name)[1].lower())
+
+
+def is_data_name(name: str) -> bool:
+    """Tell whether a name is that of a file of bare samples, such as an .img."""
+    format = by_name(name)
+    return format is not None and name.lower().endswith(format.data_suffixes)
+
+
+def by_content(path: Path) -> Format:
+    """Return the format that a file or folder holds, whatever it is called."""
+    if path.is_dir():
+        return next(format for format in all_formats() if format.reads_folders)
+    with path.open("rb") as file:
+        start = file.read(4096)
+    if not start:
+        raise ResizeError("the file is empty")
+    named, gzipped = by_name(path.name), start.startswith(GZIP_MAGIC)
+    if named and is_data_name(path.name):  # bare samples may look like anything
+        return named
+    if gzipped:
+        try:
+            start = zlib.decompressobj(wbits=31).decompress(start, 512)
+        except zlib.error as error:
+            raise ResizeError("its gzip stream is damaged; get a fresh copy") from error
+    # The name is nearly always right, and trying it first saves compiling the other signatures.
+    for format in sorted(all_formats(), key=lambda format: (format.precedence, format is not named)):
+        if (format.may_be_gzipped or not gzipped) and re.match(format.signature, start, re.DOTALL):
+            return format
+    if named and named.signature_optional:
+        return named
+    if unread := unread_format(path.name):
+        raise ResizeError(f"{unread} files are not read; convert it first, for example with {UNREAD[unread][1]}")
+    raise ResizeError("not a picture or volume in a format that resizecli reads")
+
+
+def unread_format(name: str) -> str | None:
+    return next((format for format, (suffixes, _) in UNREAD.items() if name.lower().endswith(suffixes)), None)
+
+
+def own_suffix(path: Path) -> str:
+    """Return the suffix for an output in this file's format: its own, unless that says nothing of its format."""
+    named = None if path.is_dir() else by_name(path.name)
+    if named:
+        return named.written_as or split_name(path.name)[1]
+    format = by_content(path)
+    if format.suffix_by_content:
+        with path.open("rb") as file:
+            return format.suffix_by_content(file.read(2))
+    return format.written_as or format.suffixes[0]
+
+
+def is_part_of_folder(path: Path) -> bool:
+    """Tell whether a file is one of those that make their folder a single image, as DICOM slices do."""
+    try:
+        return path.name != "DICOMDIR" and (by_name(path.name) or by_content(path)).reads_folders
+    except (OSError, ResizeError):
+        return False

@@ -1,0 +1,101 @@
+"""What the volume formats share: fitting any image to their axes and types."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from resizecli.errors import ResizeError
+from resizecli.model.raster import AxisLayout, Raster
+from resizecli.pipeline.pixels import map_values
+from resizecli.pipeline.real_values import real_values
+from resizecli.sources.source import Source
+from resizecli.sources.views import Mapped
+
+
+def spacings_of(image: Raster) -> list[float]:
+    """Return the spacings of x, y and z, with 1 for the unknown."""
+    known = image.geometry.spacing if image.geometry else {}
+    return [known.get(axis, 1.0) for axis in "XYZ"]
+
+
+def volume(samples: Source, axes: str, format: str, **fields: Any) -> Raster:
+    return Raster(samples, axes, format, column_major=True, pass_order="XYZ", **fields)
+
+
+def as_measurements(image: Raster, format: str) -> Raster:
+    """Note what only pictures, or only the input's own format, can hold."""
+    if image.colour == "cmyk":
+        raise ResizeError("volume formats do not hold CMYK; write a .tif, or convert to .png first")
+    lost = [
+        *(["palette"] if image.palette is not None else []),
+        *(["colour profile"] if image.metadata.icc else []),
+        *(["frame timing"] if image.animation else []),
+        *(image.header.format_only_metadata if image.header and image.format != format else ()),
+    ]
+    return image.noting("metadata-dropped", f"not kept in this format: {', '.join(lost)}") if lost else image
+
+
+def with_every_spacing(image: Raster) -> Raster:
+    """Note any unknown spacing, for formats that cannot leave just some axes without one."""
+    known = image.geometry.calibrated if image.geometry else "XYZ"
+    unknown = [axis.lower() for axis, length in image.size.items() if length > 1 and axis not in known]
+    if not unknown:
+        return image
+    return image.noting("spacing-assumed", f"the spacing of {' and '.join(unknown)} is unknown, and is written as 1 mm")
+
+
+def with_real_values(image: Raster) -> Raster:
+    """Apply the slope and intercept, for formats that have none."""
+    real = real_values(image)
+    if real is image:
+        return image
+    note = f"this format has no slope and intercept, so the real values are stored, as {real.samples.dtype}"
+    return real.noting("real-values-stored", note)
+
+
+def with_type(image: Raster, dtype: DTypeLike) -> Raster:
+    """Widen the samples, which loses nothing."""
+    return image if image.samples.dtype == dtype else map_values(image, np.asarray, dtype)
+
+
+def with_c_type(image: Raster) -> Raster:
+    """Widen booleans and half floats, which no volume format has."""
+    dtype = image.samples.dtype
+    return with_type(image, {"bool": "u1", "float16": "f4"}.get(dtype.name, dtype))
+
+
+def positions(image: Raster, letters: str) -> list[int]:
+    """Return where the axes with these letters are: letter by letter, in the order that a volume stores them."""
+    order = range(len(image.axes)) if image.column_major else range(len(image.axes))[::-1]
+    return [at for letter in letters for at in order if image.axes[at] == letter]
+
+
+def world_rank(image: Raster) -> int:
+    """Return how many dimensions its place needs. A slice outside the plane z = 0 needs three."""
+    rank = len(space(image))
+    if image.geometry and image.geometry.placed and image.geometry.affine[rank:3, [*range(rank), 3]].any():
+        return 3
+    return rank
+
+
+def with_complex_parts(image: Raster) -> Raster:
+    """Store complex samples as a last axis of real and imaginary parts."""
+    samples = image.samples
+    if samples.dtype.kind != "c":
+        return image
+    part = np.finfo(samples.dtype).dtype
+    parts = Mapped(samples, lambda values: values.ravel().view(part), part, channels=(2,))
+    return replace(image, samples=parts, axes=image.axes + "C")
+
+
+def space(image: Raster, rank: int = 1) -> list[tuple[str, int | None]]:
+    """Return the layout of Z, Y and X: at least `rank` of them, and enough to reach each that the image has."""
+    rank = max(rank, *("XYZ".index(axis) + 1 for axis in image.size))
+    return [(axis, image.axes.index(axis) if axis in image.axes else None) for axis in "ZYX"[-rank:]]
+
+
+def arranged(image: Raster, layout: AxisLayout) -> Raster:
+    """Lay the image out for a format whose users index it in reverse."""
+    return replace(image.arranged(layout), column_major=True)

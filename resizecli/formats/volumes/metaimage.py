@@ -1,0 +1,201 @@
+"""ITK's MetaImage: .mha, or .mhd with its data beside it. Its world is LPS."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from resizecli.arrays import Array
+from resizecli.errors import ResizeError
+from resizecli.formats import companions, deflate, raw
+from resizecli.formats.atomic import Destination
+from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.formats.volumes import affines, fitting, text_headers
+from resizecli.formats.volumes.text_headers import integer, numbers, spelt
+from resizecli.model import units
+from resizecli.model.raster import FormatHeader, Raster
+from resizecli.sources.source import Resources, Source
+
+_NAMES = {"i1": "CHAR", "i2": "SHORT", "i4": "INT", "i8": "LONG_LONG", "f4": "FLOAT", "f8": "DOUBLE"}
+_NAMES |= {f"u{code[1]}": f"U{name}" for code, name in _NAMES.items() if code[0] == "i"}
+_TYPES = {f"MET_{name}": code for code, name in _NAMES.items()} | {"MET_LONG": "i4", "MET_ULONG": "u4"}
+_SYNONYMS = {
+    "Position": "Offset",
+    "Origin": "Offset",
+    "Rotation": "TransformMatrix",
+    "Orientation": "TransformMatrix",
+    "ElementByteOrderMSB": "BinaryDataByteOrderMSB",
+}
+_REWRITTEN = re.compile(
+    r"ObjectType|NDims|DimSize|HeaderSize|Offset|TransformMatrix|AnatomicalOrientation|BinaryData\w*"
+    r"|CompressedData\w*|Element(Spacing|Size|Min|Max|NumberOfChannels|Type|DataFile)|DistanceUnits"
+)
+
+
+@dataclass(frozen=True)
+class Header(FormatHeader):
+    fields: Mapping[str, str]
+
+    @property
+    def compressed(self) -> bool:
+        return self.flag("CompressedData")
+
+    @property
+    def millimetres(self) -> float:
+        return units.millimetres(self.fields.get("DistanceUnits")) or 1.0
+
+    def flag(self, name: str, default: str = "False") -> bool:
+        return self.fields.get(name, default).startswith(("T", "t", "1"))
+
+    def vector(self, name: str, default: Array) -> Array:
+        values = numbers(self.fields[name]) if name in self.fields else default.ravel().tolist()
+        if len(values) < default.size:
+            raise ResizeError(f"{name} has {len(values)} values, not {default.size}; the header is damaged")
+        return np.reshape(values[: default.size], default.shape)
+
+
+def read(path: Path, options: ReadOptions) -> Raster:
+    header, end = _read_header(path)
+    rank = integer(header.fields["NDims"])
+    if not 1 <= rank <= 10:
+        raise ResizeError(f"the header claims {rank} dimensions; the file is damaged")
+    size = tuple(map(integer, header.vector("DimSize", np.ones(rank))))
+    channels = integer(header.fields.get("ElementNumberOfChannels", "1"))
+    shape = size[::-1] + (channels,) * (channels != 1)
+    samples = _samples(path, header, end, shape)
+    rgb = channels == 3 and samples.dtype == np.uint8
+    steps = header.vector("ElementSpacing", header.vector("ElementSize", np.ones(rank)))
+    columns = header.vector("TransformMatrix", np.eye(rank)).T * steps
+    geometry = None
+    if header.fields.keys() & {"ElementSpacing", "ElementSize", "Offset", "TransformMatrix"}:
+        to_ras = affines.LPS_TO_RAS @ affines.scaling(header.millimetres)
+        geometry = affines.placed(columns[:3, :3], header.vector("Offset", np.zeros(rank))[:3], to_ras)
+    return fitting.volume(
+        samples,
+        "XYZT".ljust(rank, "Q")[:rank][::-1] + ("S" if rgb else "C" * (channels != 1)),
+        "metaimage",
+        colour="rgb" if rgb else None,
+        geometry=geometry,
+        time_step=float(steps[3]) if rank > 3 and geometry and 0 < steps[3] < math.inf else None,
+        header=header,
+        header_warnings=affines.shear_warnings(geometry),
+    )
+
+
+def _read_header(path: Path) -> tuple[Header, int]:
+    fields: dict[str, str] = {}
+    with path.open("rb") as file:
+        while "ElementDataFile" not in fields and (line := file.readline(1 << 20)):
+            if pair := re.fullmatch(r"\ufeff?\s*([^=]+?)\s*=\s*(.*?)\s*", text_headers.decoded(line)):
+                fields[_SYNONYMS.get(pair[1], pair[1])] = pair[2]
+        end = file.tell()
+    if fields.get("ObjectType", "Image").lower() != "image":
+        raise ResizeError(f"this is a MetaIO {fields['ObjectType']}, not an image")
+    for name in ("NDims", "DimSize", "ElementType", "ElementDataFile"):
+        if not fields.get(name):
+            raise ResizeError(f"the MetaImage header has no {name}; the file is truncated or damaged")
+    return Header(fields), end
+
+
+def _samples(path: Path, header: Header, end: int, shape: tuple[int, ...]) -> Source:
+    code = _TYPES.get(header.fields["ElementType"].removesuffix("_ARRAY"))
+    if code is None:
+        raise ResizeError(f"the type {header.fields['ElementType']} is not supported; save integers or floats")
+    dtype = np.dtype((">" if header.flag("BinaryDataByteOrderMSB") else "<") + code)
+    skip = integer(header.fields.get("HeaderSize", "0"))
+
+    def part(data: Path, shape: tuple[int, ...]) -> Source:
+        start = skip if skip > 0 else end if data == path else 0
+        if not header.flag("BinaryData", "True"):
+            return raw.text_samples(data, shape, dtype, start)
+        if header.compressed:
+            return raw.stored_samples(data, shape, dtype, raw.codec_of(data, start) or "zlib", start)
+        if skip == -1:  # the samples are the end of the file
+            start = max(start, data.stat().st_size - math.prod(shape) * dtype.itemsize)
+        return raw.stored_samples(data, shape, dtype, start=start)
+
+    return raw.joined(text_headers.data_files(path, nrrd=False) or [path], shape, part)
+
+
+def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
+    image = fitting.with_every_spacing(fitting.as_measurements(image, "metaimage"))
+    image = fitting.with_c_type(fitting.with_real_values(image))
+    if image.samples.dtype.kind == "c":
+        image = fitting.with_complex_parts(image).noting(
+            "channels-rearranged",
+            "MetaImage has no complex type, so the real and imaginary parts are stored as two channels",
+        )
+    if image.format == "nifti" and image.axes == "QTZYX" and image.samples.shape[1] == 1:
+        # NIfTI keeps a voxel's components behind a series of one.
+        image = replace(image.arranged([*image.axis_layout([2, 3, 4]), ("C", 0)]), time_step=None)
+    channels = [len(image.axes) - 1] if image.axes[-1] in "CS" else []
+    others = [at for at in fitting.positions(image, "SCQT") if at not in channels]
+    space = fitting.space(image, 3 if others else fitting.world_rank(image))
+    image = fitting.arranged(image, [*image.axis_layout(others), *space, *image.axis_layout(channels)])
+    return replace(image, axes=image.axes.replace("S", "C"), colour=None, alpha=False)
+
+
+def write(image: Raster, destination: Destination, options: WriteOptions, resources: Resources) -> None:
+    own = image.header if isinstance(image.header, Header) else None
+    detached = destination.path.suffix.lower() == ".mhd"
+    compressed = text_headers.compresses(options, own.compressed if own else None, detached)
+    name = companions.data_name(destination.path, ".zraw" if compressed else ".raw") if detached else "LOCAL"
+    fields = _fields(image, own or Header({}), options.strip) | {"CompressedData": str(compressed)}
+
+    def header(packed_size: int) -> bytes:
+        # Of a fixed width, to be filled in once it is known.
+        size = {"CompressedDataSize": f"{packed_size:<20}"} if compressed else {}
+        return text_headers.encoded(
+            f"{key} = {value}" for key, value in (fields | size | {"ElementDataFile": name}).items()
+        )
+
+    file = destination.open()
+    file.write(header(0))
+    data = destination.open(name) if detached else file
+    start = data.tell()
+    if compressed:
+        deflate.write_zlib(data, raw.sample_bytes(image.samples, resources), options.compression, resources.threads)
+    else:
+        data.writelines(raw.sample_bytes(image.samples, resources))
+    packed_size = data.tell() - start
+    file.seek(0)
+    file.write(header(packed_size))
+
+
+def _fields(image: Raster, own: Header, strip: bool) -> dict[str, str]:
+    size, channels = image.samples.shape[::-1], 1
+    if image.axes.endswith("C"):
+        channels, size = size[0], size[1:]
+    rank, geometry = len(size), image.geometry
+    fields = {
+        "ObjectType": "Image",
+        "NDims": str(rank),
+        "BinaryData": "True",
+        "BinaryDataByteOrderMSB": "False",
+    }
+    # Beyond the third dimension, the input's own values stand.
+    old = own if rank > 3 else Header({})
+    steps, origin = old.vector("ElementSpacing", np.ones(rank)), old.vector("Offset", np.zeros(rank))
+    steps[:3] = np.divide(fitting.spacings_of(image), own.millimetres)[:rank]
+    steps[3:4] = image.time_step or steps[3:4]
+    if geometry and geometry.placed:
+        affine = affines.scaling(1 / own.millimetres) @ affines.LPS_TO_RAS @ geometry.affine
+        directions = np.eye(rank)
+        steps[:3], origin[:3] = affines.column_lengths(affine)[:rank], affine[:3, 3][:rank]
+        directions[:3, :3] = affine[:3, :3][:rank, :rank] / steps[:3]
+        fields |= {"TransformMatrix": spelt(directions.T.flat), "Offset": spelt(origin)}
+    if geometry or image.time_step:
+        fields["ElementSpacing"] = spelt(steps)
+    if "DistanceUnits" in own.fields:
+        fields["DistanceUnits"] = own.fields["DistanceUnits"]
+    for key, value in own.fields.items():
+        if not (strip or _REWRITTEN.fullmatch(key) or text_headers.STALE_KEY.fullmatch(key)):
+            fields[key] = value
+    return fields | {
+        "DimSize": spelt(size),
+        "ElementNumberOfChannels": str(channels),
+        "ElementType": f"MET_{_NAMES[image.samples.dtype.str[1:]]}",
+    }

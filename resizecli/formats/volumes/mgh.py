@@ -1,0 +1,134 @@
+"""FreeSurfer's MGH, and MGZ, which is the same gzipped. The layout is as in nibabel's `mghformat`."""
+
+import itertools
+import math
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from resizecli.arrays import Array
+from resizecli.errors import ResizeError
+from resizecli.formats import deflate, raw
+from resizecli.formats.atomic import Destination
+from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.formats.volumes import affines, fitting
+from resizecli.model.raster import FormatHeader, Raster
+from resizecli.model.space import Geometry
+from resizecli.notes import Note
+from resizecli.pipeline.pixels import map_values
+from resizecli.sources.source import Resources
+from resizecli.wording import option
+
+# Version, four sizes, type, degrees of freedom, whether the rest is valid, spacings, directions and centre.
+_HEADER = struct.Struct(">7ih15f194x")
+_SCAN = struct.Struct(">5f")  # after the samples: TR in ms, flip angle, TE, TI and field of view; then tags
+_TYPES = {0: "uint8", 1: "int32", 3: "float32", 4: "int16", 10: "uint16"}
+_LABELS, _WARPS = 1, (3, 4)  # FreeSurfer's intents, which it keeps above the version's low byte
+_NO_POSITION = Note("no-position", "it has no position or orientation")
+_CODES = {name: code for code, name in _TYPES.items()}
+
+
+@dataclass(frozen=True)
+class Header(FormatHeader):
+    labels: bool
+    freedom: int
+    footer: Callable[[], bytes]  # fetched on demand, as it means inflating all the samples
+
+
+def read(path: Path, options: ReadOptions) -> Raster:
+    codec = raw.codec_of(path)
+    with raw.opened(path, codec) as stream:
+        version, x, y, z, frames, code, freedom, valid, *place = _HEADER.unpack(raw.read_exactly(stream, _HEADER.size))
+    if version >> 8 in _WARPS:
+        raise ResizeError("this is a FreeSurfer warp, which is tied to its grid, so it cannot be resized")
+    if code not in _TYPES:
+        raise ResizeError(f"MGH data type {code} is not supported; convert it with mri_convert")
+    shape = (z, y, x) if frames == 1 else (frames, z, y, x)
+    samples = raw.stored_samples(path, shape, np.dtype(_TYPES[code]).newbyteorder(">"), codec, skip=_HEADER.size)
+
+    def footer() -> bytes:
+        with raw.opened(path, codec) as stream:
+            stream.seek(_HEADER.size + samples.nbytes)
+            return stream.read().ljust(_SCAN.size, b"\0")
+
+    geometry = Geometry(np.eye(4), placed=False)
+    if valid > 0:
+        columns = np.reshape(place[3:12], (3, 3)).T * place[:3]
+        geometry = affines.placed(columns, place[12:] - columns @ (x, y, z) / 2, np.eye(4))
+    step = _SCAN.unpack_from(footer())[0] / 1000 if frames > 1 else 0
+    return fitting.volume(
+        samples,
+        "TZYX"[-len(shape) :],
+        "mgh",
+        geometry=geometry,
+        time_step=step if 0 < step < math.inf else None,
+        labels=version >> 8 == _LABELS,
+        header=Header(version >> 8 == _LABELS, freedom, footer),
+        header_warnings=affines.shear_warnings(geometry) if valid > 0 else (_NO_POSITION,),
+    )
+
+
+def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
+    if options.compression and suffix == ".mgh":
+        raise ResizeError(".mgh is not compressed; write .mgz, or drop ", option("compression"))
+    image = fitting.with_every_spacing(fitting.as_measurements(image, "mgh"))
+    image = _with_mgh_type(fitting.with_c_type(fitting.with_real_values(image)))
+    others = [at for at in fitting.positions(image, "TCSQ") if image.samples.shape[at] > 1]
+    if len(others) > 1:
+        raise ResizeError("MGH holds one axis besides x, y and z; write .nii.gz or .nrrd")
+    if others and image.axes[others[0]] in "CS":
+        image = image.noting("channels-rearranged", "MGH has no channels, so they are stored as frames")
+    if image.geometry and not image.geometry.placed and fitting.spacings_of(image) != [1, 1, 1]:
+        note = "MGH has no spacing without an orientation, so x, y and z are said to be RAS"
+        image = image.noting("orientation-assumed", note)
+    image = fitting.arranged(image, [*(("T", at) for at in others), *fitting.space(image, 3)])
+    return replace(image, colour=None, alpha=False)
+
+
+def _with_mgh_type(image: Raster) -> Raster:
+    dtype = image.samples.dtype
+    if dtype.kind == "c":
+        raise ResizeError("MGH does not hold complex numbers; write .nii.gz or .nrrd")
+    if dtype.name == "int8":
+        return fitting.with_type(image, "i2")
+    if dtype.name == "uint16" and image.format != "mgh":  # a late addition, which not every reader knows
+        return fitting.with_type(image, "i4")
+    if dtype.name in _CODES:
+        return image
+    narrow = np.dtype("f4" if dtype.kind == "f" else "i4")
+
+    def narrowed(chunk: Array) -> Array:
+        with np.errstate(over="ignore"):
+            result = chunk.astype(narrow)
+        if np.any(np.isinf(result) != np.isinf(chunk) if dtype.kind == "f" else result != chunk):
+            raise ResizeError(f"some values do not fit MGH's {narrow}; write .nii.gz or .nrrd")
+        return result
+
+    image = map_values(image, narrowed, narrow)
+    return image.noting("type-changed", f"MGH has no {dtype}, so the values are stored as {narrow}")
+
+
+def write(image: Raster, destination: Destination, options: WriteOptions, resources: Resources) -> None:
+    size = (*image.samples.shape[::-1], 1)[:4]
+    own = image.header if isinstance(image.header, Header) else Header(False, 0, lambda: bytes(_SCAN.size))
+    geometry = image.geometry
+    affine = geometry.affine if geometry and geometry.placed else np.diag([*fitting.spacings_of(image), 1])
+    steps = affines.column_lengths(affine)
+    valid = geometry is not None and (geometry.placed or bool((steps != 1).any()))
+    centre = affine[:3, :3] @ size[:3] / 2 + affine[:3, 3]
+    place = (*steps, *(affine[:3, :3] / steps).T.flat, *centre)
+    version = 1 | _LABELS << 8 if own.labels and image.labels else 1  # nibabel reads only 1
+    header = _HEADER.pack(version, *size, _CODES[image.samples.dtype.name], own.freedom, valid, *place)
+    footer = own.footer()
+    repetition, *scan, _ = _SCAN.unpack_from(footer)
+    repetition = 1000 * image.time_step if image.time_step else repetition
+    tags = b"" if options.strip else footer[_SCAN.size :]
+    footer = _SCAN.pack(repetition, *scan, max(steps * size[:3])) + tags
+    parts = itertools.chain[deflate.Bytes]([header], raw.sample_bytes(image.samples, resources, ">"), [footer])
+    if destination.path.suffix.lower() == ".mgz":
+        deflate.write_gzip(destination.open(), parts, options.compression, resources.threads)
+    else:
+        destination.open().writelines(parts)

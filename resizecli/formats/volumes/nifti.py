@@ -1,0 +1,265 @@
+"""NIfTI-1 and -2, as one file or a .hdr/.img pair, plain or gzipped; Analyze 7.5 is read too.
+
+nibabel lays out the header. The samples bypass it, so that they stream and keep their stored values.
+"""
+
+import itertools
+import math
+import struct
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from nibabel import nifti1, nifti2
+
+from resizecli.arrays import DType, Shape
+from resizecli.errors import ResizeError
+from resizecli.formats import companions, deflate, raw, registry
+from resizecli.formats.atomic import Destination
+from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.formats.volumes import affines, fitting, nifti_forms
+from resizecli.formats.volumes.nifti_forms import Fields
+from resizecli.model.raster import FormatHeader, Raster
+from resizecli.model.units import seconds
+from resizecli.notes import Note
+from resizecli.sources.source import Resources, Source
+from resizecli.wording import option
+
+_VERSIONS: dict[int, Any] = {348: nifti1.Nifti1Header, 540: nifti2.Nifti2Header}  # by the header's size
+_COLOUR_TYPES = {3: 128, 4: 2304}  # datatype codes, by the number of bytes in a voxel
+_TIME_UNITS = {0: "s", 8: "s", 16: "ms", 24: "us"}  # by unit code; the others are not times
+_LABEL, _NEURONAME, _VECTOR = 1002, 1003, 1007  # intent codes
+_NOT_GRIDS = {1008: "a point set", 1009: "a triangle mesh", 2002: "a list of surface nodes"} | dict.fromkeys(
+    range(3000, 3100), "a CIFTI file"
+)
+_FREE_TEXT = ("descrip", "aux_file", "db_name")
+_SLICE_TIMING = ("slice_start", "slice_end", "slice_code", "slice_duration")
+_ANALYZE_FIELDS = ("dim", "datatype", "pixdim", "vox_offset", "cal_max", "cal_min", "descrip", "aux_file")
+
+
+@dataclass(frozen=True)
+class Header(FormatHeader):
+    fields: Fields
+    extensions: tuple[tuple[int, bytes], ...]  # code and content
+
+    @property
+    def format_only_metadata(self) -> list[str]:
+        held = {"NIfTI intent": self.fields["intent_code"] not in (0, _LABEL), "NIfTI extensions": self.extensions}
+        return [name for name, present in held.items() if present]
+
+
+def read(path: Path, options: ReadOptions) -> Raster:
+    if registry.is_data_name(path.name):
+        path = companions.header_of(path) or _missing(".hdr")
+    codec = raw.codec_of(path)
+    with raw.opened(path, codec) as stream:
+        fields, notes = _read_fields(stream)
+        shape, dtype = layout(fields)
+        offset = int(fields["vox_offset"]) if np.isfinite(fields["vox_offset"]) else 0
+        if fields["magic"].item().startswith(b"n+"):
+            offset = max(offset, fields.sizeof_hdr + 4)
+            samples, end = raw.stored_samples(path, shape, dtype, codec, skip=offset), offset
+        else:
+            data = next(iter(companions.data_files(path)), None) or _missing(".img")
+            packed = raw.codec_of(data) if data.name.lower().endswith(".gz") else None
+            samples = raw.stored_samples(data, shape, dtype, packed, skip=offset)
+            end = path.stat().st_size * (deflate.GREATEST_RATIO if codec else 1)
+        extensions = _read_extensions(stream, fields.endianness, end - fields.sizeof_hdr)
+    return image_of(Header(fields, extensions), samples, notes)
+
+
+def layout(fields: Fields) -> tuple[Shape, DType]:
+    """Return the shape of the samples, slowest axis first, and their type in the file's byte order."""
+    shape, (dtype, colours) = _read_size(fields)[::-1], _read_type(fields)
+    return (*shape, colours) if colours else shape, dtype
+
+
+def image_of(header: Header, samples: Source, notes: tuple[Note, ...] = ()) -> Raster:
+    fields = header.fields
+    size, colours = _read_size(fields), _read_type(fields)[1]
+    geometry, warnings = nifti_forms.read_geometry(fields, size[:3])
+    slope, intercept = float(fields["scl_slope"]), float(fields["scl_inter"])
+    scaled = not colours and math.isfinite(slope) and slope != 0
+    step = float(fields["pixdim"][4]) * (seconds(_TIME_UNITS.get(int(fields["xyzt_units"]) & 56)) or 0)
+    return fitting.volume(
+        samples,
+        "XYZTQQQ"[: len(size)][::-1] + ("S" if colours else ""),
+        "nifti",
+        colour="rgb" if colours else None,
+        alpha=colours == 4,
+        geometry=geometry,
+        labels=not colours and fields["intent_code"] in (_LABEL, _NEURONAME),
+        rescale=(slope, intercept if math.isfinite(intercept) else 0.0) if scaled else (1.0, 0.0),
+        time_step=step if len(size) > 3 and 0 < step < math.inf else None,
+        header=header,
+        header_warnings=(*warnings, *notes),
+        notes=notes,
+    )
+
+
+def _missing(suffix: str) -> Path:
+    raise ResizeError(f"its {suffix} file is missing; a .hdr and its .img must be in one folder")
+
+
+def _read_fields(stream: BinaryIO) -> tuple[Fields, tuple[Note, ...]]:
+    start = raw.read_exactly(stream, 4)
+    for order in "<>":
+        (length,) = struct.unpack(f"{order}i", start)
+        if length in _VERSIONS:
+            break
+    else:
+        raise ResizeError("the header is not a NIfTI or Analyze one")
+    block = start + raw.read_exactly(stream, length - 4)
+    fields = _VERSIONS[length](block, order, check=False)
+    if fields["magic"].item() in (fields.single_magic, fields.pair_magic):
+        return fields, ()
+    if length != 348:
+        raise ResizeError("the NIfTI-2 signature is missing; the file is damaged")
+    # Analyze has other things where NIfTI has its forms. SPM keeps a slope and an intercept where NIfTI does.
+    analyze = nifti1.Nifti1PairHeader()  # type: ignore[no-untyped-call]
+    analyze = analyze.as_byteswapped(order)  # type: ignore[no-untyped-call]
+    for name in (*_ANALYZE_FIELDS, "scl_slope", "scl_inter"):
+        analyze[name] = fields[name]
+    analyze["pixdim"][0] = 1
+    if not any(block[252:259]):  # the orientation code, then SPM's origin
+        return analyze, ()
+    return analyze, (Note("position-ignored", "Analyze's orientation code and origin are ambiguous, and are not used"),)
+
+
+def _read_size(fields: Fields) -> tuple[int, ...]:
+    rank, *lengths = map(int, fields["dim"])
+    if not 1 <= rank <= 7:
+        raise ResizeError(f"the header claims {rank} dimensions; the file is damaged")
+    kind = _NOT_GRIDS.get(int(fields["intent_code"]))
+    if lengths[:3] in ([-1, 1, 1], [27307, 1, 6]):  # FreeSurfer's two ways round the 16-bit sizes
+        kind = "FreeSurfer surface data"
+    if kind:
+        raise ResizeError(f"this is {kind}, not a grid of voxels, so it cannot be resized")
+    return tuple(lengths[:rank])
+
+
+def _read_type(fields: Fields) -> tuple[np.dtype[Any], int]:
+    """Return the type of a sample, and how many colours a voxel has."""
+    code = int(fields["datatype"])
+    dtype = fields.get_data_dtype() if code in nifti1.data_type_codes.value_set() else np.dtype("V")
+    if dtype.names:
+        return np.dtype("u1"), len(dtype.names)
+    if dtype.kind not in "iufc" or dtype.char in "gG":
+        raise ResizeError(f"NIfTI data type {code} is not supported; save it as integers or floats")
+    return dtype, 0
+
+
+def _read_extensions(stream: BinaryIO, order: str, room: int) -> tuple[tuple[int, bytes], ...]:
+    extensions = []
+    room -= 4
+    if any(stream.read(4)[:1]):
+        while room >= 8 and len(start := stream.read(8)) == 8:
+            length, code = struct.unpack(f"{order}ii", start)
+            if not 8 <= length <= room:  # padding
+                break
+            extensions.append((code, raw.read_exactly(stream, length - 8)))
+            room -= length
+    return tuple(extensions)
+
+
+def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
+    if options.compression and not suffix.endswith(".gz"):
+        raise ResizeError(f"{suffix} is not compressed; write {suffix}.gz, or drop ", option("compression"))
+    image = fitting.with_c_type(fitting.as_measurements(image, "nifti"))
+    if not isinstance(image.header, Header):
+        image = fitting.with_every_spacing(image)
+    coloured = image.colour == "rgb" and image.samples.dtype == np.uint8 and "S" in image.axes
+    if "S" in image.axes and not coloured:
+        image = replace(image, axes=image.axes.replace("S", "C"), colour=None, alpha=False).noting(
+            "channels-rearranged",
+            "NIfTI's only colour types are 8-bit RGB and RGBA, so the channels are stored as a vector",
+        )
+    # The fourth dimension is for a series, and a voxel's components start at the fifth.
+    others = image.axis_layout(fitting.positions(image, "CQT"))
+    if others and others[-1][0] == "C":
+        others.append(("T", None))
+    if len(others) > 4:
+        raise ResizeError("NIfTI holds at most 7 dimensions; write .nrrd or .npy")
+    colours = image.axis_layout(fitting.positions(image, "S"))
+    rank = 3 if others else 1 if isinstance(image.header, Header) else fitting.world_rank(image)
+    image = fitting.arranged(image, [*others, *fitting.space(image, rank), *colours])
+    if image.geometry and affines.is_sheared(image.geometry.affine) and not _keeps_own_forms(image):
+        image = image.noting(
+            "sheared", "the grid is sheared, which only the sform can hold; for ITK write .nrrd or .mha"
+        )
+    return image
+
+
+def write(image: Raster, destination: Destination, options: WriteOptions, resources: Resources) -> None:
+    stem, suffix = registry.split_name(destination.path.name)
+
+    def store(name: str | None, parts: Iterable[deflate.Bytes]) -> None:
+        if suffix.lower().endswith(".gz"):
+            deflate.write_gzip(destination.open(name), parts, options.compression, resources.threads)
+        else:
+            destination.open(name).writelines(parts)
+
+    if suffix.lower().startswith(".nii"):
+        store(None, single_file(image, options, resources))
+    else:
+        store(stem + companions.respelt(suffix, ".hdr"), [_header_bytes(image, options, single=False)])
+        store(stem + companions.respelt(suffix, ".img"), raw.sample_bytes(image.samples, resources))
+
+
+def single_file(image: Raster, options: WriteOptions, resources: Resources) -> Iterable[deflate.Bytes]:
+    """Return the bytes of a .nii file, in parts."""
+    return itertools.chain([_header_bytes(image, options, single=True)], raw.sample_bytes(image.samples, resources))
+
+
+def _header_bytes(image: Raster, options: WriteOptions, single: bool) -> bytes:
+    fields = _fields(image)
+    extensions = image.header.extensions if isinstance(image.header, Header) and not options.strip else ()
+    tail = bytes([bool(extensions), 0, 0, 0])
+    for code, content in extensions:
+        padded = content + bytes(-(len(content) + 8) % 16)
+        tail += struct.pack("<ii", len(padded) + 8, code) + padded
+    for name in _FREE_TEXT:
+        if options.strip and name in fields:
+            fields[name] = b""
+    fields["magic"] = fields.single_magic if single else fields.pair_magic
+    fields["vox_offset"] = fields.sizeof_hdr + len(tail) if single else 0
+    return bytes(fields.binaryblock) + tail
+
+
+def _keeps_own_forms(image: Raster) -> bool:
+    return isinstance(image.header, Header) and not image.on_reference_grid
+
+
+def _fields(image: Raster) -> Fields:
+    size, colours = image.samples.shape[::-1], 0
+    if image.axes.endswith("S"):
+        colours, size = size[0], size[1:]
+    old = image.header.fields if isinstance(image.header, Header) else None
+    fields = _VERSIONS[540 if max(size) > 32767 else 348 if old is None else old.sizeof_hdr](endianness="<")
+    if old is not None:
+        for name in set(old) & set(fields) - {"sizeof_hdr", "magic", "eol_check"}:
+            fields[name] = old[name]
+    elif image.time_step and len(size) > 3:
+        fields["pixdim"][4], fields["xyzt_units"] = image.time_step, 8  # seconds
+    if _keeps_own_forms(image):
+        nifti_forms.move_forms(fields, image.to_input)
+    else:
+        nifti_forms.set_forms(fields, image)
+        fields["dim_info"] = 0
+    slices = (int(fields["dim_info"]) >> 4 & 3 or 3) - 1
+    same_slices = not image.on_reference_grid and np.array_equal(image.to_input[slices], np.eye(4)[slices])
+    if not same_slices or fields["dim"][slices + 1] != (*size, 1, 1)[slices]:
+        for name in _SLICE_TIMING:
+            fields[name] = 0
+    fields["dim"] = [len(size), *size, *[1] * (7 - len(size))]
+    fields.set_data_dtype(_COLOUR_TYPES[colours] if colours else image.samples.dtype)
+    fields["scl_slope"], fields["scl_inter"] = image.rescale
+    if not fields["intent_code"] and "C" in image.axes:
+        fields["intent_code"] = _VECTOR
+    elif old is None and image.labels:
+        fields["intent_code"] = _LABEL
+    elif fields["intent_code"] in (_LABEL, _NEURONAME) and not image.labels and not colours:
+        fields["intent_code"] = 0  # --no-labels has blended them
+    return fields

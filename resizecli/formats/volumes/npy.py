@@ -1,0 +1,64 @@
+"""NumPy's .npy: a bare array, whose leading axes are taken to be space."""
+
+from pathlib import Path
+
+from numpy.lib import format as npy_format
+
+from resizecli.arrays import Shape
+from resizecli.errors import ResizeError
+from resizecli.formats import raw
+from resizecli.formats.atomic import Destination
+from resizecli.formats.codec_errors import decoding
+from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.formats.volumes import fitting
+from resizecli.model.raster import Raster
+from resizecli.sources.source import Resources
+
+
+def read(path: Path, options: ReadOptions) -> Raster:
+    with path.open("rb") as file, decoding("its header"):
+        old = npy_format.read_magic(file) == (1, 0)
+        read_header = npy_format.read_array_header_1_0 if old else npy_format.read_array_header_2_0
+        shape, fortran_order, dtype = read_header(file)
+        start = file.tell()
+    if dtype.hasobject:
+        raise ResizeError("the array holds pickled Python objects, which are never loaded; save plain numbers")
+    if dtype.kind not in "biufc" or dtype.char in "gG":
+        raise ResizeError(f"the array's type is {dtype}; save it as integers or floats of up to 64 bits")
+    axes = assumed_axes(shape, options.array_rank)
+    if fortran_order:
+        shape, axes = shape[::-1], axes[::-1]
+    samples = raw.stored_samples(path, shape, dtype, start=start)
+    pass_order = "XYZ" if options.array_rank == 3 else "YXZ"
+    return Raster(samples, axes, "npy", column_major=fortran_order, pass_order=pass_order, bare=True)
+
+
+def assumed_axes(shape: Shape, rank: int) -> str:
+    """Name the axes of an array whose first `rank` axes are space."""
+    if rank == 3 and len(shape) < 3:
+        raise ResizeError(f"three values were given for an array of shape {shape}; give one or two")
+    return ("XYZ" if rank == 3 else "YX"[-len(shape) :]).ljust(len(shape), "Q")
+
+
+def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
+    image = fitting.with_real_values(image)
+    if image.colour != "cmyk":
+        image = fitting.as_measurements(image, "npy")
+    if image.geometry:
+        lost = "spacing and position" if image.geometry.placed else "spacing"
+        image = image.noting("geometry-dropped", f".npy has no place for the {lost}")
+    if image.column_major and image.axes.endswith("S"):  # last for its users, so slowest in Fortran order
+        last = len(image.axes) - 1
+        image = fitting.arranged(image, [("C", last), *image.axis_layout(range(last))])
+    return image
+
+
+def write(image: Raster, destination: Destination, options: WriteOptions, resources: Resources) -> None:
+    samples, file = image.samples, destination.open()
+    header = {
+        "descr": samples.dtype.newbyteorder("<").str,
+        "fortran_order": image.column_major,
+        "shape": tuple(map(int, samples.shape[::-1] if image.column_major else samples.shape)),
+    }
+    npy_format.write_array_header_1_0(file, header)
+    file.writelines(raw.sample_bytes(samples, resources))

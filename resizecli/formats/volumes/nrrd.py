@@ -1,0 +1,209 @@
+"""NRRD: .nrrd, or .nhdr with its data beside it."""
+
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from resizecli.errors import ResizeError
+from resizecli.formats import companions, deflate, raw
+from resizecli.formats.atomic import Destination
+from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.formats.volumes import affines, fitting, text_headers
+from resizecli.formats.volumes.nrrd_header import Header
+from resizecli.formats.volumes.text_headers import integer, numbers, spelt
+from resizecli.model.raster import Raster
+from resizecli.sources.source import Resources, Source
+
+_TYPES = {
+    "int8": "int8(_t)?|signed char",
+    "uint8": "uint8(_t)?|uchar|unsigned char",
+    "int16": "int16(_t)?|(signed )?short( int)?",
+    "uint16": "uint16(_t)?|ushort|unsigned short( int)?",
+    "int32": "int32(_t)?|(signed )?int",
+    "uint32": "uint32(_t)?|uint|unsigned int",
+    "int64": "int64(_t)?|longlong|(signed )?long long( int)?",
+    "uint64": "uint64(_t)?|ulonglong|unsigned long long( int)?",
+    "float32": "float",
+    "float64": "double",
+}
+_CODECS: dict[str, raw.Codec] = {"raw": None, "gzip": "gzip", "gz": "gzip", "bzip2": "bzip2", "bz2": "bzip2"}
+_TEXT = ("ascii", "text", "txt")
+_KEPT = ("kinds", "centerings", "labels", "sample units", "old min", "old max")
+_KEPT_WITH_SPACE = ("space", "space dimension", "space units", "measurement frame")
+# Each with the word for "unknown", which the spatial axes get: they are described afresh.
+_KEPT_OFF_SPACE = {
+    "spacings": "nan",
+    "thicknesses": "nan",
+    "axis mins": "nan",
+    "axis maxs": "nan",
+    "units": '""',
+}
+
+
+def read(path: Path, options: ReadOptions) -> Raster:
+    header, end = Header.read(path)
+    dtype, shape, axes = _type(header), tuple(header.sizes[::-1]), header.letters[::-1]
+    if header.kinds[0] == "complex" and shape[-1] == 2 and dtype.kind == "f":
+        dtype, shape, axes = np.dtype(f"{dtype.byteorder}c{2 * dtype.itemsize}"), shape[:-1], axes[:-1]
+    files = text_headers.data_files(path, nrrd=True) if "data file" in header.fields else [path]
+    geometry = header.geometry
+    return fitting.volume(
+        raw.joined(files, shape, lambda data, shape: _part(data, shape, dtype, header, end * (data == path))),
+        axes,
+        "nrrd",
+        colour="rgb" if "S" in axes else None,
+        alpha="S" in axes and shape[-1] == 4,
+        geometry=geometry,
+        labels=header.is_segmentation,
+        time_step=header.time_step,
+        header=header,
+        header_warnings=(*header.warnings, *affines.shear_warnings(geometry)),
+    )
+
+
+def _type(header: Header) -> np.dtype[Any]:
+    for name, spellings in _TYPES.items():
+        if re.fullmatch(spellings, header.fields["type"].lower()):
+            dtype, endian = np.dtype(name), header.fields.get("endian", "").lower()
+            if not endian and dtype.itemsize > 1 and header.fields["encoding"].lower() not in _TEXT:
+                raise ResizeError("the header does not give the byte order; add 'endian: little' or 'big'")
+            return dtype.newbyteorder(">" if endian == "big" else "<")
+    raise ResizeError(f"the NRRD type '{header.fields['type']}' is not supported; save integers or floats")
+
+
+def _part(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], header: Header, start: int) -> Source:
+    encoding, skip = header.fields["encoding"].lower(), integer(header.fields.get("byte skip", "0"))
+    with path.open("rb") as file:
+        file.seek(start)
+        for _ in zip(range(integer(header.fields.get("line skip", "0"))), file, strict=False):
+            pass
+        start = file.tell()
+    if skip == -1 and encoding == "raw":  # the samples are the end of the file
+        skip = max(0, path.stat().st_size - start - math.prod(shape) * dtype.itemsize)
+    if skip >= 0 and encoding in _TEXT:
+        return raw.text_samples(path, shape, dtype, start + skip)
+    if skip < 0 or encoding not in _CODECS:
+        what = f"the encoding '{encoding}'" + f" with a byte skip of {skip}" * (skip < 0)
+        raise ResizeError(f"{what} is not supported; convert it with: unu save -f nrrd -e gzip")
+    return raw.stored_samples(path, shape, dtype, _CODECS[encoding], start, skip)
+
+
+def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
+    image = fitting.with_c_type(fitting.with_real_values(fitting.as_measurements(image, "nrrd")))
+    if _fits_own_header(image):
+        return image
+    fastest = [len(image.axes) - 1] if image.axes[-1] in "CS" else []
+    others = [at for at in fitting.positions(image, "CQT") if at not in fastest]
+    if len(others + fastest) > 1:  # ITK reads only one axis that is not space
+        others = [at for at in others if image.samples.shape[at] > 1]
+    space = fitting.space(image, fitting.world_rank(image))
+    return fitting.arranged(image, [*image.axis_layout(others), *space, *image.axis_layout(fastest)])
+
+
+def _fits_own_header(image: Raster) -> bool:
+    header = image.header
+    return (
+        isinstance(header, Header)
+        and header.letters[::-1] == fitting.with_complex_parts(image).axes
+        and fitting.world_rank(image) <= (header.world_rank or len(image.size))
+    )
+
+
+def write(image: Raster, destination: Destination, options: WriteOptions, resources: Resources) -> None:
+    own = image.header if isinstance(image.header, Header) else None
+    detached = destination.path.suffix.lower() == ".nhdr"
+    was_compressed = bool(_CODECS.get(own.fields["encoding"].lower())) if own else None
+    compressed = text_headers.compresses(options, was_compressed, detached)
+    base = own if own and _fits_own_header(image) else _plain_header(image)
+    image = fitting.with_complex_parts(image)
+    dtype = image.samples.dtype
+    fields = {
+        "type": _TYPES[dtype.name] if dtype.kind == "f" else dtype.name,
+        "dimension": str(len(image.axes)),
+        "sizes": spelt(image.samples.shape[::-1]),
+        "kinds": " ".join("domain" if direction or not base.world_rank else "list" for direction in base.directions),
+        **{name: base.fields[name] for name in _KEPT if name in base.fields},
+        **_place(image, base),
+        "endian": "little",
+        "encoding": "gzip" if compressed else "raw",
+    }
+    if detached:
+        fields["data file"] = companions.data_name(destination.path, ".raw.gz" if compressed else ".raw")
+    free_text = _free_text(image, own) if own and not options.strip else []
+    lines = ["NRRD0005", *(f"{name}: {value}" for name, value in fields.items()), *free_text, ""]
+    file = destination.open()
+    file.write(text_headers.encoded(lines))
+    data = destination.open(fields["data file"]) if detached else file
+    if compressed:
+        deflate.write_gzip(data, raw.sample_bytes(image.samples, resources), options.compression, resources.threads)
+    else:
+        data.writelines(raw.sample_bytes(image.samples, resources))
+
+
+def _plain_header(image: Raster) -> Header:
+    """The kinds of axis of an image from another format."""
+    colour = {3: "RGB-color", 4: "RGBA-color"}.get(image.samples.shape[-1], "vector")
+    # Time is a list: ITK refuses the kind "time" in a space without it.
+    kinds = {"S": colour, "C": "vector", "T": "list", "Q": "list"}
+    letters = "c" * (image.samples.dtype.kind == "c") + image.axes[::-1]
+    fields = {
+        "dimension": str(len(letters)),
+        "sizes": spelt([1] * len(letters)),
+        "kinds": " ".join("complex" if letter == "c" else kinds.get(letter, "domain") for letter in letters),
+        "spacings": spelt((image.time_step if letter == "T" else None) or math.nan for letter in letters),
+        "units": " ".join('"s"' if letter == "T" else '""' for letter in letters),
+    }
+    return Header(fields, {})
+
+
+def _place(image: Raster, base: Header) -> dict[str, str]:
+    """The geometry, in the space and units of `base` if it has them, and else in LPS millimetres."""
+    letters, geometry = image.axes[::-1], image.geometry
+    spatial = {at: "XYZ".index(letter) for at, letter in enumerate(letters) if letter in "XYZ"}
+    per_axis = {
+        name: [unknown if at in spatial else word for at, word in enumerate(base.per_axis(name, unknown))]
+        for name, unknown in _KEPT_OFF_SPACE.items()
+    }
+    fields = {}
+    if geometry and geometry.placed:
+        rank = base.world_rank or len(spatial)
+        if base.world_rank:
+            fields = {name: base.fields[name] for name in _KEPT_WITH_SPACE if name in base.fields}
+        else:
+            fields = {"space": "left-posterior-superior"} if rank == 3 else {"space dimension": str(rank)}
+        affine = np.linalg.inv(Header(fields, {}).to_ras) @ geometry.affine
+
+        def vector(column: int, old: list[float]) -> str:
+            """A fourth dimension, time, stays as it was."""
+            return f"({spelt([*affine[:3, column], *old[3:], *[0] * rank][:rank], ',')})"
+
+        fields["space directions"] = " ".join(
+            vector(spatial[at], old) if at in spatial else f"({spelt(old, ',')})" if old else "none"
+            for at, old in enumerate(base.directions)
+        )
+        fields["space origin"] = vector(3, numbers(base.fields.get("space origin", "").replace("none", "")))
+    elif geometry:
+        for at in spatial:
+            if letters[at] in geometry.calibrated:
+                per_axis["spacings"][at], per_axis["units"][at] = (
+                    spelt([geometry.spacing[letters[at]]]),
+                    '"mm"',
+                )
+    known = {name: words for name, words in per_axis.items() if set(words) != {_KEPT_OFF_SPACE[name]}}
+    return fields | {name: " ".join(words) for name, words in known.items()}
+
+
+def _free_text(image: Raster, own: Header) -> list[str]:
+    lines = [*own.comments, *([f"content: {own.fields['content']}"] if "content" in own.fields else [])]
+    for key, value in own.keys.items():
+        # 3D Slicer's boxes of voxels. One that is too large does no harm.
+        if re.fullmatch(r"Segment\d+_Extent", key):
+            value = spelt(end for length in image.size.values() for end in (0, length - 1))
+        elif key == "Segmentation_ReferenceImageExtentOffset":
+            value = "0 0 0"
+        if not text_headers.STALE_KEY.fullmatch(key):
+            lines.append(f"{key}:={value}")
+    return lines

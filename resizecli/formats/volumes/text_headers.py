@@ -1,0 +1,60 @@
+"""What the headers of NRRD and MetaImage have in common."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from resizecli.formats import companions
+from resizecli.formats.binary import damaged
+from resizecli.formats.codec_errors import decoding
+from resizecli.formats.options import WriteOptions
+
+# ITK copies these from the file that it converted, and they describe that file's grid.
+STALE_KEY = re.compile(
+    r"ITK_original_\w+|(pix)?dim\[\d\]|srow_[xyz]|qoffset_[xyz]|quatern_[bcd]|qto_xyz"
+    r"|slice_(start|end|code|duration)|datatype|bitpix|vox_offset"
+)
+
+
+def decoded(line: bytes) -> str:
+    """Any bytes at all, which `encoded` gives back."""
+    return line.rstrip(b"\r\n").decode("utf-8", "surrogateescape")
+
+
+def encoded(lines: Iterable[str]) -> bytes:
+    return "".join(f"{line}\n" for line in lines).encode("utf-8", "surrogateescape")
+
+
+def numbers(text: str) -> list[float]:
+    return [number(word) for word in re.findall(r"[^\s,()]+", text)]
+
+
+def number(word: str) -> float:
+    try:
+        return float(word)
+    except ValueError:
+        raise damaged(f"its header has {word[:40]!r} where a number should be") from None
+
+
+def integer(word: str | float) -> int:
+    value = number(word) if isinstance(word, str) else word
+    if not value.is_integer() or abs(value) > 2**53:
+        raise damaged(f"its header has {value:g} where a size should be")
+    return int(value)
+
+
+def data_files(path: Path, nrrd: bool) -> list[Path]:
+    with decoding("the names of its data files"):  # they may be a pattern for printf
+        return companions.named_files(path, nrrd)
+
+
+def spelt(values: Iterable[float], separator: str = " ") -> str:
+    """In the fewest digits that read back exactly, and with no negative zero."""
+    return separator.join(repr(float(value) + 0.0).removesuffix(".0") for value in values)
+
+
+def compresses(options: WriteOptions, input_was: bool | None, detached: bool) -> bool:
+    """As asked, or as an input of the same format was; otherwise only when header and data are one file."""
+    if options.compression is not None:
+        return options.compression > 0
+    return not detached if input_was is None else input_was

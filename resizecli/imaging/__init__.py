@@ -1,1 +1,0 @@
-"""What samples mean: axes, geometry, colour, alpha and labels."""

@@ -1,1 +1,0 @@
-"""Machine code that applies tap tables. Only this package imports Numba and llvmlite."""

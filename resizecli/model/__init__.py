@@ -1,0 +1,1 @@
+"""What samples mean: axes, position, colour and metadata."""

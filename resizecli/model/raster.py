@@ -1,0 +1,145 @@
+"""A picture, stack or volume: samples, and what they mean."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from resizecli.arrays import Array
+from resizecli.model.space import Geometry, Space, compose
+from resizecli.notes import Note
+from resizecli.sources.source import Source
+from resizecli.sources.views import Rearranged
+from resizecli.wording import Part
+
+Colour = Literal["grey", "rgb", "cmyk"]
+AxisLayout = Sequence[tuple[str, int | None]]  # for each new axis, its letter and its old place, or None if it is new
+
+MOST_CHANNELS = 4  # a bare array with a longer third axis looks like a volume
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """What picture formats carry from one to another."""
+
+    icc: bytes | None = None
+    exif: bytes | None = None  # starting at the TIFF header
+    xmp: bytes | None = None
+    dpi: tuple[float, float] | None = None
+    gamma: float | None = None  # as in PNG's gAMA: 0.45455 for a display gamma of 2.2
+    chromaticities: tuple[float, ...] | None = None  # x and y of white, red, green and blue
+    text: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Animation:
+    durations: tuple[float, ...]  # milliseconds, one for each frame along T
+    plays: int  # 0 is for ever
+
+
+class FormatHeader:
+    """A reader's own record of a header, for the writer of the same format. Each format has its own subclass."""
+
+    @property
+    def format_only_metadata(self) -> Sequence[str]:
+        """The names of what other formats cannot hold."""
+        return ()
+
+
+@dataclass(frozen=True, eq=False)
+class Raster:
+    """An image inside the package. Everything but the values of `samples` comes from headers.
+
+    `axes` has a letter for each axis of `samples`, slowest first, as the file stores them: X, Y and Z are space
+    and get resized, S holds a pixel's colour and alpha and is last, T is time or frames, C is channels, and Q,
+    which may repeat, is anything else. A picture is YX or YXS, and a NIfTI series is TZYX.
+    """
+
+    samples: Source
+    axes: str
+    format: str  # the name of the format it was read from
+    column_major: bool = False  # its users index it in reverse, as NIfTI's (x, y, z, t); S stays last
+    pass_order: str = "YXZ"  # MATLAB's first, second and third dimension, which settle ties between passes
+    bare: bool = False  # it is a plain array, whose leading axes were only assumed to be space
+
+    colour: Colour | None = None  # set for pictures, whose type's range is black to white; None for measurements
+    alpha: bool = False  # the last of S is straight (not premultiplied) alpha
+    palette: Array | None = None  # (entries, 3 or 4) uint8, when the samples are indices kept as labels
+    metadata: Metadata = field(default_factory=Metadata)
+    animation: Animation | None = None
+    lossless: bool = True  # False when the file's compression had already lost detail
+    reduced: Callable[[int], Source] | None = None  # a quicker, approximate decode at 1/2, 1/4 or 1/8 size
+
+    geometry: Geometry | None = None
+    labels: bool = False
+    rescale: tuple[float, float] = (1.0, 0.0)  # slope and intercept, from stored values to real ones
+    time_step: float | None = None  # seconds between samples along T
+
+    header: FormatHeader | None = None
+    to_input: Array = field(default_factory=lambda: np.eye(4))  # from the index (x, y, z, 1) to the file's own
+    on_reference_grid: bool = False  # the geometry is another file's, and owes nothing to `header`
+
+    header_warnings: tuple[Note, ...] = ()  # anything unusual in the header, for `info`
+    notes: tuple[Note, ...] = ()  # what the user must be told about this job, such as a loss
+
+    @cached_property
+    def size(self) -> dict[str, int]:
+        """The length of each spatial axis, in the order X, Y, Z."""
+        return {axis: self.samples.shape[self.axes.index(axis)] for axis in "XYZ" if axis in self.axes}
+
+    def index_map_to(self, original: "Raster") -> Array:
+        """Return `to_input` for the axes that this image and its `original` have: 3x3, or 4x4 if either has a z."""
+        kept = [0, 1, 2, 3] if "Z" in self.size or "Z" in original.size else [0, 1, 3]
+        return self.to_input[np.ix_(kept, kept)] + 0.0  # adding makes any negative zero plain
+
+    @property
+    def space(self) -> Space:
+        return Space(self.size, self.geometry)
+
+    @property
+    def channels(self) -> int:
+        """The number of samples in a pixel."""
+        return self.samples.shape[-1] if self.axes.endswith("S") else 1
+
+    @property
+    def user_order(self) -> list[int]:
+        """The places of the axes, in the order that the format's users index them."""
+        places = list(range(len(self.axes)))
+        return sorted(places, key=lambda at: (self.axes[at] == "S", -at)) if self.column_major else places
+
+    @property
+    def index_order(self) -> str:
+        """The letters of the spatial axes, in the order that the format's users index them."""
+        return "".join(self.axes[at] for at in self.user_order if self.axes[at] in "XYZ")
+
+    def noting(self, code: str, *parts: Part) -> "Raster":
+        """Return the image with a further note."""
+        return replace(self, notes=(*self.notes, Note(code, *parts)))
+
+    def warning(self, code: str) -> Note | None:
+        """Return the header's warning of this kind, if it has one."""
+        return next((warning for warning in self.header_warnings if warning.code == code), None)
+
+    def moved(self, index_map: Array) -> "Raster":
+        """Return the image with its position updated. `index_map` takes a new index (x, y, z, 1) to the old one."""
+        geometry = self.geometry and self.geometry.moved(index_map)
+        return replace(self, geometry=geometry, to_input=compose(self.to_input, index_map))
+
+    def axis_layout(self, places: Sequence[int]) -> list[tuple[str, int | None]]:
+        """Return the axes at these places, as `arranged` takes them."""
+        return [(self.axes[at], at) for at in places]
+
+    def arranged(self, layout: AxisLayout, reversed_axes: Collection[int] = ()) -> "Raster":
+        """Return the image with its samples in another order. Axes that `layout` leaves out must have the length 1."""
+        axes, order = "".join(letter for letter, _ in layout), [at for _, at in layout]
+        if order == list(range(len(self.axes))) and not reversed_axes:
+            return self if axes == self.axes else replace(self, axes=axes)
+        reduced = self.reduced
+        return replace(
+            self,
+            samples=Rearranged(self.samples, order, reversed_axes),
+            axes=axes,
+            reduced=(lambda factor: Rearranged(reduced(factor), order, reversed_axes)) if reduced else None,
+        )

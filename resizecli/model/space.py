@@ -1,0 +1,72 @@
+"""Where samples lie in the world."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from resizecli.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    affine: Array  # 4x4, from the index (x, y, z, 1) to RAS millimetres, whatever the file's own space and unit
+    placed: bool = True  # False when the file records only a spacing, and no origin or direction
+    calibrated: str = "XYZ"  # the axes whose spacing the file records
+
+    @property
+    def spacing(self) -> dict[str, float]:
+        lengths = np.linalg.norm(self.affine[:3, :3], axis=0)
+        return {axis: float(lengths["XYZ".index(axis)]) for axis in self.calibrated}
+
+    @property
+    def orientation(self) -> str:
+        """Where each of x, y and z points most nearly, such as RAS."""
+        directions = self.affine[:3, :3] / np.maximum(np.linalg.norm(self.affine[:3, :3], axis=0), 1e-300)
+        letters, unassigned = ["?"] * 3, np.abs(directions)
+        for _ in range(3):
+            world, axis = np.unravel_index(unassigned.argmax(), (3, 3))
+            letters[axis] = ("RAS" if directions[world, axis] > 0 else "LPI")[world]
+            unassigned[world] = unassigned[:, axis] = -1
+        return "".join(letters)
+
+    def moved(self, index_map: Array) -> "Geometry":
+        """Return the geometry of new samples. `index_map` takes a new index to the old one."""
+        old_axes = np.abs(index_map[:3, :3]).argmax(axis=0)
+        calibrated = "".join(new for new, old in zip("XYZ", old_axes, strict=True) if "XYZ"[old] in self.calibrated)
+        return Geometry(compose(self.affine, index_map), self.placed, calibrated)
+
+
+class Space(NamedTuple):
+    """A grid of samples: its size, and its place if that is known."""
+
+    size: dict[str, int]  # by axis letter, in the order X, Y, Z
+    geometry: Geometry | None
+
+    @property
+    def is_placed(self) -> bool:
+        return self.geometry is not None and self.geometry.placed
+
+    @property
+    def lengths(self) -> list[int]:
+        """The size along x, y and z, with 1 for an axis that it lacks."""
+        return [self.size.get(axis, 1) for axis in "XYZ"]
+
+
+# These two use plain products and sums, because the last bits of BLAS and LAPACK depend on the CPU.
+
+
+def compose(first: Array, second: Array) -> Array:
+    """Return first @ second."""
+    product: Array = (first[:, :, None] * second).sum(axis=1)
+    return product
+
+
+def solve(a: Array, b: Array) -> Array:
+    """Return inverse(a) @ b for two affines."""
+    x, y, z = a[:3, :3].T
+    adjugate = np.array([np.cross(y, z), np.cross(z, x), np.cross(x, y)])
+    moved = b[:3] - np.outer(a[:3, 3], b[3])
+    result = np.eye(4)
+    result[:3] = (adjugate[:, :, None] * moved).sum(axis=1) / (adjugate[0] * x).sum()
+    return result

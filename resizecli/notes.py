@@ -1,0 +1,41 @@
+"""What a user should be told about a result that is otherwise fine."""
+
+from resizecli.wording import Part, for_command, for_python
+
+
+class Note:
+    """Something that was changed or lost, or that is odd about a file.
+
+    `code` names the kind of note and stays the same in later releases, so programs should test it. `message` is
+    for people, and its words may change.
+    """
+
+    __slots__ = ("_code", "_parts")
+
+    def __init__(self, code: str, *parts: Part) -> None:
+        self._code, self._parts = code, parts
+
+    @property
+    def code(self) -> str:
+        return self._code
+
+    @property
+    def message(self) -> str:
+        return for_python(self._parts)
+
+    def __str__(self) -> str:
+        return self.message
+
+    def __repr__(self) -> str:
+        return f"Note({self.code!r}, {self.message!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Note) and (self._code, self._parts) == (other._code, other._parts)
+
+    def __hash__(self) -> int:
+        return hash((self._code, self._parts))
+
+
+def command_text(note: Note) -> str:
+    """Return a note's message as the command shows it, with flags for options."""
+    return for_command(note._parts)

@@ -1,0 +1,82 @@
+"""Label maps: colours as single labels, and which labels a resize lost."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from resizecli.arrays import Array
+from resizecli.errors import ResizeError
+from resizecli.model.raster import Raster
+from resizecli.notes import Note
+from resizecli.pipeline.recipe import Recipe
+from resizecli.pipeline.resampled import FixedValues, Resampled
+from resizecli.pipeline.statistics import Statistics, distinct
+from resizecli.pipeline.values import plain_steps
+from resizecli.resample.resampler import Resampler
+from resizecli.resample.values import ValueSteps
+from resizecli.sources.source import Source
+from resizecli.sources.views import Mapped
+from resizecli.wording import option
+
+LABELS_VANISHED = "labels-vanished"
+
+_MOST_NAMED = 20
+
+
+def resampled(image: Raster, resampler: Resampler, recipe: Recipe) -> Source:
+    source, steps = image.samples, plain_steps(image, recipe)
+    if not image.axes.endswith("S"):
+        slope, intercept = image.rescale
+        return Resampled(
+            source, resampler, LostLabelTracker(steps, lambda label: f"{label[0] * slope + intercept:.10g}")
+        )
+    if steps.dst != source.dtype or steps.fill:
+        raise ResizeError("a label map of colours keeps its type, and is filled only with 0 or its edge")
+
+    def colours(labels: Array) -> Array:
+        return np.ascontiguousarray(labels).view(source.dtype)[..., : image.channels]
+
+    packed = _packed(source)
+    steps = steps._replace(src=packed.dtype, dst=packed.dtype)
+    result = Resampled(packed, resampler, LostLabelTracker(steps, lambda label: str(tuple(colours(label).tolist()))))
+    return Mapped(result, colours, source.dtype, rank=len(source.shape) - 1, channels=source.shape[-1:])
+
+
+def _packed(source: Source) -> Source:
+    """Make each pixel's channels one integer, on a last axis of length 1."""
+    pixel_bytes = source.shape[-1] * source.dtype.itemsize
+    if pixel_bytes > 8:
+        raise ResizeError("a label map's colours can have at most 64 bits; use ", option("labels", False))
+    kind = np.dtype(f"u{1 << (pixel_bytes - 1).bit_length()}")
+
+    def pack(pixels: Array) -> Array:
+        padded = np.zeros((*pixels.shape[:-1], kind.itemsize // pixels.itemsize), pixels.dtype)
+        padded[..., : pixels.shape[-1]] = pixels
+        return padded.view(kind)
+
+    return Mapped(source, pack, kind, rank=len(source.shape) - 1, channels=(1,), working_bytes=0)
+
+
+class LostLabelTracker(FixedValues):
+    """Notes the labels that the input has and the result lacks. `name` describes an array of one label."""
+
+    def __init__(self, steps: ValueSteps, name: Callable[[Array], str]) -> None:
+        super().__init__(steps)
+        self._name = name
+
+    @contextmanager
+    def watching(self, statistics: Statistics, note: Callable[[Note], object]) -> Iterator[Callable[[Array], None]]:
+        unseen = statistics.labels[statistics.labels == statistics.labels]  # NaN is no label
+
+        def watch(result: Array) -> None:
+            nonlocal unseen
+            if len(unseen):
+                unseen = np.setdiff1d(unseen, distinct(result), assume_unique=True)
+
+        yield watch
+        if len(unseen):
+            names = ", ".join(map(self._name, unseen[:_MOST_NAMED, None]))
+            more = f" and {len(unseen) - _MOST_NAMED} more" if len(unseen) > _MOST_NAMED else ""
+            count = "1 label" if len(unseen) == 1 else f"{len(unseen)} labels"
+            note(Note(LABELS_VANISHED, f"{count} vanished: {names}{more}"))

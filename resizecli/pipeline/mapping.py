@@ -1,0 +1,122 @@
+"""The one value that every target resolves to. The taps, the header and the JSON all come from it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from resizecli.arrays import Array, DType
+from resizecli.errors import ResizeError
+from resizecli.model.raster import MOST_CHANNELS, Raster
+from resizecli.model.space import Geometry
+from resizecli.notes import Note
+from resizecli.pipeline import reference
+from resizecli.pipeline.recipe import Recipe, Reference
+from resizecli.pipeline.targets import target_grids
+from resizecli.resample import custom
+from resizecli.resample.convention import convention_of
+from resizecli.resample.grid import Grid
+from resizecli.resample.method import CustomKernel, Method
+from resizecli.wording import option, options
+
+
+@dataclass(frozen=True, eq=False)
+class Mapping:
+    """Where each output sample lies in the input."""
+
+    size: dict[str, int]  # of the output, by axis letter
+    matrix: Array  # 4x4, from an output's index (x, y, z, 1) to the position that its value really comes from
+    grids: dict[str, Grid]  # for each resized axis of the input, in MATLAB's order; empty if the axes are oblique
+    becomes: str = "XYZ"  # the output's axis that each of the input's x, y and z turns into
+    geometry: Geometry | None = None  # a reference's, which the output takes in place of its own
+    notes: tuple[Note, ...] = ()
+
+    def offset_and_step(self, axis: str) -> tuple[float, float]:
+        """Return where output i lies along one of the input's resized axes: at offset + i * step."""
+        row = "XYZ".index(axis)
+        return float(self.matrix[row, 3]), float(self.matrix[row, "XYZ".index(self.becomes[row])])
+
+
+def resolve_mapping(image: Raster, recipe: Recipe, method: Method) -> Mapping:
+    if recipe.reference and image.space.is_placed and recipe.reference.space.is_placed:
+        return _onto_reference(image, recipe.reference, recipe, method)
+    grids = target_grids(image, recipe, method)
+    return Mapping(
+        size=image.size | {axis: len(grid.kept) for axis, grid in grids.items()},
+        matrix=_matrix(grids, "XYZ", method, _type_of_passes(image, recipe)),
+        grids=grids,
+        notes=(*_target_notes(image, recipe, grids), *_kernel_notes(grids, method)),
+    )
+
+
+def _onto_reference(image: Raster, other: Reference, recipe: Recipe, method: Method) -> Mapping:
+    if recipe.modcrop or method.align_corners or isinstance(method.kernel, CustomKernel):
+        refused = options(["modcrop", "align_corners", "kernel_file"], ", ")
+        raise ResizeError(option("like"), " fixes every position, so none of these can apply: ", refused)
+    matrix = reference.placement(image.space, other.space)
+    grids, becomes = {}, "XYZ"
+    if pairs := reference.parallel_grids(matrix, image.space.lengths, other.space.lengths):
+        grids = {axis: pairs["XYZ".index(axis)][1] for axis in image.pass_order}
+        if any(convention_of(method).true_offset(grid) != grid.offset for grid in grids.values()):
+            raise ResizeError(f"{method.match}'s nearest is shifted off the reference's grid; use nearest-exact")
+        becomes = "".join("XYZ"[partner] for partner, _ in pairs)
+        matrix = _matrix(grids, becomes, method, None)
+    assert other.space.geometry
+    return Mapping(
+        size={axis: other.space.size.get(axis, 1) for axis in "XYZ" if axis in image.size | other.space.size},
+        matrix=matrix,
+        grids=grids,
+        becomes=becomes,
+        geometry=Geometry(other.space.geometry.affine),
+        notes=reference.notes_on_forms(image),
+    )
+
+
+def _type_of_passes(image: Raster, recipe: Recipe) -> DType | None:
+    """Return the type that the passes both read and write, or None if they change it."""
+    dtype = image.samples.dtype
+    return dtype if recipe.dtype in (None, dtype.name) and not (image.labels or recipe.linear_light) else None
+
+
+def _matrix(grids: dict[str, Grid], becomes: str, method: Method, dtype: DType | None) -> Array:
+    columns = ["XYZ".index(axis) for axis in becomes]
+    matrix, convention = np.eye(4)[[*columns, 3]], convention_of(method)
+    for (axis, grid), shift in zip(grids.items(), _kernel_shifts(grids, method), strict=True):
+        if dtype is None or not convention.skips_pass(grid, dtype):
+            row = "XYZ".index(axis)
+            # A single input whose corners are aligned has a step of 0, which no header can hold.
+            matrix[row, columns[row]] = grid.step or grid.inputs / grid.outputs
+            matrix[row, 3] = convention.true_offset(grid) + grid.kept.start * grid.step + shift
+    return matrix
+
+
+def _kernel_shifts(grids: dict[str, Grid], method: Method) -> list[float]:
+    if not isinstance(method.kernel, CustomKernel):
+        return [0.0] * len(grids)
+    return [custom.shift(method.kernel.array, place, grid) for place, grid in enumerate(grids.values())]
+
+
+def _kernel_notes(grids: dict[str, Grid], method: Method) -> Iterator[Note]:
+    if not isinstance(method.kernel, CustomKernel):
+        return
+    total = method.kernel.array.sum()
+    if not math.isclose(total, 1, abs_tol=1e-4):
+        yield Note("kernel-sum", f"the kernel sums to {total:.6g}, not 1, and scales the values by as much")
+    shifts = sorted(zip(grids, _kernel_shifts(grids, method), strict=True))
+    if moves := ", ".join(f"{shift:+.3g} along {axis}" for axis, shift in shifts if abs(shift) > 0.01):
+        yield Note("kernel-shift", f"the kernel's centre of mass shifts the result, in input samples: {moves}")
+
+
+def _target_notes(image: Raster, recipe: Recipe, grids: dict[str, Grid]) -> Iterator[Note]:
+    # One value reads as "every axis", so say when an axis that may be z is left alone.
+    if len(recipe.values) == 1 and "Z" not in image.size:
+        shape = [image.samples.shape[at] for at in image.user_order]
+        if image.bare and len(shape) > 2 and shape[2] > MOST_CHANNELS:
+            advice = "give three values for a volume, or two for a picture"
+            yield Note("axis-not-resized", f"its third axis, of {shape[2]}, is not resized; {advice}")
+        elif unnamed := image.warning("unnamed-axes"):
+            yield Note("axis-not-resized", f"{unnamed}, so only x and y are resized; save it with axes such as TZYX")
+    if recipe.target == "spacing" and all(grid.step > 2 * grid.inputs for grid in grids.values()):
+        advice = "it is in mm unless a unit follows, as in 1um"
+        yield Note("spacing-too-wide", f"the spacing is wider than the whole image; {advice}")

@@ -1,0 +1,82 @@
+"""Changes of depth and channels, each pixel on its own."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from resizecli.arrays import Array
+from resizecli.model.raster import Raster
+from resizecli.sources.views import Mapped
+
+_WORKING_BYTES = 24  # three float64 temporaries for each sample
+
+
+def map_pixels(
+    image: Raster, function: Callable[[Array], Array], channels: int, dtype: DTypeLike | None = None
+) -> Raster:
+    """Lazily apply a function from (pixels, old channels) to (pixels, `channels`)."""
+    axes = image.axes.removesuffix("S")
+    samples = Mapped(
+        image.samples,
+        lambda pixels: function(pixels.reshape(-1, image.channels)),
+        image.samples.dtype if dtype is None else dtype,
+        rank=len(axes),
+        channels=(channels,) if channels > 1 else (),
+        working_bytes=_WORKING_BYTES,
+    )
+    return replace(image, samples=samples, axes=f"{axes}S" if channels > 1 else axes, reduced=None)
+
+
+def map_values(image: Raster, function: Callable[[Array], Array], dtype: DTypeLike) -> Raster:
+    """Lazily apply a function of single values."""
+    return replace(image, samples=Mapped(image.samples, function, dtype), reduced=None)
+
+
+def map_colours(image: Raster, function: Callable[[Array], Array], channels: int) -> Raster:
+    """Apply a function to the colours as `map_pixels` does, and leave alpha alone."""
+    if not image.alpha:
+        return map_pixels(image, function, channels)
+    return map_pixels(image, lambda old: np.hstack([function(old[:, :-1]), old[:, -1:]]), channels + 1)
+
+
+def rescaled(array: Array, old_white: int, new_white: int) -> Array:
+    """Spread values from 0 to `old_white` over 0 to `new_white`, rounding to the nearest."""
+    dtype = np.min_scalar_type(new_white)
+    if old_white == new_white:
+        return array.astype(dtype, copy=False)
+    levels = np.arange(1 << 8 * array.itemsize, dtype=np.int64).clip(max=old_white)
+    table: Array = ((levels * new_white + old_white // 2) // old_white).astype(dtype)
+    result: Array = table[array]
+    return result
+
+
+def eight_bit(image: Raster) -> Raster:
+    return map_pixels(image, lambda old: rescaled(old, 65535, 255), image.channels, np.uint8)
+
+
+def flattened(image: Raster) -> Raster:
+    """Remove alpha, leaving the picture as it is seen on white."""
+    top = np.iinfo(image.samples.dtype).max if image.samples.dtype.kind == "u" else 1
+    white = 0 if image.colour == "cmyk" else top
+
+    def flatten(old: Array) -> Array:
+        blended: Array = white + (old[:, :-1] - np.float64(white)) * (old[:, -1:] / top)
+        return blended if old.dtype.kind == "f" else np.rint(blended)
+
+    return replace(map_pixels(image, flatten, image.channels - 1), alpha=False)
+
+
+def grey_as_rgb(image: Raster) -> Raster:
+    return replace(map_colours(image, lambda old: old.repeat(3, axis=1), 3), colour="rgb")
+
+
+def rgb_as_grey(image: Raster) -> Raster:
+    """Take the luma of ITU-R BT.601."""
+
+    def luma(old: Array) -> Array:
+        grey: Array = ((old * np.array([299, 587, 114])).sum(axis=1, keepdims=True) + 500) // 1000
+        return grey
+
+    return replace(map_colours(image, luma, 1), colour="grey")

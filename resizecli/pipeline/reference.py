@@ -1,0 +1,88 @@
+"""How another file's grid lies across an image."""
+
+from itertools import product
+
+import numpy as np
+
+from resizecli.arrays import Array
+from resizecli.backends.stages import EDGE_TOLERANCE
+from resizecli.errors import ResizeError
+from resizecli.model.raster import Raster
+from resizecli.model.space import Space, solve
+from resizecli.notes import Note
+from resizecli.pipeline.recipe import Reference
+from resizecli.resample.grid import Grid
+from resizecli.wording import option
+
+
+def reference_of(image: Raster, name: str) -> Reference:
+    return Reference(name, image.space, image.index_order, image.bare, notes_on_forms(image))
+
+
+def notes_on_forms(image: Raster) -> tuple[Note, ...]:
+    if not image.warning("forms-disagree"):
+        return ()
+    return (Note("forms-disagree", "its sform and qform disagree; ", option("like"), " uses the sform"),)
+
+
+def shared_size(image: Raster, reference: Reference) -> tuple[int, ...]:
+    """Return the size to take, x first, when the two are not both placed in the world and so can share no more."""
+    lengths = reference.space.size
+    if image.size.keys() != lengths.keys():
+        raise ResizeError(f"it has {len(image.size)} spatial axes, but {reference.name} has {len(lengths)}")
+    if reference.bare or image.bare:  # axes without names pair off by position
+        lengths = dict(zip(image.index_order, (lengths[axis] for axis in reference.index_order), strict=True))
+    size = tuple(lengths[axis] for axis in image.size)
+    if "Z" in image.size and image.space.is_placed != reference.space.is_placed:
+        unplaced = reference.name if image.space.is_placed else "it"
+        advice = option("size", "x".join(map(str, size)))
+        raise ResizeError(f"{unplaced} records no place in the world; to match only the shape, use ", advice)
+    return size
+
+
+def placement(own: Space, other: Space) -> Array:
+    """Return the 4x4 map from the other grid's index (x, y, z, 1) to a position among our samples."""
+    affines = [space.geometry.affine for space in (own, other) if space.geometry]
+    if not all(np.isfinite(affine).all() and np.linalg.matrix_rank(affine[:3, :3]) == 3 for affine in affines):
+        raise ResizeError("its affine or the reference's is degenerate, so their grids cannot be related")
+    matrix = solve(*affines)
+    if not _boxes_meet(matrix, own.lengths, other.lengths):
+        advice = "register the two first, or use "
+        raise ResizeError(f"it lies wholly outside the reference's grid; {advice}", option("size"))
+    return matrix
+
+
+def _boxes_meet(matrix: Array, lengths: list[int], outputs: list[int]) -> bool:
+    """Return whether the input's extent meets the hull of the output positions, by the separating axis test."""
+    ours = np.array(list(product(*((-0.5 - EDGE_TOLERANCE, n - 0.5 + EDGE_TOLERANCE) for n in lengths))))
+    theirs = np.array(list(product(*((0, m - 1) for m in outputs)))) @ matrix[:3, :3].T + matrix[:3, 3]
+    edges = [*np.eye(3), *matrix[:3, :3].T]
+    normals = np.array([np.cross(first, second) for first, second in product(edges, edges)]).T
+    a, b = ours @ normals, theirs @ normals
+    return bool(((a.min(axis=0) <= b.max(axis=0)) & (b.min(axis=0) <= a.max(axis=0))).all())
+
+
+def parallel_grids(matrix: Array, lengths: list[int], outputs: list[int]) -> list[tuple[int, Grid]] | None:
+    """For each of our axes, return the other's axis that runs along it and their grid. Return None if oblique."""
+    partners = np.abs(matrix[:3, :3]).argmax(axis=1).tolist()
+    drift = np.abs(matrix[:3, :3]) * np.subtract(outputs, 1)
+    drift[range(3), partners] = 0
+    if len(set(partners)) < 3 or drift.max() > EDGE_TOLERANCE:
+        return None
+    return [
+        (partner, _grid(lengths[axis], outputs[partner], float(matrix[axis, partner]), float(matrix[axis, 3])))
+        for axis, partner in enumerate(partners)
+    ]
+
+
+def _grid(inputs: int, outputs: int, step: float, offset: float) -> Grid:
+    """Make a grid, snapping it to a plain one when only the headers' float32 keeps it from being one."""
+    sign = 1.0 if step > 0 else -1.0
+    for plain in (
+        Grid(inputs, outputs, sign, round(offset), 1.0),
+        Grid.of_scale(inputs, outputs, outputs / inputs),
+        Grid.of_scale(inputs, outputs, 1 / max(1, round(step))),
+    ):
+        if abs(plain.offset - offset) + abs(plain.step - step) * outputs < EDGE_TOLERANCE:
+            return Grid(inputs, outputs, plain.step, plain.offset, plain.scale, bounded=True)
+    return Grid(inputs, outputs, step, offset, 1 / abs(step), bounded=True)

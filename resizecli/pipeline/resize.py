@@ -1,0 +1,87 @@
+"""Resizing an image: its samples, lazily, and its geometry, both from one mapping."""
+
+import math
+from dataclasses import dataclass, replace
+
+from resizecli.errors import ResizeError
+from resizecli.model.raster import Raster
+from resizecli.pipeline import labels, values
+from resizecli.pipeline.mapping import Mapping, resolve_mapping
+from resizecli.pipeline.recipe import Recipe
+from resizecli.pipeline.resampled import Resampled
+from resizecli.resample.grid import Grid
+from resizecli.resample.method import Method
+from resizecli.resample.resampler import Resampler
+from resizecli.resample.separable import separable
+
+
+@dataclass(frozen=True)
+class Resized:
+    image: Raster
+    method: Method
+    mapping: Mapping
+
+
+def resize(image: Raster, recipe: Recipe) -> Resized:
+    """Plan a resize from headers. Nothing is read until the result's samples are."""
+    if recipe.labels is not None:
+        image = replace(image, labels=recipe.labels)
+    if not all(image.samples.shape) or not image.size:
+        raise ResizeError(f"there is nothing to resize in the shape {image.samples.shape}")
+    method = recipe.method(image.labels)
+    values.check(image, recipe)
+    mapping = resolve_mapping(image, recipe, method)
+
+    image, grids = _drafted(image, mapping.grids, recipe, method)
+    if mapping.geometry:
+        image = _with_spatial_axes(image, "XYZ")
+    resampler = _resampler(image, mapping, grids, method)
+    if image.labels:
+        samples = labels.resampled(image, resampler, recipe)
+    else:
+        samples = Resampled(image.samples, resampler, values.ValueChooser(image, recipe, resampler))
+    result = replace(image.moved(mapping.matrix), samples=samples, reduced=None, notes=image.notes + mapping.notes)
+    if mapping.geometry:
+        result = _with_spatial_axes(_permuted(result, mapping.becomes), "".join(mapping.size))
+        result = values.noting_unreachable_fill(replace(result, geometry=mapping.geometry), recipe, grids)
+        result = replace(result, on_reference_grid=True)
+    return Resized(result, method, mapping)
+
+
+def _resampler(image: Raster, mapping: Mapping, grids: dict[str, Grid], method: Method) -> Resampler:
+    if grids:
+        return separable(tuple(map(image.axes.index, grids)), tuple(grids.values()), method)
+    from resizecli.resample.oblique import Oblique
+
+    axes = tuple(at for at, axis in enumerate(image.axes) if axis in "XYZ")
+    rows = ["XYZ".index(image.axes[at]) for at in axes]
+    lengths = tuple(mapping.size.get(image.axes[at], 1) for at in axes)
+    return Oblique(axes, lengths, mapping.matrix[rows][:, [*rows, 3]], method)
+
+
+def _permuted(image: Raster, becomes: str) -> Raster:
+    """Move what ran along x, y and z onto the axes that `becomes` names."""
+    origins = {new: image.axes.index(old) for old, new in zip("XYZ", becomes, strict=True)}
+    return image.arranged([(axis, origins.get(axis, at)) for at, axis in enumerate(image.axes)])
+
+
+def _with_spatial_axes(image: Raster, spatial: str) -> Raster:
+    """Add or remove axes of length 1, so that the image's spatial axes are these."""
+    layout = image.axis_layout([at for at, axis in enumerate(image.axes) if axis in spatial or axis not in "XYZ"])
+    slowest = min(at for at, (axis, _) in enumerate(layout) if axis in "XYZ")
+    layout[slowest:slowest] = [(axis, None) for axis in "ZYX" if axis in spatial and axis not in image.axes]
+    return image.arranged(layout)
+
+
+def _drafted(image: Raster, grids: dict[str, Grid], recipe: Recipe, method: Method) -> tuple[Raster, dict[str, Grid]]:
+    """Let the decoder do as much of the shrink as it can, where that is close to what was asked for."""
+    averages = method.antialias and method.kernel != "gaussian" and not (method.labels or recipe.linear_light)
+    factor = next((factor for factor in (8, 4, 2) if all(grid.step >= factor for grid in grids.values())), 0)
+    if not (recipe.draft and averages and factor and grids and image.reduced):
+        return image, grids
+    reduced = {}
+    for axis, grid in grids.items():
+        offset = (grid.offset + 0.5) / factor - 0.5
+        inputs = math.ceil(grid.inputs / factor)
+        reduced[axis] = replace(grid, inputs=inputs, step=grid.step / factor, offset=offset, scale=grid.scale * factor)
+    return replace(image, samples=image.reduced(factor)), reduced

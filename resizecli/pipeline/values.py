@@ -1,0 +1,128 @@
+"""Choosing what happens to an image's values: alpha, linear light, clamping, filling and the output's type."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from resizecli.arrays import DType
+from resizecli.errors import ResizeError
+from resizecli.model.raster import Raster
+from resizecli.notes import Note
+from resizecli.pipeline.recipe import Recipe
+from resizecli.pipeline.resampled import FixedValues
+from resizecli.pipeline.statistics import Statistics
+from resizecli.resample.convention import convention_of
+from resizecli.resample.encoding import PixelEncoding
+from resizecli.resample.grid import Grid
+from resizecli.resample.resampler import Resampler
+from resizecli.resample.values import ValueSteps, checked_type
+from resizecli.wording import option
+
+_PICTURE_DEPTHS = (np.uint8, np.uint16)
+_BRIGHTEST_FLOAT = 4  # for floats whose white is 1, with room for overshoot and highlights
+
+
+def check(image: Raster, recipe: Recipe) -> None:
+    """Refuse, from the header, what cannot apply."""
+    dtype = image.samples.dtype
+    if recipe.linear_light and (image.labels or image.colour not in ("grey", "rgb")):
+        raise ResizeError(option("linear_light"), " is for grey and RGB pictures, not measurements, labels or CMYK")
+    if recipe.linear_light and dtype not in _PICTURE_DEPTHS:
+        raise ResizeError(option("linear_light"), f" is for 8- and 16-bit pictures, not {dtype}")
+    if dtype.kind == "c" and (recipe.clamp or np.dtype(recipe.dtype or "c8").kind != "c"):
+        raise ResizeError("complex values have no range to clamp to, and cannot become another type")
+
+
+def plain_steps(image: Raster, recipe: Recipe) -> ValueSteps:
+    """Return the steps that only change the type and fill."""
+    dtype = checked_type(recipe.dtype or image.samples.dtype)
+    fill = None if recipe.fill is None else _stored_fill(image, recipe.fill, dtype)
+    return ValueSteps(image.samples.dtype, dtype, fill=fill)
+
+
+def _stored_fill(image: Raster, fill: float, dtype: DType) -> float:
+    slope, intercept = image.rescale
+    stored = (fill - intercept) / slope
+    if fill and dtype.kind in "biu":
+        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        if not (math.isfinite(stored) and low <= round(stored) <= high):
+            advice = "choose another value, or a "
+            raise ResizeError(option("fill", f"{fill:g}"), f" does not fit {dtype}; {advice}", option("dtype"))
+    return stored
+
+
+def noting_unreachable_fill(image: Raster, recipe: Recipe, grids: dict[str, Grid]) -> Raster:
+    """Note when a slope and intercept put even the default fill out of the stored type's range."""
+    dtype = image.samples.dtype
+    if recipe.fill != 0 or dtype.kind not in "iu":
+        return image
+    if grids and not any(grid.outside(np.array([0, grid.outputs - 1])).any() for grid in grids.values()):
+        return image
+    slope, intercept = image.rescale
+    ends = [end * slope + intercept for end in (np.iinfo(dtype).min, np.iinfo(dtype).max)]
+    if min(ends) <= abs(slope) and max(ends) >= -abs(slope):
+        return image
+    nearest = min(ends, key=abs)
+    return image.noting("fill-out-of-range", f"its slope and intercept cannot reach 0, so any fill is {nearest:g}")
+
+
+class ValueChooser(FixedValues):
+    """The value steps for intensities and colours, some of which depend on the range or the alpha of the input."""
+
+    def __init__(self, image: Raster, recipe: Recipe, resampler: Resampler) -> None:
+        self._image, self._recipe, self._resampler = image, recipe, resampler
+        self._plain = plain = plain_steps(image, recipe)
+        self._premultiplies = convention_of(resampler.method).premultiplies if image.alpha else None
+        # Planning allows for the costlier case: that a picture has some transparency, and that its depth is scaled.
+        may_scale = image.colour is not None and plain.src != plain.dst
+        expected = plain._replace(gain=2 if may_scale else 1)
+        if image.alpha or recipe.linear_light:
+            expected = self._with_encoding(expected)
+        super().__init__(expected)
+
+    def choose(self, statistics: Statistics, note: Callable[[Note], object]) -> ValueSteps:
+        steps, method = self._plain._replace(gain=self._gain(statistics, note)), self._resampler.method
+        if (self._premultiplies or self._recipe.linear_light) and not self._resampler.copies:
+            # Opaque pixels must come out as they would without alpha, unless the filter itself changes alpha.
+            changes_alpha = method.padding == "zero" or not isinstance(method.kernel, str)
+            if self._recipe.linear_light or changes_alpha or not statistics.is_opaque:
+                steps = self._with_encoding(steps)
+        if not self._recipe.clamp:
+            return steps
+        if not self._image.alpha:
+            low, high = statistics.range.tolist()
+            return steps._replace(limits=((low,), (high,)))
+        colour, alpha = (ends.tolist() for ends in statistics.ranges_with_alpha)
+        colours = self._image.channels - 1
+        return steps._replace(limits=((*[colour[0]] * colours, alpha[0]), (*[colour[1]] * colours, alpha[1])))
+
+    def _with_encoding(self, steps: ValueSteps) -> ValueSteps:
+        image, linear = self._image, self._recipe.linear_light
+        fits_pillow = steps.src == steps.dst == np.uint8 and image.channels in (2, 4) and not linear
+        return steps._replace(
+            encoding=PixelEncoding(image.channels, image.alpha, linear),
+            premultiplies_bytes=self._premultiplies == "as bytes" and fits_pillow,
+        )
+
+    def _gain(self, statistics: Statistics, note: Callable[[Note], object]) -> float:
+        """Return the factor that keeps a picture's white white in another depth. Other values are kept."""
+        src, dst, is_picture = self._plain.src, self._plain.dst, self._image.colour is not None
+        if src == dst or dst.kind not in "iu":
+            return 1
+        limits = np.iinfo(dst)
+        if is_picture and src in _PICTURE_DEPTHS and dst in _PICTURE_DEPTHS:
+            note(Note("depth-scaled", f"scaled from {8 * src.itemsize} to {limits.bits} bits"))
+            return limits.max / np.iinfo(src).max
+        if np.can_cast(src, dst):
+            return 1
+        low, high = map(float, statistics.range)
+        if src.kind == "f" and low > -1 and high < _BRIGHTEST_FLOAT:
+            if is_picture and dst in _PICTURE_DEPTHS:
+                clipping = ", clipping what lay outside" if low < 0 or high > 1 else ""
+                note(Note("depth-scaled", f"scaled from 0..1 to 0..{limits.max}{clipping}"))
+                return limits.max
+            note(Note("values-rounded", f"its values, {low:g} to {high:g}, are rounded to whole numbers, not scaled"))
+        if low < limits.min or high > limits.max:
+            note(Note("values-clipped", f"its values, {low:g} to {high:g}, are clipped to fit {dst}, not scaled"))
+        return 1

@@ -1,0 +1,159 @@
+"""What a convention decides: defaults, sizes, positions, taps, the order of passes, and rounding.
+
+The answers here are those that most libraries give, and each file in `conventions/` overrides the ones where its
+library differs. Grids come in the order rows, columns, planes. `index` is an array of the outputs that are wanted.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import cache
+from importlib import import_module
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from resizecli.arrays import Array, DType
+from resizecli.backends.table import Table
+from resizecli.resample import filters, taps
+from resizecli.resample.grid import Grid, Scale
+from resizecli.resample.method import NEAREST, Method
+from resizecli.resample.taps import Window
+
+_FILTERS = {
+    "linear": filters.LINEAR,
+    "box": filters.BOX,
+    "nearest": filters.BOX,
+    "nearest-exact": filters.BOX,
+    "area": filters.BOX,
+    "hamming": filters.HAMMING,
+    **{f"lanczos{lobes}": filters.lanczos(lobes) for lobes in (2, 3, 4)},
+}
+
+
+class Offer(NamedTuple):
+    """Kernels that a library has, with the values of antialias and of align_corners that they take."""
+
+    kernels: tuple[str, ...]
+    antialias: tuple[bool, ...] = (False,)
+    align_corners: tuple[bool, ...] = (False,)
+
+
+class Convention:
+    offers: tuple[Offer, ...] = ()  # what `identify` tries
+    precedence = 100  # when several conventions reproduce a file, `identify` names the lowest first
+    integers_within_one = False  # we match its integer results only to within one level
+
+    antialiases = False  # by default
+    can_antialias_nearest = False
+    takes_custom_kernels = False
+    premultiplies: Literal["as floats", "as bytes"] | None = None  # None filters alpha like any other channel
+    works_in_float64 = False  # it converts integers to doubles from 0 to 1, and back at the end
+    nearest_floors = False  # its nearest takes the sample before each output's leading edge
+
+    def __init__(self, method: Method) -> None:
+        self.method = method
+
+    @staticmethod
+    def default_padding(antialias: bool) -> str:
+        return "replicate"
+
+    def length(self, inputs: int, scale: Scale) -> int:
+        """Return the number of outputs for a scale."""
+        return math.ceil(inputs * scale)
+
+    def grid(self, inputs: int, outputs: int, scale: float, from_size: bool) -> Grid:
+        if self.method.align_corners:
+            return Grid.corners_aligned(inputs, outputs)
+        return Grid.of_step(inputs, outputs, inputs / outputs if from_size else 1 / scale)
+
+    def grid_of_scale(self, inputs: int, outputs: int, scale: float) -> Grid:
+        """Return the grid of a library that keeps the scale rather than its inverse, which differs in the last bit."""
+        if self.method.align_corners:
+            return Grid.corners_aligned(inputs, outputs)
+        return Grid.of_scale(inputs, outputs, scale)
+
+    def adjusted(self, grids: Sequence[Grid]) -> Sequence[Grid]:
+        """Apply any rule that looks at all axes together."""
+        return grids
+
+    def cubic(self) -> filters.Filter:
+        return filters.cubic(-0.75)
+
+    def filter(self) -> filters.Filter:
+        kernel = str(self.method.kernel)
+        if kernel == "gaussian":
+            return filters.gaussian(self.method.sigma)
+        return self.cubic() if kernel == "cubic" else _FILTERS[kernel]
+
+    def table(self, grid: Grid, grids: Sequence[Grid], index: Array) -> Table:
+        if self.method.kernel == "area":
+            return self.area(grid, grids, index)
+        return taps.to_table(self.window(grid, grids, index), grid.inputs, self.method.padding)
+
+    def window(self, grid: Grid, grids: Sequence[Grid], index: Array) -> Window:
+        if self.method.kernel in NEAREST:
+            picked = self.nearest(grid, grids, index) if grid.edges_meet else np.floor(grid.positions(index) + 0.5)
+            return taps.picking(np.clip(picked, 0, grid.inputs - 1))
+        centres = (index + 0.5) * grid.step if grid.edges_meet else grid.positions(index) + 0.5
+        return taps.centred_window(centres, self.filter(), self.stretch(grid) if self.method.antialias else 1)
+
+    def stretch(self, grid: Grid) -> float:
+        """Return how much antialiasing widens the filter."""
+        return max(abs(grid.step), 1) if grid.scale < 1 else 1
+
+    def nearest(self, grid: Grid, grids: Sequence[Grid], index: Array) -> Array:
+        """Return the input that each output copies."""
+        return np.floor((index + 0.5) * grid.step)
+
+    def area(self, grid: Grid, grids: Sequence[Grid], index: Array) -> Table:
+        return taps.to_table(taps.overlaps(grid, index), grid.inputs, "exclude")
+
+    def order(self, grids: Sequence[Grid]) -> list[int]:
+        """Return the places of the grids in the order of their passes."""
+        return list(reversed(range(len(grids))))
+
+    def method_for(self, dtype: DType) -> Method:
+        """Return the method that the library really uses on this type."""
+        return self.method
+
+    def skips_pass(self, grid: Grid, dtype: DType) -> bool:
+        """Return whether this type skips a pass that other types get."""
+        return False
+
+    def rounds_each_pass(self, dtype: DType) -> bool:
+        """Return whether integers of this type are rounded between passes, and not only at the end."""
+        return False
+
+    def weight_bits(self, dtype: DType, pieces: Iterable[Table]) -> int | None:
+        """Return the fraction bits of its fixed-point weights for the table that `pieces` make up, or None."""
+        return None
+
+    def fixed_point(self, table: Table, bits: int) -> Table:
+        return taps.fixed_point(table, bits)
+
+    def rounds_half_to_even(self, grids: Sequence[Grid]) -> bool:
+        return False
+
+    def true_offset(self, grid: Grid) -> float:
+        """Return the input position that the first output really comes from."""
+        if self.nearest_floors and self.method.kernel == "nearest" and grid.edges_meet:
+            index = np.arange(grid.outputs)
+            return float(np.mean(self.nearest(grid, [grid], index) - index * grid.step))
+        return grid.offset
+
+
+def running_nearest(grid: Grid, index: Array) -> Array:
+    """Pick inputs by a running sum of steps, whose rounding errors decide the ties."""
+    steps = np.full(index[-1] + 1, grid.step)
+    steps[0] *= 0.5
+    return np.asarray(np.floor(np.cumsum(steps, out=steps)[index]))
+
+
+@cache
+def convention_named(name: str) -> type[Convention]:
+    entry: type[Convention] = import_module(f"{__package__}.conventions.{name.replace('-', '_')}").CONVENTION
+    return entry
+
+
+def convention_of(method: Method) -> Convention:
+    return convention_named(method.match)(method)

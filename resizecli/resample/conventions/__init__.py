@@ -1,0 +1,1 @@
+"""The registry of conventions. Each file here is one, named as `--match` names it, and sets `CONVENTION`."""

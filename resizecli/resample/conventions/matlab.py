@@ -1,0 +1,66 @@
+"""MATLAB's imresize and imresize3, checked against R2024b."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from resizecli.arrays import Array, DType
+from resizecli.resample import filters, taps
+from resizecli.resample.convention import Convention, Offer
+from resizecli.resample.grid import Grid
+from resizecli.resample.taps import Window
+
+FILTERS = Offer(("cubic", "linear", "lanczos3", "lanczos2", "box"), antialias=(True, False))
+
+_MANY_OUTPUTS = 256
+
+
+class Matlab(Convention):
+    offers: tuple[Offer, ...] = (FILTERS, Offer(("nearest",)), Offer(("gaussian",), antialias=(True,)))
+    precedence = 0
+    antialiases = True
+    can_antialias_nearest = True
+    takes_custom_kernels = True
+    premultiplies = "as floats"
+
+    @staticmethod
+    def default_padding(antialias: bool) -> str:
+        return "reflect"
+
+    def grid(self, inputs: int, outputs: int, scale: float, from_size: bool) -> Grid:
+        return self.grid_of_scale(inputs, outputs, scale)
+
+    def cubic(self) -> filters.Filter:
+        return filters.MATLAB_CUBIC
+
+    def window(self, grid: Grid, grids: Sequence[Grid], index: Array) -> Window:
+        # Each expression is MATLAB's, counting from 1. Rearranging one changes results.
+        scale, filter = grid.scale, self.filter()
+        if grid.edges_meet and grid.step == 1 / scale:
+            centres = (index + 1) / scale + 0.5 * (1 - 1 / scale)
+        else:
+            centres = grid.positions(index) + 1
+        squeeze = scale if self.method.antialias and scale < 1 else 1.0
+        width = 2 * filter.radius / squeeze
+        positions = np.floor(centres - width / 2)[:, None] + np.arange(taps.window_length(width / 2))
+        distinct, repeats = _distinct_windows(centres, positions[:, 0])
+        weights = squeeze * taps.weigh(filter, squeeze * (centres[distinct, None] - positions[distinct]))
+        return Window(positions.astype(np.int64) - 1, weights[repeats])
+
+    def order(self, grids: Sequence[Grid]) -> list[int]:
+        return sorted(range(len(grids)), key=lambda axis: grids[axis].scale)
+
+    def rounds_each_pass(self, dtype: DType) -> bool:
+        return True
+
+
+def _distinct_windows(centres: Array, starts: Array) -> tuple[Array | slice, Array | slice]:
+    """Find the outputs whose distances to their taps differ, and which of those each output repeats."""
+    if len(centres) < _MANY_OUTPUTS:
+        return slice(None), slice(None)
+    floors = np.floor(centres)
+    _, distinct, repeats = np.unique((centres - floors) + 1j * (floors - starts), True, True)
+    return distinct, repeats
+
+
+CONVENTION = Matlab

@@ -1,0 +1,165 @@
+"""Resampling along parallel axes, with one grid and one tap table for each."""
+
+import math
+from functools import cached_property, lru_cache, partial
+from typing import Any
+
+from resizecli.arrays import FLOAT32, FLOAT64, DType, Region, Shape
+from resizecli.backends.stages import Chain, Correlate, Fill, Recode, Relabel, Stage, Vote
+from resizecli.backends.table import Table
+from resizecli.errors import ResizeError
+from resizecli.resample.axis_taps import AxisTaps
+from resizecli.resample.convention import convention_of
+from resizecli.resample.grid import Grid
+from resizecli.resample.method import CustomKernel, Method
+from resizecli.resample.resampler import Resampler, Task, gathered, inputs_to_take
+from resizecli.resample.values import Recoding, ValueSteps, filtered, kernel_type, passes
+
+_MOST_REUSED_SAMPLES = 1 << 16
+_MOST_CHAINS = 16
+_LINES_PER_BAND = 64  # the CPU back end transposes so many lines at a time
+
+_Part = tuple[dict[int, tuple[range, ...]], Chain]
+
+
+class Separable(Resampler):
+    """`axes` and `grids` are in the order that conventions speak of: rows, columns, planes."""
+
+    def __init__(self, axes: tuple[int, ...], grids: tuple[Grid, ...], method: Method) -> None:
+        self.axes, self.grids, self.method = axes, grids, method
+        self._convention = convention = convention_of(method)
+        is_custom = isinstance(method.kernel, CustomKernel)
+        # For each axis that changes, in the order of passes.
+        self.taps = {
+            axes[place]: AxisTaps(convention, grids, place)
+            for place in (range(len(axes)) if is_custom else convention.order(grids))
+            if is_custom or not grids[place].is_identity
+        }
+        self._parts: dict[object, _Part] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return separable, (self.axes, self.grids, self.method)  # without the cached tables
+
+    @cached_property
+    def copies(self) -> bool:
+        return all(taps.is_copy for taps in self.taps.values())
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return tuple(len(self.taps[axis].grid.kept) if axis in self.taps else n for axis, n in enumerate(shape))
+
+    def task(self, shape: Shape, region: Region, values: ValueSteps) -> Task:
+        key = (values, *((shape[axis], region[axis]) for axis in self.taps))
+        if (part := self._parts.get(key)) is None:
+            method = self._convention.method_for(values.src)
+            part = (self if method == self.method else separable(self.axes, self.grids, method))._part(
+                shape, region, values
+            )
+            # A folder's files and a series' volumes repeat the same work, but the regions of one large file do not.
+            if all(len(region[axis]) == len(taps.grid.kept) for axis, taps in self.taps.items()):
+                if len(self._parts) >= _MOST_CHAINS:
+                    self._parts.clear()
+                self._parts[key] = part
+        inputs, chain = part
+        return Task(tuple(inputs.get(axis, (span,)) for axis, span in enumerate(region)), chain)
+
+    def _part(self, shape: Shape, region: Region, values: ValueSteps) -> _Part:
+        inputs, tables = {}, {}
+        rounded_as = kernel_type(values.src) if self._rounds_each_pass(values) else None
+        for axis, taps in self.taps.items():
+            table = taps.table(region[axis], rounded_as)
+            wraps = self.method.padding == "wrap" and len(table) < len(taps.grid.kept)
+            inputs[axis], indices = gathered(table.indices, shape[axis], wraps)
+            tables[axis] = Table(indices, table.weights)
+
+        stages: list[Stage]
+        if self.method.labels and not (self.copies and values.src == values.dst):
+            if len(tables) > 3 or values.src.kind == "c":
+                raise ResizeError("a label map holds real numbers, and is resized along at most three axes")
+            stages = [Vote(tables), Relabel(values.dst)]
+        else:
+            stages = filtered(values, partial(self._filtering, tables))
+        masks = {axis: mask for axis, taps in self.taps.items() if (mask := taps.outside(region[axis])) is not None}
+        if masks and values.fill is not None:
+            stages.append(Fill(masks, values.fill))
+        return inputs, Chain(stages)
+
+    def _rounds_each_pass(self, values: ValueSteps) -> bool:
+        """Return whether integers stay integers between the passes, with the library's own weights."""
+        as_floats = self.method.labels or values.gain != 1 or (values.encoding and not values.premultiplies_bytes)
+        return not as_floats and self._keeps_integers(values.src, values.dst)
+
+    def _keeps_integers(self, src: DType, dst: DType) -> bool:
+        return src == dst and src.kind in "biu" and self._convention.rounds_each_pass(kernel_type(src))
+
+    def _filtering(self, tables: dict[int, Table], src: DType, dst: DType, recoding: Recoding | None) -> list[Stage]:
+        read, written = kernel_type(src), kernel_type(dst)
+        if isinstance(self.method.kernel, CustomKernel):
+            if recoding:
+                return [recoding[0], self.correlation(tables, recoding[0].dtype), recoding[1]]
+            return [self.correlation(tables, written)]
+        if recoding:
+            between = recoding[0].dtype
+        elif self.copies:
+            between = read
+        else:
+            between = self._intermediate_dtype(src, dst)
+            if self._convention.works_in_float64 and src == dst and read.name in ("uint8", "uint16", "int16"):
+                recoding = Recode("decode", FLOAT64), Recode("encode", written)  # im2double, and back
+        return passes(tables, between, dst, self._convention.rounds_half_to_even(self.grids), recoding)
+
+    def correlation(self, footprints: dict[int, Table], dtype: DType) -> Correlate:
+        """Return the stage that applies the custom kernel."""
+        assert isinstance(self.method.kernel, CustomKernel)
+        strides = tuple(round(grid.step) for grid in self.grids)
+        return Correlate(footprints, self.method.kernel.array, strides, self.method.padding == "exclude", dtype)
+
+    def _intermediate_dtype(self, src: DType, dst: DType) -> DType:
+        read, written = kernel_type(src), kernel_type(dst)
+        if written.kind == "f":
+            return FLOAT64 if FLOAT64 in (read, written) or self._convention.works_in_float64 else FLOAT32
+        return written if self._keeps_integers(src, dst) else FLOAT64
+
+    def input_extent(self, shape: Shape, extent: Shape) -> Shape:
+        needed = list(extent)
+        for axis, taps in self.taps.items():
+            span = math.ceil((extent[axis] - 1) * abs(taps.grid.step)) + taps.window + 1
+            takes_both_ends = self.method.padding == "wrap" and extent[axis] == len(taps.grid.kept)
+            needed[axis] = shape[axis] if takes_both_ends else inputs_to_take(span, shape[axis])
+        return tuple(needed)
+
+    def reads_in_order(self, shape: Shape, extent: Shape) -> bool:
+        needed = self.input_extent(shape, extent)
+        for axis, length in enumerate(self.output_shape(shape)):
+            is_cut = axis in self.taps and extent[axis] < length
+            if is_cut and (self.taps[axis].grid.step < 0 or self.method.padding == "wrap" or needed[axis] == 1):
+                return False
+            if needed[axis] > 1:  # all that lies further in is held at once
+                return True
+        return True
+
+    def memory(self, shape: Shape, extent: Shape, values: ValueSteps, threads: int) -> int:
+        needed = self.input_extent(shape, extent)
+        inputs, outputs = math.prod(needed), math.prod(extent)
+        memory = values.memory(inputs, outputs) + sum(taps.memory(extent[axis]) for axis, taps in self.taps.items())
+        if isinstance(self.method.kernel, CustomKernel):
+            return memory + 2 * FLOAT64.itemsize * (inputs + outputs)
+        if not self.taps or self.method.labels:
+            return memory + outputs * values.src.itemsize
+        # Each thread holds a window of planes of the outermost pass, and a few bands of the others.
+        lead, last = min(self.taps), max(self.taps)
+        larger = tuple(map(max, needed, extent))
+        planes = self.taps[lead].window + 4 * math.ceil(_LINES_PER_BAND / math.prod(needed[lead + 1 : last]))
+        if self.method.padding == "wrap":
+            planes += larger[lead]
+        planes = min(planes * threads, 2 * math.prod(larger[: lead + 1]))
+        between = FLOAT64 if values.encoding else self._intermediate_dtype(values.src, values.dst)
+        return memory + planes * math.prod(larger[lead + 1 :]) * between.itemsize
+
+
+_reused = lru_cache(maxsize=32)(Separable)
+
+
+def separable(axes: tuple[int, ...], grids: tuple[Grid, ...], method: Method) -> Separable:
+    """Return a resampler. Small ones are kept, since tables cost milliseconds and a folder's files share them."""
+    small = sum(grid.inputs + grid.outputs for grid in grids) <= _MOST_REUSED_SAMPLES
+    return (_reused if small else Separable)(axes, grids, method)

@@ -1,0 +1,133 @@
+"""The stages round the filter itself: changes of type, alpha, linear light and clamping."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from resizecli.arrays import FLOAT64, DType
+from resizecli.backends.stages import (
+    Chain,
+    ChangeMode,
+    Clamp,
+    Convert,
+    EachPart,
+    Multiply,
+    Pass,
+    Recode,
+    Stage,
+    Threshold,
+)
+from resizecli.backends.table import Table
+from resizecli.errors import ResizeError
+from resizecli.resample.encoding import PixelEncoding
+
+Recoding = tuple[Recode, Recode]
+
+# Makes the stages that filter `src` into `dst`, between a decoding and an encoding if given. The first stage reads
+# the kernel type of `src`, and the last writes the kernel type of `dst`.
+Filtering = Callable[[DType, DType, Recoding | None], list[Stage]]
+
+_PREMULTIPLIED_MODES = {2: ("LA", "La"), 4: ("RGBA", "RGBa")}  # Pillow's, by the number of channels
+
+
+class ValueSteps(NamedTuple):
+    """What happens to values on the way through a resize. All of it is decided before any region is made."""
+
+    src: DType
+    dst: DType
+    encoding: PixelEncoding | None = None
+    premultiplies_bytes: bool = False  # in place of the encoding, multiply by alpha in 8 bits as Pillow does
+    gain: float = 1
+    limits: tuple[tuple[Any, ...], tuple[Any, ...]] | None = None  # the least and greatest input, to clamp to
+    fill: float | None = 0.0  # for outputs outside the input; None repeats the edge
+
+    @property
+    def goes_through_float64(self) -> bool:
+        return self.gain != 1 or (self.encoding is not None and self.src != self.dst)
+
+    def memory(self, inputs: int, outputs: int) -> int:
+        """Return about how many bytes these steps hold beside so many input and output samples."""
+        if self.goes_through_float64:
+            return 2 * FLOAT64.itemsize * outputs
+        if self.premultiplies_bytes or kernel_type(self.src) != self.src or kernel_type(self.dst) != self.dst:
+            return 3 * (inputs * self.src.itemsize + outputs * self.dst.itemsize)
+        return 0
+
+
+def checked_type(dtype: Any) -> DType:
+    """Return `dtype` in native byte order, if it is a type that can be resized."""
+    try:
+        checked: DType = np.dtype(dtype).newbyteorder("=")
+    except (TypeError, ValueError, SyntaxError) as error:
+        raise ResizeError(f"{dtype!r} is not a data type") from error
+    if checked.kind not in "biufc" or checked.itemsize > (16 if checked.kind == "c" else 8):
+        raise ResizeError(f"cannot resize the type {checked}; use bool, an integer, a float or a complex type")
+    return checked
+
+
+@cache
+def kernel_type(dtype: DType) -> DType:
+    """Return the type that kernels see in place of `dtype`."""
+    stand_ins = {"bool": "uint8", "float16": "float32", "complex64": "float32", "complex128": "float64"}
+    return np.dtype(stand_ins.get(dtype.name, dtype.name))
+
+
+def filtered(values: ValueSteps, filtering: Filtering) -> list[Stage]:
+    """Return the stages of `filtering`, with the value steps round them. Filling is left to the caller."""
+    src, dst, encoding = values.src, values.dst, values.encoding
+    stages: list[Stage]
+    if encoding and values.premultiplies_bytes:
+        straight, premultiplied = _PREMULTIPLIED_MODES[encoding.channels]
+        stages = [ChangeMode(straight, premultiplied), *filtering(src, dst, None), ChangeMode(premultiplied, straight)]
+    elif values.goes_through_float64:
+        stages, factor = _in_kernel_types(src, FLOAT64, encoding, filtering), values.gain
+        if encoding and src.kind in "iu":
+            # Integers come back as 0 to 1, and dividing by a faint alpha can throw them far past that.
+            stages.append(Clamp(np.zeros(1), np.ones(1)))
+            factor *= np.iinfo(src).max
+        stages += [Multiply(factor), Convert(dst)]
+    else:
+        stages = _in_kernel_types(src, dst, encoding, filtering)
+    if values.limits:
+        low, high = np.array(values.limits, src)
+        stages.append(Clamp(low, high) if values.gain == 1 else Clamp(low * values.gain, high * values.gain))
+    return stages
+
+
+def _in_kernel_types(src: DType, dst: DType, encoding: PixelEncoding | None, filtering: Filtering) -> list[Stage]:
+    if dst.kind == "b" and src.kind != "b":
+        raise ResizeError(f"{src} values cannot become bool; resize them, then compare with a threshold")
+    if src.kind == "c" and dst.kind != "c":
+        raise ResizeError(f"complex values cannot become {dst}")
+    read, written = kernel_type(src), kernel_type(dst)
+    stages = filtering(src, dst, encoding.stages(read, written) if encoding else None)
+    if src.kind == "c":
+        return [EachPart(Chain(stages), dst)]
+    if dst.kind == "b":  # as MATLAB treats logical input
+        return [Multiply(np.uint8(255)), *stages, Threshold(128)]
+    if read != src:
+        stages.insert(0, Convert(read))
+    if written != dst:
+        stages.append(Convert(dst))
+    return stages
+
+
+def passes(
+    tables: dict[int, Table], between: DType, dst: DType, half_to_even: bool = False, recoding: Recoding | None = None
+) -> list[Stage]:
+    """Return a pass for each table in turn. `between` is the type that one pass hands to the next."""
+    if not tables:
+        return [Convert(kernel_type(dst), half_to_even)]
+    stages = [Pass(axis, table, between) for axis, table in tables.items()]
+    if recoding:
+        return [recoding[0], *stages, recoding[1]]
+    return [*stages[:-1], stages[-1]._replace(dtype=kernel_type(dst), half_to_even=half_to_even)]
+
+
+def applying(
+    tables: dict[int, Table], src: DType, dst: DType, between: DType, half_to_even: bool = False
+) -> list[Stage]:
+    """Return the stages that apply ready-made tables to an array of any type."""
+    return filtered(ValueSteps(src, dst), lambda _, dst, __: passes(tables, between, dst, half_to_even))

@@ -1,0 +1,60 @@
+"""Keeping the chunks that one region shares with the next, so that each is decoded once."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from resizecli.arrays import Array, DType, Region, Shape, extent_of, index_of
+
+Filler = Callable[[Region, Array], None]  # puts a region's samples into an array of its shape
+
+
+def covering(extent: Shape, chunk: Shape, shape: Shape) -> Shape:
+    """Return the largest block of whole chunks that a region of `extent` can touch."""
+    return tuple(
+        min(length, (-(-(part - 1) // unit) + 1) * unit)
+        for part, unit, length in zip(extent, chunk, shape, strict=True)
+    )
+
+
+class ChunkCache:
+    """Holds the block of whole chunks that covers the last region."""
+
+    def __init__(self, fill: Filler, chunk: Shape, shape: Shape, dtype: DType) -> None:
+        self._fill, self._chunk, self._shape, self._dtype = fill, chunk, shape, dtype
+        self._forget()
+
+    def _forget(self) -> None:
+        self._held: Region = (range(0),) * len(self._shape)
+        self._samples: Array = np.empty(0)
+
+    def read(self, region: Region) -> Array:
+        if _overlap(region, self._held) != region:
+            self._hold(
+                tuple(
+                    range(span.start // unit * unit, min(-(-span.stop // unit) * unit, length))
+                    for span, unit, length in zip(region, self._chunk, self._shape, strict=True)
+                )
+            )
+        return self._samples[index_of(region, self._held)]
+
+    def _hold(self, block: Region) -> None:
+        shared = _overlap(block, self._held)
+        moved = [axis for axis, span in enumerate(block) if shared[axis] != span]
+        reuses = len(moved) == 1 and all(shared)
+        if not reuses:
+            self._forget()
+        samples, missing = np.empty(extent_of(block), self._dtype), [block]
+        if reuses:
+            (axis,) = moved
+            samples[index_of(shared, block)] = self._samples[index_of(shared, self._held)]
+            self._forget()
+            ends = range(block[axis].start, shared[axis].start), range(shared[axis].stop, block[axis].stop)
+            missing = [(*block[:axis], span, *block[axis + 1 :]) for span in ends if span]
+        for part in missing:
+            self._fill(part, samples[index_of(part, block)])
+        self._held, self._samples = block, samples
+
+
+def _overlap(first: Region, second: Region) -> Region:
+    return tuple(range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(first, second, strict=True))

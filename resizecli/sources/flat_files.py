@@ -1,0 +1,68 @@
+"""Reading regions from a file that holds an array uncompressed, in C order."""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import BinaryIO
+
+import numpy as np
+
+from resizecli.arrays import Array, DType, Region, Shape, extent_of, index_of
+from resizecli.errors import ResizeError
+
+_SEEK_BYTES = 16 << 10  # reading through a shorter gap is quicker than skipping it
+_BUFFER_BYTES = 1 << 20
+
+
+def read_region(file: BinaryIO, offset: int, shape: Shape, stored: DType, region: Region) -> Array:
+    samples = np.empty(extent_of(region), stored.newbyteorder("="))
+    _fill(file, offset, shape, region, samples)
+    return samples if stored.isnative else samples.byteswap(inplace=True)
+
+
+def work(shape: Shape, dtype: DType, extent: Shape) -> float:
+    """Estimate the bytes that reading a region handles, counting gaps and seeks."""
+    handled = stride = dtype.itemsize
+    for length, part in zip(reversed(shape), reversed(extent), strict=True):
+        handled, stride = part * min(stride, handled + _SEEK_BYTES), stride * length
+    return handled / 4  # copying is quicker than filtering
+
+
+def _fill(file: BinaryIO, offset: int, shape: Shape, region: Region, into: Array) -> None:
+    stride = math.prod(shape[1:]) * into.itemsize
+    offset += region[0].start * stride
+    gap = stride - into.nbytes // len(into)
+    if not gap:
+        _read_into(file, offset, into)
+    elif gap > _SEEK_BYTES or stride > _BUFFER_BYTES:
+        for at, part in enumerate(into):
+            _fill(file, offset + at * stride, shape[1:], region[1:], part)
+    else:
+        buffer = np.empty((min(len(into), _BUFFER_BYTES // stride), *shape[1:]), into.dtype)
+        for at in range(0, len(into), len(buffer)):
+            part = into[at : at + len(buffer)]
+            _read_into(file, offset + at * stride, buffer[: len(part)])
+            part[...] = buffer[: len(part), *index_of(region[1:])]
+
+
+def _read_into(file: BinaryIO, offset: int, samples: Array) -> None:
+    file.seek(offset)
+    if file.readinto(samples.reshape(-1).view(np.uint8).data) != samples.nbytes:  # type: ignore[attr-defined]
+        raise ResizeError("the data ends early; the file is truncated")
+
+
+@contextmanager
+def spilled(chunks: Iterable[Array]) -> Iterator[BinaryIO]:
+    """Write `chunks` to a temporary file, which has no name and so cannot outlive the process."""
+    import tempfile
+
+    with tempfile.TemporaryFile() as file:
+        for chunk in chunks:
+            try:
+                file.write(np.ascontiguousarray(chunk).reshape(-1).view(np.uint8).data)
+                file.flush()
+            except OSError as error:
+                raise ResizeError(
+                    f"cannot unpack it to a temporary file ({error.strerror}); set TMPDIR to a folder with room"
+                ) from error
+        yield file

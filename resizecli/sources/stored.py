@@ -1,0 +1,225 @@
+"""Sources that hold or decode samples. Each class is one kind of access: whole, in order, or at random."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+from functools import partial
+from typing import BinaryIO
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from resizecli.arrays import Array, DType, Region, Shape, index_of
+from resizecli.errors import ResizeError
+from resizecli.sources import flat_files
+from resizecli.sources.cache import ChunkCache, Filler, covering
+from resizecli.sources.planner import Cost, Demand
+from resizecli.sources.source import Reader, Resources, Source
+from resizecli.threads import read_ahead
+
+CHUNK_BYTES = 4 << 20  # a good size for the chunks of a stream
+
+_DECODING_WORK = 2  # for each byte, beside 1 for filtering it
+_SPILLING_WORK = 8
+_MOST_AHEAD = 32 << 20
+
+
+class InMemory(Source):
+    """An array that the caller already holds."""
+
+    def __init__(self, array: Array) -> None:
+        super().__init__(array.shape, array.dtype.newbyteorder("="))
+        self._array = array
+
+    def cost(self, demand: Demand) -> Cost:
+        return Cost(0 if self._array.dtype.isnative else self.bytes_in(demand.extent), 0)
+
+    @contextmanager
+    def open(self, demand: Demand, resources: Resources) -> Iterator[Reader]:
+        yield lambda region: self._array[index_of(region)].astype(self.dtype, copy=False)
+
+
+class Decoded(Source):
+    """Samples that a codec gives only all at once.
+
+    `decode` takes the number of threads. `memory` is what it holds at its peak, with the samples.
+    """
+
+    def __init__(self, shape: Shape, dtype: DTypeLike, decode: Callable[[int], Array], memory: float) -> None:
+        super().__init__(shape, np.dtype(dtype))
+        self._decode, self._memory = decode, int(memory)
+
+    def cost(self, demand: Demand) -> Cost:
+        return Cost(self._memory, _DECODING_WORK * self.nbytes)
+
+    @contextmanager
+    def open(self, demand: Demand, resources: Resources) -> Iterator[Reader]:
+        array = self._decode(resources.threads)
+        if array.dtype != self.dtype or array.size != math.prod(self.shape):
+            raise _disagrees()
+        array = array.reshape(self.shape)
+        yield lambda region: array[index_of(region)]
+
+
+class Streamed(Source):
+    """Samples that come only in order, as from a compressed stream.
+
+    Each call of `chunks` starts at the beginning, and yields arrays of any shape whose values in C order make up
+    the whole. It takes the number of threads, and `memory` is what it holds beside a chunk of a few megabytes.
+    """
+
+    def __init__(
+        self, shape: Shape, dtype: DTypeLike, chunks: Callable[[int], Iterator[Array]], memory: float = 0
+    ) -> None:
+        super().__init__(shape, np.dtype(dtype))
+        self._chunks, self._memory = chunks, int(memory)
+
+    def cost(self, demand: Demand) -> Cost:
+        work = _DECODING_WORK * self.nbytes
+        if demand.spills:
+            reading = demand.regions * flat_files.work(self.shape, self.dtype, demand.extent)
+            return Cost(self._memory + self.bytes_in(demand.extent), work + _SPILLING_WORK * self.nbytes + reading)
+        held = covering(demand.extent, self._unit(demand), self.shape)
+        cached = self.bytes_in(held) * (1 if held == self.shape else 2)
+        return Cost(self._memory + cached + self._bytes_ahead(demand), work)
+
+    def _bytes_ahead(self, demand: Demand) -> int:
+        """Return how much is decoded on another thread while a region is being worked on."""
+        return min(self.bytes_in(demand.extent), _MOST_AHEAD) if demand.threads > 1 and demand.regions > 1 else 0
+
+    def _unit(self, demand: Demand) -> Shape:
+        """Return what must be held at once: a plane across the slowest axis that regions span, or everything."""
+        if not demand.in_order:
+            return self.shape
+        slowest = next((axis for axis, length in enumerate(demand.extent) if length > 1), len(self.shape) - 1)
+        return (1,) * (slowest + 1) + self.shape[slowest + 1 :]
+
+    @contextmanager
+    def open(self, demand: Demand, resources: Resources) -> Iterator[Reader]:
+        if demand.spills:
+            with flat_files.spilled(self._checked_chunks(resources.threads)) as file:
+                yield partial(flat_files.read_region, file, 0, self.shape, self.dtype)
+            return
+
+        def start() -> Generator[Array, None, None]:
+            groups = _grouped(self._checked_chunks(resources.threads), self._bytes_ahead(demand))
+            with closing(read_ahead(groups, resources.threads)) as ahead:
+                for group in ahead:
+                    while group:
+                        yield group.popleft()
+
+        stream = _Stream(start, self.shape)
+        try:
+            yield ChunkCache(stream.fill, self._unit(demand), self.shape, self.dtype).read
+            stream.finish()
+        finally:
+            stream.close()
+
+    def _checked_chunks(self, threads: int) -> Iterator[Array]:
+        remaining = math.prod(self.shape)
+        for chunk in self._chunks(threads):
+            remaining -= chunk.size
+            if chunk.dtype != self.dtype or remaining < 0:
+                raise _disagrees()
+            yield chunk
+        if remaining:
+            raise ResizeError("the data ends early; the file is truncated")
+
+
+def _grouped(chunks: Iterator[Array], nbytes: int) -> Iterator[deque[Array]]:
+    group, size = deque[Array](), 0
+    for chunk in chunks:
+        group.append(chunk)
+        if (size := size + chunk.nbytes) >= nbytes:
+            yield group
+            group, size = deque(), 0
+    yield group
+
+
+class _Stream:
+    """A place in a stream of chunks. Going back starts the stream again."""
+
+    def __init__(self, start: Callable[[], Generator[Array, None, None]], shape: Shape) -> None:
+        self._start, self._shape = start, shape
+        self._rewind()
+
+    def _rewind(self) -> None:
+        self._chunks, self._chunk, self._chunk_start = self._start(), np.empty(0), 0
+
+    def fill(self, region: Region, into: Array) -> None:
+        position = int(np.ravel_multi_index([span.start for span in region], self._shape))
+        if position < self._chunk_start:
+            self.close()
+            self._rewind()
+        unfilled = into.reshape(-1)
+        while unfilled.size:
+            values = self._chunk[position - self._chunk_start :][: unfilled.size]
+            unfilled[: values.size] = values
+            unfilled, position = unfilled[values.size :], position + values.size
+            if unfilled.size:
+                self._chunk_start += self._chunk.size
+                self._chunk = next(self._chunks).reshape(-1)
+
+    def finish(self) -> None:
+        """Read to the end, where the checksum is."""
+        for _ in self._chunks:
+            pass
+
+    def close(self) -> None:
+        self._chunks.close()
+
+
+class Chunked(Source):
+    """Samples in chunks, such as tiles or slices, that are decoded singly and in any order.
+
+    `opener` takes the number of threads, and gives a function that fills an array with a region of whole chunks.
+    `memory` is what that function holds on each thread.
+    """
+
+    def __init__(
+        self,
+        shape: Shape,
+        dtype: DTypeLike,
+        chunk: Shape,
+        opener: Callable[[int], AbstractContextManager[Filler]],
+        memory: float = 0,
+    ) -> None:
+        super().__init__(shape, np.dtype(dtype))
+        self._chunk, self._opener, self._memory = chunk, opener, int(memory)
+
+    def cost(self, demand: Demand) -> Cost:
+        held = covering(demand.extent, self._chunk, self.shape)
+        busy = min(demand.threads, math.ceil(math.prod(held) / math.prod(self._chunk)))
+        memory = self._memory * busy + self.bytes_in(held) * (1 if held == self.shape else 2)
+        # Along the axis that regions move on, the cache saves decoding a chunk twice.
+        moving = max((axis for axis, length in enumerate(self.shape) if demand.extent[axis] < length), default=0)
+        decoded = self.bytes_in(held) * demand.extent[moving] / held[moving]
+        return Cost(memory, _DECODING_WORK * (self.nbytes if held == self.shape else demand.regions * decoded))
+
+    @contextmanager
+    def open(self, demand: Demand, resources: Resources) -> Iterator[Reader]:
+        with self._opener(resources.threads) as fill:
+            yield ChunkCache(fill, self._chunk, self.shape, self.dtype).read
+
+
+class Flat(Source):
+    """Samples that a file stores uncompressed in C order, from `offset` on. `stored` has the file's byte order."""
+
+    def __init__(self, shape: Shape, stored: DType, opener: Callable[[], BinaryIO], offset: int) -> None:
+        super().__init__(shape, stored.newbyteorder("="))
+        self._stored, self._opener, self._offset = stored, opener, offset
+
+    def cost(self, demand: Demand) -> Cost:
+        return Cost(
+            self.bytes_in(demand.extent), demand.regions * flat_files.work(self.shape, self.dtype, demand.extent)
+        )
+
+    @contextmanager
+    def open(self, demand: Demand, resources: Resources) -> Iterator[Reader]:
+        with self._opener() as file:
+            yield partial(flat_files.read_region, file, self._offset, self.shape, self._stored)
+
+
+def _disagrees() -> ResizeError:
+    return ResizeError("the data does not agree with its header; the file is damaged")
