@@ -13,10 +13,12 @@ import numpy as np
 
 from resizecli.api import budget, options, origins
 from resizecli.api.output import allowance_to_hold, allowance_to_write
+from resizecli.api.quiet import quiet_libraries
 from resizecli.api.request import Request, resolve_request, write_options
 from resizecli.arrays import Array, DType
 from resizecli.errors import ResizeError
 from resizecli.formats import files
+from resizecli.formats.failures import errors_prefixed_with
 from resizecli.formats.options import ReadOptions
 from resizecli.formats.write_rule import WriteRule
 from resizecli.model.raster import Raster
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
+@quiet_libraries()
 def open(
     source: Any,
     *,
@@ -56,9 +59,11 @@ def open(
         small = resizecli.open("ct.nii.gz").resize(spacing=1)
         small.save("ct_1mm.nii.gz")
     """
-    if isinstance(source, Image) and axes is None and affine is None and spacing is None:
-        return source
     upright = options.parsed({"auto_orient": auto_orient}, options.OPTIONS).get("auto_orient", True)
+    if isinstance(source, Image):
+        if not (axes is None and affine is None and spacing is None and upright):
+            raise ResizeError("this is already an Image; give axes, affine, spacing and auto_orient when opening it")
+        return source
     return Image(origins.origin_of(source, axes, affine, spacing), ReadOptions(auto_orient=upright))._planned()
 
 
@@ -78,10 +83,12 @@ def _taking_options(step: options.Step) -> Callable[[Method], Method]:
 
 
 def _checked(step: options.Step, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Parse the keywords that were given to `resize` or `save`."""
     table = options.options_of(step)
-    for name in given.keys() - table.keys():
-        belongs = f"; it is for {options.OPTIONS[name].steps[0]}()" if name in options.OPTIONS else ""
-        raise TypeError(f"{step}() got an unexpected keyword argument {name!r}{belongs}")
+    for name in given:
+        if name not in table:
+            belongs = f"; it is for {options.OPTIONS[name].steps[0]}()" if name in options.OPTIONS else ""
+            raise TypeError(f"{step}() got an unexpected keyword argument {name!r}{belongs}")
     return options.parsed(given, table)
 
 
@@ -148,22 +155,25 @@ class Image:
 
     @property
     def notes(self) -> tuple[Note, ...]:
-        """What was changed or lost on the way to this image.
+        """What was changed or lost on the way to this image. Before any resize, also what is odd about its header.
 
         Notes such as that of vanished labels depend on the samples. Asking for them does the resize once, unless
         it has been done already.
         """
         raster = self._raster
-        depends_on_samples = self._requests and (raster.labels or any(r.recipe.dtype for r in self._requests))
+        if not self._requests:
+            return tuple(dict.fromkeys((*raster.header_warnings, *raster.notes)))
+        recipes = [request.recipe for request in self._requests]
+        depends_on_samples = self._original.labels or any(recipe.labels or recipe.dtype for recipe in recipes)
         if depends_on_samples and "_found" not in vars(self):
             with self._making(self._limits) as resources:
                 for _ in raster.samples.slabs(resources._replace(memory=budget.sample_memory(resources.memory))):
                     pass
-        references = (request.recipe.reference for request in self._requests)
-        about_references = (note for reference in references if reference for note in reference.notes)
+        about_references = (note for recipe in recipes if recipe.reference for note in recipe.reference.notes)
         return tuple(dict.fromkeys((*raster.notes, *about_references, *vars(self).get("_found", ()))))
 
     @_taking_options("resize")
+    @quiet_libraries()
     def resize(self, **given: Any) -> "Image":
         """Return this image resized. Nothing is computed yet.
 
@@ -174,7 +184,9 @@ class Image:
         values = {"auto_orient": self._reading.auto_orient} | _checked("resize", given)
         paths: tuple[Path, ...] = ()
         if not isinstance(values.get("like", ""), str):
-            reference = open(values["like"])
+            like = values["like"]
+            with errors_prefixed_with("like"):
+                reference = like if isinstance(like, Image) else open(like, auto_orient=values["auto_orient"])
             values["like"], paths = reference_of(reference._raster, "the reference"), reference._origin.files
         request = resolve_request(values)
         request = replace(request, files=tuple(path.absolute() for path in (*request.files, *paths)))
@@ -184,6 +196,7 @@ class Image:
         return Image(self._origin, reading, (*self._requests, request), _limits(self._limits, values))._planned()
 
     @_taking_options("save")
+    @quiet_libraries()
     def save(self, path: str | os.PathLike[str], **given: Any) -> tuple[Note, ...]:
         """Write the bytes that the command would, in the format of the path's suffix. Missing folders are made.
 
@@ -209,6 +222,7 @@ class Image:
         # Without a resize, the samples may be the caller's own array or a decoder's read-only one.
         return np.array(array, dtype, copy=None if self._requests and array.flags.writeable else True)
 
+    @quiet_libraries()
     def to_nibabel(self) -> Any:
         """Return the nibabel image that loading the command's NIfTI output would give."""
         from resizecli.api.libraries import nibabel
@@ -228,6 +242,7 @@ class Image:
         return simpleitk.export(self._raster, self._read)
 
     @cached_property
+    @quiet_libraries()
     def _original(self) -> Raster:
         self._origin.check_unchanged()
         if self._requests:
@@ -256,7 +271,8 @@ class Image:
         self._origin.check_unchanged()
         found: list[Note] = []
         threads = budget.allowed_threads(limits.get("jobs") or usable_cores())
-        yield Resources(threads, limits.get("max_memory") or budget.default_budget(), found.append)
+        with quiet_libraries():
+            yield Resources(threads, limits.get("max_memory") or budget.default_budget(), found.append)
         vars(self)["_found"] = tuple(found)
 
 

@@ -20,10 +20,11 @@ from resizecli.arrays import Array
 from resizecli.errors import ResizeError
 from resizecli.formats import companions, files, paths
 from resizecli.formats.options import ReadOptions
-from resizecli.formats.volumes import affines, npy
+from resizecli.formats.volumes import affines, fitting, npy
 from resizecli.formats.write_rule import stamp
 from resizecli.model.raster import MOST_CHANNELS, Raster
 from resizecli.model.space import Geometry
+from resizecli.pipeline.orientation import recorded_orientation, upright
 from resizecli.resample.values import checked_type
 from resizecli.sources.stored import InMemory
 
@@ -36,13 +37,20 @@ _LIBRARIES = {
 
 
 class Origin(NamedTuple):
-    read: Callable[[ReadOptions], Raster]  # it can be pickled
-    files: tuple[Path, ...] = ()  # the path that the samples are read from, if they are
-    stamps: tuple[str, ...] = ()
+    """A way to read an image again. All of it can be pickled."""
+
+    read: Callable[[ReadOptions], Raster]
+    files: tuple[Path, ...] = ()  # the file or folder that the samples come from, if there is one
+    stamps: tuple[str, ...] = ()  # the sizes and times that its files had when it was opened
 
     @classmethod
-    def reading(cls, path: Path, read: Callable[[ReadOptions], Raster]) -> "Origin":
-        return cls(read, (path,), _stamps(path))
+    def holding(cls, image: Raster, as_labels: Raster | None = None) -> "Origin":
+        """Return the origin of an image in memory. `as_labels` is how it is read as a label map, if that differs."""
+        return cls(partial(_held, image, as_labels))
+
+    def from_file(self, path: Path) -> "Origin":
+        """Return this origin, with the file that it depends on."""
+        return self._replace(files=(path,), stamps=_stamps(path))
 
     def check_unchanged(self) -> None:
         """Refuse to pair the header that was read with samples that have been replaced since."""
@@ -52,24 +60,31 @@ class Origin(NamedTuple):
 
 
 def _stamps(path: Path) -> tuple[str, ...]:
-    path.stat()
+    path.stat()  # raises if it is missing
     return tuple(sorted(stamp(file.stat()) for file in companions.input_files(path) if file.exists()))
 
 
+def _held(image: Raster, as_labels: Raster | None, reading: ReadOptions) -> Raster:
+    image = as_labels if reading.labels and as_labels else image
+    return upright(image, recorded_orientation(image.metadata)) if reading.auto_orient else image
+
+
 def origin_of(source: Any, axes: str | None, affine: Any, spacing: Any) -> Origin:
+    """Return the origin of whatever was given to `open`."""
     origin = _self_described(source)
     if origin is None:
-        return array_origin(as_array(source), axes, affine, spacing)
+        return _array_origin(as_array(source), axes, affine, spacing)
     if not (axes is None and affine is None and spacing is None):
         raise ResizeError("axes, affine and spacing describe an array; a file or an image has its own")
     return origin
 
 
 def _self_described(source: Any) -> Origin | None:
+    """Return the origin of a path or of another library's image, or None for anything else."""
     if isinstance(source, str | os.PathLike):
         path = Path(source).absolute()  # the current folder may change before it is read
         paths.refuse_special(path)
-        return Origin.reading(path, partial(files.read, path))
+        return Origin(partial(files.read, path)).from_file(path)
     for name, (module, kind) in _LIBRARIES.items():
         if module in sys.modules and isinstance(source, getattr(sys.modules[module], kind)):
             origin: Origin = import_module(f"{__package__}.libraries.{name}").origin(source)
@@ -77,40 +92,43 @@ def _self_described(source: Any) -> Origin | None:
     return None
 
 
-def array_origin(array: Array, axes: str | None, affine: Any = None, spacing: Any = None) -> Origin:
+def _array_origin(array: Array, axes: str | None, affine: Any, spacing: Any) -> Origin:
     if not array.ndim or array.dtype.kind not in "biufc":
         raise ResizeError("cannot open this; give a path, an array of numbers, or a nibabel, Pillow or SimpleITK image")
+    if not array.size:
+        raise ResizeError(f"an array of the shape {array.shape} has no samples")
     checked_type(array.dtype)
     if affine is not None and spacing is not None:
         raise ResizeError("give either affine or spacing; an affine holds the spacing")
     steps = () if spacing is None else parsing.spacing("spacing", options.as_text("spacing", spacing))
-    looks_like_volume = array.ndim > 2 and array.shape[2] > MOST_CHANNELS
     if axes is None and affine is not None:
-        axes = "XYZT".ljust(array.ndim, "Q")[: array.ndim]
+        axes = fitting.axis_letters(array.ndim)
     elif axes is None and steps:
-        axes = npy.assumed_axes(array.shape, len(steps) if len(steps) > 1 else 3 if looks_like_volume else 2)
+        looks_like_volume = array.ndim > 2 and array.shape[2] > MOST_CHANNELS
+        likely_rank = 3 if looks_like_volume else 2
+        axes = npy.assumed_axes(array.shape, len(steps) if len(steps) > 1 else likely_rank)
     if axes is None:
         return Origin(partial(_bare, array))
     image = _with_axes(array, _checked_axes(axes, array))
-    geometry = _placed(affine, image) if affine is not None else _spaced(steps, image) if steps else None
-    return Origin(partial(_ready, replace(image, geometry=geometry)))
+    if affine is not None:
+        image = replace(image, geometry=_placed(affine, image))
+    elif steps:
+        image = replace(image, geometry=_spaced(steps, image))
+    return Origin.holding(image)
 
 
 def _bare(array: Array, reading: ReadOptions) -> Raster:
     return replace(_with_axes(array, npy.assumed_axes(array.shape, reading.array_rank)), bare=True)
 
 
-def _ready(image: Raster, reading: ReadOptions) -> Raster:
-    return image
-
-
 def _with_axes(array: Array, axes: str) -> Raster:
+    """Return an array as an image. Its passes tie in the order of its axes, as they do in `imresize`."""
     spatial = [axis for axis in axes if axis in "XYZ"]
     pass_order = "".join(dict.fromkeys([*spatial, *"YXZ"]))
     if "S" in axes:
         channels = array.shape[-1]
         colour: Any = "rgb" if channels > 2 else "grey"
-        if channels == 1:
+        if channels == 1:  # a Raster's S has at least two
             return Raster(InMemory(array), axes.replace("S", "Q"), "array", pass_order=pass_order, colour=colour)
         return Raster(InMemory(array), axes, "array", pass_order=pass_order, colour=colour, alpha=channels % 2 == 0)
     if array.flags.f_contiguous and not array.flags.c_contiguous:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,25 +13,36 @@ from nibabel import arrayproxy, nifti1, nifti2, spatialimages
 from nibabel.analyze import AnalyzeImage
 from nibabel.freesurfer.mghformat import MGHImage
 
-from resizecli.api.origins import Origin, array_origin
+from resizecli.api.origins import Origin, origin_of
 from resizecli.arrays import Array
 from resizecli.errors import ResizeError
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.formats.volumes import nifti
+from resizecli.formats.volumes import fitting, nifti
 from resizecli.model.raster import Raster
 from resizecli.sources.source import UNLIMITED, Source
 from resizecli.sources.stored import Decoded, InMemory
 
 
 def origin(image: Any) -> Origin:
-    if not isinstance(image, nifti1.Nifti1Pair):
-        # MINC and others put time first, or hold no grid at all.
-        has_time_last = isinstance(image, AnalyzeImage | MGHImage)
-        if not isinstance(image, spatialimages.SpatialImage) or not (has_time_last or len(image.shape) <= 3):
-            raise ResizeError(f"a {type(image).__name__} is not supported; give its array, with axes and affine")
-        array = np.asarray(image.dataobj)
-        return array_origin(array, "XYZT".ljust(array.ndim, "Q")[: array.ndim], image.affine)
+    found = _nifti_origin(image) if isinstance(image, nifti1.Nifti1Pair) else _other_origin(image)
+    file = getattr(image.dataobj, "file_like", None)
+    return found.from_file(Path(file).absolute()) if isinstance(file, str | os.PathLike) else found
 
+
+def _other_origin(image: Any) -> Origin:
+    """Take an image of another format by its array and its affine."""
+    # MINC and others may put time first, or hold no grid at all.
+    has_time_last = isinstance(image, AnalyzeImage | MGHImage)
+    if not isinstance(image, spatialimages.SpatialImage) or not (has_time_last or len(image.shape) <= 3):
+        raise ResizeError(f"a {type(image).__name__} is not supported; give its array, with axes and affine")
+    array = np.asarray(image.dataobj)
+    volume = origin_of(array, fitting.axis_letters(array.ndim), image.affine, None).read(ReadOptions())
+    if isinstance(image, MGHImage) and array.ndim > 3:
+        volume = replace(volume, time_step=float(image.header["tr"]) / 1000 or None)
+    return Origin.holding(volume)
+
+
+def _nifti_origin(image: Any) -> Origin:
     # Making a new image copies the header and brings it up to date with the affine, as saving would.
     data: Any = image.dataobj
     fields: Any = type(image)(data, image.affine, image.header).header
@@ -38,13 +50,15 @@ def origin(image: Any) -> Origin:
     if not isinstance(data, arrayproxy.ArrayProxy):
         data = np.asarray(data)
         data = data.astype({"bool": "u1", "float16": "f4"}.get(data.dtype.name, data.dtype), copy=False)
-    elif np.isnan(fields["scl_slope"]):
-        fields["scl_slope"], fields["scl_inter"] = data.slope, data.inter
+    else:
+        if np.isnan(fields["scl_slope"]):  # loading moves them from the header to the proxy
+            fields["scl_slope"], fields["scl_inter"] = data.slope, data.inter
+        if isinstance(data.file_like, str | os.PathLike):  # the current folder may change before it is read
+            data = copy(data)
+            data.file_like = os.path.abspath(data.file_like)
     fields.set_data_dtype(data.dtype.newbyteorder("="))
     extensions = tuple((each.get_code(), each.content) for each in image.header.extensions)
-    read = partial(_read, nifti.Header(fields, extensions), data)
-    file = getattr(data, "file_like", None)
-    return Origin.reading(Path(file).absolute(), read) if isinstance(file, str | os.PathLike) else Origin(read)
+    return Origin(partial(_read, nifti.Header(fields, extensions), data))
 
 
 def _read(header: nifti.Header, data: Any, reading: ReadOptions) -> Raster:

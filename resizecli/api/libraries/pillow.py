@@ -1,7 +1,7 @@
 """Pillow's images."""
 
 from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,42 +10,45 @@ import PIL.Image
 from resizecli.api.origins import Origin
 from resizecli.arrays import Array
 from resizecli.errors import ResizeError
-from resizecli.formats.options import ReadOptions
 from resizecli.formats.pictures import fitting
 from resizecli.model.raster import Colour, Metadata, Raster
 from resizecli.pipeline.real_values import real_values
 from resizecli.sources.stored import InMemory
 
 _COLOURS: dict[str, Colour] = {"L": "grey", "LA": "grey", "RGB": "rgb", "RGBA": "rgb", "CMYK": "cmyk"}
-_PLAINER_MODES = {"1": "L", "La": "LA", "RGBa": "RGBA", "PA": "RGBA", "P": "RGB", "RGBX": "RGB", "YCbCr": "RGB"}
+_PLAINER_MODES = {"1": "L", "La": "LA", "RGBa": "RGBA", "PA": "RGBA"} | dict.fromkeys(
+    ("P", "RGBX", "YCbCr", "HSV"), "RGB"
+)
 _WIDER_TYPES = {"int8": np.int32, "int16": np.int32, "float16": np.float32}
 
 
-def origin(image: PIL.Image.Image) -> Origin:
-    if image.mode in ("LAB", "HSV"):
-        raise ResizeError(f"Pillow's mode {image.mode} is not supported; convert it to RGB first")
-    return Origin(partial(_read, image.copy()))
+def origin(picture: PIL.Image.Image) -> Origin:
+    if picture.mode == "LAB":
+        raise ResizeError("Pillow's mode LAB is not supported; convert it to RGB first")
+    picture.load()  # a PNG's EXIF may follow its pixels
+    mode = _PLAINER_MODES.get(picture.mode, picture.mode)
+    if picture.has_transparency_data and mode in ("L", "RGB"):
+        mode += "A"
+    if mode == picture.mode:
+        return Origin.holding(_image(picture))
+    as_labels = None
+    if picture.mode in ("1", "L", "P"):
+        as_labels = replace(_image(picture), palette=_palette(picture) if picture.mode == "P" else None)
+    return Origin.holding(_image(picture.convert(mode)), as_labels)
 
 
-def _read(picture: PIL.Image.Image, reading: ReadOptions) -> Raster:
-    info, palette = picture.info, None
-    if reading.labels and picture.mode == "P":
-        palette = _palette(picture)
-    elif not (reading.labels and picture.mode in ("1", "L")):
-        mode = _PLAINER_MODES.get(picture.mode, picture.mode)
-        if picture.has_transparency_data and mode in ("L", "RGB"):
-            mode += "A"
-        picture = picture.convert(mode) if mode != picture.mode else picture
+def _image(picture: PIL.Image.Image) -> Raster:
+    """Copy a picture's samples and metadata."""
+    info = picture.info
     array = np.asarray(picture, np.uint8 if picture.mode == "1" else None)
     channels = array.shape[2] if array.ndim > 2 else 1
     xmp = info.get("xmp")
-    image = Raster(
+    return Raster(
         InMemory(array),
         fitting.axes_for(channels),
         "pillow",
         colour=_COLOURS.get(picture.mode, None if picture.mode in ("I", "F") else "grey"),
         alpha=picture.mode in ("LA", "RGBA"),
-        palette=palette,
         metadata=Metadata(
             icc=info.get("icc_profile") or None,
             exif=info.get("exif", b"").removeprefix(b"Exif\0\0") or None,
@@ -54,9 +57,7 @@ def _read(picture: PIL.Image.Image, reading: ReadOptions) -> Raster:
             gamma=info.get("gamma"),
             chromaticities=info.get("chromaticity"),
         ),
-        labels=reading.labels,
     )
-    return fitting.as_displayed(image, reading.auto_orient)
 
 
 def _palette(picture: PIL.Image.Image) -> Array:
@@ -71,8 +72,10 @@ def export(image: Raster, read: Callable[[Raster], Array]) -> PIL.Image.Image:
     dtype = np.dtype(_WIDER_TYPES.get(image.samples.dtype.name, image.samples.dtype))
     if image.animation:
         raise ResizeError("a Pillow image holds one frame; save the animation, or take its array")
+    if image.channels > 4:
+        raise ResizeError("a Pillow image cannot hold CMYK with alpha; save it as .tif, or take its array")
     held = ("uint8",) if image.channels > 1 else ("bool", "uint8", "uint16", "int32", "float32")
-    if dtype.name not in held or image.channels > 4:
+    if dtype.name not in held:
         what = f"{image.channels} channels of {dtype}" if image.channels > 1 else str(dtype)
         raise ResizeError(f"a Pillow image cannot hold {what}; resize it with dtype='uint8', or take its array")
     array = np.ascontiguousarray(read(image), dtype)

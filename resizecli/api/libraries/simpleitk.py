@@ -1,6 +1,7 @@
 """SimpleITK's images, whose world is LPS."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,9 +12,17 @@ from resizecli.arrays import Array
 from resizecli.errors import ResizeError
 from resizecli.formats.options import ReadOptions
 from resizecli.formats.volumes import affines, fitting
-from resizecli.model.raster import Raster
+from resizecli.model.raster import FormatHeader, Raster
 from resizecli.pipeline.real_values import real_values
 from resizecli.sources.stored import Decoded
+
+
+@dataclass(frozen=True)
+class Header(FormatHeader):
+    """The place of the dimensions beyond the third, which a resize leaves as they are."""
+
+    spacing: tuple[float, ...]
+    origin: tuple[float, ...]
 
 
 def origin(image: Any) -> Origin:
@@ -25,7 +34,7 @@ def _read(image: Any, reading: ReadOptions) -> Raster:
 
     view, rank = SimpleITK.GetArrayViewFromImage(image), image.GetDimension()
     columns = np.reshape(image.GetDirection(), (rank, rank)) * image.GetSpacing()
-    axes = "XYZT".ljust(rank, "Q")[:rank][::-1]
+    axes = fitting.axis_letters(rank)[::-1]
     is_rgb = view.shape[rank:] == (3,) and view.dtype == np.uint8  # as in a MetaImage file
     if view.ndim > rank:
         axes += "S" if is_rgb else "C"
@@ -37,6 +46,7 @@ def _read(image: Any, reading: ReadOptions) -> Raster:
         colour="rgb" if is_rgb else None,
         geometry=affines.placed(columns[:3, :3], np.array(image.GetOrigin()[:3]), affines.LPS_TO_RAS),
         time_step=image.GetSpacing()[3] if rank > 3 else None,
+        header=Header(image.GetSpacing()[3:], image.GetOrigin()[3:]),
     )
 
 
@@ -47,7 +57,8 @@ def export(image: Raster, read: Callable[[Raster], Array]) -> Any:
         raise ResizeError("to_simpleitk needs SimpleITK; run: pip install SimpleITK") from error
 
     image = fitting.with_c_type(real_values(image))
-    others = [at for at in fitting.positions(image, "SCQT") if image.samples.shape[at] > 1]
+    own = image.header if isinstance(image.header, Header) else None
+    others = [at for at in fitting.positions(image, "SCQT") if own or image.samples.shape[at] > 1]
     # NIfTI keeps a voxel's components behind a series of one.
     letters = "SCQ" if "T" in image.axes and image.axes.index("T") not in others else "SC"
     channels = [at for at in others if image.axes[at] in letters][:1]
@@ -61,6 +72,8 @@ def export(image: Raster, read: Callable[[Raster], Array]) -> Any:
     result: Any = SimpleITK.GetImageFromArray(read(image), isVector=bool(channels))
     steps, position, directions = np.ones(rank), np.zeros(rank), np.eye(rank)
     steps[:3], steps[3:4] = fitting.spacings_of(image)[:rank], image.time_step or 1
+    if own:
+        steps[3:], position[3:] = own.spacing, own.origin
     if image.geometry and image.geometry.placed:
         affine = affines.LPS_TO_RAS @ image.geometry.affine
         steps[:3], position[:3] = affines.column_lengths(affine)[:rank], affine[:3, 3][:rank]

@@ -20,7 +20,13 @@ def spacings_of(image: Raster) -> list[float]:
     return [known.get(axis, 1.0) for axis in "XYZ"]
 
 
+def axis_letters(rank: int) -> str:
+    """Return the usual letters for a volume's axes, x first: space, then time, then any others."""
+    return "XYZT".ljust(rank, "Q")[:rank]
+
+
 def volume(samples: Source, axes: str, format: str, **fields: Any) -> Raster:
+    """Return an image that its users index in reverse, x first."""
     return Raster(samples, axes, format, column_major=True, pass_order="XYZ", **fields)
 
 
