@@ -1,15 +1,16 @@
 """Reading and writing a file in any format."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import cache
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
 from resizecli.errors import UsageError, missing_extra
-from resizecli.formats import registry
+from resizecli.formats import libraries, registry
 from resizecli.formats.atomic import Destination
 from resizecli.formats.format import Format
 from resizecli.formats.options import ReadOptions, WriteOptions
@@ -92,7 +93,11 @@ def check_format_agrees(name: str, suffix: str | None) -> None:
         raise UsageError(option("format", suffix[1:]), f" disagrees with the output name {name}; drop one of them")
 
 
+@cache
 def _module(format: Format) -> ModuleType:
-    if format.extra and find_spec(format.extra[1]) is None:
-        raise missing_extra(f"reading {format.name.upper()}", format.extra[0])
-    return import_module(format.module)
+    if format.extra:
+        extra, library, oldest = format.extra
+        if not libraries.is_at_least(library, oldest):
+            raise missing_extra(f"reading {format.name.upper()}", extra)
+    with libraries.hidden(*format.shuns) if format.shuns else nullcontext():
+        return import_module(format.module)

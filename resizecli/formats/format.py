@@ -28,7 +28,8 @@ class Format(NamedTuple):
     data_suffixes: tuple[str, ...] = ()  # of files that hold bare samples, and so have no signature
     may_be_gzipped: bool = False
     reads_folders: bool = False  # a folder of its files is one image
-    extra: tuple[str, str] | None = None  # our extra that it needs, and a module that the extra installs
+    extra: tuple[str, str, str] | None = None  # our extra that it needs, the library in that, and its oldest version
+    shuns: tuple[str, str] | None = None  # a library and version that `module` does not need and must not import
 
     written_as: str | None = None  # for a format that is only read, the suffix of its outputs
     settings: tuple[str, ...] = ()  # which of `quality` and `compression` its writer takes

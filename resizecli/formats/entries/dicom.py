@@ -10,6 +10,6 @@ FORMAT = Format(
     precedence=0,  # its preamble may be a TIFF header
     signature_optional=True,
     reads_folders=True,
-    extra=("dicom", "pydicom"),
+    extra=("dicom", "pydicom", "3.0.1"),
     written_as=".nii.gz",
 )
