@@ -1,6 +1,7 @@
 """Corrupt JPEG data is refused, and harmless oddities change nothing."""
 
 import re
+import subprocess
 from io import BytesIO
 
 import imagecodecs
@@ -9,8 +10,10 @@ import PIL.Image
 import pytest
 
 from resizecli.errors import ResizeError
+from resizecli.formats.pictures import jpeg_stream
 from tests.formats.damage import zeroed
 from tests.formats.pictures import load, noise, smooth, values
+from tests.support import needs_program
 
 PHOTO = smooth(height=301, width=403) // 2 + noise((301, 403, 3)) // 4
 DEEP = PHOTO[..., 0].astype(np.uint16) * 16
@@ -27,6 +30,8 @@ KINDS = {
     "grey": lambda: by_pillow("L"),
     "cmyk": lambda: by_pillow("CMYK"),
     "restarts": lambda: by_pillow(restart_marker_rows=6),
+    "subsampled 4:2:2": lambda: by_pillow(subsampling="4:2:2"),
+    "progressive with restarts": lambda: by_pillow(progressive=True, restart_marker_rows=12),
     "progressive": lambda: by_pillow(progressive=True),
     "12 bits": lambda: bytes(imagecodecs.jpeg8_encode(DEEP, 90, bitspersample=12)),
     "lossless": lambda: bytes(imagecodecs.jpeg8_encode(DEEP, lossless=True, bitspersample=16)),
@@ -48,11 +53,18 @@ HARMLESS = {
     "nothing": lambda data: data,
     "stray bytes in the header": lambda data: data.replace(b"\xff\xc4", b"abc\xff\xc4", 1),
     "stray bytes after the data": lambda data: before_marker(data, b"stray bytes here"),
+    "many stray bytes": lambda data: data[:-2] + b"what an old buffer held " * 40 + data[-2:],
     "padding": lambda data: before_marker(data, bytes(3000)),
     "fill": lambda data: before_marker(data, b"\xff" * 50),
     "a trailer": lambda data: data + b"\xff\xd8 and more",
     "an unknown JFIF version": lambda data: data.replace(b"JFIF\0\1", b"JFIF\0\7"),
 }
+
+
+@pytest.fixture(autouse=True, params=["as installed", "without simplejpeg"])
+def route(request, monkeypatch):
+    if request.param == "without simplejpeg":
+        monkeypatch.setattr(jpeg_stream, "simplejpeg", None)
 
 
 @pytest.fixture
@@ -110,4 +122,50 @@ def test_a_picture_that_is_really_grey_at_the_end(path):
 def test_a_kind_that_libjpeg_lacks_is_not_called_damaged(path):
     path.write_bytes(by_pillow().replace(b"\xff\xc0", b"\xff\xc5", 1))
     with pytest.raises(ResizeError, match="does not support"):
+        values(path)
+
+
+@pytest.mark.parametrize("start", range(5000, 85000, 4000))
+def test_a_repeated_piece_is_not_taken_for_stray_bytes(start, path):
+    """With one table for all channels, the decoder finds its step again but stays in the wrong channel."""
+    whole = bytes(imagecodecs.jpeg8_encode(PHOTO, lossless=True))
+    path.write_bytes(whole[: start + 700] + whole[start:])
+    with pytest.raises(ResizeError, match="damaged"):
+        values(path)
+
+
+def test_motion_jpeg_has_the_standard_tables(path):
+    whole = by_pillow()
+    bare = whole[: whole.index(b"\xff\xc4")] + whole[whole.index(b"\xff\xda") :]
+    path.write_bytes(bare)
+    np.testing.assert_array_equal(values(path), imagecodecs.jpeg8_decode(whole))
+
+
+@needs_program("convert")
+@pytest.mark.parametrize("interlace", ["none", "plane"])
+@pytest.mark.parametrize("sampling", ["4x1", "3x1", "1x4", "2x2,2x1,1x2", "1x1,2x2,1x1", "2x2 -colorspace gray"])
+def test_unusual_subsampling(sampling, interlace, path):
+    options = ["-sampling-factor", *sampling.split(), "-interlace", interlace]
+    subprocess.run(["convert", "rose:", *options, path], check=True)
+    np.testing.assert_array_equal(values(path), imagecodecs.jpeg8_decode(path.read_bytes()))
+
+
+def arithmetic(picture, path, options=""):
+    PIL.Image.fromarray(picture).save(path.with_suffix(".ppm"))
+    command = ["cjpeg", "-arithmetic", "-quality", "90", *options.split(), path.with_suffix(".ppm")]
+    return subprocess.run(command, capture_output=True, check=True).stdout
+
+
+@needs_program("cjpeg")
+@pytest.mark.parametrize("options", ["", "-progressive", "-restart 2"])
+@pytest.mark.parametrize("picture", [PHOTO, np.full_like(PHOTO, 255)], ids=["photo", "white"])
+def test_arithmetic_coding(picture, options, path):
+    path.write_bytes(arithmetic(picture, path, options))
+    np.testing.assert_array_equal(values(path), imagecodecs.jpeg8_decode(path.read_bytes()))
+
+
+@needs_program("cjpeg")
+def test_corrupt_arithmetic_coding_is_refused(path):
+    path.write_bytes(DAMAGE["a piece twice"](arithmetic(PHOTO, path)))
+    with pytest.raises(ResizeError, match="corrupt"):
         values(path)

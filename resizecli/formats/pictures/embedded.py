@@ -22,10 +22,14 @@ def wrong_size(name: str) -> ResizeError:
 
 def decode_jpeg(data: bytes, fits: Callable[[Shape], bool], *, as_stored: bool) -> Array:
     frame = jpeg_segments.frame_of(data)
-    if not fits((frame.height, frame.width, frame.channels)):
+    shapes = [(frame.height, frame.width, frame.channels)]
+    if frame.is_lossless:  # DNG's writers code neighbouring samples as the channels of a narrower picture
+        shapes.append((frame.height, frame.width * frame.channels, 1))
+    shape = next(filter(fits, shapes), None)
+    if shape is None:
         raise wrong_size("JPEG")
     # The container says where the stream ends, so some writers leave out its own end.
-    return np.atleast_3d(jpeg_stream.decode(data + jpeg_segments.END, as_stored=as_stored))
+    return jpeg_stream.decode(data + jpeg_segments.END, as_stored=as_stored or frame.is_lossless).reshape(shape)
 
 
 def decode_jpeg2000(data: bytes, fits: Callable[[Shape], bool]) -> Array:

@@ -1,47 +1,52 @@
-"""Telling corrupt JPEG data from harmless stray bytes, by what they do to the pixels.
-
-JPEG has no checksum. But a decoder that has lost step reaches the next marker too soon or too late. So a sound
-picture stays the same when bytes are added before each marker, and changes when the bytes there are spoilt.
-"""
+"""Telling corrupt JPEG data from harmless stray bytes."""
 
 from collections.abc import Callable, Iterable
-from itertools import chain, zip_longest
+from itertools import zip_longest
 
 import numpy as np
 
 from resizecli.arrays import Array
-from resizecli.formats.binary import damaged, truncated
+from resizecli.errors import ResizeError
+from resizecli.formats.binary import damaged
 from resizecli.formats.pictures import jpeg_segments
 from resizecli.formats.pictures.jpeg_segments import Frame
 
-_MOST_STRAY_BYTES = 32  # that cameras may leave before a marker, besides padding
-_EXTRA = b"\x55" * 16
+_MOST_STRAY_BYTES = 32  # that are always harmless before a marker, besides padding
 # Other values for each byte, none of them the FF that starts a marker.
 _SPOILT = bytes((value + 0x55) % 0xFF for value in range(256))
 
 
-def check(data: bytes, pixels: Array, decode: Callable[[bytes], Array]) -> bool:
-    """Refuse a corrupt stream, of which a lenient `decode` made `pixels`. Returns whether it has stray bytes."""
-    frame, scans = jpeg_segments.frame_of(data), jpeg_segments.scans(data)
+def corrupt() -> ResizeError:
+    return damaged("its JPEG data is corrupt")
 
-    def changes(pieces: Iterable[slice], edit: Callable[[bytes], bytes]) -> Array:
-        return np.asarray(np.atleast_3d(decode(_edited(data, pieces, edit)) != pixels).any(axis=2))
 
-    def unused(scan: list[slice], shorten: Callable[[bytes], bytes]) -> list[bytes]:
-        """The pieces in which the bytes that `shorten` takes off have no effect."""
-        changed = changes(scan, lambda piece: _spoilt_after(shorten(piece), piece))
-        if len(scans) == 1 and len(scan) > 1 and frame.restart_interval:
-            in_use = _by_interval(changed, frame).tolist()
+def without_strays(piece: bytes) -> bytes:
+    """Without the run of one value at its end, which may be padding, and as many bytes before that as may be stray."""
+    return piece.rstrip(piece[-1:])[:-_MOST_STRAY_BYTES]
+
+
+def check_arithmetic(data: bytes, frame: Frame, decode: Callable[[bytes], Array]) -> None:
+    """Refuse an arithmetic-coded stream of which a lenient `decode` leaves much unused.
+
+    A sound picture changes when the bytes before each marker are spoilt. Data that runs out is no sign of damage, as
+    an arithmetic encoder leaves out its last zeros.
+    """
+    pixels, scans = decode(data), jpeg_segments.scans(data)
+    for scan in scans:
+        if frame.is_progressive and not scan.first_ac and scan.approximation >> 4:
+            # This has a bit for each block's mean. It may not change pure white or black, but its length is known.
+            units, blocks = frame.layout(scan.channels)
+            if 8 * sum(len(without_strays(data[piece])) for piece in scan.pieces) > 2 * units * sum(blocks):
+                raise corrupt()
+            continue
+        changed = np.atleast_3d(decode(_edited(data, scan.pieces, _with_spoilt_end)) != pixels).any(axis=2)
+        if len(scans) == 1 and scan.restart_interval:
+            in_use = _by_interval(np.asarray(changed), frame, scan.restart_interval).tolist()
         else:
-            in_use = [changed.any()] * len(scan)
-        return [data[piece] for piece, used in zip_longest(scan, in_use[: len(scan)]) if not used]
-
-    # An arithmetic encoder leaves out its last zeros, so there more bytes do make a change.
-    if not frame.is_arithmetic and changes(chain(*scans), lambda piece: piece + _EXTRA).any():
-        raise truncated()
-    if any(_without_strays(piece) for scan in scans for piece in unused(scan, _without_strays)):
-        raise damaged("its JPEG data is corrupt")
-    return any(unused(scan, lambda piece: piece[:-1]) for scan in scans)
+            in_use = [changed.any()] * len(scan.pieces)
+        for piece, used in zip_longest(scan.pieces, in_use[: len(scan.pieces)]):
+            if not used and without_strays(data[piece]):
+                raise corrupt()
 
 
 def _edited(data: bytes, pieces: Iterable[slice], edit: Callable[[bytes], bytes]) -> bytes:
@@ -52,21 +57,16 @@ def _edited(data: bytes, pieces: Iterable[slice], edit: Callable[[bytes], bytes]
     return b"".join([*parts, data[done:]])
 
 
-def _without_strays(piece: bytes) -> bytes:
-    """Without the run of one value at its end, which may be padding, and as many bytes before that as may be stray."""
-    return piece.rstrip(piece[-1:])[:-_MOST_STRAY_BYTES]
-
-
-def _spoilt_after(start: bytes, piece: bytes) -> bytes:
-    start = start.rstrip(b"\xff")  # or the next byte would make a marker of it
+def _with_spoilt_end(piece: bytes) -> bytes:
+    start = without_strays(piece).rstrip(b"\xff")  # or the next byte would make a marker of it
     return start + piece[len(start) :].translate(_SPOILT)
 
 
-def _by_interval(changed: Array, frame: Frame) -> Array:
+def _by_interval(changed: Array, frame: Frame, interval: int) -> Array:
     """Whether any pixel changed, for each run of blocks between restart markers."""
     for axis, step in enumerate(frame.unit):
         if step > 8:  # subsampled colour spreads a pixel into the next unit, so the units' edges do not count
             edges = [at for at in range(changed.shape[axis] - 1) if at % step in (0, step - 1)]
             np.moveaxis(changed, axis, 0)[edges] = False
         changed = np.logical_or.reduceat(changed, range(0, changed.shape[axis], step), axis)
-    return np.logical_or.reduceat(changed.ravel(), range(0, changed.size, frame.restart_interval))
+    return np.logical_or.reduceat(changed.ravel(), range(0, changed.size, interval))

@@ -14,10 +14,9 @@ Segment = tuple[int, bytes]
 
 START, END = b"\xff\xd8", b"\xff\xd9"
 _FRAME_MARKERS = {0xC0, 0xC1, 0xC2, 0xC3, 0xC5, 0xC6, 0xC7, 0xC9, 0xCA, 0xCB, 0xCD, 0xCE, 0xCF, 0xF7}  # F7 is JPEG-LS
-_END, _SCAN, _RESTART_INTERVAL, _COMMENT = 0xD9, 0xDA, 0xDD, 0xFE
+_HUFFMAN_TABLES, _END, _SCAN, _RESTART_INTERVAL, _COMMENT = 0xC4, 0xD9, 0xDA, 0xDD, 0xFE
 _APP0, _APP1, _APP2, _APP13, _APP14 = 0xE0, 0xE1, 0xE2, 0xED, 0xEE
 _ADOBE_RGB = b"Adobe\0\x64" + bytes(5)
-_ALL_COEFFICIENTS = b"\0\x3f\0"
 _JFIF, _EXIF, _ICC = b"JFIF\0", b"Exif\0\0", b"ICC_PROFILE\0"
 _XMP, _EXTENDED_XMP = b"http://ns.adobe.com/xap/1.0/\0", b"http://ns.adobe.com/xmp/extension/\0"
 _PHOTOSHOP, _IPTC = b"Photoshop 3.0\0", b"8BIM\x04\x04\0\0"
@@ -38,7 +37,11 @@ class Frame(NamedTuple):
     width: int
     channels: int
     sampling: bytes  # of each channel: along x in the high four bits, and along y in the low
-    restart_interval: int  # in units
+    names: bytes  # of each channel
+
+    @property
+    def is_progressive(self) -> bool:
+        return self.marker in (0xC2, 0xCA)
 
     @property
     def is_lossless(self) -> bool:
@@ -60,25 +63,40 @@ class Frame(NamedTuple):
             return side, side
         return side * max(each & 15 for each in self.sampling), side * max(each >> 4 for each in self.sampling)
 
+    def layout(self, channels: list[int]) -> tuple[int, list[int]]:
+        """The number of units in a scan of `channels`, and how many blocks of each channel a unit has."""
+        if len(self.sampling) != self.channels or not all(each & 15 and each >> 4 for each in self.sampling):
+            raise damaged("its JPEG subsampling is impossible")
+        factors = [(self.sampling[each] & 15, self.sampling[each] >> 4) for each in channels]
+        down, across = factors[0] if len(channels) == 1 and self.channels > 1 else (1, 1)
+        units = -(-self.height * down // self.unit[0]) * -(-self.width * across // self.unit[1])
+        return units, [1] if len(channels) == 1 else [rows * columns for rows, columns in factors]
+
+
+class Scan(NamedTuple):
+    """One pass over the picture."""
+
+    channels: list[int]
+    selectors: bytes  # of each channel's tables: DC in the high four bits, and AC in the low
+    start: int  # the first coefficient, or the predictor of a lossless scan
+    end: int
+    approximation: int  # the previous shift in the high four bits, and this one in the low
+    first_ac: int  # the first coefficient of a progressive scan, or else 0
+    huffman_tables: bytes  # all that are defined so far
+    restart_interval: int  # in units
+    pieces: list[slice]  # of the stream: the compressed data between its restart markers
+
 
 def read_frame(segments: list[Segment]) -> Frame:
     marker, header = next((each for each in segments if each[0] in _FRAME_MARKERS), (0, b""))
     if len(header) < 9 or not 2 <= header[0] <= 16:
         raise damaged("it has no JPEG frame header")
     depth, height, width, channels = struct.unpack_from(">BHHB", header)
-    interval = int.from_bytes(dict(segments).get(_RESTART_INTERVAL, b""))
-    return Frame(marker, depth, height, width, channels, header[7::3], interval)
+    return Frame(marker, depth, height, width, channels, header[7::3], header[6::3])
 
 
 def frame_of(data: bytes) -> Frame:
     return read_frame(list(until_scan(BytesIO(data))))
-
-
-def starts_with_whole_scan(data: bytes) -> bool:
-    """Whether the first scan says that it has all channels and coefficients. Some phones leave those fields zero."""
-    segments, _ = _split_header(data)
-    scan = segments[-1][1]
-    return scan.endswith(_ALL_COEFFICIENTS) and scan[0] == read_frame(segments).channels
 
 
 def declared_rgb(data: bytes) -> bytes:
@@ -86,12 +104,6 @@ def declared_rgb(data: bytes) -> bytes:
     segments, rest = _split_header(data)
     others = [segment for segment in segments if segment[0] not in (_APP0, _APP14)]
     return START + _packed([(_APP14, _ADOBE_RGB), *others]) + rest
-
-
-def declared_8_bit(data: bytes) -> bytes:
-    segments, rest = _split_header(data)
-    changed = [(marker, b"\x08" + body[1:] if marker in _FRAME_MARKERS else body) for marker, body in segments]
-    return START + _packed(changed) + rest
 
 
 def _split_header(data: bytes) -> tuple[list[Segment], memoryview]:
@@ -113,10 +125,15 @@ def until_scan(file: BinaryIO) -> Iterator[Segment]:
             yield marker, take(file, unpack(file, ">H")[0] - 2)
 
 
-def scans(data: bytes) -> list[list[slice]]:
-    """Where the first picture's compressed data lies: for each scan, the pieces between its restart markers."""
-    file, found = BytesIO(data), []
-    while [marker for marker, _ in until_scan(file)][-1] == _SCAN:
+def scans(data: bytes) -> list[Scan]:
+    """The scans of the first picture."""
+    file = BytesIO(data)
+    found: list[Scan] = []
+    segments: list[Segment] = []
+    while True:
+        segments += until_scan(file)
+        if segments[-1][0] != _SCAN:
+            return found
         start, pieces = file.tell(), []
         for count, match in enumerate(_MARKER_IN_SCAN.finditer(data, start)):
             marker = match[0][1]
@@ -130,8 +147,25 @@ def scans(data: bytes) -> list[list[slice]]:
                 break
         else:
             raise truncated()
-        found.append(pieces)
-    return found
+        found.append(_read_scan(segments, pieces))
+
+
+def _read_scan(segments: list[Segment], pieces: list[slice]) -> Scan:
+    """The scan whose header is the last of `segments`."""
+    frame, header = read_frame(segments), segments[-1][1]
+    unused = list(enumerate(frame.names[: frame.channels]))  # some writers give every channel the same name
+    channels = []
+    for name in header[1:-3:2]:
+        if match := next((each for each in unused if each[1] == name), None):
+            unused.remove(match)
+            channels.append(match[0])
+    if not channels or len(channels) != header[0] or len(header) != 2 * len(channels) + 4:
+        raise damaged("its JPEG scan header is impossible")
+    start, end, approximation = header[-3:]
+    tables = b"".join(_contents(segments, _HUFFMAN_TABLES, b""))
+    interval = int.from_bytes(dict(segments).get(_RESTART_INTERVAL, b""))
+    first_ac = start if frame.is_progressive else 0
+    return Scan(channels, header[2:-3:2], start, end, approximation, first_ac, tables, interval, pieces)
 
 
 def read_metadata(segments: list[Segment]) -> Metadata:

@@ -75,6 +75,13 @@ def test_what_imagemagick_writes_looks_the_same(path, options):
     np.testing.assert_allclose(levels, np.frombuffer(shown, np.uint8), atol=1)
 
 
+def test_lab_in_jpeg_is_not_taken_for_ycbcr(path, out):
+    PIL.Image.frombytes("LAB", (40, 24), noise(24, 40, 3).tobytes()).save(path, compression="jpeg")
+    with PIL.Image.open(path) as by_libtiff:
+        by_libtiff.save(out, compression="raw")
+    np.testing.assert_array_equal(read(path).samples.read(), read(out).samples.read())
+
+
 @needs_program("convert")
 def test_24_bit_integers_are_refused(path):
     subprocess.run(["convert", "rose:", "-depth", "24", path], check=True)
