@@ -44,6 +44,7 @@ def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
 
 
 def _keeps_kind(image: Raster, wants_ome: bool) -> bool:
+    """Tell whether the image was read from a kind of TIFF that can still hold it."""
     header = image.header
     if not isinstance(header, Header) or not header.describes(image):
         return False
@@ -52,6 +53,10 @@ def _keeps_kind(image: Raster, wants_ome: bool) -> bool:
         return image.samples.dtype.name in ome.TYPES and samples == header.samples
     if wants_ome:
         return False
+    if image.geometry:
+        _, resolution = imagej.calibration(image, header)
+        if resolution is None:  # the resolution tags cannot leave just x or just y unknown
+            return False
     if header.kind == "imagej":
         in_order = re.fullmatch("T?Z?C?YXS?", image.axes) is not None
         return in_order and imagej.holds(image)
@@ -61,6 +66,7 @@ def _keeps_kind(image: Raster, wants_ome: bool) -> bool:
 
 
 def _as_new_kind(image: Raster, wants_ome: bool) -> Raster:
+    """Give the image a fresh header, of the plainest kind of TIFF that holds it."""
     own = image.header if isinstance(image.header, Header) else None
     wants_ome = wants_ome or (own is not None and own.kind == "ome" and image.samples.dtype.name in ome.TYPES)
     image = _with_planes_last(fitting.with_real_values(image))
@@ -83,14 +89,15 @@ def _kind(image: Raster, wants_ome: bool) -> Kind:
     if not image.geometry and not image.time_step:
         return "plain" if image.axes in ("YX", "YXS") else "shaped"
     # ImageJ has one unit for all of space, so it cannot leave an axis uncalibrated.
-    whole = not image.geometry or image.size.keys() <= set(image.geometry.calibrated)
-    if whole and re.fullmatch("T?Z?C?YXS?", image.axes) and imagej.holds(image) and not image.alpha:
+    evenly_calibrated = not image.geometry or image.size.keys() <= set(image.geometry.calibrated)
+    if evenly_calibrated and re.fullmatch("T?Z?C?YXS?", image.axes) and imagej.holds(image) and not image.alpha:
         return "imagej"
     fits_ome = image.samples.dtype.name in ome.TYPES and image.colour != "cmyk"
     return "ome" if fits_ome and "Q" not in image.axes.lstrip("Q") else "shaped"
 
 
 def _with_planes_last(image: Raster) -> Raster:
+    """Order the axes as a TIFF stores them, with Y, X and S last."""
     if image.column_major and image.axes.endswith("QXY"):  # a bare array's order in memory means nothing
         image = _transposed(image, list(range(len(image.axes)))[::-1])
     if image.axes in ("YXQ", "YXC") and image.samples.shape[-1] > 1:  # a bare array's colours or bands

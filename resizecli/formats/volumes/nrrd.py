@@ -31,7 +31,8 @@ _TYPES = {
 }
 _CODECS: dict[str, raw.Codec] = {"raw": None, "gzip": "gzip", "gz": "gzip", "bzip2": "bzip2", "bz2": "bzip2"}
 _TEXT = ("ascii", "text", "txt")
-_KEPT = ("kinds", "centerings", "labels", "sample units", "old min", "old max")
+_KEPT_PER_AXIS = ("kinds", "centerings", "labels")
+_KEPT = ("sample units", "old min", "old max")
 _KEPT_WITH_SPACE = ("space", "space dimension", "space units", "measurement frame")
 # Each with the word for "unknown", which the spatial axes get: they are described afresh.
 _KEPT_OFF_SPACE = {
@@ -51,7 +52,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
     files = text_headers.data_files(path, nrrd=True) if "data file" in header.fields else [path]
     geometry = header.geometry
     return fitting.volume(
-        raw.joined(files, shape, lambda data, shape: _part(data, shape, dtype, header, end * (data == path))),
+        raw.joined(files, shape, lambda data, shape: _part(data, shape, dtype, header, end if data == path else 0)),
         axes,
         "nrrd",
         colour="rgb" if "S" in axes else None,
@@ -75,6 +76,7 @@ def _type(header: Header) -> np.dtype[Any]:
 
 
 def _part(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], header: Header, start: int) -> Source:
+    """Return the samples in one data file."""
     encoding, skip = header.fields["encoding"].lower(), integer(header.fields.get("byte skip", "0"))
     with path.open("rb") as file:
         file.seek(start)
@@ -86,7 +88,9 @@ def _part(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], header: Head
     if skip >= 0 and encoding in _TEXT:
         return raw.text_samples(path, shape, dtype, start + skip)
     if skip < 0 or encoding not in _CODECS:
-        what = f"the encoding '{encoding}'" + f" with a byte skip of {skip}" * (skip < 0)
+        what = f"the encoding '{encoding}'"
+        if skip < 0:
+            what += f" with a byte skip of {skip}"
         raise ResizeError(f"{what} is not supported; convert it with: unu save -f nrrd -e gzip")
     return raw.stored_samples(path, shape, dtype, _CODECS[encoding], start, skip)
 
@@ -104,6 +108,7 @@ def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
 
 
 def _fits_own_header(image: Raster) -> bool:
+    """Tell whether the image was read from a NRRD whose axes and space can still describe it."""
     header = image.header
     return (
         isinstance(header, Header)
@@ -125,6 +130,7 @@ def write(image: Raster, destination: Destination, options: WriteOptions, resour
         "dimension": str(len(image.axes)),
         "sizes": spelt(image.samples.shape[::-1]),
         "kinds": " ".join("domain" if direction or not base.world_rank else "list" for direction in base.directions),
+        **(_axis_fields(image, base) if base is own else {"kinds": base.fields["kinds"]}),
         **{name: base.fields[name] for name in _KEPT if name in base.fields},
         **_place(image, base),
         "endian": "little",
@@ -143,12 +149,26 @@ def write(image: Raster, destination: Destination, options: WriteOptions, resour
         data.writelines(raw.sample_bytes(image.samples, resources))
 
 
+def _axis_fields(image: Raster, own: Header) -> dict[str, str]:
+    """Return the header's words about each axis. They follow their axes through a permutation."""
+    fields = {name: own.fields[name] for name in _KEPT_PER_AXIS if name in own.fields}
+    letters = image.axes[::-1]
+    old_axis = {axis: "XYZ"[np.abs(image.to_input[:3, "XYZ".index(axis)]).argmax()] for axis in image.size}
+    is_permuted = set(old_axis.values()) == set(old_axis) and list(old_axis.values()) != list(old_axis)
+    if not is_permuted:
+        return fields
+    places = [letters.index(old_axis[letter]) if letter in old_axis else at for at, letter in enumerate(letters)]
+    return {name: " ".join(own.per_axis(name, "")[at] for at in places) for name in fields}
+
+
 def _plain_header(image: Raster) -> Header:
-    """The kinds of axis of an image from another format."""
+    """Return a header that gives only the kinds of the axes, for an image from another format."""
     colour = {3: "RGB-color", 4: "RGBA-color"}.get(image.samples.shape[-1], "vector")
     # Time is a list: ITK refuses the kind "time" in a space without it.
     kinds = {"S": colour, "C": "vector", "T": "list", "Q": "list"}
-    letters = "c" * (image.samples.dtype.kind == "c") + image.axes[::-1]
+    letters = image.axes[::-1]
+    if image.samples.dtype.kind == "c":
+        letters = "c" + letters  # the real and imaginary parts are the fastest axis
     fields = {
         "dimension": str(len(letters)),
         "sizes": spelt([1] * len(letters)),
@@ -160,7 +180,7 @@ def _plain_header(image: Raster) -> Header:
 
 
 def _place(image: Raster, base: Header) -> dict[str, str]:
-    """The geometry, in the space and units of `base` if it has them, and else in LPS millimetres."""
+    """Return the fields of the geometry, in the space and units of `base`, or else in LPS millimetres."""
     letters, geometry = image.axes[::-1], image.geometry
     spatial = {at: "XYZ".index(letter) for at, letter in enumerate(letters) if letter in "XYZ"}
     per_axis = {
@@ -177,7 +197,7 @@ def _place(image: Raster, base: Header) -> dict[str, str]:
         affine = np.linalg.inv(Header(fields, {}).to_ras) @ geometry.affine
 
         def vector(column: int, old: list[float]) -> str:
-            """A fourth dimension, time, stays as it was."""
+            """Spell a column of the affine. A fourth dimension, time, stays as it was in `old`."""
             return f"({spelt([*affine[:3, column], *old[3:], *[0] * rank][:rank], ',')})"
 
         fields["space directions"] = " ".join(
@@ -197,6 +217,7 @@ def _place(image: Raster, base: Header) -> dict[str, str]:
 
 
 def _free_text(image: Raster, own: Header) -> list[str]:
+    """Return the lines of the comments and keys that are still true."""
     lines = [*own.comments, *([f"content: {own.fields['content']}"] if "content" in own.fields else [])]
     for key, value in own.keys.items():
         # 3D Slicer's boxes of voxels. One that is too large does no harm.
