@@ -33,7 +33,7 @@ Sizes = float | Sequence[float | None] | None
 
 
 class _DefaultKernel(str):
-    """Tells a kernel that was left out, which is linear for labels, from one that was asked for."""
+    """The default "cubic". Unlike a "cubic" that was asked for, it gives way to linear for labels."""
 
 
 _CUBIC = _DefaultKernel("cubic")
@@ -67,6 +67,7 @@ class Plan:
         ascending = sorted(range(len(self._axes)), key=self._axes.__getitem__)
 
         def per_axis(name: str, values: Any, check: Callable[[str, Any], Value]) -> list[Value]:
+            """Check one value, or one for each of `axes`, and return them in the order of the array's axes."""
             listed = _listed(values)
             if len(listed) not in (1, len(ascending)):
                 raise ResizeError(f"{name} has {len(listed)} values, but {len(ascending)} axes are resized")
@@ -161,6 +162,7 @@ class Plan:
         return total.astype(dtype, copy=False)
 
     def _transpose(self, tables: dict[int, Table], gradient: Array, dtype: DType) -> Array:
+        """Apply the transpose of each table, in the order given."""
         if not gradient.size:
             return np.zeros(self._input_shape, dtype)
         backward = {axis: taps.transposed(table, self._input_shape[axis]) for axis, table in tables.items()}

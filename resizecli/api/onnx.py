@@ -39,7 +39,7 @@ def onnx_resize(
     sizes: "ArrayLike | None" = None,
     **attributes: Any,
 ) -> Array:
-    """The operator's inputs, and its attributes by their ONNX names."""
+    """Resize as ONNX's Resize operator does. It takes the operator's inputs, and its attributes by their ONNX names."""
     array = as_array(x)
     dtype = checked_type(array.dtype)
     axes = attributes.pop("axes", None)
@@ -52,7 +52,8 @@ def onnx_resize(
     region = _values("roi", roi, 2 * len(axes)) if crops else [0.0] * len(axes) + [1.0] * len(axes)
     if not region:
         raise ResizeError("tf_crop_and_resize needs a roi")
-    shape = tuple(dict(zip(axes, outputs, strict=True)).get(*item) for item in enumerate(array.shape))
+    resized = dict(zip(axes, outputs, strict=True))
+    shape = tuple(resized.get(axis, length) for axis, length in enumerate(array.shape))
     check_fits(shape, dtype)
     if 0 in shape:
         return np.zeros(shape, dtype)
@@ -95,7 +96,7 @@ def _settings(attributes: dict[str, Any]) -> dict[str, Any]:
 
 
 def _values(name: str, values: "ArrayLike | None", count: int, finite: bool = True) -> list[float]:
-    """An optional input, which a model may also leave empty."""
+    """Return the numbers of an optional input, which a model may also leave empty."""
     array = as_array(() if values is None else values)
     if array.size and (array.shape != (count,) or array.dtype.kind not in "biuf"):
         raise ResizeError(f"{name} must be {count} numbers, not {values!r}")
@@ -107,7 +108,7 @@ def _values(name: str, values: "ArrayLike | None", count: int, finite: bool = Tr
 def _targets(
     lengths: Sequence[int], scales: "ArrayLike | None", sizes: "ArrayLike | None", policy: str
 ) -> tuple[list[float], list[int]]:
-    """Each axis's scale and output length."""
+    """Return each axis's scale and output length."""
     factors, wanted = _values("scales", scales, len(lengths)), _values("sizes", sizes, len(lengths))
     if bool(factors) == bool(wanted):
         raise ResizeError("give either scales or sizes")

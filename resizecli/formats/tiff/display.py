@@ -37,7 +37,7 @@ _BAND_PIXELS = 1 << 18
 
 @dataclass(frozen=True)
 class Display:
-    """Equal for pages that can be stacked."""
+    """How to turn a page's stored samples into those shown. Pages that can be stacked have equal ones."""
 
     samples: int
     dtype: np.dtype[Any]
@@ -49,10 +49,11 @@ class Display:
     notes: tuple[Note, ...] = field(default=(), compare=False)
 
     def then(self, step: Callable[[Array], Array], **changes: Any) -> "Display":
+        """Return this with a further step. `changes` are the fields that the step changes."""
         return replace(self, steps=(*self.steps, step), **changes)
 
     def __call__(self, stored: Array) -> Array:
-        """Convert (pixels, samples), in bands so that temporaries stay small."""
+        """Convert an array of (pixels, samples), in bands so that temporaries stay small."""
         if not self.steps:
             return stored
         shown = np.empty((len(stored), self.samples), self.dtype)
@@ -65,7 +66,7 @@ class Display:
 
 
 def display(page: TiffPage, *, stack: bool, keep_values: bool) -> Display:
-    """How to show `page`. With `keep_values`, single samples are labels or intensities, left as stored."""
+    """Decide how to show `page`. With `keep_values`, single samples are labels or intensities, left as stored."""
     # tifffile unpacks 24-bit integers in the wrong byte order.
     if page.dtype is None or (page.bitspersample == 24 and page.dtype.kind != "f"):
         raise ResizeError(f"these {page.bitspersample}-bit samples are not supported; export 16 or 32 bits")
@@ -109,7 +110,7 @@ def display(page: TiffPage, *, stack: bool, keep_values: bool) -> Display:
 
 
 def colours(colormap: Array) -> Array:
-    """A ColorMap as (entries, 3), in 8 bits unless it uses all 16."""
+    """Return a ColorMap as (entries, 3), in 8 bits unless it uses all 16."""
     table = colormap.T
     if table.max() < 256:  # against the standard, but common
         return table.astype(np.uint8)
@@ -118,18 +119,19 @@ def colours(colormap: Array) -> Array:
 
 
 def _colormap(page: TiffPage) -> Array | None:
-    """None too if the tag is not three rows of integers."""
+    """Return the page's ColorMap, or None if it lacks one that is three rows of integers."""
     table = page.colormap
     is_table = isinstance(table, np.ndarray) and table.shape[:-1] == (3,) and table.size and table.dtype.kind in "iu"
     return table if is_table else None
 
 
 def _spread(values: Array, bits: int, dtype: np.dtype[Any]) -> Array:
+    """Scale values of so many bits to the whole range of `dtype`."""
     return np.asarray(np.rint(values * (np.iinfo(dtype).max / ((1 << bits) - 1))), dtype)
 
 
 def _through_palette(shown: Display, table: Array, bits: int) -> Display:
-    """A second sample is alpha."""
+    """Add the step that looks each index up in the palette. A second sample is alpha."""
     grey, alpha = bool((table == table[:, :1]).all()), shown.samples == 2
     table = table[:, :1] if grey else table
 
@@ -150,7 +152,9 @@ def _through_palette(shown: Display, table: Array, bits: int) -> Display:
 def _with_extra_samples(shown: Display, page: TiffPage, inks: int) -> Display:
     spare = shown.samples - inks
     # Old writers leave the fourth sample of RGBA undeclared.
-    kinds = list(page.extrasamples[:spare]) or [EXTRASAMPLE.UNASSALPHA] * (spare == 1)
+    kinds = list(page.extrasamples[:spare])
+    if not kinds and spare == 1:
+        kinds = [EXTRASAMPLE.UNASSALPHA]
     alphas = [index for index, kind in enumerate(kinds) if kind != EXTRASAMPLE.UNSPECIFIED][:1]
     if inks == 1 and spare > len(alphas):
         return replace(shown, colour=None)  # bands of measurements
@@ -164,6 +168,7 @@ def _with_extra_samples(shown: Display, page: TiffPage, inks: int) -> Display:
 
 
 def _straighten(band: Array) -> Array:
+    """Divide premultiplied colours by their alpha."""
     colour, alpha = band[:, :-1].astype(np.float64), band[:, -1:]
     if band.dtype.kind == "f":
         return np.hstack([np.divide(colour, alpha, out=colour, where=alpha != 0), alpha])

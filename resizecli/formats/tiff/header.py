@@ -43,14 +43,14 @@ class Header(FormatHeader):
         return self.shape[self.axes.index(axis)] if axis in self.axes else 1
 
     def describes(self, image: Raster) -> bool:
-        """Whether `image` differs from what was read only along space."""
+        """Tell whether `image` differs from what was read only along space."""
         return self.axes == image.axes and all(
             axis in "XYZ" or old == new
             for axis, old, new in zip(self.axes, self.shape, image.samples.shape, strict=True)
         )
 
     def has_grid_of(self, image: Raster, axes: str = "XYZ") -> bool:
-        """Whether the samples along `axes` are still where they were."""
+        """Tell whether the samples along `axes` are still where they were."""
         rows = ["XYZ".index(axis) for axis in axes]
         return (
             not image.on_reference_grid
@@ -60,13 +60,13 @@ class Header(FormatHeader):
 
 
 def is_big(image: Raster) -> bool:
-    """Whether the file might pass 4 GiB. Deflate can add a little to noise, and each page has a directory."""
+    """Tell whether the file might pass 4 GiB. Deflate can add a little to noise, and each page has a directory."""
     pages = math.prod(image.samples.shape[: -3 if image.axes.endswith("S") else -2])
     return image.samples.nbytes * 1.01 + pages * 512 > _CLASSIC_BYTES
 
 
 def measured(value: object, unit: float | None = 1.0) -> float | None:
-    """`value` times `unit`, if that is a usable length or interval."""
+    """Return `value` times `unit`, or None if that is not a usable length or interval."""
     try:
         product = float(str(value)) * (unit or 0.0)
     except ValueError:
@@ -75,6 +75,7 @@ def measured(value: object, unit: float | None = 1.0) -> float | None:
 
 
 def geometry(spacing: Mapping[str, float | None], axes: str) -> Geometry | None:
+    """Make a geometry from the spacings, in millimetres, that are known for these axes."""
     known = {axis: step for axis in "XYZ" if axis in axes and (step := spacing.get(axis))}
     if not known:
         return None
@@ -82,7 +83,7 @@ def geometry(spacing: Mapping[str, float | None], axes: str) -> Geometry | None:
 
 
 def step(image: Raster, axis: str, unit: float | None, before: Mapping[str, float | None]) -> float | None:
-    """Return today's spacing along `axis`, in a unit that is `unit` mm long. `before` are the header's spacings."""
+    """Return the new spacing along `axis`, in a unit that is `unit` mm long. `before` are the header's spacings."""
     if unit and image.geometry and axis in image.geometry.calibrated:
         return float(f"{image.geometry.spacing[axis] / unit:.12g}")  # without the noise of changing units
     column = np.abs(image.to_input[:3, "XYZ".index(axis)])

@@ -29,7 +29,7 @@ _UNKNOWN_UNITS = ("", "pixel", "pixels")
 
 
 def parse(description: str) -> dict[str, Any]:
-    """The description's fields. Text keeps ImageJ's escapes, so that it can be written back as it was."""
+    """Return the description's fields. Text keeps ImageJ's escapes, so that it can be written back as it was."""
     lines = (line.partition("=") for line in description.splitlines())
     return {key.strip(): _value(text.strip()) for key, equals, text in lines if equals}
 
@@ -42,13 +42,14 @@ def _value(text: str) -> float | str:
 
 
 def holds(image: Raster) -> bool:
-    """Whether ImageJ has a type for these samples."""
+    """Tell whether ImageJ has a type for these samples."""
     if "S" in image.axes:
         return image.colour == "rgb" and image.samples.dtype.name in ("uint8", "uint16")
     return image.samples.dtype.str[1:] in ("u1", "u2", "i2", "u4", "i4", "f4", "f8")
 
 
 def calibrated(image: Raster, header: Header) -> Raster:
+    """Give the image the spacing, time step, slope and intercept that the header records."""
     fields, steps = header.fields, _steps(header)
     spacing = {axis: measured(steps[axis], millimetres(_unit(header, axis))) for axis in "XYZ"}
     interval = measured(fields.get("finterval"), seconds(_unescaped(fields.get("tunit", "sec"))))
@@ -63,12 +64,12 @@ def calibrated(image: Raster, header: Header) -> Raster:
 
 
 def has_unit(header: Header) -> bool:
-    """Whether the resolution tags are a calibration, as opposed to a print size."""
+    """Tell whether the resolution tags are a calibration, as opposed to a print size."""
     return _unit(header, "X") not in _UNKNOWN_UNITS
 
 
 def calibration(image: Raster, header: Header) -> tuple[dict[str, Any], tuple[float, float] | None]:
-    """The header's fields for today's grid, and the resolution tags that go with them."""
+    """Return the header's fields for the image's grid, and the resolution tags that go with them."""
     fields = dict(header.fields)
     if image.time_step and "T" in image.axes:
         fields["finterval"] = image.time_step / (seconds(_unescaped(fields.get("tunit", "sec"))) or 1.0)
@@ -80,15 +81,16 @@ def calibration(image: Raster, header: Header) -> tuple[dict[str, Any], tuple[fl
         row = int(np.abs(image.to_input[:3, column]).argmax())
         if isinstance(origin := origins[row], int | float) and not image.on_reference_grid:
             fields[key] = float((origin - image.to_input[row, 3]) / image.to_input[row, column])
-    before, today = _steps(header), replace(header, fields=fields)
-    x, y, z = (step(image, axis, millimetres(_unit(today, axis)), before) for axis in "XYZ")
-    if "Z" in image.axes and ("spacing" in fields or has_unit(today)):
+    before, updated = _steps(header), replace(header, fields=fields)
+    x, y, z = (step(image, axis, millimetres(_unit(updated, axis)), before) for axis in "XYZ")
+    if "Z" in image.axes and ("spacing" in fields or has_unit(updated)):
         fields.pop("spacing", None)
         fields.update({"spacing": z} if z else {})
-    return fields, (1 / x, 1 / y) if x and y and has_unit(today) else None
+    return fields, (1 / x, 1 / y) if x and y and has_unit(updated) else None
 
 
 def description(image: Raster, header: Header, fields: dict[str, Any]) -> bytes:
+    """Return the description to write, with those of `fields` that are still true."""
     lengths = {axis: length for axis, length in zip(image.axes, image.samples.shape, strict=True) if axis in _COUNTS}
     stale = {"ImageJ", "SCIFIO", "images", "order", *_COUNTS.values()}
     if image.samples.dtype != header.dtype:
@@ -111,7 +113,7 @@ def description(image: Raster, header: Header, fields: dict[str, Any]) -> bytes:
 
 
 def valid_extras(image: Raster, header: Header, strip: bool) -> dict[str, Any]:
-    """The binary metadata that is still true."""
+    """Return the binary metadata that is still true."""
     stale = {"Info", "Properties"} if strip else set()
     if not header.has_grid_of(image):
         stale |= {"ROI", "Overlays", "Plot"}
@@ -132,6 +134,7 @@ def _unescaped(unit: object) -> str:
 
 
 def _steps(header: Header) -> dict[str, float | None]:
+    """Return the spacing of each axis, in the header's own units."""
     x, y = np.reciprocal(header.resolution).tolist()
     # ImageJ leaves out a spacing of 1.
     return {"X": x, "Y": y, "Z": measured(header.fields.get("spacing", 1 if header.kind == "imagej" else 0))}

@@ -35,7 +35,7 @@ _DIALECTS = (
 
 @dataclass(frozen=True)
 class Run:
-    """`count` pages' worth of samples, which follow `page`'s own without directories of their own."""
+    """The samples of `count` pages that lie end to end from `page` on. Only the first needs a directory."""
 
     page: TiffPage | TiffFrame
     count: int = 1
@@ -151,12 +151,13 @@ def _layout(tiff: TiffFile, directories: int) -> Layout:
 
 
 def _is_preview(series: tifffile.TiffPageSeries, main: tifffile.TiffPageSeries) -> bool:
-    """Slide scanners and their converters add small pictures of the slide and its label."""
+    """Tell whether this is one of the small pictures of a slide and its label that scanners add."""
     named = series.name.lower().removesuffix(" image") in ("thumbnail", "label", "macro", "overview")
     return named and series.size < main.size and series.keyframe.shape[:2] != main.keyframe.shape[:2]
 
 
 def _plain(tiff: TiffFile, directories: int, notes: tuple[Note, ...]) -> Layout:
+    """Lay out a file whose description says nothing of its pages."""
     with decoding("its list of pages"):
         every = [page.aspage() for page in tiff.pages]
     if len(every) < directories:
@@ -190,7 +191,7 @@ def _unequal(pages: list[TiffPage], noun: str) -> ResizeError:
 
 
 def _squeezed(series: tifffile.TiffPageSeries) -> tuple[str, tuple[int, ...]]:
-    """The axes and shape, without lengths of 1 other than X and Y."""
+    """Return the axes and shape, without lengths of 1 other than X and Y."""
     every = list(zip(series.axes, series.shape, strict=True))
     kept = [(axis, length) for axis, length in every if length != 1 or axis in "XY"] or every[-1:]
     return "".join(axis for axis, _ in kept), tuple(length for _, length in kept)
@@ -208,7 +209,7 @@ def _runs(series: tifffile.TiffPageSeries) -> list[Run]:
 
 
 def _count_directories(tiff: TiffFile) -> int:
-    """Follow the chain of directories, where tifffile would stop quietly at a break, or loop."""
+    """Count the directories, and refuse a broken chain of them, where tifffile would stop quietly or loop."""
     file, form = tiff.filehandle, tiff.tiff
     seen: set[int] = set()
     offset = tiff.pages.first.offset if tiff.pages else file.size
@@ -227,7 +228,7 @@ def _count_directories(tiff: TiffFile) -> int:
 
 
 def _check_tags(tiff: TiffFile) -> None:
-    """tifffile skips a tag whose value is cut off, and many writers put the values last."""
+    """Refuse a file whose essential tags are cut off. tifffile skips those, and many writers put them last."""
     file, form, page = tiff.filehandle, tiff.tiff, tiff.pages.first
     file.seek(page.offset)
     (count,) = struct.unpack(form.tagnoformat, file.read(form.tagnosize))
@@ -253,7 +254,7 @@ def _are_counts(values: object) -> bool:
 
 
 def _check_extent(run: Run, file_size: int) -> None:
-    """tifffile fills missing strips with zeros, and JPEG decoders make up the end of a short one."""
+    """Refuse strips that are missing or cut off. tifffile would fill in zeros, and JPEG decoders make up the rest."""
     page, keyframe = run.page, run.keyframe
     if not keyframe.size or not page.dataoffsets:
         raise ResizeError("a page has no pixels; the file is damaged")

@@ -25,7 +25,7 @@ Node = minidom.Document | minidom.Element
 
 
 def least_samples(xml: str) -> int:
-    """How many planes of one sample the largest image claims."""
+    """Return how many planes the largest image claims, counting each sample of a pixel as a plane."""
     sizes = [[pixels.getAttribute(f"Size{axis}").strip() for axis in "ZCT"] for pixels in _pixels(xml)]
     if not all(size.isdecimal() for each in sizes for size in each):
         raise damaged("the OME-XML lacks a size")
@@ -33,7 +33,7 @@ def least_samples(xml: str) -> int:
 
 
 def names_other_files(xml: str, own_name: str) -> bool:
-    """Whether some planes are in a file other than this one, which is known by its UUID or else by its name."""
+    """Tell whether some planes are in a file other than this one, which is known by its UUID or else by its name."""
     document = _parsed(xml)
     own = next((root.getAttribute("UUID") for root in _all(document, "OME")), "")
     for link in (link for data in _all(document, "TiffData") for link in _all(data, "UUID")):
@@ -64,6 +64,7 @@ def has_regions(xml: str) -> bool:
 
 
 def calibrated(image: Raster, xml: str) -> Raster:
+    """Give the image the spacing and time step that the XML records."""
     every = _pixels(xml)
     first, *others = (
         {axis: measured(pixels.getAttribute(f"PhysicalSize{axis}"), _unit(pixels, axis)) for axis in "XYZ"}
@@ -78,7 +79,7 @@ def calibrated(image: Raster, xml: str) -> Raster:
 
 
 def description(image: Raster, header: Header, strip: bool) -> tuple[bytes, tuple[float, float] | None]:
-    """The XML for today's samples, and the resolution in samples per centimetre."""
+    """Return the XML for the image's samples, and the resolution in samples per centimetre."""
     document = minidom.parseString(header.xml or _outline(image))
     (root,) = _all(document, "OME")
     _unset(root, "UUID")  # it names the old file
@@ -99,6 +100,7 @@ def description(image: Raster, header: Header, strip: bool) -> tuple[bytes, tupl
 
 
 def _update(pixels: minidom.Element, image: Raster, header: Header) -> None:
+    """Bring a Pixels element up to date with the image's size, type and spacing."""
     _remove(_all(pixels, "TiffData", "BinData", "MetadataOnly"))
     if not header.has_grid_of(image, "Z"):
         _remove(_all(pixels, "Plane"))
@@ -121,7 +123,7 @@ def _update(pixels: minidom.Element, image: Raster, header: Header) -> None:
 
 
 def _outline(image: Raster) -> str:
-    """XML for an image that had none. Its axes are any Qs, then T, Z and C in any order, then YX or YXS."""
+    """Make XML for an image that had none. Its axes are any Qs, then T, Z and C in any order, then YX or YXS."""
     length = dict.fromkeys("ZCTS", 1) | dict(zip(image.axes, image.samples.shape, strict=True))
     order = "".join(dict.fromkeys(axis for axis in image.axes[::-1] + "CZT" if axis in "CZT"))
     calibrated_axes = image.geometry.calibrated if image.geometry else ""
@@ -140,7 +142,7 @@ def _outline(image: Raster) -> str:
 
 
 def _remove_annotations(root: minidom.Element, strip: bool) -> None:
-    """Remove the list of pyramid levels, which are not written; with `strip`, all that shape no axis."""
+    """Remove the list of pyramid levels, which are not written. With `strip`, keep only what defines an axis."""
     removed = set()
     for group in _all(root, "StructuredAnnotations"):
         for annotation in [node for node in group.childNodes if isinstance(node, minidom.Element)]:

@@ -64,7 +64,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
         raise ResizeError(f"the header claims {rank} dimensions; the file is damaged")
     size = tuple(map(integer, header.vector("DimSize", np.ones(rank))))
     channels = integer(header.fields.get("ElementNumberOfChannels", "1"))
-    shape = size[::-1] + (channels,) * (channels != 1)
+    shape = size[::-1] if channels == 1 else (*size[::-1], channels)
     samples = _samples(path, header, end, shape)
     rgb = channels == 3 and samples.dtype == np.uint8
     steps = header.vector("ElementSpacing", header.vector("ElementSize", np.ones(rank)))
@@ -73,9 +73,12 @@ def read(path: Path, options: ReadOptions) -> Raster:
     if header.fields.keys() & {"ElementSpacing", "ElementSize", "Offset", "TransformMatrix"}:
         to_ras = affines.LPS_TO_RAS @ affines.scaling(header.millimetres)
         geometry = affines.placed(columns[:3, :3], header.vector("Offset", np.zeros(rank))[:3], to_ras)
+    axes = fitting.axis_letters(rank)[::-1]
+    if channels != 1:
+        axes += "S" if rgb else "C"
     return fitting.volume(
         samples,
-        "XYZT".ljust(rank, "Q")[:rank][::-1] + ("S" if rgb else "C" * (channels != 1)),
+        axes,
         "metaimage",
         colour="rgb" if rgb else None,
         geometry=geometry,
@@ -86,6 +89,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
 
 
 def _read_header(path: Path) -> tuple[Header, int]:
+    """Return the header, and where it ends."""
     fields: dict[str, str] = {}
     with path.open("rb") as file:
         while "ElementDataFile" not in fields and (line := file.readline(1 << 20)):
@@ -146,7 +150,7 @@ def write(image: Raster, destination: Destination, options: WriteOptions, resour
     fields = _fields(image, own or Header({}), options.strip) | {"CompressedData": str(compressed)}
 
     def header(packed_size: int) -> bytes:
-        # Of a fixed width, to be filled in once it is known.
+        # The size has a fixed width, so that it can be filled in once it is known.
         size = {"CompressedDataSize": f"{packed_size:<20}"} if compressed else {}
         return text_headers.encoded(
             f"{key} = {value}" for key, value in (fields | size | {"ElementDataFile": name}).items()
@@ -166,6 +170,7 @@ def write(image: Raster, destination: Destination, options: WriteOptions, resour
 
 
 def _fields(image: Raster, own: Header, strip: bool) -> dict[str, str]:
+    """Return the fields for the image's geometry and type, with those of `own` that are still true."""
     size, channels = image.samples.shape[::-1], 1
     if image.axes.endswith("C"):
         channels, size = size[0], size[1:]

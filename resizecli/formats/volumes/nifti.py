@@ -77,6 +77,7 @@ def layout(fields: Fields) -> tuple[Shape, DType]:
 
 
 def image_of(header: Header, samples: Source, notes: tuple[Note, ...] = ()) -> Raster:
+    """Return the image that a header describes."""
     fields = header.fields
     size, colours = _read_size(fields), _read_type(fields)[1]
     geometry, warnings = nifti_forms.read_geometry(fields, size[:3])
@@ -85,7 +86,7 @@ def image_of(header: Header, samples: Source, notes: tuple[Note, ...] = ()) -> R
     step = float(fields["pixdim"][4]) * (seconds(_TIME_UNITS.get(int(fields["xyzt_units"]) & 56)) or 0)
     return fitting.volume(
         samples,
-        "XYZTQQQ"[: len(size)][::-1] + ("S" if colours else ""),
+        fitting.axis_letters(len(size))[::-1] + ("S" if colours else ""),
         "nifti",
         colour="rgb" if colours else None,
         alpha=colours == 4,
@@ -129,6 +130,7 @@ def _read_fields(stream: BinaryIO) -> tuple[Fields, tuple[Note, ...]]:
 
 
 def _read_size(fields: Fields) -> tuple[int, ...]:
+    """Return the length of each axis, x first. Refuse data that is not a grid."""
     rank, *lengths = map(int, fields["dim"])
     if not 1 <= rank <= 7:
         raise ResizeError(f"the header claims {rank} dimensions; the file is damaged")
@@ -183,7 +185,8 @@ def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
     if len(others) > 4:
         raise ResizeError("NIfTI holds at most 7 dimensions; write .nrrd or .npy")
     colours = image.axis_layout(fitting.positions(image, "S"))
-    rank = 3 if others else 1 if isinstance(image.header, Header) else fitting.world_rank(image)
+    least_rank = 1 if isinstance(image.header, Header) else fitting.world_rank(image)  # a NIfTI keeps its own
+    rank = 3 if others else least_rank
     image = fitting.arranged(image, [*others, *fitting.space(image, rank), *colours])
     if image.geometry and affines.is_sheared(image.geometry.affine) and not _keeps_own_forms(image):
         image = image.noting(
@@ -233,6 +236,7 @@ def _keeps_own_forms(image: Raster) -> bool:
 
 
 def _fields(image: Raster) -> Fields:
+    """Return the header to write: the image's own, if it has one, with everything that changed brought up to date."""
     size, colours = image.samples.shape[::-1], 0
     if image.axes.endswith("S"):
         colours, size = size[0], size[1:]
@@ -248,9 +252,9 @@ def _fields(image: Raster) -> Fields:
     else:
         nifti_forms.set_forms(fields, image)
         fields["dim_info"] = 0
-    slices = (int(fields["dim_info"]) >> 4 & 3 or 3) - 1
-    same_slices = not image.on_reference_grid and np.array_equal(image.to_input[slices], np.eye(4)[slices])
-    if not same_slices or fields["dim"][slices + 1] != (*size, 1, 1)[slices]:
+    slice_axis = (int(fields["dim_info"]) >> 4 & 3 or 3) - 1  # it is z unless the header names another
+    same_slices = not image.on_reference_grid and np.array_equal(image.to_input[slice_axis], np.eye(4)[slice_axis])
+    if not same_slices or fields["dim"][slice_axis + 1] != (*size, 1, 1)[slice_axis]:
         for name in _SLICE_TIMING:
             fields[name] = 0
     fields["dim"] = [len(size), *size, *[1] * (7 - len(size))]

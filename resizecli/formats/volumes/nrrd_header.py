@@ -43,7 +43,7 @@ class Header(FormatHeader):
 
     @classmethod
     def read(cls, path: Path) -> tuple[Self, int]:
-        """The header, and where it ends."""
+        """Return the header, and where it ends."""
         fields, keys, comments = {}, {}, []
         with path.open("rb") as file:
             file.readline()
@@ -64,7 +64,7 @@ class Header(FormatHeader):
         return cls(fields, keys, tuple(comments)), end
 
     def per_axis(self, name: str, default: str) -> list[str]:
-        """A field's words, fastest axis first."""
+        """Return a field's word for each axis, fastest first."""
         rank = integer(self.fields["dimension"])
         words = _WORD.findall(self.fields.get(name, self.fields["sizes"]))
         if len(words) != rank:
@@ -81,18 +81,19 @@ class Header(FormatHeader):
 
     @property
     def directions(self) -> list[list[float]]:
-        """Empty for an axis that has none."""
+        """Each axis's step in the world, which is empty for an axis that has none."""
         words = self.per_axis("space directions", "none")
         vectors = [numbers(word) if word.startswith("(") else [] for word in words]
         return [[] if np.isnan(vector).all() else vector for vector in vectors]
 
     @property
     def world_rank(self) -> int:
+        """The number of dimensions of its space, or 0 if it gives no directions."""
         return max(map(len, self.directions))
 
     @property
     def letters(self) -> str:
-        """The axes, fastest first."""
+        """The letter of each axis, fastest first."""
         letters, space = "", iter("XYZT")
         for at, (kind, direction) in enumerate(zip(self.kinds, self.directions, strict=True)):
             if kind == "time" or seconds(self._units[at]):
@@ -117,7 +118,7 @@ class Header(FormatHeader):
 
     @property
     def to_ras(self) -> Array:
-        """From the header's space and units."""
+        """The affine from the header's space and units to RAS millimetres."""
         space = self.fields.get("space", "").lower().replace(" ", "-").removesuffix("-time")
         factors = [millimetres(unit) or 1.0 for unit in self._space_units]
         affine: Array = _TO_RAS.get(space, affines.LPS_TO_RAS) @ np.diag([*(*factors, 1, 1, 1)[:3], 1])

@@ -17,7 +17,7 @@ STALE_KEY = re.compile(
 
 
 def decoded(line: bytes) -> str:
-    """Any bytes at all, which `encoded` gives back."""
+    """Decode a line, so that `encoded` gives its bytes back even if they are not UTF-8."""
     return line.rstrip(b"\r\n").decode("utf-8", "surrogateescape")
 
 
@@ -49,12 +49,12 @@ def data_files(path: Path, nrrd: bool) -> list[Path]:
 
 
 def spelt(values: Iterable[float], separator: str = " ") -> str:
-    """In the fewest digits that read back exactly, and with no negative zero."""
+    """Write numbers in the fewest digits that read back exactly, and with no negative zero."""
     return separator.join(repr(float(value) + 0.0).removesuffix(".0") for value in values)
 
 
 def compresses(options: WriteOptions, input_was: bool | None, detached: bool) -> bool:
-    """As asked, or as an input of the same format was; otherwise only when header and data are one file."""
+    """Tell whether to compress: as asked, else as an input of this format was, else only in a single file."""
     if options.compression is not None:
         return options.compression > 0
     return not detached if input_was is None else input_was
