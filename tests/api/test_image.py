@@ -294,3 +294,11 @@ def test_help_lists_every_option_of_the_command():
         for keyword in keywords:
             assert re.search(rf"\|\s+{keyword}\s+[A-Z]", text)
             assert {keyword.replace("_", "-"), "no-" + keyword.replace("_", "-")} & flags
+
+
+def test_the_manual_lists_every_note_code():
+    sources = "\n".join(path.read_text() for path in (ROOT / "resizecli").rglob("*.py"))
+    used = set(re.findall(r'(?:\bNote|\.noting)\(\s*"([^"]+)"', sources))
+    listed = set(re.findall(r"^\| `([a-z-]+)` \|", (ROOT / "docs/python.md").read_text().split("## Note")[1], re.M))
+    assert used
+    assert used - listed == set()
