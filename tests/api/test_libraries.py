@@ -245,3 +245,14 @@ def test_to_simpleitk_equals_what_it_reads_from_the_file(tmp_path):
         np.testing.assert_array_equal(sitk.GetArrayFromImage(ours), sitk.GetArrayFromImage(theirs))
         for fact in ("GetSize", "GetSpacing", "GetOrigin", "GetDirection"):
             np.testing.assert_allclose(getattr(ours, fact)(), getattr(theirs, fact)(), atol=1e-6)
+
+
+def test_images_without_usable_samples_are_refused(tmp_path):
+    (tmp_path / "a.nii").write_bytes(series().to_bytes()[:600])
+    for image in (nibabel.load(tmp_path / "a.nii"), nibabel.GiftiImage(), PIL.Image.new("L", (0, 4))):
+        with pytest.raises(ResizeError):
+            np.asarray(resizecli.open(image))
+    sitk = pytest.importorskip("SimpleITK")
+    for image in (sitk.Image(), sitk.Image([4, 4], sitk.sitkLabelUInt8)):
+        with pytest.raises(ResizeError):
+            resizecli.open(image)

@@ -1,5 +1,6 @@
 """nibabel's images."""
 
+import math
 import os
 from collections.abc import Callable
 from copy import copy
@@ -16,6 +17,7 @@ from nibabel.freesurfer.mghformat import MGHImage
 from resizecli.api.origins import Origin, origin_of
 from resizecli.arrays import Array
 from resizecli.errors import ResizeError
+from resizecli.formats.codec_errors import decoding
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.volumes import fitting, nifti
 from resizecli.model.raster import Raster
@@ -35,7 +37,8 @@ def _other_origin(image: Any) -> Origin:
     has_time_last = isinstance(image, AnalyzeImage | MGHImage)
     if not isinstance(image, spatialimages.SpatialImage) or not (has_time_last or len(image.shape) <= 3):
         raise ResizeError(f"a {type(image).__name__} is not supported; give its array, with axes and affine")
-    array = np.asarray(image.dataobj)
+    with decoding("its data"):
+        array = np.asarray(image.dataobj)
     volume = origin_of(array, fitting.axis_letters(array.ndim), image.affine, None).read(ReadOptions())
     if isinstance(image, MGHImage) and array.ndim > 3:
         volume = replace(volume, time_step=float(image.header["tr"]) / 1000 or None)
@@ -68,13 +71,16 @@ def _read(header: nifti.Header, data: Any, reading: ReadOptions) -> Raster:
         array = array.T
         return np.ascontiguousarray(array).view(np.uint8).reshape(shape) if array.dtype.names else array
 
+    def decode(threads: int) -> Array:
+        with decoding("its data", math.prod(shape) * dtype.itemsize):
+            stored = data.get_unscaled()
+        return np.asarray(as_stored(stored), dtype.newbyteorder("="))
+
     samples: Source
     if isinstance(data, np.ndarray):
         samples = InMemory(as_stored(data))
     else:
-        native = dtype.newbyteorder("=")
-        memory = 2 * np.prod(shape, dtype=float) * dtype.itemsize
-        samples = Decoded(shape, native, lambda _: np.asarray(as_stored(data.get_unscaled()), native), memory)
+        samples = Decoded(shape, dtype.newbyteorder("="), decode, memory=2 * math.prod(shape) * dtype.itemsize)
     return nifti.image_of(header, samples)
 
 

@@ -25,6 +25,8 @@ _WIDER_TYPES = {"int8": np.int32, "int16": np.int32, "float16": np.float32}
 def origin(picture: PIL.Image.Image) -> Origin:
     if picture.mode == "LAB":
         raise ResizeError("Pillow's mode LAB is not supported; convert it to RGB first")
+    if 0 in picture.size:
+        raise ResizeError("this Pillow image has no pixels")
     picture.load()  # a PNG's EXIF may follow its pixels
     mode = _PLAINER_MODES.get(picture.mode, picture.mode)
     if picture.has_transparency_data and mode in ("L", "RGB"):

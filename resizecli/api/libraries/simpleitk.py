@@ -26,6 +26,10 @@ class Header(FormatHeader):
 
 
 def origin(image: Any) -> Origin:
+    if image.GetPixelIDTypeAsString().startswith("label"):
+        raise ResizeError("SimpleITK's run-length label maps hold no array; convert it with LabelMapToLabel first")
+    if not image.GetNumberOfPixels():
+        raise ResizeError("this SimpleITK image has no pixels")
     return Origin(partial(_read, type(image)(image)))  # the copy shares its samples until either is changed
 
 
