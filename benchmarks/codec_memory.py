@@ -3,7 +3,8 @@
     python -m benchmarks.codec_memory [--megapixels 6] [--content photo noise] [--only REGEX]
 
 Each figure is the peak resident memory of a new process, over what it held before, in MB and as a multiple of the
-picture's samples. A decoder's figure includes its result. An encoder's figure excludes its input.
+picture's samples. A decoder's figure includes its result. An encoder's figure excludes its input. After each
+comes what resizecli expects, in MB, which should not be lower by more than a few.
 """
 
 import argparse
@@ -45,22 +46,24 @@ class Case:
     save: Callable[[Path, np.ndarray], object] | None = None  # for files that resizecli reads but does not write
 
 
-# Only these two functions use the package.
-def decoder(case: Case, path: Path) -> Callable[[], object]:
-    image = files.read(path, ReadOptions())
-    return partial(
-        (image.samples if case.reduction == 1 else image.reduced(case.reduction)).read, Resources(case.threads)
-    )
+def decoder(case: Case, path: Path) -> tuple[Callable[[], object], int]:
+    """Return the work, and the bytes that it is expected to take."""
+    image, resources = files.read(path, ReadOptions()), Resources(case.threads)
+    samples = image.samples if case.reduction == 1 else image.reduced(case.reduction)
+    return partial(samples.read, resources), samples.plan(resources, in_one_slab=True).memory
 
 
-def encoder(case: Case, path: Path, array: np.ndarray) -> Callable[[], object]:
+def encoder(case: Case, path: Path, array: np.ndarray) -> tuple[Callable[[], object], int]:
     colour = "cmyk" if "cmyk" in case.name else "rgb" if case.channels > 2 else "grey"
     animation = Animation((40.0,) * case.frames, 0) if case.frames > 1 else None
     axes = ("TYX" if animation else "YX") + ("S" if case.channels > 1 else "")
     alpha = case.channels in (2, 4) and colour != "cmyk"
     image = Raster(InMemory(array), axes, "npy", colour=colour, alpha=alpha, animation=animation)
     options = WriteOptions(case.quality, case.compression)
-    return partial(files.write, files.adapt(image, path.name, options), path, options, Resources(case.threads))
+    image, resources = files.adapt(image, path.name, options), Resources(case.threads)
+    needs = files.write_needs(image, path.name, options, case.threads)
+    expected = needs.memory + image.samples.plan(resources, needs.in_one_slab).memory
+    return partial(files.write, image, path, options, resources), expected
 
 
 def save_with_pillow(path: Path, array: np.ndarray, mode: str | None = None, **options: Any) -> None:
@@ -184,33 +187,34 @@ def resident_bytes(field: str) -> int:
     return 1024 * int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0])
 
 
-def peak_bytes(work: Callable[[], object]) -> int:
+def peak_and_expected(work: Callable[[], object], expected: int) -> tuple[int, int]:
     before = resident_bytes("VmRSS")
     work()
-    return resident_bytes("VmHWM") - before
+    return resident_bytes("VmHWM") - before, expected
 
 
-def measure_encoder(case: Case, path: Path, samples: Path) -> int:
-    return peak_bytes(encoder(case, path, np.load(samples)))
+def measure_encoder(case: Case, path: Path, samples: Path) -> tuple[int, int]:
+    return peak_and_expected(*encoder(case, path, np.load(samples)))
 
 
-def measure_decoder(case: Case, path: Path) -> int:
-    return peak_bytes(decoder(case, path))
+def measure_decoder(case: Case, path: Path) -> tuple[int, int]:
+    return peak_and_expected(*decoder(case, path))
 
 
 def measure(pool: ProcessPoolExecutor, case: Case, array: np.ndarray, folder: Path) -> str:
     """Return the figures for one row of the table."""
     path, samples = folder / case.name, folder / "samples.npy"
-    encoding = None
+    encoding = []
     if case.save:
         case.save(path, array)
     else:
         np.save(samples, array)
-        encoding = pool.submit(measure_encoder, case, path, samples).result()
+        encoding = [pool.submit(measure_encoder, case, path, samples).result()]
     decoding = pool.submit(measure_decoder, case, path).result()
-    figures = (path.stat().st_size, decoding, encoding)
-    cells = [f"{figure / 1e6:9.1f} {figure / array.nbytes:5.1f}x" for figure in figures if figure is not None]
-    return f"{array.size / case.channels / 1e6:6.1f} {array.nbytes / 1e6:8.1f}" + "".join(cells)
+    row = f"{array.size / case.channels / 1e6:6.1f} {array.nbytes / 1e6:8.1f}{path.stat().st_size / 1e6:9.1f}"
+    for peak, expected in (decoding, *encoding):
+        row += f"{peak / 1e6:9.1f} {peak / array.nbytes:5.1f}x{expected / 1e6:9.1f}"
+    return row
 
 
 def main() -> None:
@@ -221,7 +225,7 @@ def main() -> None:
     arguments = parser.parse_args()
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["imagecodecs", "PIL.Image", "pydicom", "tifffile"])
-    print(f"{'':35}{'MP':>6} {'samples':>8}{'file':>9}{'decoder':>16}{'encoder':>16}")
+    print(f"{'':35}{'MP':>6} {'samples':>8}{'file':>9}{'decoder':>16}{'expected':>9}{'encoder':>16}{'expected':>9}")
     with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
         for case in (case for case in CASES if re.search(arguments.only, case.name)):
             for content in arguments.content:

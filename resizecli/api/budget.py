@@ -1,6 +1,7 @@
 """Memory and disk: how much there is, and refusing work that needs more."""
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -11,15 +12,19 @@ from resizecli.wording import option
 DEFAULT_SHARE = 0.75
 PROGRAM_BYTES = 120_000_000  # the interpreter and its libraries
 _COVERS_PROGRAM_FROM = 300_000_000  # a smaller budget limits only the samples and the codecs
-_ROUNDING_ROOM = 1.006  # so that an amount shown to three figures is never too little
+_HEADROOM = 1.05  # on a stated need: it is rounded, and with the very least the regions are tiny and slow
 _ADDRESSES_PER_THREAD = 512 << 20  # so that stacks and malloc arenas fit beside the budget
 _SMALL_OUTPUT = 1 << 20
 
 
 def default_budget() -> int:
     """Return a share of the least of physical memory, the control group's limit and the process's own limits."""
-    if os.name != "posix":
-        return 8 << 30
+    if sys.platform == "win32":
+        import ctypes
+
+        status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX: its own size, then the physical memory
+        ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
+        return int(DEFAULT_SHARE * status[1])
     import resource
 
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
@@ -66,9 +71,11 @@ def sample_memory(budget: int) -> int:
 def check_memory(needed: int, budget: int, what: str) -> None:
     """Refuse work whose samples and codecs need more than `budget` leaves them."""
     if needed > sample_memory(budget):
-        least = needed + PROGRAM_BYTES if max(needed, budget) >= _COVERS_PROGRAM_FROM else needed
+        enough = needed * _HEADROOM
+        if max(round(enough, -6), budget) >= _COVERS_PROGRAM_FROM:
+            enough += PROGRAM_BYTES
         raise ResizeError(
-            f"{what} needs about {in_units(least * _ROUNDING_ROOM)} of memory, and the limit is {in_units(budget)}; "
+            f"{what} needs about {in_units(enough)} of memory, and the limit is {in_units(budget)}; "
             "check the size, or raise ",
             option("max_memory"),
         )

@@ -18,11 +18,13 @@ class Allowance(NamedTuple):
 def allowance_to_write(
     image: Raster, path: Path, options: WriteOptions, resources: Resources, original: Raster
 ) -> Allowance:
-    """Share the budget in `resources` between making an adapted image and encoding it, or refuse the job."""
+    """Return what making an adapted image and encoding it take of the budget in `resources`, or refuse the job."""
     what = f"making {_size(image)} of its {_size(original)}"
     needs = files.write_needs(image, path.name, options, resources.threads)
-    left = resources._replace(memory=budget.sample_memory(resources.memory) - needs.memory)
-    memory = image.samples.plan(left, needs.in_one_slab).memory + needs.memory
+    left = resources._replace(memory=budget.sample_memory(resources.memory))
+    memory = image.samples.plan(left, needs.in_one_slab).memory
+    if needs.in_one_slab:  # the input and its decoder are gone before the encoder starts
+        memory = max(memory, image.samples.nbytes + needs.memory)
     budget.check_memory(memory, resources.memory, what)
     budget.check_disk(needs.disk, path, what)
     return Allowance(left, memory)

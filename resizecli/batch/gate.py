@@ -1,10 +1,15 @@
 """Sharing one memory budget between jobs."""
 
+import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 
 from resizecli.api.budget import PROGRAM_BYTES
+
+_BUFFER_BYTES = 8 << 20  # the most that a job holds in small buffers, which its estimate leaves out
+_M_MMAP_THRESHOLD = -3  # from glibc's malloc.h
 
 
 class MemoryGate:
@@ -17,12 +22,28 @@ class MemoryGate:
 
     @contextmanager
     def taking(self, size: int) -> Iterator[None]:
+        size += min(size, _BUFFER_BYTES)
         with self._turn, self._freed:
             self._freed.wait_for(lambda: not self._taken or self._taken + size <= self._shared)
             self._taken += size
+            if self._taken > self._shared // 4:
+                _return_freed_memory()
         try:
             yield
         finally:
             with self._freed:
                 self._taken -= size
                 self._freed.notify()
+
+
+@cache
+def _return_freed_memory() -> None:
+    """From now on, have blocks of a megabyte or more go back to the system as soon as they are freed.
+
+    Otherwise glibc keeps tens of megabytes for each thread. That is quicker, but can double a batch's peak.
+    """
+    if sys.platform == "linux":
+        import ctypes
+
+        with suppress(AttributeError):  # musl has no such setting, and no need of it
+            ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 1 << 20)

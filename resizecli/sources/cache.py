@@ -17,6 +17,14 @@ def covering(extent: Shape, chunk: Shape, shape: Shape) -> Shape:
     )
 
 
+def rounded_out(region: Region, chunk: Shape, shape: Shape) -> Region:
+    """Return the block of whole chunks that covers `region`."""
+    return tuple(
+        range(span.start // unit * unit, min(-(-span.stop // unit) * unit, length))
+        for span, unit, length in zip(region, chunk, shape, strict=True)
+    )
+
+
 class ChunkCache:
     """Holds the block of whole chunks that covers the last region."""
 
@@ -29,17 +37,12 @@ class ChunkCache:
         self._samples: Array = np.empty(0)
 
     def read(self, region: Region) -> Array:
-        if _overlap(region, self._held) != region:
-            self._hold(
-                tuple(
-                    range(span.start // unit * unit, min(-(-span.stop // unit) * unit, length))
-                    for span, unit, length in zip(region, self._chunk, self._shape, strict=True)
-                )
-            )
+        if overlap(region, self._held) != region:
+            self._hold(rounded_out(region, self._chunk, self._shape))
         return self._samples[index_of(region, self._held)]
 
     def _hold(self, block: Region) -> None:
-        shared = _overlap(block, self._held)
+        shared = overlap(block, self._held)
         moved = [axis for axis, span in enumerate(block) if shared[axis] != span]
         reuses = len(moved) == 1 and all(shared)
         if not reuses:
@@ -56,5 +59,5 @@ class ChunkCache:
         self._held, self._samples = block, samples
 
 
-def _overlap(first: Region, second: Region) -> Region:
+def overlap(first: Region, second: Region) -> Region:
     return tuple(range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(first, second, strict=True))

@@ -1,8 +1,6 @@
 """Reading regions from a file that holds an array uncompressed, in C order."""
 
 import math
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from typing import BinaryIO
 
 import numpy as np
@@ -49,20 +47,3 @@ def _read_into(file: BinaryIO, offset: int, samples: Array) -> None:
     file.seek(offset)
     if file.readinto(samples.reshape(-1).view(np.uint8).data) != samples.nbytes:  # type: ignore[attr-defined]
         raise ResizeError("the data ends early; the file is truncated")
-
-
-@contextmanager
-def spilled(chunks: Iterable[Array]) -> Iterator[BinaryIO]:
-    """Write `chunks` to a temporary file, which has no name and so cannot outlive the process."""
-    import tempfile
-
-    with tempfile.TemporaryFile() as file:
-        for chunk in chunks:
-            try:
-                file.write(np.ascontiguousarray(chunk).reshape(-1).view(np.uint8).data)
-                file.flush()
-            except OSError as error:
-                raise ResizeError(
-                    f"cannot unpack it to a temporary file ({error.strerror}); set TMPDIR to a folder with room"
-                ) from error
-        yield file

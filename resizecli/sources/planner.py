@@ -14,7 +14,7 @@ _SMALL_BYTES = 16 << 20  # a job that takes less is not worth cutting
 _REGION_WORK = 2 << 20  # setting up a region takes about as long as filtering so many bytes
 _LEAST_REGION_WORK = 16 << 10
 _MEMORY_WEIGHT = 1  # fresh pages are slow, and large slabs leave less to overlap
-_CROWDING_WEIGHT = 1000  # for memory past half the budget, which is kept for other jobs and for the compiler
+_CROWDING_REPEATS = 16  # the budget's second half, kept for other jobs and the compiler, is worth so many times the job
 _PATIENCE = 3  # halvings without a gain before the search ends
 _ACCEPTABLE_REPEATS = 2  # how many times the least work plain slabs may take before tiles are tried
 
@@ -26,7 +26,7 @@ class Demand(NamedTuple):
     regions: int = 1
     in_order: bool = True  # they move forward through the source, in C order
     threads: int = 1
-    spills: bool = False  # streams are first unpacked to a temporary file, which can be read in any order
+    spills: bool = False  # stored samples are first copied to a temporary file, which suits these regions
 
 
 class Cost(NamedTuple):
@@ -55,8 +55,8 @@ def plan_cutting(
         return Cutting(slab, demand, memory + held * math.prod(slab) * itemsize, work + demand.regions * _REGION_WORK)
 
     def rank(cutting: Cutting) -> tuple[int, float]:
-        crowding = max(0, cutting.memory - budget // 2)
-        effort = cutting.work + _MEMORY_WEIGHT * cutting.memory + _CROWDING_WEIGHT * crowding
+        crowding = max(0, 2 * cutting.memory / max(budget, 1) - 1)
+        effort = cutting.work + _MEMORY_WEIGHT * cutting.memory + _CROWDING_REPEATS * crowding * uncut.work
         return max(cutting.memory, budget), effort
 
     def best_of(cuttings: Iterable[Cutting], best: Cutting) -> Cutting:
@@ -71,12 +71,12 @@ def plan_cutting(
     if uncut.memory <= min(_SMALL_BYTES, budget):
         return uncut
     most_regions = 64 + uncut.work / _LEAST_REGION_WORK
-    best = best_of((priced(shape if in_one_slab else part, part) for part in _thinner(shape)), uncut)
+    best = best_of((priced(shape if in_one_slab else part, part) for part in thinner(shape)), uncut)
     if best.memory <= budget // 2 and best.work <= _ACCEPTABLE_REPEATS * uncut.work:
         return best
     found = [best]
     for spills in (False, True):
-        for slab in [shape] if in_one_slab else [shape, *_thinner(shape)]:
+        for slab in [shape] if in_one_slab else [shape, *thinner(shape)]:
             first = priced(slab, slab, spills)
             if first.demand.regions > most_regions:
                 break
@@ -84,7 +84,7 @@ def plan_cutting(
     return min(found, key=rank)
 
 
-def _thinner(extent: Shape) -> Iterator[Shape]:
+def thinner(extent: Shape) -> Iterator[Shape]:
     """Halve the slowest axis again and again, and then the next, which keeps the parts in C order."""
     for axis, length in enumerate(extent):
         while length > 1:

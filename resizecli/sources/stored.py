@@ -1,6 +1,7 @@
 """Sources that hold or decode samples. Each class is one kind of access: whole, in order, or at random."""
 
 import math
+from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
@@ -16,12 +17,12 @@ from resizecli.sources import flat_files
 from resizecli.sources.cache import ChunkCache, Filler, covering
 from resizecli.sources.planner import Cost, Demand
 from resizecli.sources.source import Reader, Resources, Source
+from resizecli.sources.spill import Spill
 from resizecli.threads import read_ahead
 
 CHUNK_BYTES = 4 << 20  # a good size for the chunks of a stream
 
 _DECODING_WORK = 2  # for each byte, beside 1 for filtering it
-_SPILLING_WORK = 8
 _MOST_AHEAD = 32 << 20
 
 
@@ -62,7 +63,29 @@ class Decoded(Source):
         yield lambda region: array[index_of(region)]
 
 
-class Streamed(Source):
+class _Spillable(Source):
+    """A source that is slow to read in some orders. A demand may then have it read once into a temporary file."""
+
+    @abstractmethod
+    def _direct_cost(self, demand: Demand) -> Cost: ...
+
+    @abstractmethod
+    def _open_directly(self, demand: Demand, resources: Resources) -> AbstractContextManager[Reader]: ...
+
+    def cost(self, demand: Demand) -> Cost:
+        if not demand.spills:
+            return self._direct_cost(demand)
+        spill = Spill(self.shape, self.dtype, demand)
+        return spill.cost(self._direct_cost(spill.filling))
+
+    def open(self, demand: Demand, resources: Resources) -> AbstractContextManager[Reader]:
+        if not demand.spills:
+            return self._open_directly(demand, resources)
+        spill = Spill(self.shape, self.dtype, demand)
+        return spill.open(self._open_directly(spill.filling, resources))
+
+
+class Streamed(_Spillable):
     """Samples that come only in order, as from a compressed stream.
 
     Each call of `chunks` starts at the beginning, and yields arrays of any shape whose values in C order make up
@@ -75,14 +98,10 @@ class Streamed(Source):
         super().__init__(shape, np.dtype(dtype))
         self._chunks, self._memory = chunks, int(memory)
 
-    def cost(self, demand: Demand) -> Cost:
-        work = _DECODING_WORK * self.nbytes
-        if demand.spills:
-            reading = demand.regions * flat_files.work(self.shape, self.dtype, demand.extent)
-            return Cost(self._memory + self.bytes_in(demand.extent), work + _SPILLING_WORK * self.nbytes + reading)
+    def _direct_cost(self, demand: Demand) -> Cost:
         held = covering(demand.extent, self._unit(demand), self.shape)
         cached = self.bytes_in(held) * (1 if held == self.shape else 2)
-        return Cost(self._memory + cached + self._bytes_ahead(demand), work)
+        return Cost(self._memory + cached + 2 * self._bytes_ahead(demand), _DECODING_WORK * self.nbytes)
 
     def _bytes_ahead(self, demand: Demand) -> int:
         """Return how much is decoded on another thread while a region is being worked on."""
@@ -96,15 +115,10 @@ class Streamed(Source):
         return (1,) * (slowest + 1) + self.shape[slowest + 1 :]
 
     @contextmanager
-    def open(self, demand: Demand, resources: Resources) -> Iterator[Reader]:
-        if demand.spills:
-            with flat_files.spilled(self._checked_chunks(resources.threads)) as file:
-                yield partial(flat_files.read_region, file, 0, self.shape, self.dtype)
-            return
-
+    def _open_directly(self, demand: Demand, resources: Resources) -> Iterator[Reader]:
         def start() -> Generator[Array, None, None]:
             groups = _grouped(self._checked_chunks(resources.threads), self._bytes_ahead(demand))
-            with closing(read_ahead(groups, resources.threads)) as ahead:
+            with closing(groups), closing(read_ahead(groups, resources.threads)) as ahead:
                 for group in ahead:
                     while group:
                         yield group.popleft()
@@ -127,7 +141,7 @@ class Streamed(Source):
             raise ResizeError("the data ends early; the file is truncated")
 
 
-def _grouped(chunks: Iterator[Array], nbytes: int) -> Iterator[deque[Array]]:
+def _grouped(chunks: Iterator[Array], nbytes: int) -> Generator[deque[Array], None, None]:
     group, size = deque[Array](), 0
     for chunk in chunks:
         group.append(chunk)
@@ -170,7 +184,7 @@ class _Stream:
         self._chunks.close()
 
 
-class Chunked(Source):
+class Chunked(_Spillable):
     """Samples in chunks, such as tiles or slices, that are decoded singly and in any order.
 
     `opener` takes the number of threads, and gives a function that fills an array with a region of whole chunks.
@@ -188,7 +202,7 @@ class Chunked(Source):
         super().__init__(shape, np.dtype(dtype))
         self._chunk, self._opener, self._memory = chunk, opener, int(memory)
 
-    def cost(self, demand: Demand) -> Cost:
+    def _direct_cost(self, demand: Demand) -> Cost:
         held = covering(demand.extent, self._chunk, self.shape)
         busy = min(demand.threads, math.ceil(math.prod(held) / math.prod(self._chunk)))
         memory = self._memory * busy + self.bytes_in(held) * (1 if held == self.shape else 2)
@@ -198,25 +212,25 @@ class Chunked(Source):
         return Cost(memory, _DECODING_WORK * (self.nbytes if held == self.shape else demand.regions * decoded))
 
     @contextmanager
-    def open(self, demand: Demand, resources: Resources) -> Iterator[Reader]:
+    def _open_directly(self, demand: Demand, resources: Resources) -> Iterator[Reader]:
         with self._opener(resources.threads) as fill:
             yield ChunkCache(fill, self._chunk, self.shape, self.dtype).read
 
 
-class Flat(Source):
+class Flat(_Spillable):
     """Samples that a file stores uncompressed in C order, from `offset` on. `stored` has the file's byte order."""
 
     def __init__(self, shape: Shape, stored: DType, opener: Callable[[], BinaryIO], offset: int) -> None:
         super().__init__(shape, stored.newbyteorder("="))
         self._stored, self._opener, self._offset = stored, opener, offset
 
-    def cost(self, demand: Demand) -> Cost:
+    def _direct_cost(self, demand: Demand) -> Cost:
         return Cost(
             self.bytes_in(demand.extent), demand.regions * flat_files.work(self.shape, self.dtype, demand.extent)
         )
 
     @contextmanager
-    def open(self, demand: Demand, resources: Resources) -> Iterator[Reader]:
+    def _open_directly(self, demand: Demand, resources: Resources) -> Iterator[Reader]:
         with self._opener() as file:
             yield partial(flat_files.read_region, file, self._offset, self.shape, self._stored)
 

@@ -1,16 +1,20 @@
 """Impossible jobs are refused from headers, and possible ones share the budget."""
 
+import ctypes
 import re
 import resource
 import struct
 import threading
 import time
 import zlib
+from types import SimpleNamespace
 
 import nibabel
 import pytest
 
+from resizecli.api import budget
 from resizecli.batch.gate import MemoryGate
+from resizecli.errors import ResizeError
 from tests.batch.running import pictures
 from tests.support import ROOT, run
 
@@ -93,3 +97,23 @@ def test_the_gate_admits_only_what_fits():
         thread.join()
     assert len(totals) == len(threads)
     assert all(total <= 100 or total == size for size, total in totals)
+
+
+@pytest.mark.parametrize("limit", [1_000_000, 300_000_000])
+def test_the_stated_need_suffices_on_both_sides_of_300_megabytes(limit):
+    for needed in range(181_000_000, 1_100_000_000, 330_001):
+        with pytest.raises(ResizeError) as refused:
+            budget.check_memory(needed, limit, "it")
+        amount, unit = re.search(r"needs about ([\d.]+) ([MG])B", str(refused.value)).groups()
+        budget.check_memory(needed, round(float(amount) * (1e6 if unit == "M" else 1e9)), "it")
+
+
+def test_windows_is_asked_for_its_physical_memory(monkeypatch):
+    def answer(status):
+        assert struct.unpack_from("<I", status) == (ctypes.sizeof(status),) == (64,)
+        struct.pack_into("<Q", status, 8, 32_000_000_000)
+
+    windll = SimpleNamespace(kernel32=SimpleNamespace(GlobalMemoryStatusEx=answer))
+    monkeypatch.setattr(ctypes, "windll", windll, raising=False)
+    monkeypatch.setattr(budget, "sys", SimpleNamespace(platform="win32"))
+    assert budget.default_budget() == 24_000_000_000

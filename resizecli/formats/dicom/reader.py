@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from pydicom import Dataset
-from pydicom.uid import UID
+from pydicom.uid import UID, RLELossless, UncompressedTransferSyntaxes
 
 from resizecli.arrays import Array, DType, Region, Shape
 from resizecli.errors import ResizeError
@@ -27,10 +27,11 @@ from resizecli.pipeline.real_values import real_type, rescaled
 from resizecli.sources.cache import Filler
 from resizecli.sources.source import Source
 from resizecli.sources.stored import Chunked, Decoded
-from resizecli.threads import for_each, ordered_map
+from resizecli.threads import for_each
 
 _INVERTED = Note("white-is-zero", "its lowest values are meant to be white (MONOCHROME1); they are not inverted")
 _SIGNATURE_END = 132
+_BYTES_PER_FRAME_SAMPLE = 12  # one frame at a time is decoded, and rescaled in floats
 
 
 def read(path: Path, options: ReadOptions) -> Raster:
@@ -52,7 +53,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
     inverted = text(dataset, "PhotometricInterpretation") == "MONOCHROME1"
     remarks = (_INVERTED,) if inverted else ()
     return fitting.volume(
-        _samples(frames, shape, real, "YBR" in text(dataset, "PhotometricInterpretation")),
+        _samples(frames, shape, real, _decoder_copies(dataset) * stored.itemsize),
         outer + ("YXS" if rgb else "YX"),
         "dicom",
         colour="rgb" if rgb else None,
@@ -152,11 +153,23 @@ def _arranged(dataset: Dataset, frames: list[Frame]) -> tuple[list[Frame], Geome
     return frames, geometry_or_none, "Z" if between else "T" * (len(frames) > 1)
 
 
-def _samples(frames: Sequence[Frame], shape: Shape, dtype: DType, converts_colours: bool) -> Source:
-    paths = list(dict.fromkeys(frame.path for frame in frames))
-    nbytes = math.prod(shape) * dtype.itemsize
-    # Measured with benchmarks/codec_memory.py. pydicom converts colours, and we rescale, in floats.
-    file_memory = (10 if converts_colours else 4) * nbytes / len(paths)
+def _decoder_copies(dataset: Dataset) -> float:
+    """How many times a file's stored samples decoding it holds, as measured with benchmarks/codec_memory.py."""
+    syntax = UID(text(dataset.file_meta, "TransferSyntaxUID"))
+    by_pydicom = syntax in (*UncompressedTransferSyntaxes, RLELossless)
+    if by_pydicom and "YBR" in text(dataset, "PhotometricInterpretation"):
+        return 10  # it converts all the frames at once, in floats
+    return 2
+
+
+def _samples(frames: Sequence[Frame], shape: Shape, dtype: DType, bytes_per_sample: float) -> Source:
+    by_file: dict[Path, list[int]] = {}
+    for at, frame in enumerate(frames):
+        by_file.setdefault(frame.path, []).append(at)
+    frame_samples = math.prod(shape) // len(frames)
+    file_memory = frame_samples * _BYTES_PER_FRAME_SAMPLE + max(
+        len(places) * frame_samples * bytes_per_sample + path.stat().st_size for path, places in by_file.items()
+    )
 
     def real(frame: Frame, decoded: Array) -> Array:
         return rescaled(decoded[frame.index], *frame.rescale, dtype)
@@ -172,9 +185,14 @@ def _samples(frames: Sequence[Frame], shape: Shape, dtype: DType, converts_colou
         return nullcontext(fill)
 
     def all_at_once(threads: int) -> Array:
-        decoded = dict(zip(paths, ordered_map(dicom_pixels.decode, paths, threads), strict=True))
-        return np.stack([real(frame, decoded[frame.path]) for frame in frames])
+        result = np.empty((len(frames), frame_samples), dtype)
+        for path, places in by_file.items():
+            decoded = dicom_pixels.decode(path)
+            for at in places:
+                result[at] = real(frames[at], decoded).reshape(-1)
+            del decoded
+        return result
 
-    if len(frames) == len(paths) > 1:
+    if len(frames) == len(by_file) > 1:
         return Chunked(shape, dtype, (1, *shape[1:]), slices, file_memory)
-    return Decoded(shape, dtype, all_at_once, file_memory * len(paths))
+    return Decoded(shape, dtype, all_at_once, file_memory + math.prod(shape) * dtype.itemsize)

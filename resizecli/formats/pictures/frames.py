@@ -10,6 +10,8 @@ from resizecli.arrays import Array
 
 Disposal = Literal["keep", "clear", "restore"]
 
+_BLENDED_AT_ONCE = 1 << 14  # pixels, each of which takes over 200 bytes of floats
+
 
 @dataclass(frozen=True)
 class Patch:
@@ -42,7 +44,9 @@ def composite(layers: Iterable[tuple[Patch, Array]], shape: tuple[int, int, int]
         pixels = pixels[: area.shape[0], : area.shape[1]]
         before = area.copy() if patch.disposal == "restore" else 0
         if patch.blends:
-            _blend(pixels, area)
+            rows = 1 + _BLENDED_AT_ONCE // (1 + area.shape[1])
+            for top in range(0, len(area), rows):
+                _blend(pixels[top : top + rows], area[top : top + rows])
         else:
             area[...] = pixels
         yield canvas.copy()

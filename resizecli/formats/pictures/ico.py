@@ -35,7 +35,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
 
     note = Note("pictures-dropped", f"only the largest of its {len(entries)} icons is used")
     return Raster(
-        Decoded(fitting.shape_for(height, width, 4), np.uint8, load, 16 * width * height),
+        Decoded(fitting.shape_for(height, width, 4), np.uint8, load, 16 * width * height + 2 * path.stat().st_size),
         "YXS",
         "ico",
         colour="rgb",

@@ -90,7 +90,7 @@ def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
 
 def encoder_memory(image: Raster, options: WriteOptions, threads: int) -> float:
     full_chroma = (options.quality or _DEFAULT_QUALITY) >= _FULL_CHROMA_FROM
-    return image.samples.nbytes * (4.3 if image.colour == "cmyk" else 3 if full_chroma else 0.8)
+    return image.samples.nbytes * (4.5 if image.colour == "cmyk" else 3 if full_chroma else 0.8)
 
 
 def write(image: Raster, destination: Destination, options: WriteOptions, resources: Resources) -> None:

@@ -104,11 +104,12 @@ def read(path: Path, options: ReadOptions) -> Raster:
         else:
             yield _decode(path.read_bytes(), header)
 
-    # Blending frames goes through floats, and the stored values are unpacked from greys.
-    pixels = header.width * header.height
-    blends = any(frame.patch.blends for frame in frames)
-    working = pixels * (225 if blends else 9 * channels * dtype.itemsize if frames else keeps_values)
-    working += path.stat().st_size * (3 if frames or keeps_values else 1)
+    # A frame has a canvas, a patch and what lay under it. Stored values are unpacked from greys.
+    frame_bytes, file_bytes = header.width * header.height * channels * dtype.itemsize, path.stat().st_size
+    if frames:
+        working = 4 * frame_bytes + 3 * max(sum(chunk.length for chunk in frame.chunks) for frame in frames)
+    else:
+        working = frame_bytes + 3 * file_bytes if keeps_values else file_bytes
     shape = fitting.shape_for(header.height, header.width, channels, len(frames))
     image = Raster(
         fitting.frames_source(shape, dtype, decoded, len(frames), working),
@@ -209,11 +210,12 @@ def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
 
 def encoder_memory(image: Raster, options: WriteOptions, threads: int) -> float:
     one, every = fitting.pixel_counts(image)
-    return image.samples.nbytes * (one / every * (6 + 3 * threads) if image.animation else 2.2)
+    # The whole file is held, and noise does not compress. So are the frames that other threads work on, and copies.
+    return 1.1 * image.samples.nbytes * (one / every * (6 + threads) if image.animation else 1)
 
 
 def write(image: Raster, destination: Destination, options: WriteOptions, resources: Resources) -> None:
-    def encode(frame: Array) -> bytes:
+    def encode(frame: Array) -> memoryview:
         with encoding(frame.nbytes):
             return png_compression.encode(frame, options.compression, indexed=image.palette is not None)
 
@@ -233,10 +235,10 @@ def write(image: Raster, destination: Destination, options: WriteOptions, resour
     if image.animation:
         file.writelines(_pack_animation(image, image.animation, chain([first], frames)))
     else:
-        file.write(memoryview(first)[_AFTER_IHDR:])
+        file.write(first[_AFTER_IHDR:])
 
 
-def _pack_animation(image: Raster, animation: Animation, frames: Iterator[bytes]) -> Iterator[bytes]:
+def _pack_animation(image: Raster, animation: Animation, frames: Iterator[memoryview]) -> Iterator[bytes]:
     yield pack(b"acTL", struct.pack(">II", len(animation.durations), animation.plays))
     for index, (frame, duration) in enumerate(zip(map(BytesIO, frames), animation.durations, strict=True)):
         stream = _stream(frame, [chunk for chunk in walk(frame) if chunk.kind == b"IDAT"])

@@ -30,7 +30,7 @@ _TOLERANCE = 1.03
 _FLAT, _REPETITIVE = 1 / 6, 1.15
 
 
-def encode(pixels: Array, compression: int | None, indexed: bool) -> bytes:
+def encode(pixels: Array, compression: int | None, indexed: bool) -> memoryview:
     """A PNG file with no metadata."""
     pixels = np.ascontiguousarray(pixels)
     if indexed or compression == 0:  # differences between indices mean nothing
@@ -61,8 +61,10 @@ def _quickest_setting(pixels: Array) -> _Setting:
     return _THOROUGH
 
 
-def _encode(pixels: Array, setting: _Setting) -> bytes:
+def _encode(pixels: Array, setting: _Setting) -> memoryview:
     level, filter, strategy = setting
     # The codec's own estimate of the room leaves out the filter byte of each row.
-    room = (pixels.nbytes + len(pixels)) * 9 // 8 + 1024
-    return bytes(imagecodecs.png_encode(pixels, level, filter=filter, strategy=strategy, out=room))
+    # Given a buffer, it returns the part that it used and makes no copy.
+    room = np.empty((pixels.nbytes + len(pixels)) * 9 // 8 + 1024, np.uint8).data
+    encoded = imagecodecs.png_encode(pixels, level, filter=filter, strategy=strategy, out=room)  # type: ignore[arg-type]
+    return memoryview(encoded)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +64,8 @@ def read(path: Path, options: ReadOptions) -> Raster:
 
     samples: Source
     if kind in _PLAIN or kind in _BITS:
-        samples = Decoded(shape, dtype, load, math.prod(shape) * (72 if kind in _PLAIN else 2))
+        memory = 3 * (count + path.stat().st_size) if kind in _PLAIN else math.prod(shape) + count
+        samples = Decoded(shape, dtype, load, memory)
     else:
         samples = raw.stored_samples(path, shape, stored, start=offset)
     has_more = kind not in _PLAIN and spare >= count * stored.itemsize + 7
@@ -87,12 +89,16 @@ def _bottom_up(samples: Source) -> Source:
 
 
 def _parse_plain(text: bytes, count: int, bits: bool, white: int) -> Array:
-    words = re.findall(rb"\S" if bits else rb"\S+", re.sub(_COMMENT, b"", text))[:count]
-    if len(words) < count:
+    def value(word: re.Match[bytes]) -> int:
+        if not word[0].isdigit() or (number := int(word[0])) > white:
+            raise damaged(f"some of its values are not from 0 to {white}")
+        return number
+
+    words = re.finditer(rb"\S" if bits else rb"\S+", re.sub(_COMMENT, b"", text))
+    values = np.fromiter(map(value, islice(words, count)), np.uint16)
+    if len(values) < count:
         raise truncated()
-    if not all(word.isdigit() and int(word) <= white for word in words):
-        raise damaged(f"some of its values are not from 0 to {white}")
-    return np.fromiter(map(int, words), np.uint16)
+    return values
 
 
 def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:

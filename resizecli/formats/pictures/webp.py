@@ -58,7 +58,8 @@ def read(path: Path, options: ReadOptions) -> Raster:
         yield still
 
     shape = fitting.shape_for(height, width, channels, len(frames))
-    working = width * height * (30 if frames else 8) + end
+    # Lossless pixels and alpha are decoded whole before they are converted. Pillow keeps several canvases.
+    working = width * height * (30 if frames else 5 if kinds & {b"VP8L", b"ALPH"} else 1) + end
     image = Raster(
         fitting.frames_source(shape, np.uint8, decoded, len(frames), working),
         fitting.axes_for(channels, len(frames) > 1),
