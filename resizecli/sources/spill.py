@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from resizecli.arrays import Array, DType, Region, Shape, count_of, cut, extent_of, index_of, whole
+from resizecli.arrays import Array, DType, Region, Shape, count_of, cut, index_of, whole
 from resizecli.errors import ResizeError
 from resizecli.sources import flat_files
 from resizecli.sources.cache import covering, overlap, rounded_out
@@ -75,7 +75,8 @@ class Spill:
                     ) from error
 
     def _read(self, file: BinaryIO, region: Region) -> Array:
-        samples = np.empty(extent_of(region), self._dtype)
+        # The result keeps the stored order in memory, which saves transposing it twice.
+        samples = np.empty([len(region[axis]) for axis in self._order], self._dtype).transpose(np.argsort(self._order))
         for layer in cut(rounded_out(region, self._layer, self._shape), self._layer):
             shared = overlap(region, layer)
             offset = int(np.ravel_multi_index([span.start for span in layer], self._shape)) * self._dtype.itemsize

@@ -159,7 +159,7 @@ def _decoder_copies(dataset: Dataset) -> float:
     by_pydicom = syntax in (*UncompressedTransferSyntaxes, RLELossless)
     if by_pydicom and "YBR" in text(dataset, "PhotometricInterpretation"):
         return 10  # it converts all the frames at once, in floats
-    return 2
+    return 3 if syntax.is_deflated else 2
 
 
 def _samples(frames: Sequence[Frame], shape: Shape, dtype: DType, bytes_per_sample: float) -> Source:
@@ -167,7 +167,8 @@ def _samples(frames: Sequence[Frame], shape: Shape, dtype: DType, bytes_per_samp
     for at, frame in enumerate(frames):
         by_file.setdefault(frame.path, []).append(at)
     frame_samples = math.prod(shape) // len(frames)
-    file_memory = frame_samples * _BYTES_PER_FRAME_SAMPLE + max(
+    frame_memory = frame_samples * _BYTES_PER_FRAME_SAMPLE
+    file_memory = frame_memory + max(
         len(places) * frame_samples * bytes_per_sample + path.stat().st_size for path, places in by_file.items()
     )
 
@@ -195,4 +196,7 @@ def _samples(frames: Sequence[Frame], shape: Shape, dtype: DType, bytes_per_samp
 
     if len(frames) == len(by_file) > 1:
         return Chunked(shape, dtype, (1, *shape[1:]), slices, file_memory)
-    return Decoded(shape, dtype, all_at_once, file_memory + math.prod(shape) * dtype.itemsize)
+    nbytes = math.prod(shape) * dtype.itemsize
+    # The result is filled only once the first file is decoded.
+    memory = file_memory + nbytes if len(by_file) > 1 else max(file_memory, 2 * nbytes + frame_memory)
+    return Decoded(shape, dtype, all_at_once, memory)

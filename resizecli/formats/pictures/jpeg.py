@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import imagecodecs
 import numpy as np
@@ -89,8 +90,12 @@ def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
 
 
 def encoder_memory(image: Raster, options: WriteOptions, threads: int) -> float:
-    full_chroma = (options.quality or _DEFAULT_QUALITY) >= _FULL_CHROMA_FROM
-    return image.samples.nbytes * (4.5 if image.colour == "cmyk" else 3 if full_chroma else 0.8)
+    # The whole file is held. This is its size for black and white noise, which compresses worst.
+    quality = options.quality or _DEFAULT_QUALITY
+    file_bytes = image.samples.nbytes * (1 if quality <= 90 else 1.25 if quality <= 95 else 1.9)
+    if image.colour == "rgb":
+        return file_bytes * (0.85 if quality >= _FULL_CHROMA_FROM else 0.4)
+    return file_bytes + (image.samples.nbytes if image.colour == "cmyk" else 0)  # inks are inverted in a copy
 
 
 def write(image: Raster, destination: Destination, options: WriteOptions, resources: Resources) -> None:
@@ -98,11 +103,13 @@ def write(image: Raster, destination: Destination, options: WriteOptions, resour
     quality = options.quality or _DEFAULT_QUALITY
     cmyk = image.colour == "cmyk"
     subsampling = "444" if quality >= _FULL_CHROMA_FROM else "420"
+    # libjpeg-turbo's bound for any picture. Unused room takes no memory, and without it the file would be copied.
+    room: Any = np.empty(2 * (len(array) + 16) * (array.shape[1] + 16) * image.channels + 2048, np.uint8).data
     with encoding(array.nbytes):
         if cmyk:
-            encoded = imagecodecs.jpeg8_encode(~array, quality, colorspace="CMYK", outcolorspace="CMYK")
+            encoded = imagecodecs.jpeg8_encode(~array, quality, colorspace="CMYK", outcolorspace="CMYK", out=room)
         else:
-            encoded = imagecodecs.jpeg8_encode(array, quality, subsampling=subsampling)
+            encoded = imagecodecs.jpeg8_encode(array, quality, subsampling=subsampling, out=room)
     # libjpeg's own JFIF segment, which CMYK may not have, gives way to one with our resolution.
     body = 2 if cmyk else 4 + int.from_bytes(encoded[4:6])
     private = image.header.private_segments if isinstance(image.header, _Header) and not options.strip else []

@@ -127,7 +127,9 @@ def encoder_memory(image: Raster, options: WriteOptions, threads: int) -> float:
     one, every = fitting.pixel_counts(image)
     if image.animation:
         return 10e6 + 50 * one + 12 * every
-    return one * (46 if image.alpha or _is_lossless(image, options) else 38)
+    if image.alpha or _is_lossless(image, options):
+        return 46 * one
+    return one * (32 if (options.quality or _DEFAULT_QUALITY) <= _DEFAULT_QUALITY else 38)  # a photo takes about 12
 
 
 def write(image: Raster, destination: Destination, options: WriteOptions, resources: Resources) -> None:

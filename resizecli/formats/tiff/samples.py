@@ -24,7 +24,7 @@ def planes_source(path: Path, layout: Layout, displays: Mapping[int, Display], s
     first = layout.runs[0].keyframe
     shown, codec = displays[first.offset], Codec(first)
     rows, columns = 1 if codec.has_plain_rows else codec.extent[1], codec.extent[2]
-    memory = 0 if codec.has_plain_rows else codec.nbytes * (4 if shown.steps else 2)
+    memory = 0 if codec.has_plain_rows else _segment_memory(codec, shown, path.stat().st_size)
     if segments.decodes_whole_page(first):
         rows, columns = first.imagelength, first.imagewidth
         memory = 2 * path.stat().st_size + 8 * rows * columns
@@ -33,6 +33,14 @@ def planes_source(path: Path, layout: Layout, displays: Mapping[int, Display], s
     pages = shape[: -len(plane)]
     chunk = tuple(map(min, (1,) * len(pages) + plane, shape))
     return Chunked(shape, shown.dtype, chunk, partial(_filler, path, displays, pages, (rows, columns)), memory)
+
+
+def _segment_memory(codec: Codec, shown: Display, file_bytes: int) -> int:
+    """Return what decoding one strip or tile takes."""
+    decoded = math.prod(codec.extent) * codec.samples * codec.dtype.itemsize
+    compressed = min(file_bytes, codec.nbytes * 3 // 2)  # LZW makes noise larger
+    working = 4 * decoded if codec.is_picture else 0  # JPEG 2000 works in 32 bits
+    return compressed + working + decoded * (3 if shown.steps else 1)
 
 
 @contextmanager
