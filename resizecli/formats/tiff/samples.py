@@ -11,7 +11,7 @@ import numpy as np
 
 from resizecli.arrays import Array, Region, Shape, cut, index_of
 from resizecli.formats.tiff import segments
-from resizecli.formats.tiff.codecs import Codec
+from resizecli.formats.tiff.codecs import JPEG, Codec
 from resizecli.formats.tiff.display import Display
 from resizecli.formats.tiff.layout import Layout, Run, opened
 from resizecli.sources.cache import Filler
@@ -39,7 +39,8 @@ def _segment_memory(codec: Codec, shown: Display, file_bytes: int) -> int:
     """Return what decoding one strip or tile takes."""
     decoded = math.prod(codec.extent) * codec.samples * codec.dtype.itemsize
     compressed = min(file_bytes, codec.nbytes * 3 // 2)  # LZW makes noise larger
-    working = 4 * decoded if codec.is_picture else 0  # JPEG 2000 works in 32 bits
+    # JPEG 2000 and its like hold each sample in 32 bits.
+    working = 4 * decoded if codec.is_picture and codec.page.compression not in JPEG else 0
     return compressed + working + decoded * (3 if shown.steps else 1)
 
 
