@@ -131,4 +131,4 @@ def test_a_reversed_grid_reads_the_file_about_once(tmp_path, name):
     )
     assert tight.status == 0, tight.error
     assert tight.bytes_read < ample.bytes_read + 1.5 * len(data)  # which leaves room to read a temporary copy
-    np.testing.assert_array_equal(nibabel.load(tmp_path / "b.nii").dataobj, array[..., ::-1])
+    assert np.array_equal(nibabel.load(tmp_path / "b.nii").dataobj, array[..., ::-1])
