@@ -39,5 +39,6 @@ def pytest_runtest_makereport(item, call):
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report():
     report = yield
-    fail_if_required(report, report.call)
+    if report.skipped:
+        fail_if_required(report, report.call)
     return report

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from resizecli.analysis.comparability import advice_on_sizes
 from resizecli.arrays import Array
 from resizecli.errors import ResizeError
 from resizecli.model.raster import Raster
@@ -101,7 +102,8 @@ class _Pair:
             a, b = _widened(a, b, whites[0], luma), _widened(b, a, whites[1], luma)
         (space, others), (b_space, b_others) = _lengths(a), _lengths(b)
         if space != b_space or others != b_others:
-            raise ResizeError(f"the sizes differ: {_describe(a)} and {_describe(b)}; resize one with --like")
+            advice = advice_on_sizes(space, b_space)
+            raise ResizeError(f"the sizes differ: {_describe(a)} and {_describe(b)}; ", *advice)
         if border < 0 or 2 * border >= min(space):
             raise ResizeError(f"a border of {border} does not fit {_describe(a)}; use 0 to {(min(space) - 1) // 2}")
         is_complex = "c" in (a.samples.dtype.kind, b.samples.dtype.kind)

@@ -16,7 +16,7 @@ from resizecli.api.output import allowance_to_hold, allowance_to_write
 from resizecli.api.quiet import quiet_libraries
 from resizecli.api.request import Request, resolve_request, write_options
 from resizecli.arrays import Array, DType
-from resizecli.errors import ResizeError
+from resizecli.errors import ResizeError, UsageError
 from resizecli.formats import files
 from resizecli.formats.failures import errors_prefixed_with
 from resizecli.formats.options import ReadOptions
@@ -85,6 +85,8 @@ def _taking_options(step: options.Step) -> Callable[[Method], Method]:
 def _checked(step: options.Step, given: Mapping[str, Any]) -> dict[str, Any]:
     """Parse the keywords that were given to `resize` or `save`."""
     table = options.options_of(step)
+    aliases = {each.alias: name for name, each in table.items() if each.alias and name not in given}
+    given = {aliases.get(name, name): value for name, value in given.items()}
     for name in given:
         if name not in table:
             belongs = f"; it is for {options.OPTIONS[name].steps[0]}()" if name in options.OPTIONS else ""
@@ -179,7 +181,7 @@ class Image:
 
         The keywords are the command's options, and obey its rules. Each takes the command's text or a Python
         value: a number, a Fraction, or a tuple with x first. `like` also takes anything that `open` does, and
-        `kernel` an array. Give one target: scale, size, fit, cover, spacing or like.
+        `kernel` an array. Give one target: scale, size, fit, cover, short_side, spacing or like.
         """
         values = {"auto_orient": self._reading.auto_orient} | _checked("resize", given)
         paths: tuple[Path, ...] = ()
@@ -189,6 +191,10 @@ class Image:
                 reference = like if isinstance(like, Image) else open(like, auto_orient=values["auto_orient"])
             values["like"], paths = reference_of(reference._raster, "the reference"), reference._origin.files
         request = resolve_request(values)
+        if request.like_template:
+            if not self._origin.files:
+                raise ResizeError("a template in like needs an image that was opened from a file")
+            request = request.for_input(self._origin.files[0])
         request = replace(request, files=tuple(path.absolute() for path in (*request.files, *paths)))
         if self._requests and request.reading.auto_orient != self._reading.auto_orient:
             raise ResizeError("auto_orient applies only to open, or to the first resize")
@@ -205,7 +211,9 @@ class Image:
         """
         values, destination = _checked("save", given), Path(path)
         writing = write_options(values)
-        files.check_format_agrees(destination.name, values.get("format"))
+        if len(values.get("format", ())) > 1:
+            raise UsageError("save writes one file, so give one format, and call it again for another")
+        files.check_format_agrees(destination.name, next(iter(values.get("format", ())), None))
         adapted = files.adapt(self._raster, destination.name, writing)
         others = [file for request in self._requests for file in request.files]
         rule = WriteRule(values.get("overwrite", False), next(iter(self._origin.files), None), others)

@@ -28,6 +28,7 @@ class Option(NamedTuple):
     excludes: tuple[str, ...] = ()
     choices: Callable[[], Collection[str]] | None = None  # for completion in a shell
     short: str = ""
+    alias: str = ""  # another spelling of the name
     takes_objects: bool = False  # Python may give an array or an image, which is passed on as it is
 
 
@@ -36,21 +37,43 @@ TARGETS = (
     Option("size", "Make it exactly 640x480 or 128x128x64; 640x keeps the aspect ratio.", parsing.size, "WxH"),
     Option("fit", "Take the largest size inside this box.", parsing.size, "WxH"),
     Option("cover", "Fill this box, and crop the centre.", parsing.full_size, "WxH"),
-    Option("spacing", "Space the samples by 1, 0.8x0.8x3 or 0.5um.", parsing.spacing, "MM"),
-    Option("like", "Take this image's shape and its place in the world.", parsing.as_is, "REF", takes_objects=True),
+    Option("short_side", "Make the shortest side N, and keep the aspect ratio.", parsing.short_side, "N"),
+    Option(
+        "spacing",
+        "Space the samples by 1, 0.8x0.8x3 or 0.5um; by the median of all inputs; or by each one's finest.",
+        parsing.spacing_or_rule,
+        "MM",
+    ),
+    Option(
+        "like",
+        "Take this image's shape and its place in the world. {stem} in its name stands for the input's.",
+        parsing.as_is,
+        "REF",
+        takes_objects=True,
+    ),
 )
 GRID = (
+    Option("auto_orient", "Pictures are turned upright first, unless this is switched off.", switch="off"),
+    Option("orient", "Permute and flip a volume's axes to RAS, LIA or the like.", parsing.orientation, "CODE"),
+    Option("region", "Keep only this box of the input: 640x480+100+50.", parsing.box, "WxH+X+Y"),
+    Option("modcrop", "Crop the input to a multiple of N.", parsing.whole_number(1), "N"),
     Option("enlarge", "Let a fit make the image larger.", needs=("fit",)),
-    Option("modcrop", "First crop to a multiple of N.", parsing.whole_number(1), "N"),
     Option("output_size", "Keep the scale, and crop or fill to this size.", parsing.full_size, "WxH", needs=("scale",)),
+    Option("canvas", "Last, crop or pad to exactly this size.", parsing.size, "WxH"),
+    Option(
+        "gravity",
+        "Where a canvas or a cover is anchored: centre (default), top, bottom-left and so on, start or end.",
+        parsing.gravity,
+        "PLACE",
+        needs=("canvas", "cover"),
+    ),
     Option(
         "fill",
-        "The value outside the input (default 0), or edge.",
+        "What goes outside the input: a number (default 0), white, #727272, 114,114,114, transparent, min or edge.",
         parsing.fill,
         "VALUE",
-        needs=("like", "output_size"),
+        needs=("canvas", "like", "output_size"),
     ),
-    Option("auto_orient", "Pictures are turned upright first, unless this is switched off.", switch="off"),
 )
 FILTERING = (
     Option(
@@ -69,7 +92,12 @@ FILTERING = (
         choices=lambda: names.KERNELS,
         takes_objects=True,
     ),
-    Option("sigma", "The width of the gaussian kernel (default 2).", parsing.number, "X"),
+    Option(
+        "sigma",
+        "The gaussian's width (default 2): in output samples when antialiasing a shrink, else in input samples.",
+        parsing.number,
+        "X",
+    ),
     Option("kernel_file", "A 2D or 3D blur kernel in .npy or .mat.", parsing.as_is, "FILE"),
     Option("antialias", "Widen the kernel when shrinking (default: as the matched library does).", switch="either"),
     Option(
@@ -90,16 +118,31 @@ VALUES = (
         excludes=("linear_light",),
     ),
     Option("dtype", "The output's type, such as uint16 or float32.", parsing.dtype, "TYPE"),
+    Option("colour", "Make exactly three sRGB channels (rgb), or one (grey).", parsing.colour, "NAME", alias="color"),
+    Option(
+        "window",
+        "Show real values as an 8-bit picture: a centre and width such as 40/400, header or auto.",
+        parsing.window,
+        "C/W",
+        excludes=("dtype", "labels", "linear_light"),
+    ),
     Option("clamp", "Keep results inside the input's own range."),
     Option("linear_light", "Filter sRGB pictures in linear light."),
 )
 WRITING = (
-    Option("format", "The output format, such as png or nii.gz.", parsing.suffix, "SUFFIX", steps=("save",)),
+    Option(
+        "format",
+        "The output format, such as png or nii.gz; webp,avif makes both.",
+        parsing.suffixes,
+        "SUFFIX",
+        steps=("save",),
+    ),
     Option("quality", "For JPEG, WebP, AVIF and JPEG 2000.", parsing.whole_number(1, 100), "N", steps=("save",)),
     Option(
         "compression", "Lossless effort: 0 is none, 9 is smallest.", parsing.whole_number(0, 9), "N", steps=("save",)
     ),
     Option("strip", "Drop metadata, converting colours to sRGB first.", steps=("save",)),
+    Option("strip_location", "Drop GPS data and place names, and keep the rest.", steps=("save",)),
     Option("overwrite", "Replace existing outputs.", steps=("save",)),
 )
 RESOURCES = (
@@ -120,8 +163,8 @@ RESOURCES = (
     ),
 )
 GROUPS = {
-    "Target (give one)": TARGETS,
-    "Cropping and filling": GRID,
+    "Target (give one; repeat it for several outputs)": TARGETS,
+    "Turning, cropping and padding": GRID,
     "Filtering": FILTERING,
     "Values": VALUES,
     "Writing": WRITING,
@@ -172,10 +215,19 @@ def as_text(name: str, value: Any) -> str:
         return str(np.dtype(value).name)
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, tuple | list) and value:
+        if name == "region":
+            return _box_as_text(value)
         if None in value and name == "scale":
             raise UsageError(option(name), " leaves a value out; give 1 to keep an axis as it is")
         return "x".join(_spelt(name, value))
     return next(iter(_spelt(name, [value])))
+
+
+def _box_as_text(value: Any) -> str:
+    # Four plain numbers mean different boxes in different libraries, so none is assumed.
+    if len(value) != 2 or not all(isinstance(part, tuple | list) for part in value):
+        raise UsageError("region takes a size and a start, as in ((640, 480), (100, 50)) or '640x480+100+50'")
+    return "+".join(["x".join(_spelt("region", value[0])), *_spelt("region", value[1])])
 
 
 def _spelt(name: str, values: Iterable[Any]) -> Iterable[str]:

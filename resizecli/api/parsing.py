@@ -6,9 +6,11 @@ Each parser takes the option's name, for its messages, and the text.
 import math
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from fractions import Fraction
 
 from resizecli.errors import UsageError
+from resizecli.model.box import Box
 from resizecli.model.units import millimetres
 from resizecli.resample.names import choice
 from resizecli.wording import Part, option
@@ -16,6 +18,13 @@ from resizecli.wording import Part, option
 _NUMBER = r"\+?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?"
 _MOST_CHARACTERS = 200
 _TYPES = (*(f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("u", "")), "float32", "float64")
+_FILL_WORDS: dict[str, tuple[int, ...] | str | None] = {"edge": None, "min": "min", "transparent": (0, 0, 0, 0)}
+_SIDES = {
+    **dict.fromkeys(("left", "west"), ("X", "start")),
+    **dict.fromkeys(("right", "east"), ("X", "end")),
+    **dict.fromkeys(("top", "north"), ("Y", "start")),
+    **dict.fromkeys(("bottom", "south"), ("Y", "end")),
+}
 _TYPE_SPELLINGS = {"single": "float32", "float": "float32", "double": "float64"}
 
 
@@ -145,13 +154,80 @@ def whole_number(least: int, most: float = math.inf) -> Callable[[str, str], int
     return parse
 
 
-def fill(name: str, text: str) -> float | None:
-    if text.strip().lower() == "edge":
-        return None
-    try:
+def fill(name: str, text: str) -> float | tuple[int, ...] | str | None:
+    """Parse a number, min, a colour as 8-bit RGBA, or edge as None."""
+    word = text.strip().lower()
+    if word in _FILL_WORDS:
+        return _FILL_WORDS[word]
+    with suppress(UsageError):
         return number(name, text)
-    except UsageError:
-        raise _refusal(name, text, " is neither a number nor edge") from None
+    if channels := re.fullmatch(r"[(\[]?\s*(\d{1,3})" + r"[\s,x]+(\d{1,3})" * 2 + r"\s*[)\]]?", word):
+        word = f"rgb({','.join(channels.groups())})"
+    from PIL import ImageColor
+
+    with suppress(ValueError):
+        if max(rgba := (*ImageColor.getrgb(word), 255)[:4]) <= 255:
+            return rgba
+    advice = "write it like -1024, white, #727272, 114,114,114, transparent, min or edge"
+    raise _refusal(name, text, f" is neither a number nor a colour; {advice}")
+
+
+def spacing_or_rule(name: str, text: str) -> tuple[float | None, ...] | str:
+    word = text.strip().lower()
+    return word if word in ("median", "finest") else spacing(name, text)
+
+
+def short_side(name: str, text: str) -> tuple[int, ...]:
+    sides = full_size(name, text)
+    if len(sides) > 1:
+        raise _refusal(name, text, " has several values; give one length")
+    return sides
+
+
+def orientation(name: str, text: str) -> str:
+    letters = text.strip().upper().removesuffix("+")
+    if len(letters) != 3 or not all(set(pair) & set(letters) for pair in ("RL", "AP", "SI")):
+        raise _refusal(name, text, " is not an orientation; give one each of R or L, A or P, and S or I, as in RAS")
+    return letters
+
+
+def box(name: str, text: str) -> Box:
+    """Parse a size and a start, as in 640x480+100+50. Without a start, the box is in the first corner."""
+    lengths, *starts = text.split("+")
+    with suppress(UsageError):
+        size = full_size(name, lengths)
+        start = tuple(whole_number(0)(name, start.lower().replace("px", "")) for start in starts) or (0,) * len(size)
+        if len(start) == len(size):
+            return Box(size, start)
+    raise _refusal(name, text, " is not a size and a start; write it like 640x480+100+50 or 64x64x32+0+0+10")
+
+
+def gravity(name: str, text: str) -> tuple[str, ...]:
+    """Parse where to anchor x, y and z: each at its start, centre or end."""
+    word = re.sub(r"[\s_-]", "", text.lower()).replace("center", "centre").replace("middle", "centre")
+    if word in ("start", "centre", "end"):
+        return (word,) * 3
+    sides = re.findall("|".join(_SIDES), word.replace("centre", ""))
+    anchors = dict(_SIDES[side] for side in sides)
+    if not sides or len(anchors) < len(sides) or "".join(sides) != word.replace("centre", ""):
+        raise _refusal(name, text, " is not a place; use centre, top, bottom-left and the like, or start or end")
+    return tuple(anchors.get(axis, "centre") for axis in "XYZ")
+
+
+def colour(name: str, text: str) -> str:
+    return choice(name, re.sub("gr[ae]y(scale)?", "grey", text.lower()), ("rgb", "grey"))
+
+
+def window(name: str, text: str) -> tuple[float, float] | str:
+    """Parse a centre and a width, or the name of a way to find them."""
+    word = text.strip().lower()
+    if word in ("header", "auto"):
+        return word
+    with suppress(ValueError):
+        centre, width = (number(name, part) for part in re.split(r"\s*[/,x×]\s*|\s+", word.strip("()[]")))
+        if math.isfinite(centre) and 0 < width < math.inf:
+            return centre, width
+    raise _refusal(name, text, " is not a window; give a centre and a positive width, as in 40/400, or header or auto")
 
 
 def dtype(name: str, text: str) -> str:
@@ -169,6 +245,11 @@ def suffix(name: str, text: str) -> str:
     if spelling not in suffixes | usual:
         raise _refusal(name, text, f" is not a format that is written; use one of {', '.join(suffixes)}")
     return (usual | suffixes)[spelling]
+
+
+def suffixes(name: str, text: str) -> tuple[str, ...]:
+    """Parse one format, or several with commas between them."""
+    return tuple(dict.fromkeys(suffix(name, part) for part in re.split(r"[\s,]+", text.strip().strip(","))))
 
 
 def as_is(name: str, text: str) -> str:

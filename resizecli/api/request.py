@@ -1,5 +1,6 @@
 """Parsed options, resolved once into the frozen values that the pipeline and the formats take."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -11,6 +12,7 @@ from resizecli.formats import files
 from resizecli.formats.failures import errors_prefixed_with
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.paths import refuse_special
+from resizecli.formats.templates import check_fields, fields_in, filled, name_fields
 from resizecli.pipeline.recipe import Recipe, Reference
 from resizecli.pipeline.reference import reference_of
 from resizecli.resample.method import CustomKernel
@@ -20,6 +22,10 @@ from resizecli.wording import Part, option, options
 _RECIPE_FIELDS = {field.name for field in fields(Recipe)}
 
 
+_STEPS = ("orient", "region", "modcrop", "canvas", "colour", "window", "strip_location")  # each needs no target
+_BLACK = (0, 0, 0, 255)
+
+
 @dataclass(frozen=True)
 class Request:
     """One resize, and how to read an input for it."""
@@ -27,10 +33,30 @@ class Request:
     recipe: Recipe
     reading: ReadOptions
     files: tuple[Path, ...] = ()  # those that the recipe was read from, which no output may replace
+    like_template: str | None = None  # names a reference for each input; `for_input` reads it
+    folder: Path = Path()  # where a relative template starts
+
+    def files_for(self, source: Path) -> tuple[Path, ...]:
+        return (*self.files, self.folder / self._like_name(source)) if self.like_template else self.files
+
+    def for_input(self, source: Path) -> "Request":
+        """Return the request with the reference that its template names for this input."""
+        if not self.like_template:
+            return self
+        name = self._like_name(source)
+        recipe = replace(self.recipe, reference=_reference(name, self.folder, self.reading))
+        return Request(recipe, replace(self.reading, array_rank=recipe.rank), self.files_for(source))
+
+    def _like_name(self, source: Path) -> str:
+        return filled(self.like_template or "", name_fields(source))
+
+    def from_anywhere(self) -> "Request":
+        """Return the request with paths that do not depend on the current folder."""
+        return replace(self, files=tuple(path.absolute() for path in self.files), folder=self.folder.absolute())
 
 
 def resolve_request(values: Mapping[str, Any]) -> Request:
-    """Resolve what `options.parsed` returned. A `like` is a file's name or a Reference."""
+    """Resolve what `options.parsed` returned. A `like` is a file's name, a template or a Reference."""
     try:
         request = _request(values)
         method = request.recipe.method(bool(request.recipe.labels))
@@ -38,33 +64,44 @@ def resolve_request(values: Mapping[str, Any]) -> Request:
         raise UsageError(*error.args) from error
     if "sigma" in values and method.kernel != "gaussian":
         raise UsageError(option("sigma"), " applies only with ", option("kernel", "gaussian"))
+    fill = request.recipe.fill
+    if isinstance(fill, tuple) and fill[3] < 255 and (others := values.keys() & {"colour", "window"}):
+        raise UsageError("a transparent fill needs alpha, which ", option(min(others)), " leaves out")
     return request
 
 
 def write_options(values: Mapping[str, Any]) -> WriteOptions:
-    return WriteOptions(values.get("quality"), values.get("compression"), values.get("strip", False))
+    return WriteOptions(**{field.name: values[field.name] for field in fields(WriteOptions) if field.name in values})
 
 
 def _request(values: Mapping[str, Any]) -> Request:
-    target = _target(values)
+    target, like = _target(values), values.get("like")
     reading = ReadOptions(auto_orient=values.get("auto_orient", True), labels=bool(values.get("labels")))
     settings = {name: value for name, value in values.items() if name in _RECIPE_FIELDS}
-    if target == "like":
-        settings["reference"] = _reference(values["like"], reading)
-    else:
-        settings["values"] = values[target]
+    names = [values["kernel_file"]] if "kernel_file" in values else []
+    template = like if isinstance(like, str) and fields_in(like) and not os.path.lexists(like) else None
+    if template:
+        check_fields(option("like", template), template, ("stem", "ext"))
+    elif isinstance(like, str):
+        settings["reference"] = _reference(like, Path(), reading)
+        names.append(like)
+    elif like is not None:
+        settings["reference"] = like
+    elif target:
+        settings["spacing_rule" if isinstance(values[target], str) else "values"] = values[target]
     if "kernel_file" in values or not isinstance(values.get("kernel", ""), str):
         settings["kernel"] = _custom_kernel(values, target)
+    if "window" in values:
+        settings.setdefault("fill", _BLACK)  # a real value of 0 is seldom black
     recipe = Recipe(target, **settings)
-    paths = tuple(Path(values[name]) for name in ("like", "kernel_file") if isinstance(values.get(name), str))
-    return Request(recipe, replace(reading, array_rank=recipe.rank), paths)
+    return Request(recipe, replace(reading, array_rank=recipe.rank), tuple(map(Path, names)), template)
 
 
 def _target(values: Mapping[str, Any]) -> Any:
     names = [each.name for each in TARGETS]
     given = [name for name in names if name in values]
-    if len(given) == 1:
-        return given[0]
+    if len(given) == 1 or (not given and any(values.get(step) for step in _STEPS)):
+        return next(iter(given), None)
     parts: list[Part] = ["give exactly one of ", options(names, ", ")]
     if given:
         parts += [", not ", options(given, " and ")]
@@ -73,15 +110,13 @@ def _target(values: Mapping[str, Any]) -> Any:
     raise UsageError(*parts)
 
 
-def _reference(like: str | Reference, reading: ReadOptions) -> Reference:
-    if isinstance(like, Reference):
-        return like
-    with errors_prefixed_with(like):
-        refuse_special(Path(like))
-        return reference_of(files.read_header(Path(like), reading), like)
+def _reference(name: str, folder: Path, reading: ReadOptions) -> Reference:
+    with errors_prefixed_with(name):
+        refuse_special(folder / name)
+        return reference_of(files.read_header(folder / name, reading), name)
 
 
-def _custom_kernel(values: Mapping[str, Any], target: str) -> CustomKernel:
+def _custom_kernel(values: Mapping[str, Any], target: str | None) -> CustomKernel:
     from resizecli.formats.kernel_file import read_kernel
 
     name = "kernel_file" if "kernel_file" in values else "kernel"

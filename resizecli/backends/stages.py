@@ -13,9 +13,11 @@ WARP_PHASES = 1024  # a warp's weights are tabulated at this many positions betw
 CURVE_SEGMENTS = 4096  # the number of straight pieces in an encoding curve
 EDGE_TOLERANCE = 1e-3  # in samples; headers hold positions as float32
 
+FillValue = float | tuple[float, ...]  # a tuple has a value for each channel, along the last axis
+
 
 class Chain:
-    """Stages in the order that they run. The result is a new array, and the input is never changed."""
+    """Stages in the order that they run. The result is a new array. A chain may be a stage of another."""
 
     def __init__(self, stages: Iterable["Stage"]) -> None:
         self.stages = tuple(stages)
@@ -139,6 +141,23 @@ class EachPart(NamedTuple):
     dtype: DType
 
 
+class Window(NamedTuple):
+    """Spread the values from `black` to `white` over 0 to 255, without clipping or rounding."""
+
+    black: float
+    white: float
+
+    def __call__(self, values: Any) -> Any:
+        return (values - self.black) * 255 / (self.white - self.black)
+
+
+class Pad(NamedTuple):
+    """Add so many samples before and after each axis. A value of None repeats the edge."""
+
+    widths: tuple[tuple[int, int], ...]
+    value: FillValue | None
+
+
 # The stages below change their input, so none of them is the first of a chain.
 
 
@@ -153,18 +172,18 @@ class Fill(NamedTuple):
     """Set the outputs that a mask picks along any of its axes."""
 
     masks: dict[int, Array]
-    value: float
+    value: FillValue
 
 
 class FillOutside(NamedTuple):
     """Set the outputs that lie outside the input of `warp`."""
 
     warp: Warp
-    value: float
+    value: FillValue
 
 
 Stage = (
     Pass | Recode | Vote | Correlate | Warp
-    | Convert | Relabel | Multiply | Threshold | ChangeMode | EachPart
+    | Convert | Relabel | Multiply | Threshold | ChangeMode | EachPart | Window | Pad | Chain
     | Clamp | Fill | FillOutside
 )  # fmt: skip

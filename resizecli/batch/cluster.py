@@ -15,7 +15,8 @@ from typing import Any
 from resizecli import __version__
 from resizecli.api.budget import DEFAULT_SHARE, default_budget
 from resizecli.batch.gate import MemoryGate
-from resizecli.batch.job import Job, Outcome, Settings, outcome_without_running, remake, run_job
+from resizecli.batch.job import Job, Outcome, Settings, by_input
+from resizecli.batch.running import remake, run_jobs
 from resizecli.errors import ResizeError, missing_extra
 from resizecli.formats.atomic import remove_leftovers
 from resizecli.formats.write_rule import is_finished
@@ -30,33 +31,35 @@ def run_on_cluster(jobs: Iterable[Job], settings: Settings, address: str, thread
         import distributed
     except ImportError as error:
         raise missing_extra("--scheduler", "cluster") from error
-    request = replace(settings.request, files=tuple(path.absolute() for path in settings.request.files))
-    settings = replace(settings, request=request)
+    variants = tuple(variant._replace(request=variant.request.from_anywhere()) for variant in settings.variants)
+    settings = replace(settings, variants=variants)
     with _connect(distributed, address) as client:
-        running: dict[Any, Job] = {}
+        running: dict[Any, list[Job]] = {}
         done = distributed.as_completed(loop=client.loop)
         most = until_recount = 0
-        for job in jobs:
-            if outcome := outcome_without_running(job, settings):
-                yield outcome
+        for decided, group in by_input(jobs, settings):
+            yield from decided
+            if not group:
                 continue
-            assert job.destination is not None
-            absolute = Job(job.source.absolute(), job.destination.absolute())
             with _contact(address):
-                if until_recount <= 0 and os.path.exists(job.source):
+                if until_recount <= 0 and os.path.exists(group[0].source):
                     if not most:
-                        _check_workers(client, absolute.source)
+                        _check_workers(client, group[0].source.absolute())
                     # Workers join and leave while a run goes on.
                     most = until_recount = _QUEUED_PER_THREAD * max(1, sum(client.nthreads().values()))
-                task = pickle.dumps((absolute, settings, threads, _identity(job.destination)))
+                task = pickle.dumps((list(map(_absolute, group)), settings, threads, _identity(group[0].source)))
                 future = client.submit(_run_if_versions_agree, _versions(), task, pure=False)
             until_recount -= 1
-            running[future] = job
+            running[future] = group
             done.add(future)
             while running and (len(running) >= most or done.has_ready()):
-                yield _outcome(next(done), running, settings)
+                yield from _outcomes(next(done), running, settings)
         while running:
-            yield _outcome(next(done), running, settings)
+            yield from _outcomes(next(done), running, settings)
+
+
+def _absolute(job: Job) -> Job:
+    return job._replace(source=job.source.absolute(), destination=job.destination and job.destination.absolute())
 
 
 @contextmanager
@@ -107,7 +110,7 @@ def _check_workers(client: Any, path: Path) -> None:
             raise ResizeError(f"the worker {worker} cannot see {path}; every machine needs the files at the same path")
 
 
-def _run_if_versions_agree(clients_versions: str, task: bytes) -> Outcome:
+def _run_if_versions_agree(clients_versions: str, task: bytes) -> list[Outcome]:
     """Check a worker that may have joined late. Only then is the task unpickled, which another version may fail at."""
     import distributed
 
@@ -116,46 +119,47 @@ def _run_if_versions_agree(clients_versions: str, task: bytes) -> Outcome:
 
 
 def _identity(path: Path) -> tuple[int, int] | None:
-    return (path.lstat().st_ino, path.lstat().st_mtime_ns) if os.path.lexists(path) else None
+    return (path.stat().st_ino, path.stat().st_mtime_ns) if os.path.exists(path) else None
 
 
-def _run_once(job: Job, settings: Settings, threads: int, old_output: tuple[int, int] | None) -> Outcome:
-    """Dask repeats a job whose worker died, perhaps after it had written the output."""
+def _run_once(jobs: list[Job], settings: Settings, threads: int, old_input: tuple[int, int] | None) -> list[Outcome]:
+    """Run an input's jobs, allowing for Dask repeating those of a worker that died after it had written some."""
     import distributed
 
-    assert job.destination is not None
-    if job.source.resolve() == job.destination.resolve() and _identity(job.destination) != old_output:
-        return Outcome(job, "ok")  # doing it again would resize the result
+    source = jobs[0].source
+    in_place = any(job.destination and job.destination.resolve() == source.resolve() for job in jobs)
+    if in_place and _identity(source) != old_input:  # the input is replaced last, so every job is done
+        return [Outcome(job, "ok") for job in jobs]
     worker = distributed.get_worker()
     own = min(default_budget(), DEFAULT_SHARE * (worker.memory_manager.memory_limit or float("inf")))
     budget = settings.budget or int(own)
     gate = worker.__dict__.setdefault("resizecli_gates", {}).setdefault(budget, MemoryGate(budget))
     settings = replace(settings, budget=budget)
-    # The output was not there when the job was sent. Its bytes tell a dead worker's file from someone else's.
-    appeared = settings.existing != "overwrite" and is_finished(job.destination)
-    if appeared and not settings.dry_run and (outcome := remake(job, settings, threads, gate)):
-        remove_leftovers(job.destination)
-        return outcome
-    return run_job(job, settings, threads, gate)
+    outcomes = {}
+    for job in jobs if settings.existing != "overwrite" and not settings.dry_run else ():
+        # The output was not there when the job was sent. Its bytes tell a dead worker's file from someone else's.
+        if job.destination and is_finished(job.destination) and (outcome := remake(job, settings, threads, gate)):
+            remove_leftovers(job.destination)
+            outcomes[job] = outcome
+    if undone := [job for job in jobs if job not in outcomes]:
+        outcomes |= zip(undone, run_jobs(undone, settings, threads, gate), strict=True)
+    return [outcomes[job] for job in jobs]
 
 
-def _outcome(future: Any, running: dict[Any, Job], settings: Settings) -> Outcome:
-    job = running.pop(future)
+def _outcomes(future: Any, running: dict[Any, list[Job]], settings: Settings) -> Iterator[Outcome]:
+    jobs = running.pop(future)
     try:
-        outcome: Outcome = replace(future.result(), job=job)
+        outcomes: list[Outcome] = future.result()
     except ResizeError:  # about the worker, since a file's faults come as outcomes
         raise
     except Exception as error:
-        return Outcome(
-            job, "failed", f"the cluster could not finish it ({type(error).__name__}); see the workers' logs"
-        )
-    if outcome.status == "ok" and not settings.dry_run and job.destination and not _appears(job.destination):
-        return Outcome(
-            job,
-            "failed",
-            f"a worker wrote {job.destination} on a file system that this machine does not share",
-        )
-    return outcome
+        cause = f"the cluster could not finish it ({type(error).__name__}); see the workers' logs"
+        outcomes = [Outcome(job, "failed", cause) for job in jobs]
+    for job, outcome in zip(jobs, outcomes, strict=True):
+        if outcome.status == "ok" and not settings.dry_run and job.destination and not _appears(job.destination):
+            cause = f"a worker wrote {job.destination} on a file system that this machine does not share"
+            outcome = Outcome(job, "failed", cause)
+        yield outcome._replace(job=job)
 
 
 def _appears(path: Path) -> bool:

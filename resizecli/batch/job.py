@@ -1,55 +1,66 @@
-"""One job: read, resize, write."""
+"""A job is one output of one input. The jobs of an input run together, so that it is decoded once."""
 
-from collections.abc import Callable
-from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from resizecli.api.output import allowance_to_write
 from resizecli.api.request import Request
-from resizecli.batch import records
-from resizecli.batch.gate import MemoryGate
 from resizecli.errors import ResizeError
-from resizecli.formats import files
 from resizecli.formats.atomic import remove_leftovers
 from resizecli.formats.failures import describe
 from resizecli.formats.options import WriteOptions
 from resizecli.formats.write_rule import OutputExistsError, WriteRule, is_finished
 from resizecli.notes import Note
-from resizecli.pipeline.resize import resize
-from resizecli.sources.source import Resources
+
+
+class Variant(NamedTuple):
+    """One of the outputs that every input gets: a target, in a format."""
+
+    request: Request
+    writing: WriteOptions
+    suffix: str | None = None  # from --format
 
 
 class Job(NamedTuple):
     source: Path
     destination: Path | None
     error: str | None = None  # found while listing
+    variant: int = 0  # its place in `Settings.variants`
 
 
 @dataclass(frozen=True)
 class Settings:
-    request: Request
-    writing: WriteOptions
+    variants: tuple[Variant, ...]
     budget: int
     existing: Literal["refuse", "overwrite", "skip"] = "refuse"
     dry_run: bool = False
 
+    def references(self, source: Path) -> list[Path]:
+        """Return the other files that an input's jobs read."""
+        return list(dict.fromkeys(file for variant in self.variants for file in variant.request.files_for(source)))
+
     def write_rule(self, source: Path) -> WriteRule:
-        return WriteRule(self.existing == "overwrite", source, self.request.files)
+        return WriteRule(self.existing == "overwrite", source, self.references(source))
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(NamedTuple):
     job: Job
     status: Literal["ok", "skipped", "failed"]
     error: str | None = None
     notes: tuple[Note, ...] = ()
-    details: dict[str, Any] = field(default_factory=dict)  # see `records.details`
+    details: dict[str, Any] | None = None  # see `records.details`
 
 
-def outcome_without_running(job: Job, settings: Settings) -> Outcome | None:
-    """Return the outcome of a job that needs no work, or None if it must be run."""
+def by_input(jobs: Iterable[Job], settings: Settings) -> Iterator[tuple[list[Outcome], list[Job]]]:
+    """For each input, yield the outcomes of its jobs that need no work, and the jobs that must be run."""
+    for _, group in groupby(jobs, lambda job: job.source):
+        decided = [(job, _outcome_without_running(job, settings)) for job in group]
+        yield [outcome for _, outcome in decided if outcome], [job for job, outcome in decided if not outcome]
+
+
+def _outcome_without_running(job: Job, settings: Settings) -> Outcome | None:
     if job.error or job.destination is None:
         return Outcome(job, "failed", job.error)
     if settings.existing == "skip" and is_finished(job.destination):
@@ -62,55 +73,3 @@ def outcome_without_running(job: Job, settings: Settings) -> Outcome | None:
         could_skip = isinstance(error, OutputExistsError) and error.path == job.destination
         return Outcome(job, "failed", describe(error, job.source) + (" or --skip-existing" if could_skip else ""))
     return None
-
-
-def run_job(
-    job: Job,
-    settings: Settings,
-    threads: int,
-    gate: MemoryGate | None = None,
-    advance: Callable[[float], None] | None = None,
-) -> Outcome:
-    """Do a job. A bad file gives a failed outcome, never an exception. `advance` hears of each share that is done."""
-    assert job.destination is not None
-    request, found, shares = settings.request, list[Note](), list[float]()
-
-    def report(share: float) -> None:
-        shares.append(share)
-        if advance:
-            advance(share)
-
-    details: dict[str, Any] = {}
-    try:
-        files.writable_format(job.destination.name, settings.writing)
-        image = files.read(job.source, request.reading)
-        resized = resize(image, request.recipe)
-        result = files.adapt(resized.image, job.destination.name, settings.writing)
-        details = records.details(image, resized, result, request, settings.writing)
-        resources = Resources(threads, settings.budget, found.append, report)
-        allowed = allowance_to_write(result, job.destination, settings.writing, resources, image)
-        if not settings.dry_run:
-            with gate.taking(allowed.memory) if gate else nullcontext():
-                files.write(
-                    result, job.destination, settings.writing, allowed.resources, settings.write_rule(job.source)
-                )
-    except Exception as error:
-        return Outcome(job, "failed", describe(error, job.source, job.destination), details=details)
-    finally:
-        if shares:
-            report(-sum(shares))
-    return Outcome(job, "ok", notes=(*result.notes, *dict.fromkeys(found)), details=details)
-
-
-def remake(job: Job, settings: Settings, threads: int, gate: MemoryGate | None = None) -> Outcome | None:
-    """Do a job again in a scratch folder. Return its outcome if the existing output has the very same bytes."""
-    import filecmp
-    import tempfile
-
-    assert job.destination is not None
-    with tempfile.TemporaryDirectory(prefix="resizecli-") as scratch:
-        copy = Job(job.source, Path(scratch, job.destination.name))
-        outcome = run_job(copy, replace(settings, dry_run=False), threads, gate)
-        names = [path.name for path in Path(scratch).iterdir()]
-        same = filecmp.cmpfiles(scratch, job.destination.parent, names, shallow=False)[0]
-    return replace(outcome, job=job) if outcome.status == "ok" and same == names else None

@@ -7,8 +7,9 @@ from functools import lru_cache
 from pathlib import Path
 
 from resizecli.api import budget
-from resizecli.batch.job import Job, Settings, remake
+from resizecli.batch.job import Job, Settings
 from resizecli.batch.local import interruptibly
+from resizecli.batch.running import remake
 from resizecli.errors import ResizeError, UsageError
 from resizecli.formats import companions, paths
 from resizecli.formats.write_rule import WriteRule
@@ -16,11 +17,12 @@ from resizecli.formats.write_rule import WriteRule
 # Paths that may be one file share a key, so the database finds the few pairs that need a closer look.
 # A key is a folded real name or, when files may be replaced, the identity that hard links share.
 # Names are kept as blobs, and identities as text.
+# An input's first job is the owner of all its jobs, and stands for it among the reads.
 _TABLES = """
-    create table jobs (id integer primary key, input, output, error, named, real_input, real_output,
-                       unique (real_input, real_output));
-    create table reads (key, job, file, is_header);
-    create table writes (key, job, file, is_header);
+    create table jobs (id integer primary key, input, output, error, real_input, real_output, named, variant, owner,
+                       unique (real_input, real_output, variant));
+    create table reads (key, job, file, is_header, owner);
+    create table writes (key, job, file, is_header, owner);
     create table earlier_outputs (job integer primary key);
 """
 _REFERENCES = 0  # stands for a job that reads the references
@@ -50,7 +52,7 @@ class JobList:
             # Sorting needs room too, so it is done here.
             # Folders list their files in no order, but files that were named keep theirs.
             self._sorted = self._database.execute(
-                "select input, output, error from jobs order by case when named then id end, input"
+                "select input, output, error, variant from jobs order by case when named then id end, input, id"
             )
         except sqlite3.OperationalError as error:
             raise ResizeError(f"cannot keep the list of jobs ({error}); set TMPDIR to a folder with room") from error
@@ -59,26 +61,30 @@ class JobList:
         return int(self._database.execute("select count(*) from jobs").fetchone()[0])
 
     def __iter__(self) -> Iterator[Job]:
-        for source, destination, error in self._sorted:
-            yield Job(_path(source), destination and _path(destination), error and os.fsdecode(error))
+        for source, destination, error, variant in self._sorted:
+            yield Job(_path(source), destination and _path(destination), error and os.fsdecode(error), variant)
 
     def _fill(self, jobs: Iterable[tuple[Job, bool]]) -> None:
         self._database.executescript(_TABLES)
+        shared = {file for variant in self._settings.variants for file in variant.request.files}
+        source, owner = None, 0
         for job, named in jobs:
             names = [path and self._real_name(path) for path in (job.source, job.destination)]
-            texts = [text and os.fsencode(text) for text in (*job, *names)]
-            added = self._database.execute(
-                "insert or ignore into jobs (input, output, error, real_input, real_output, named) "
-                "values (?, ?, ?, ?, ?, ?)",
-                (*texts, named),
-            )
-            if added.rowcount and added.lastrowid:
-                self._add_files("reads", added.lastrowid, companions.input_files(job.source))
-                if job.destination and not companions.lacks_header(job.source):
-                    self._add_files("writes", added.lastrowid, companions.output_files(job.destination))
-        if self._overwrite:
-            for reference in self._settings.request.files:
-                self._add_files("reads", _REFERENCES, companions.input_files(reference))
+            texts = [text and os.fsencode(text) for text in (job.source, job.destination, job.error, *names)]
+            # A first job has no owner yet, since it is its own.
+            row = (*texts, named, job.variant, owner if job.source == source else None)
+            added = self._database.execute("insert or ignore into jobs values (null, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+            if not (added.rowcount and added.lastrowid):
+                continue
+            if job.source != source:
+                source, owner = job.source, added.lastrowid
+                own = (file for file in self._settings.references(source) if file not in shared)
+                reads = [file for path in (source, *own) for file in companions.input_files(path)]
+                self._add_files("reads", owner, owner, reads)
+            if job.destination and not companions.lacks_header(job.source):
+                self._add_files("writes", added.lastrowid, owner, companions.output_files(job.destination))
+        for reference in shared if self._overwrite else ():
+            self._add_files("reads", _REFERENCES, _REFERENCES, companions.input_files(reference))
         self._database.execute("create index by_key on writes (key)")
 
     def _real_name(self, path: Path) -> str:
@@ -87,7 +93,7 @@ class JobList:
     def _is_one_name(self, first: bytes, second: bytes) -> bool:
         return paths.same_name(self._real_name(_path(first)), self._real_name(_path(second)))
 
-    def _add_files(self, table: str, job: int, files: list[Path]) -> None:
+    def _add_files(self, table: str, job: int, owner: int, files: list[Path]) -> None:
         for file in files:
             names = paths.real_names(file, self._real_folder)
             # Writing replaces a symbolic link, where reading follows it.
@@ -96,12 +102,12 @@ class JobList:
             ]
             if self._overwrite and (identity := paths.identity(file)):
                 keys.append(str(identity))
-            rows = [(key, job, os.fsencode(file), file is files[0]) for key in keys]
-            self._database.executemany(f"insert into {table} values (?, ?, ?, ?)", rows)
+            rows = [(key, job, os.fsencode(file), file is files[0], owner) for key in keys]
+            self._database.executemany(f"insert into {table} values (?, ?, ?, ?, ?)", rows)
 
     def _job(self, number: int) -> Job:
-        row = self._database.execute("select input, output from jobs where id = ?", (number,)).fetchone()
-        return Job(_path(row[0]), row[1] and _path(row[1]))
+        row = self._database.execute("select input, output, variant from jobs where id = ?", (number,)).fetchone()
+        return Job(_path(row[0]), row[1] and _path(row[1]), None, row[2])
 
     def _refuse_shared_outputs(self) -> None:
         for first, second, file, other in self._database.execute(
@@ -110,6 +116,8 @@ class JobList:
         ):
             if self._is_one_name(file, other):
                 one, two = sorted(str(self._job(number).source) for number in (first, second))
+                if one == two:
+                    raise UsageError(f"two outputs of {one} would both become {_path(file)}; tell them apart in --name")
                 raise UsageError(
                     f"{one} and {two} would both become {_path(file)}; resize them separately, or change --name"
                 )
@@ -118,12 +126,13 @@ class JobList:
         """Drop the inputs that folders hold only because an earlier run wrote them, and return how many they are."""
         database = self._database
         # A name that is made from another is longer, so each writer's own fate is known by the time it is asked for.
-        for reader, found, writer, file in database.execute(
-            "select r.job, r.file, w.job, w.file from reads r cross join writes w on w.key = r.key and w.job != r.job "
+        for reader, found, writer, owner, file in database.execute(
+            "select r.job, r.file, w.job, w.owner, w.file from reads r "
+            "cross join writes w on w.key = r.key and w.owner != r.job "
             "cross join jobs on id = r.job where not named and r.file = input and typeof(r.key) = 'blob' "
             "order by length(input)"
         ):
-            if database.execute("select 1 from earlier_outputs where job in (?, ?)", (reader, writer)).fetchone():
+            if database.execute("select 1 from earlier_outputs where job in (?, ?)", (reader, owner)).fetchone():
                 continue
             if not self._is_one_name(file, found):
                 continue
@@ -135,7 +144,8 @@ class JobList:
                 )
             database.execute("insert into earlier_outputs values (?)", (reader,))
         for table in ("reads", "writes"):
-            database.execute(f"delete from {table} where job in earlier_outputs")
+            database.execute(f"delete from {table} where owner in earlier_outputs")
+        database.execute("delete from jobs where owner in earlier_outputs")
         return database.execute("delete from jobs where id in earlier_outputs").rowcount
 
     def _is_up_to_date(self, job: Job) -> bool:
@@ -143,16 +153,17 @@ class JobList:
         return interruptibly(lambda: remake(job, settings, budget.allowed_threads(self._threads))) is not None
 
     def _refuse_replaced_inputs(self) -> None:
-        for reader, read, writer, file in self._database.execute(
-            "select r.job, r.file, w.job, w.file from reads r cross join writes w on w.key = r.key "
-            "where not (r.job = w.job and r.is_header and w.is_header) "
+        for reader, read, writer, owner, file in self._database.execute(
+            "select r.job, r.file, w.job, w.owner, w.file from reads r cross join writes w on w.key = r.key "
+            "where not (r.job = w.owner and r.is_header and w.is_header) "
             # Work in place on one of many hard links leaves the others as they are.
-            "and (typeof(w.key) = 'blob' or (w.key, w.job) not in (select key, job from reads))"
+            "and (typeof(w.key) = 'blob' or (w.key, w.owner) not in (select key, job from reads))"
         ):
             job = self._job(writer)
-            others = self._settings.request.files
-            if reader not in (writer, _REFERENCES):
-                others = (self._job(reader).source,)
+            others = self._settings.references(job.source)
+            if reader not in (owner, _REFERENCES):
+                other = self._job(reader).source
+                others = [other, *self._settings.references(other)]
                 # It would be read before or after it is replaced, by chance.
                 if paths.replaces(_path(file), _path(read)):
                     raise UsageError(

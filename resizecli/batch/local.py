@@ -8,7 +8,8 @@ from typing import TypeVar
 
 from resizecli.api.budget import allowed_threads
 from resizecli.batch.gate import MemoryGate
-from resizecli.batch.job import Job, Outcome, Settings, outcome_without_running, run_job
+from resizecli.batch.job import Job, Outcome, Settings, by_input
+from resizecli.batch.running import run_jobs
 
 _QUEUED_PER_THREAD = 4
 _SIGNAL_CHECK_SECONDS = 0.1
@@ -37,30 +38,31 @@ def run_locally(
     jobs: Iterable[Job], count: int, settings: Settings, threads: int, advance: Callable[[float], None] | None
 ) -> Iterator[Outcome]:
     """Yield outcomes as jobs finish. The calling thread does none of the work, so it can always be interrupted."""
-    waiting: SimpleQueue[tuple[Job, int] | None] = SimpleQueue()
-    finished: SimpleQueue[Outcome] = SimpleQueue()
+    waiting: SimpleQueue[tuple[list[Job], int] | None] = SimpleQueue()
+    finished: SimpleQueue[list[Outcome]] = SimpleQueue()
     gate = MemoryGate(settings.budget)
     threads = allowed_threads(threads)
 
     def work() -> None:
-        for job, share in iter(waiting.get, None):
-            finished.put(run_job(job, settings, share, gate, advance))
+        for group, share in iter(waiting.get, None):
+            finished.put(run_jobs(group, settings, share, gate, advance))
 
     workers = [threading.Thread(target=work, daemon=True) for _ in range(min(threads, count))]
     for worker in workers:
         worker.start()
-    in_flight = 0
-    for started, job in enumerate(jobs):
-        if outcome := outcome_without_running(job, settings):
-            yield outcome
+    in_flight, left = 0, count
+    for decided, group in by_input(jobs, settings):
+        yield from decided
+        inputs_left, left = -(-left // len(settings.variants)), left - len(decided) - len(group)
+        if not group:
             continue
-        # Files run side by side, until too few are left to keep the threads busy.
-        waiting.put((job, max(1, threads // (count - started))))
+        # Inputs run side by side, until too few are left to keep the threads busy.
+        waiting.put((group, max(1, threads // inputs_left)))
         in_flight += 1
         while in_flight >= _QUEUED_PER_THREAD * threads or not finished.empty():
             in_flight -= 1
-            yield _next(finished)
+            yield from _next(finished)
     for _ in workers:
         waiting.put(None)
     for _ in range(in_flight):
-        yield _next(finished)
+        yield from _next(finished)

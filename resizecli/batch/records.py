@@ -1,5 +1,6 @@
 """Jobs and images as the plain values that `--json` prints. These field names are public."""
 
+import math
 from fractions import Fraction
 from typing import Any
 
@@ -8,57 +9,83 @@ import numpy as np
 from resizecli.api.request import Request
 from resizecli.formats.options import WriteOptions
 from resizecli.model.raster import Raster
+from resizecli.model.space import compose, solve
 from resizecli.notes import command_text
 from resizecli.pipeline.resize import Resized
 from resizecli.resample.method import CustomKernel, Method
 
 
 def details(
-    source: Raster, resized: Resized, result: Raster, request: Request, writing: WriteOptions
+    source: Raster, prepared: Raster, resized: Resized, result: Raster, request: Request, writing: WriteOptions
 ) -> dict[str, Any]:
-    mapping = resized.mapping
+    """Describe a job. `prepared` is the source after the steps before the target, and `result` what is written."""
+    to_source = resized.mapping.to_input
+    selection = np.eye(4)
+    if request.recipe.orient or request.recipe.region:
+        selection = solve(source.to_input, prepared.to_input)
+        to_source = compose(selection, to_source)
+    rows = sorted(int(np.abs(selection[:3, "XYZ".index(axis)]).argmax()) for axis in resized.mapping.grids)
     return {
         "input_size": list(source.size.values()),
         "size": list(result.size.values()),
         "dtype": result.samples.dtype.name,
+        # Along parallel axes, each row has one step.
         "grid": {
-            axis: dict(zip(("offset", "step"), mapping.offset_and_step(axis), strict=True))
-            for axis in sorted(mapping.grids)
+            "XYZ"[row]: {"offset": float(to_source[row, 3]), "step": float(to_source[row, :3].sum())} for row in rows
         },
+        **_position(result),
+        "to_input": result.index_map_to(source).tolist(),
         "recipe": recipe_record(request, resized.method, writing),
+    }
+
+
+def _position(image: Raster) -> dict[str, Any]:
+    geometry = image.geometry
+    return {
+        "spacing": geometry and [geometry.spacing.get(axis) for axis in image.size],
+        "affine": geometry.affine.tolist() if geometry and geometry.placed else None,
     }
 
 
 def recipe_record(request: Request, method: Method, writing: WriteOptions) -> dict[str, Any]:
     recipe = request.recipe
     values = [str(value) if isinstance(value, Fraction) else value for value in recipe.values]
-    fill = "edge" if recipe.fill is None else recipe.fill if np.isfinite(recipe.fill) else str(recipe.fill)
+    target = recipe.reference.name if recipe.reference else request.like_template or recipe.spacing_rule or values
+    fill = "edge" if recipe.fill is None else recipe.fill
     return {
-        recipe.target: recipe.reference.name if recipe.reference else values,
+        **({recipe.target: target} if recipe.target else {}),
         "output_size": recipe.output_size,
         "enlarge": recipe.enlarge,
+        "orient": recipe.orient,
+        "region": recipe.region and str(recipe.region),
         "modcrop": recipe.modcrop,
+        "canvas": recipe.canvas,
+        "gravity": recipe.gravity,
         "match": method.match,
         "kernel": method.kernel.array.tolist() if isinstance(method.kernel, CustomKernel) else method.kernel,
         "sigma": method.sigma if method.kernel == "gaussian" else None,
         "antialias": method.antialias,
         "padding": method.padding,
         "align_corners": method.align_corners,
-        "fill": fill,
+        "fill": str(fill) if isinstance(fill, float) and not math.isfinite(fill) else fill,
         "labels": method.labels,
         "dtype": recipe.dtype,
+        "colour": recipe.colour,
+        "window": recipe.window,
         "clamp": recipe.clamp,
         "linear_light": recipe.linear_light,
         "draft": recipe.draft,
         "auto_orient": request.reading.auto_orient,
         "quality": writing.quality,
         "strip": writing.strip,
+        "strip_location": writing.strip_location,
     }
 
 
 def image_record(image: Raster) -> dict[str, Any]:
+    from resizecli.model.location import has_location
+
     order, geometry = image.user_order, image.geometry
-    placed = geometry if geometry and geometry.placed else None
     carried = {"icc": image.metadata.icc, "exif": image.metadata.exif, "xmp": image.metadata.xmp}
     return {
         "format": image.format,
@@ -69,12 +96,12 @@ def image_record(image: Raster) -> dict[str, Any]:
         "colour": image.colour,
         "alpha": image.alpha,
         "labels": image.labels,
-        "spacing": geometry and [geometry.spacing.get(axis) for axis in image.size],
-        "orientation": placed and placed.orientation,
-        "affine": placed and placed.affine.tolist(),
+        **_position(image),
+        "orientation": geometry.orientation if geometry and geometry.placed else None,
         "slope": float(image.rescale[0]),
         "intercept": float(image.rescale[1]),
         "time_step": image.time_step and float(image.time_step),
         "metadata": [name for name, value in carried.items() if value],
+        "location": has_location(image),
         "notes": [command_text(note) for note in (*image.header_warnings, *image.notes)],
     }

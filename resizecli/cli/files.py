@@ -25,10 +25,10 @@ from resizecli.threads import usable_cores
 _COPIES_HELD = 4
 
 
-def inputs_named(names: list[str], pipes: Pipes) -> Iterator[Input]:
+def inputs_named(names: list[str], pipes: Pipes, recursive: bool = False) -> Iterator[Input]:
     """Yield the inputs in order. Folders stand for the files in them."""
     for name in names:
-        yield from sorted(Finder().find([pipes.source(name)]))
+        yield from sorted(Finder(recursive).find([pipes.source(name)]))
 
 
 def headers(inputs: Iterable[Input], pipes: Pipes) -> Iterator[tuple[str, Raster | str]]:

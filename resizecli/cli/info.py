@@ -9,6 +9,7 @@ from resizecli.cli import console
 
 def info(
     files: Annotated[list[str], Argument(metavar="FILE...", help="Files, folders, or - for standard input.")],
+    recursive: Annotated[bool, Option("-r", "--recursive", help="Look in subfolders too.")] = False,
     json: Annotated[bool, Option("--json", help="Print a JSON line for each file.")] = False,
 ) -> int:
     """Show size, type, axes, spacing and orientation, and anything odd in the header."""
@@ -18,7 +19,7 @@ def info(
 
     status = 0
     with Pipes() as pipes:
-        for name, image in headers(inputs_named(files, pipes), pipes):
+        for name, image in headers(inputs_named(files, pipes, recursive), pipes):
             if isinstance(image, str):
                 status = 1
                 console.tell_error(f"{name}: {image}")
@@ -50,4 +51,5 @@ def _facts(record: dict[str, Any]) -> list[str]:
         facts.append(f"slope {record['slope']:g}, intercept {record['intercept']:g}")
     if record["time_step"]:
         facts.append(f"time step {record['time_step']:g} s")
-    return [*facts, *record["metadata"]]
+    facts += record["metadata"]
+    return [*facts, "holds a location"] if record["location"] else facts

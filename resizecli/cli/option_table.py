@@ -10,33 +10,38 @@ from typer.core import TyperCommand
 from resizecli.api.options import Option
 
 
-def with_options(groups: Mapping[str, Sequence[Option]]) -> Callable[[Callable[..., int]], Callable[..., int]]:
-    """Give a command a flag for each option. It gets their values as further keywords, None if not given."""
+def with_options(
+    groups: Mapping[str, Sequence[Option]], repeatable: Sequence[Option] = ()
+) -> Callable[[Callable[..., int]], Callable[..., int]]:
+    """Give a command a flag for each option. It gets their values as further keywords, None if not given.
+
+    An option that is `repeatable` gives the list of its values.
+    """
 
     def add(command: Any) -> Any:
         signature = inspect.signature(command)
         own = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
-        command.__signature__ = signature.replace(parameters=[*own, *_parameters(groups)])
+        command.__signature__ = signature.replace(parameters=[*own, *_parameters(groups, repeatable)])
         command.__annotations__ = {name: each.annotation for name, each in command.__signature__.parameters.items()}
         return command
 
     return add
 
 
-def _parameters(groups: Mapping[str, Sequence[Option]]) -> Iterator[inspect.Parameter]:
+def _parameters(groups: Mapping[str, Sequence[Option]], repeatable: Sequence[Option]) -> Iterator[inspect.Parameter]:
     for heading, options in groups.items():
         for option in options:
             flag = option.name.replace("_", "-")
             spellings = {"on": f"--{flag}", "off": f"--no-{flag}", "either": f"--{flag}/--no-{flag}"}
             declared = typer.Option(
-                *filter(None, [option.short, spellings[option.switch]]),
+                *filter(None, [option.short, spellings[option.switch], option.alias and f"--{option.alias}"]),
                 help=option.help,
                 metavar=option.metavar or None,
                 autocompletion=option.choices and _completing(option),
                 callback=_negated if option.switch == "off" else None,
                 rich_help_panel=heading,
             )
-            kind: Any = bool if option.parse is None else str
+            kind: Any = bool if option.parse is None else list[str] if option in repeatable else str
             yield inspect.Parameter(
                 option.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, declared]
             )

@@ -28,7 +28,7 @@ class Report(ExitStack):
         self,
         total: int,
         shown: Callable[[Path], str],
-        recipe: dict[str, Any],
+        recipes: list[dict[str, Any]],
         *,
         json: bool,
         quiet: bool,
@@ -36,10 +36,11 @@ class Report(ExitStack):
         dry_run: bool,
     ) -> None:
         super().__init__()
-        self._total, self._shown, self._recipe = total, shown, recipe
+        self._total, self._shown, self._recipes = total, shown, recipes
         self._json, self._quiet, self._verbose, self._dry_run = json, quiet, verbose, dry_run
         self.counts: Counter[str] = Counter()
         self._notes: Counter[Note] = Counter()
+        self._last_error = "", ""
         self._started = time.monotonic()
         self._bar: Progress | None = None
         self._shares, self._counting = 0.0, threading.Lock()  # what unfinished jobs have done, in files
@@ -95,9 +96,12 @@ class Report(ExitStack):
                 "error": outcome.error,
             }
             notes = list(map(command_text, outcome.notes))
-            console.output_json(record | {"notes": notes, "recipe": self._recipe} | outcome.details)
+            recipe = self._recipes[outcome.job.variant]
+            console.output_json(record | {"notes": notes, "recipe": recipe} | (outcome.details or {}))
         if outcome.error:
-            console.tell_error(f"{source}: {outcome.error}")
+            if self._last_error != (source, outcome.error):  # every output of a bad input fails alike
+                console.tell_error(f"{source}: {outcome.error}")
+            self._last_error = source, outcome.error
         elif not self._quiet:
             if self._verbose or (self._dry_run and not self._json):
                 console.tell(f"{source} -> {destination}: {_plan(outcome, self._verbose)}")

@@ -1,5 +1,6 @@
 """The options of `resizecli resize`: those that Python has too, and those of batches."""
 
+import re
 from typing import Annotated, Any
 
 import typer
@@ -8,9 +9,13 @@ from resizecli.api import options
 from resizecli.api.options import Option
 from resizecli.api.parsing import as_is
 from resizecli.cli.option_table import with_options
+from resizecli.formats.templates import TARGET_FIELDS
+from resizecli.wording import option
 
 _BATCHES = (
-    Option("name", "Output names in a folder (default {stem}{ext}).", as_is, "TEMPLATE"),
+    Option(
+        "name", "Output names in a folder (default {stem}{ext}); also {width}, {height}, {factor}.", as_is, "TEMPLATE"
+    ),
     Option("recursive", "Look in subfolders, and mirror the tree.", short="-r"),
     Option("files_from", "Take inputs from a list; - is standard input.", as_is, "FILE"),
     Option("null", "The list is NUL-separated.", short="-0", needs=("files_from",)),
@@ -26,7 +31,7 @@ _MESSAGES = (
 _GROUPS = options.GROUPS | {"Batches": _BATCHES, "Messages": _MESSAGES}
 
 
-@with_options(_GROUPS)
+@with_options(_GROUPS, repeatable=options.TARGETS)
 def resize(
     output: Annotated[
         str, typer.Option("-o", "--output", metavar="OUT", help="A file, a folder, or - for standard output.")
@@ -46,9 +51,34 @@ def resize(
       resizecli resize HR -o LR --scale 1/4 --modcrop 4 --name 'X4/{stem}x4{ext}'
       resizecli resize ct.nii.gz -o ct_1mm.nii.gz --spacing 1
       resizecli resize mask.nii.gz -o mask_1mm.nii.gz --like ct_1mm.nii.gz --labels
-      resizecli resize photos -r -o 224 --size 224 --match torch --kernel linear
+      resizecli resize photos -r -o 224 --short-side 256 --canvas 224 --colour rgb
+      resizecli resize photos -o web --size 400x --size 800x --name '{stem}-{width}{ext}'
     """
-    values = options.parsed(given, {each.name: each for group in _GROUPS.values() for each in group})
+    table = {each.name: each for group in _GROUPS.values() for each in group}
+    repeated = {each.name: list(dict.fromkeys(reversed(given.pop(each.name) or ())))[::-1] for each in options.TARGETS}
+    repeated = {name: texts for name, texts in repeated.items() if texts}
+    last = {name: texts[-1] for name, texts in repeated.items()}
+    name, texts = next(iter(repeated.items()), ("", []))
+    if len(texts) > 1 and any(f"{{{field}}}" in (given["name"] or "") for field in TARGET_FIELDS):
+        targets, advice = [options.parsed(given | last | {name: text}, table) for text in texts], []
+    else:
+        targets, advice = [options.parsed(given | last, table)], _advice_on_target(name, texts)
     from resizecli.cli.resize_run import run_resize
 
-    return run_resize(inputs or [], output, values)
+    return run_resize(inputs or [], output, targets, advice)
+
+
+def _advice_on_target(name: str, texts: list[str]) -> list[str]:
+    """Point out what looks like a wish for several outputs, but gives one."""
+    flag, field = option(name).command, "x{factor}" if name == "scale" else "-{width}"
+    template = f"--name '{{stem}}{field}{{ext}}'"
+    if len(texts) > 1:
+        return [f"only the last {flag} counts; for an output from each, name a folder and add {template}"]
+    if (
+        name == "scale"
+        and (pair := re.fullmatch(r"\s*([\d./%]+)\s*,\s*([\d./%]+)\s*", texts[0]))
+        and pair[1] != pair[2]
+    ):
+        likely = f"--scale {pair[1]} --scale {pair[2]} {template}"
+        return [f"--scale {texts[0]} scales x by {pair[1]} and y by {pair[2]}; for two outputs, give {likely}"]
+    return []

@@ -1,16 +1,17 @@
 """Running `resizecli resize`: from names to jobs, and from outcomes to an exit status."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from resizecli.api.budget import default_budget
-from resizecli.api.request import resolve_request, write_options
+from resizecli.api.request import Request, resolve_request, write_options
 from resizecli.batch.inputs import Finder, Input
-from resizecli.batch.job import Job, Settings
-from resizecli.batch.job_list import JobList
+from resizecli.batch.job import Job, Settings, Variant
 from resizecli.batch.local import run_locally
 from resizecli.batch.pairing import DEFAULT_NAME, Naming
 from resizecli.batch.records import recipe_record
@@ -24,46 +25,91 @@ from resizecli.formats.files import check_format_agrees, writable_format
 from resizecli.notes import command_text
 from resizecli.threads import usable_cores
 
+Values = Mapping[str, Any]  # the parsed options that were given
 
-def run_resize(names: list[str], output: str, values: Mapping[str, Any]) -> int:
-    """Resize the named inputs. `values` are the parsed options that were given."""
-    settings, scheduler = _settings(values), values.get("scheduler")
+
+def run_resize(names: list[str], output: str, targets: Sequence[Values], advice: list[str]) -> int:
+    """Resize the named inputs. `targets` has the options once for each target, and `advice` notes on how they read."""
+    values = targets[0]
+    requests = list(map(resolve_request, targets))
     _check_inputs_and_output(names, output, values)
-    recipe = settings.request.recipe
-    for note in recipe.reference.notes if recipe.reference and not values.get("quiet") else ():
-        console.tell(f"note: {values['like']}: {command_text(note)}")
+    references = (request.recipe.reference for request in requests)
+    advice += [f"{each.name}: {command_text(note)}" for each in references if each for note in each.notes]
 
     with Pipes() as pipes:
-        jobs, passed_over = _jobs(names, output, values, settings, pipes)
-        record = recipe_record(settings.request, recipe.method(bool(recipe.labels)), settings.writing)
-        modes = {name: values.get(name, False) for name in ("json", "quiet", "verbose", "dry_run")}
-        with Report(len(jobs), pipes.shown, record, **modes) as report:
-            if scheduler is not None:
-                from resizecli.batch.cluster import run_on_cluster
-
-                outcomes = run_on_cluster(jobs, settings, scheduler, values.get("jobs", 1))
-            else:
-                outcomes = run_locally(jobs, len(jobs), settings, values.get("jobs") or usable_cores(), report.advance)
-            for outcome in outcomes:
-                if output == "-" and outcome.job.destination and outcome.status == "ok" and not settings.dry_run:
-                    send_to_output(outcome.job.destination)
-                report.add(outcome)
+        finder = Finder(values.get("recursive", False), Path(output))
+        listed = listed_names(values["files_from"], values.get("null", False)) if "files_from" in values else ()
+        found: Iterable[Input] = finder.find(map(pipes.source, chain(names, listed)))
+        if any(request.recipe.spacing_rule == "median" for request in requests):
+            found = list(found)
+            requests = [_with_median(request, found, advice) for request in requests]
+        settings = _settings(requests, values)
+        one_input = len(names) == 1 and "files_from" not in values
+        names_file = registry.by_name(os.path.basename(output)) is not None and not os.path.isdir(output)
+        jobs: Collection[Job]
+        if output == "-" or (one_input and names_file):
+            jobs, passed_over = [_only_job(found, output, values, settings, pipes)], 0
+        else:
+            jobs, earlier_outputs = _jobs_into_folder(found, output, values, settings, one_input and names[0])
+            passed_over = finder.passed_over + earlier_outputs
+            advice += _advice_on_folder(output)
+        for note in [] if values.get("quiet") else advice:
+            console.tell(f"note: {note}")
+        report = _run(jobs, settings, values, pipes, to_pipe=output == "-")
         if output != "-":
             report.summarise(passed_over)
     return 1 if report.counts["failed"] else 0
 
 
-def _settings(values: Mapping[str, Any]) -> Settings:
+def _run(jobs: Collection[Job], settings: Settings, values: Values, pipes: Pipes, to_pipe: bool) -> Report:
+    recipes = [
+        recipe_record(request, request.recipe.method(bool(request.recipe.labels)), writing)
+        for request, writing, _ in settings.variants
+    ]
+    modes = {name: values.get(name, False) for name in ("json", "quiet", "verbose", "dry_run")}
+    with Report(len(jobs), pipes.shown, recipes, **modes) as report:
+        if "scheduler" in values:
+            from resizecli.batch.cluster import run_on_cluster
+
+            outcomes = run_on_cluster(jobs, settings, values["scheduler"], values.get("jobs", 1))
+        else:
+            outcomes = run_locally(jobs, len(jobs), settings, values.get("jobs") or usable_cores(), report.advance)
+        for outcome in outcomes:
+            if to_pipe and outcome.job.destination and outcome.status == "ok" and not settings.dry_run:
+                send_to_output(outcome.job.destination)
+            report.add(outcome)
+    return report
+
+
+def _with_median(request: Request, found: Iterable[Input], advice: list[str]) -> Request:
+    from resizecli.batch.median import with_median_spacing
+
+    if request.recipe.spacing_rule == "median":
+        request = with_median_spacing(request, found)
+        spacing = "x".join(f"{step:.7g}" for step in request.recipe.values)
+        advice.append(f"the median spacing is {spacing} mm; to use it again, give --spacing {spacing}")
+    return request
+
+
+def _settings(requests: Sequence[Request], values: Values) -> Settings:
     return Settings(
-        resolve_request(values),
-        write_options(values),
+        tuple(variant for request in requests for variant in _in_each_format(request, values)),
         budget=values.get("max_memory") or (0 if values.get("scheduler") else default_budget()),
         existing="overwrite" if values.get("overwrite") else "skip" if values.get("skip_existing") else "refuse",
         dry_run=values.get("dry_run", False),
     )
 
 
-def _check_inputs_and_output(names: list[str], output: str, values: Mapping[str, Any]) -> None:
+def _in_each_format(request: Request, values: Values) -> Iterator[Variant]:
+    """Yield a variant for each format. A setting such as the quality goes to the formats that take it, if any does."""
+    writing, suffixes = write_options(values), values.get("format", (None,))
+    taken = {suffix: format.settings for suffix in suffixes if (format := registry.by_name(f"a{suffix}"))}
+    for suffix in suffixes:
+        for_others: dict[str, Any] = dict.fromkeys(set(chain(*taken.values())).difference(taken.get(suffix, ())))
+        yield Variant(request, replace(writing, **for_others), suffix)
+
+
+def _check_inputs_and_output(names: list[str], output: str, values: Values) -> None:
     if not names and "files_from" not in values:
         raise UsageError("name an input, or give --files-from")
     for name in names:
@@ -83,35 +129,40 @@ def _check_inputs_and_output(names: list[str], output: str, values: Mapping[str,
         raise UsageError(f"-o {output}: {unread} files are not written; choose another suffix")
 
 
-def _jobs(
-    names: list[str], output: str, values: Mapping[str, Any], settings: Settings, pipes: Pipes
-) -> tuple[Collection[Job] | JobList, int]:
-    """Return the jobs, and how many other files the folders hold."""
-    suffix, list_name = values.get("format"), values.get("files_from")
-    one_input = len(names) == 1 and list_name is None
-    names_file = registry.by_name(os.path.basename(output)) is not None and not os.path.isdir(output)
-    finder = Finder(values.get("recursive", False), Path(output))
-    listed = () if list_name is None else listed_names(list_name, values.get("null", False))
-    found = finder.find(map(pipes.source, chain(names, listed)))
-
-    if output == "-" or (one_input and names_file):
-        if "name" in values:
-            raise UsageError("--name applies only when -o is a folder")
-        return [_only_job(found, output, suffix, settings, pipes)], 0
+def _jobs_into_folder(
+    found: Iterable[Input], output: str, values: Values, settings: Settings, only_name: str | bool
+) -> tuple[Any, int]:
+    """Return the jobs, and how many inputs were dropped as an earlier run's outputs."""
     if os.path.exists(output) and not os.path.isdir(output):
         raise UsageError(f"-o {output} is a file, but here it must be a folder")
-    naming = Naming(Path(output), values.get("name", DEFAULT_NAME), suffix)
-    # What the outputs' names alone rule out is wrong usage, rather than a fault of each file.
-    if registry.by_name(example := naming.template.replace("{ext}", suffix or "")):
-        writable_format(example, settings.writing)
-    if one_input and not os.path.isdir(names[0]):
-        return [naming.job(item) for item in found], 0
-    threads = values.get("jobs") or usable_cores()
-    jobs = JobList(((naming.job(item), item.named) for item in found), settings, threads)
-    return jobs, finder.passed_over + jobs.earlier_outputs
+    naming = Naming(Path(output), values.get("name", DEFAULT_NAME), settings.variants)
+    jobs = ((job, item.named) for item in found for job in naming.jobs(item))
+    if isinstance(only_name, str) and not os.path.isdir(only_name) and len(settings.variants) == 1:
+        return [job for job, _ in jobs], 0  # one job can clash with no other
+    from resizecli.batch.job_list import JobList
+
+    checked = JobList(jobs, settings, values.get("jobs") or usable_cores())
+    return checked, checked.earlier_outputs
 
 
-def _only_job(found: Iterable[Input], output: str, suffix: str | None, settings: Settings, pipes: Pipes) -> Job:
+def _advice_on_folder(output: str) -> list[str]:
+    """Point out a new folder whose name looks like a file's."""
+    if os.path.isdir(output) or not (match := re.fullmatch(r"(.*[^./\\])\.([A-Za-z][A-Za-z0-9]{0,4})", output)):
+        return []
+    stem, suffix = registry.split_name(output)
+    if suffix:
+        likely = f"-o {stem} --format {suffix[1:]}"
+        return [f"-o {output} is made a folder, since each input gets a file of its own; you may have meant {likely}"]
+    likely = f"-o {match[1]}.tif, .nii.gz or .npy"
+    return [f"-o {output} is made a folder, since .{match[2]} is no format that is written; for a file, try {likely}"]
+
+
+def _only_job(found: Iterable[Input], output: str, values: Values, settings: Settings, pipes: Pipes) -> Job:
+    if "name" in values:
+        raise UsageError("--name applies only when -o is a folder")
+    if len(settings.variants) > 1:
+        raise UsageError(f"-o {output} takes one format; for several, name a folder")
+    _, writing, suffix = settings.variants[0]
     inputs = iter(found)
     first = next(inputs, None)
     if first is None or next(inputs, None):
@@ -125,5 +176,5 @@ def _only_job(found: Iterable[Input], output: str, suffix: str | None, settings:
     else:
         destination = Path(output)
         check_format_agrees(destination.name, suffix)
-    writable_format(destination.name, settings.writing)
+    writable_format(destination.name, writing)
     return Job(first.path, destination)

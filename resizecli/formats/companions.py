@@ -23,7 +23,7 @@ def input_files(path: Path) -> list[Path]:
     files = [header_of(path) or path]
     with suppress(OSError, ValueError, TypeError):  # whatever is wrong with it is for its reader to say
         if path.is_dir():
-            return list(filter(_is_slice, path.iterdir()))
+            return list(filter(is_slice, path.iterdir()))
         format = by_name(path.name) or (by_content(path) if path.is_file() else None)
         if format and format.name in ("nrrd", "metaimage") and path.is_file():
             files += named_files(path, nrrd=format.name == "nrrd")  # a .nrrd or .mha may name data files too
@@ -40,7 +40,7 @@ def output_files(path: Path) -> list[Path]:
     return [path, *(path.with_name(data_name(path, end)) for end in _DATA_SUFFIXES.get(suffix.lower(), ()))]
 
 
-def _is_slice(path: Path) -> bool:
+def is_slice(path: Path) -> bool:
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:

@@ -9,8 +9,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
-from resizecli.errors import UsageError, missing_extra
-from resizecli.formats import libraries, registry
+from resizecli.errors import ResizeError, UsageError, missing_extra
+from resizecli.formats import companions, libraries, registry
 from resizecli.formats.atomic import Destination
 from resizecli.formats.format import Format
 from resizecli.formats.options import ReadOptions, WriteOptions
@@ -31,7 +31,14 @@ class WriteNeeds(NamedTuple):
 
 def read(path: Path, options: ReadOptions | None = None) -> Raster:
     """Read a file's header. Its samples are decoded when they are asked for."""
-    image: Raster = _module(registry.by_content(path)).read(path, options or ReadOptions())
+    format = registry.by_content(path)
+    if (
+        format.reads_folders
+        and path.is_dir()
+        and not any(registry.by_name(file.name) is format or companions.is_slice(file) for file in path.iterdir())
+    ):
+        raise ResizeError("this is a folder; expected one picture or volume, or a folder with one DICOM series")
+    image: Raster = _module(format).read(path, options or ReadOptions())
     return image
 
 
@@ -51,6 +58,10 @@ def with_likely_rank(read: Callable[[ReadOptions], Raster], options: ReadOptions
 def adapt(image: Raster, name: str, options: WriteOptions) -> Raster:
     """Return `image` as a file called `name` will hold it."""
     format = writable_format(name, options)
+    if options.strip_location:
+        from resizecli.model.location import without_location
+
+        image = without_location(image)
     adapted: Raster = _module(format).adapt(image, registry.split_name(name)[1].lower(), options)
     return adapted
 

@@ -15,3 +15,4 @@ class WriteOptions:
     quality: int | None = None  # 1 to 100
     compression: int | None = None  # 0 (none) to 9 (smallest)
     strip: bool = False
+    strip_location: bool = False

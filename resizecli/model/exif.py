@@ -12,7 +12,11 @@ _X_RESOLUTION, _Y_RESOLUTION, _RESOLUTION_UNIT = 0x011A, 0x011B, 0x0128
 _THUMBNAIL_START, _THUMBNAIL_LENGTH = 0x0201, 0x0202
 _EXIF_DIRECTORY, _PIXEL_WIDTH, _PIXEL_HEIGHT = 0x8769, 0xA002, 0xA003
 _SHORT, _LONG, _RATIONAL, _SIGNED_LONG, _DIRECTORY = 3, 4, 5, 9, 13
+_MAKE, _GPS_DIRECTORY, _MAKER_NOTE = 0x010F, 0x8825, 0x927C
+_TYPE_BYTES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 8, 6: 1, 7: 1, 8: 2, 9: 4, 10: 8, 11: 4, 12: 8, 13: 4}
 _ENTRY_BYTES = 12
+# The makers whose notes have tags for place names, going by ExifTool's lists of tags.
+_MAKERS_WITH_PLACES = (b"casio", b"leica", b"nikon", b"panasonic", b"pentax", b"ricoh", b"samsung")
 
 
 class _Directory:
@@ -25,6 +29,7 @@ class _Directory:
         if offset is None:
             offset = self.number("I", 4) if data.startswith((b"II*\0", b"MM\0*")) else 0
         count = self.number("H", offset) if offset else 0
+        self.start = offset
         self.link = offset + 2 + count * _ENTRY_BYTES
         if self.link + 4 <= len(data):
             self.entries = {self.number("H", at): at for at in range(offset + 2, self.link, _ENTRY_BYTES)}
@@ -35,7 +40,7 @@ class _Directory:
         return 0
 
     def get(self, tag: int) -> float:
-        """A tag's one number, or 0."""
+        """Return a tag's one number, or 0."""
         if tag not in self.entries:
             return 0
         at = self.entries[tag]
@@ -46,6 +51,30 @@ class _Directory:
         code = {_SHORT: "H", _LONG: "I", _SIGNED_LONG: "i", _DIRECTORY: "I"}.get(kind)
         return self.number(code, at + 8) if code else 0
 
+    def value(self, tag: int) -> slice:
+        """Return where a tag's bytes are."""
+        if tag not in self.entries:
+            return slice(0)
+        at = self.entries[tag]
+        length = _TYPE_BYTES.get(self.number("H", at + 2), 1) * self.number("I", at + 4)
+        start = at + 8 if length <= 4 else self.number("I", at + 8)
+        return slice(start, start + length)
+
+    def child(self, tag: int) -> "_Directory":
+        return _Directory(self.data, max(0, int(self.get(tag))))
+
+    def remove(self, tag: int) -> None:
+        """Erase a tag and its value. The later entries move up, and nothing else moves."""
+        if tag in self.entries:
+            self.data[self.value(tag)] = bytes(len(self.data[self.value(tag)]))
+            at, end = self.entries[tag], self.link + 4
+            self.data[at:end] = self.data[at + _ENTRY_BYTES : end] + bytes(_ENTRY_BYTES)
+            struct.pack_into(self.order + "H", self.data, self.start, (self.link - self.start) // _ENTRY_BYTES - 1)
+            self.link -= _ENTRY_BYTES
+            self.entries = {
+                other: place - _ENTRY_BYTES * (place > at) for other, place in self.entries.items() if other != tag
+            }
+
     def update(self, tag: int, value: int) -> None:
         if tag in self.entries:
             kind, layout = (_SHORT, "HIHxx") if value < 1 << 16 else (_LONG, "HII")
@@ -53,7 +82,7 @@ class _Directory:
 
 
 def orientation(exif: bytes) -> int:
-    """1 to 8, or 0 when there is no such tag."""
+    """Return 1 to 8, or 0 when there is no such tag."""
     return int(_Directory(bytearray(exif)).get(_ORIENTATION))
 
 
@@ -65,7 +94,7 @@ def dpi(exif: bytes) -> tuple[float, float] | None:
 
 
 def upright(exif: bytes, transposed: bool) -> bytes:
-    """For pixels that have been turned the right way up."""
+    """Reset the orientation, for pixels that have been turned the right way up."""
     data = bytearray(exif)
     main = _Directory(data)
     main.update(_ORIENTATION, 1)
@@ -76,12 +105,12 @@ def upright(exif: bytes, transposed: bool) -> bytes:
 
 
 def resized(exif: bytes, width: int, height: int) -> bytes:
-    """With the new size, and without the thumbnail of the old picture."""
+    """Set the new size, and drop the thumbnail of the old picture."""
     data = bytearray(exif)
     main = _Directory(data)
     if not main.entries:
         return exif
-    details = _Directory(data, max(0, int(main.get(_EXIF_DIRECTORY))))
+    details = main.child(_EXIF_DIRECTORY)
     main.update(_WIDTH, width)
     main.update(_HEIGHT, height)
     details.update(_PIXEL_WIDTH, width)
@@ -96,8 +125,33 @@ def resized(exif: bytes, width: int, height: int) -> bytes:
     return bytes(data)
 
 
+def has_gps(exif: bytes) -> bool:
+    """Tell whether there is any GPS data. Many cameras write only its version, which is tag 0."""
+    return any(_Directory(bytearray(exif)).child(_GPS_DIRECTORY).entries)
+
+
+def may_hide_places(exif: bytes) -> bool:
+    main = _Directory(bytearray(exif))
+    maker = exif[main.value(_MAKE)].lower()
+    return maker.startswith(_MAKERS_WITH_PLACES) and _MAKER_NOTE in main.child(_EXIF_DIRECTORY).entries
+
+
+def without_location(exif: bytes) -> bytes:
+    """Erase the GPS data, and a maker's note that may name places."""
+    data = bytearray(exif)
+    main = _Directory(data)
+    for owner in (main, main.child(_EXIF_DIRECTORY)):  # some programs put the pointer in the wrong directory
+        gps = owner.child(_GPS_DIRECTORY)
+        for tag in list(gps.entries):
+            gps.remove(tag)
+        owner.remove(_GPS_DIRECTORY)
+    if may_hide_places(exif):
+        main.child(_EXIF_DIRECTORY).remove(_MAKER_NOTE)
+    return bytes(data)
+
+
 def holding_dpi(dpi: tuple[float, float]) -> bytes:
-    """New EXIF, for a format that has no other place for a resolution."""
+    """Make new EXIF, for a format that has no other place for a resolution."""
     values_at = 8 + 2 + 3 * _ENTRY_BYTES + 4
     x, y = (min(round(value * 100), 2**32 - 1) for value in dpi)
     return (

@@ -47,6 +47,10 @@ class FormatHeader:
         """The names of what other formats cannot hold."""
         return ()
 
+    def without_location(self) -> "FormatHeader":
+        """Return the header without any GPS data or place names, or this very header if it has none."""
+        return self
+
 
 @dataclass(frozen=True, eq=False)
 class Raster:
@@ -75,6 +79,7 @@ class Raster:
     geometry: Geometry | None = None
     labels: bool = False
     rescale: tuple[float, float] = (1.0, 0.0)  # slope and intercept, from stored values to real ones
+    window: tuple[float, float] | None = None  # the real values that viewers are to show as black and as white
     time_step: float | None = None  # seconds between samples along T
 
     header: FormatHeader | None = None
@@ -136,10 +141,11 @@ class Raster:
         axes, order = "".join(letter for letter, _ in layout), [at for _, at in layout]
         if order == list(range(len(self.axes))) and not reversed_axes:
             return self if axes == self.axes else replace(self, axes=axes)
+        return replace(self.through(lambda samples: Rearranged(samples, order, reversed_axes)), axes=axes)
+
+    def through(self, view: Callable[[Source], Source]) -> "Raster":
+        """Return the image with its samples, at full and at reduced size, seen through `view`."""
         reduced = self.reduced
         return replace(
-            self,
-            samples=Rearranged(self.samples, order, reversed_axes),
-            axes=axes,
-            reduced=(lambda factor: Rearranged(reduced(factor), order, reversed_axes)) if reduced else None,
+            self, samples=view(self.samples), reduced=(lambda factor: view(reduced(factor))) if reduced else None
         )

@@ -25,8 +25,18 @@ def upright(xmp: bytes) -> bytes:
 def resized(xmp: bytes, width: int, height: int) -> bytes:
     xmp = _update(xmp, b"tiff:ImageWidth|exif:PixelXDimension", width)
     xmp = _update(xmp, b"tiff:ImageLength|tiff:ImageHeight|exif:PixelYDimension", height)
-    xmp = re.sub(rb"<(%b)(?:\s[^<>]*?)?(?:/>|>.*?</\1\s*>)" % _STALE, b"", xmp, flags=re.DOTALL)
-    return re.sub(rb"""\s(?:%b)\s*=\s*(?:"[^"]*"|'[^']*')""" % _STALE, b"", xmp)
+    return _properties(_STALE).sub(b"", xmp)
+
+
+def blanked(xmp: bytes, names: bytes) -> bytes:
+    """Replace the properties whose names match a pattern with as many spaces."""
+    return _properties(names).sub(lambda found: b" " * len(found[0]), xmp)
+
+
+def _properties(names: bytes) -> re.Pattern[bytes]:
+    element = rb"<(%b)(?:\s[^<>]*?)?(?:/>|>.*?</\1\s*>)" % names
+    attribute = rb"""\s(?!xmlns:)(?:%b)\s*=\s*(?:"[^"]*"|'[^']*')""" % names
+    return re.compile(element + b"|" + attribute, re.DOTALL)
 
 
 def _number(names: bytes) -> bytes:

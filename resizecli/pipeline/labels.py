@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from resizecli.arrays import Array
 from resizecli.errors import ResizeError
 from resizecli.model.raster import Raster
 from resizecli.notes import Note
+from resizecli.pipeline.fill import with_fill
 from resizecli.pipeline.recipe import Recipe
 from resizecli.pipeline.resampled import FixedValues, Resampled
 from resizecli.pipeline.statistics import Statistics, distinct
@@ -16,6 +18,7 @@ from resizecli.pipeline.values import plain_steps
 from resizecli.resample.resampler import Resampler
 from resizecli.resample.values import ValueSteps
 from resizecli.sources.source import Source
+from resizecli.sources.stored import InMemory
 from resizecli.sources.views import Mapped
 from resizecli.wording import option
 
@@ -28,18 +31,24 @@ def resampled(image: Raster, resampler: Resampler, recipe: Recipe) -> Source:
     source, steps = image.samples, plain_steps(image, recipe)
     if not image.axes.endswith("S"):
         slope, intercept = image.rescale
-        return Resampled(
-            source, resampler, LostLabelTracker(steps, lambda label: f"{label[0] * slope + intercept:.10g}")
+        tracker = LostLabelTracker(
+            partial(with_fill, steps, image, recipe.fill), lambda label: f"{label[0] * slope + intercept:.10g}"
         )
-    if steps.dst != source.dtype or steps.fill:
-        raise ResizeError("a label map of colours keeps its type, and is filled only with 0 or its edge")
+        return Resampled(source, resampler, tracker)
+    if steps.dst != source.dtype or recipe.fill == "min":
+        raise ResizeError("a label map of colours keeps its type, and is filled with a number, a colour or its edge")
 
     def colours(labels: Array) -> Array:
         return np.ascontiguousarray(labels).view(source.dtype)[..., : image.channels]
 
-    packed = _packed(source)
-    steps = steps._replace(src=packed.dtype, dst=packed.dtype)
-    result = Resampled(packed, resampler, LostLabelTracker(steps, lambda label: str(tuple(colours(label).tolist()))))
+    packed, fill = _packed(source), with_fill(steps, image, recipe.fill, None).fill
+    if fill is not None:
+        pixel = np.full((1, image.channels), np.rint(fill)).astype(source.dtype)
+        fill = _packed(InMemory(pixel)).read().item()
+    steps = ValueSteps(packed.dtype, packed.dtype, fill=fill)
+    result = Resampled(
+        packed, resampler, LostLabelTracker(lambda _: steps, lambda label: str(tuple(colours(label).tolist())))
+    )
     return Mapped(result, colours, source.dtype, rank=len(source.shape) - 1, channels=source.shape[-1:])
 
 
@@ -59,11 +68,17 @@ def _packed(source: Source) -> Source:
 
 
 class LostLabelTracker(FixedValues):
-    """Notes the labels that the input has and the result lacks. `name` describes an array of one label."""
+    """Notes the labels that the input has and the result lacks.
 
-    def __init__(self, steps: ValueSteps, name: Callable[[Array], str]) -> None:
-        super().__init__(steps)
-        self._name = name
+    `steps` gives the value steps, from the input's statistics once they are known. `name` describes one label.
+    """
+
+    def __init__(self, steps: Callable[[Statistics | None], ValueSteps], name: Callable[[Array], str]) -> None:
+        super().__init__(steps(None))
+        self._steps, self._name = steps, name
+
+    def choose(self, statistics: Statistics, note: Callable[[Note], object]) -> ValueSteps:
+        return self._steps(statistics)
 
     @contextmanager
     def watching(self, statistics: Statistics, note: Callable[[Note], object]) -> Iterator[Callable[[Array], None]]:

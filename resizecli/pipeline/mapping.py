@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from resizecli.arrays import Array, DType
 from resizecli.errors import ResizeError
 from resizecli.model.raster import MOST_CHANNELS, Raster
-from resizecli.model.space import Geometry
+from resizecli.model.space import Geometry, compose
 from resizecli.notes import Note
 from resizecli.pipeline import reference
 from resizecli.pipeline.recipe import Recipe, Reference
-from resizecli.pipeline.targets import target_grids
+from resizecli.pipeline.targets import canvas_spans, target_grids
 from resizecli.resample import custom
 from resizecli.resample.convention import convention_of
 from resizecli.resample.grid import Grid
@@ -25,20 +25,40 @@ from resizecli.wording import option, options
 class Mapping:
     """Where each output sample lies in the input."""
 
-    size: dict[str, int]  # of the output, by axis letter
-    matrix: Array  # 4x4, from an output's index (x, y, z, 1) to the position that its value really comes from
+    size: dict[str, int]  # of the target, by axis letter
+    matrix: Array  # 4x4, from the target's index (x, y, z, 1) to a position in the input
     grids: dict[str, Grid]  # for each resized axis of the input, in MATLAB's order; empty if the axes are oblique
     becomes: str = "XYZ"  # the output's axis that each of the input's x, y and z turns into
     geometry: Geometry | None = None  # a reference's, which the output takes in place of its own
     notes: tuple[Note, ...] = ()
+    canvas: dict[str, range] = field(default_factory=dict)  # by the output's axis: what it covers of the target
 
-    def offset_and_step(self, axis: str) -> tuple[float, float]:
-        """Return where output i lies along one of the input's resized axes: at offset + i * step."""
-        row = "XYZ".index(axis)
-        return float(self.matrix[row, 3]), float(self.matrix[row, "XYZ".index(self.becomes[row])])
+    @property
+    def fills(self) -> bool:
+        """Whether some outputs may lie outside the input."""
+        padded = any(span.start < 0 or span.stop > self.size[axis] for axis, span in self.canvas.items())
+        ends = (grid.outside(np.array([0, grid.outputs - 1])).any() for grid in self.grids.values() if grid.bounded)
+        return padded or not self.grids or any(ends)
+
+    @property
+    def to_target(self) -> Array:
+        """The map from an output's index to that of the target, which is the result before any canvas."""
+        index_map = np.eye(4)
+        index_map[:3, 3] = [self.canvas[axis].start if axis in self.canvas else 0 for axis in "XYZ"]
+        return index_map
+
+    @property
+    def to_input(self) -> Array:
+        """The map from an output's index to the position in the input that its value really comes from."""
+        return compose(self.matrix, self.to_target) if self.canvas else self.matrix
 
 
 def resolve_mapping(image: Raster, recipe: Recipe, method: Method) -> Mapping:
+    mapping = _onto_target(image, recipe, method)
+    return replace(mapping, canvas=canvas_spans(image, mapping.size, recipe, method)) if recipe.canvas else mapping
+
+
+def _onto_target(image: Raster, recipe: Recipe, method: Method) -> Mapping:
     if recipe.reference and image.space.is_placed and recipe.reference.space.is_placed:
         return _onto_reference(image, recipe.reference, recipe, method)
     grids = target_grids(image, recipe, method)
@@ -76,7 +96,11 @@ def _onto_reference(image: Raster, other: Reference, recipe: Recipe, method: Met
 def _type_of_passes(image: Raster, recipe: Recipe) -> DType | None:
     """Return the type that the passes both read and write, or None if they change it."""
     dtype = image.samples.dtype
-    return dtype if recipe.dtype in (None, dtype.name) and not (image.labels or recipe.linear_light) else None
+    return (
+        dtype
+        if recipe.dtype in (None, dtype.name) and not (image.labels or recipe.linear_light or recipe.window)
+        else None
+    )
 
 
 def _matrix(grids: dict[str, Grid], becomes: str, method: Method, dtype: DType | None) -> Array:

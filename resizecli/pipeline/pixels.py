@@ -6,9 +6,12 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import DTypeLike
 
-from resizecli.arrays import Array
+from resizecli.arrays import Array, DType
 from resizecli.model.raster import Raster
+from resizecli.sources.source import Source
 from resizecli.sources.views import Mapped
+
+LUMA = np.array([299, 587, 114])  # ITU-R BT.601, in thousandths
 
 _WORKING_BYTES = 24  # three float64 temporaries for each sample
 
@@ -17,21 +20,36 @@ def map_pixels(
     image: Raster, function: Callable[[Array], Array], channels: int, dtype: DTypeLike | None = None
 ) -> Raster:
     """Lazily apply a function from (pixels, old channels) to (pixels, `channels`)."""
-    axes = image.axes.removesuffix("S")
-    samples = Mapped(
-        image.samples,
-        lambda pixels: function(pixels.reshape(-1, image.channels)),
-        image.samples.dtype if dtype is None else dtype,
-        rank=len(axes),
-        channels=(channels,) if channels > 1 else (),
-        working_bytes=_WORKING_BYTES,
-    )
-    return replace(image, samples=samples, axes=f"{axes}S" if channels > 1 else axes, reduced=None)
+    axes, old_channels = image.axes.removesuffix("S"), image.channels
+
+    def mapped(samples: Source) -> Source:
+        return Mapped(
+            samples,
+            lambda pixels: function(pixels.reshape(-1, old_channels)),
+            samples.dtype if dtype is None else dtype,
+            rank=len(axes),
+            channels=(channels,) if channels > 1 else (),
+            working_bytes=_WORKING_BYTES,
+        )
+
+    return replace(image.through(mapped), axes=f"{axes}S" if channels > 1 else axes)
 
 
 def map_values(image: Raster, function: Callable[[Array], Array], dtype: DTypeLike) -> Raster:
     """Lazily apply a function of single values."""
-    return replace(image, samples=Mapped(image.samples, function, dtype), reduced=None)
+    return image.through(lambda samples: Mapped(samples, function, dtype))
+
+
+def white(dtype: DType) -> float:
+    """Return the value of white, and of opaque, in a picture of this type."""
+    return float(np.iinfo(dtype).max) if dtype.kind in "iu" else 1.0
+
+
+def with_opaque_alpha(image: Raster) -> Raster:
+    opaque = white(image.samples.dtype)
+    return replace(
+        map_pixels(image, lambda old: np.insert(old, old.shape[1], opaque, 1), image.channels + 1), alpha=True
+    )
 
 
 def map_colours(image: Raster, function: Callable[[Array], Array], channels: int) -> Raster:
@@ -58,11 +76,11 @@ def eight_bit(image: Raster) -> Raster:
 
 def flattened(image: Raster) -> Raster:
     """Remove alpha, leaving the picture as it is seen on white."""
-    top = np.iinfo(image.samples.dtype).max if image.samples.dtype.kind == "u" else 1
-    white = 0 if image.colour == "cmyk" else top
+    top = white(image.samples.dtype)
+    paper = 0 if image.colour == "cmyk" else top
 
     def flatten(old: Array) -> Array:
-        blended: Array = white + (old[:, :-1] - np.float64(white)) * (old[:, -1:] / top)
+        blended: Array = paper + (old[:, :-1] - np.float64(paper)) * (old[:, -1:] / top)
         return blended if old.dtype.kind == "f" else np.rint(blended)
 
     return replace(map_pixels(image, flatten, image.channels - 1), alpha=False)
@@ -76,7 +94,7 @@ def rgb_as_grey(image: Raster) -> Raster:
     """Take the luma of ITU-R BT.601."""
 
     def luma(old: Array) -> Array:
-        grey: Array = ((old * np.array([299, 587, 114])).sum(axis=1, keepdims=True) + 500) // 1000
+        grey: Array = ((old * LUMA).sum(axis=1, keepdims=True) + 500) // 1000
         return grey
 
     return replace(map_colours(image, luma, 1), colour="grey")

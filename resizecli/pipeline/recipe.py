@@ -4,13 +4,17 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
+from resizecli.model.box import Box
+from resizecli.model.raster import Colour
 from resizecli.model.space import Space
 from resizecli.notes import Note
 from resizecli.resample.grid import Scale
 from resizecli.resample.method import DEFAULT_SIGMA, CustomKernel, Method
 from resizecli.resample.settings import resolve_method
 
-Target = Literal["scale", "size", "fit", "cover", "spacing", "like"]
+Target = Literal["scale", "size", "fit", "cover", "spacing", "like", "short_side"]
+Anchor = Literal["start", "centre", "end"]
+FillChoice = float | tuple[int, ...] | Literal["min"] | None  # a real value, 8-bit RGBA, or None to repeat the edge
 
 _resolved = lru_cache(maxsize=16)(resolve_method)  # every file of a batch asks
 
@@ -27,12 +31,18 @@ class Reference(NamedTuple):
 
 @dataclass(frozen=True)
 class Recipe:
-    target: Target
+    target: Target | None = None
     values: tuple[Scale | None, ...] = ()  # one for all axes, or X, Y and perhaps Z; a spacing is in mm
     reference: Reference | None = None
     output_size: tuple[int, ...] | None = None
     enlarge: bool = False
+    spacing_rule: Literal["finest", "median"] | None = None  # in place of values
+
+    orient: str | None = None
+    region: Box | None = None
     modcrop: int | None = None
+    canvas: tuple[int | None, ...] | None = None
+    gravity: tuple[Anchor, ...] = ("centre",) * 3  # for x, y and z
 
     match: str = "matlab"
     kernel: str | CustomKernel | None = None
@@ -40,10 +50,12 @@ class Recipe:
     antialias: bool | None = None
     padding: str | None = None
     align_corners: bool = False
-    fill: float | None = 0.0  # in real values; None repeats the edge
+    fill: FillChoice = 0.0
 
     labels: bool | None = None  # None leaves it to the header
     dtype: str | None = None
+    colour: Colour | None = None
+    window: tuple[float, float] | Literal["header", "auto"] | None = None  # centre and width
     clamp: bool = False
     linear_light: bool = False
     draft: bool = False
@@ -66,6 +78,8 @@ class Recipe:
             2,
             len(self.values),
             len(self.output_size or ()),
+            len(self.canvas or ()),
+            len(self.region.size) if self.region else 0,
             len(self.reference.space.size) if self.reference else 0,
             len(self.kernel.shape) if isinstance(self.kernel, CustomKernel) else 0,
         )

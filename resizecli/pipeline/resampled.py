@@ -36,9 +36,7 @@ class Resampled(Source):
     def __init__(self, base: Source, resampler: Resampler, values: FixedValues) -> None:
         super().__init__(resampler.output_shape(base.shape), values.expected.dst)
         self._base, self._resampler, self._values = base, resampler, values
-        # Alpha ties a pixel's channels together, so regions are always made of whole pixels.
-        encoding = values.expected.encoding
-        self._rank = len(self.shape) - (encoding is not None and encoding.channels > 1)
+        self._rank = len(self.shape) - values.expected.needs_whole_pixels  # the axes that regions may cut
 
     def _whole_pixels(self, extent: Shape) -> Shape:
         return extent[: self._rank] + self.shape[self._rank :]

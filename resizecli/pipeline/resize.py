@@ -6,9 +6,12 @@ from dataclasses import dataclass, replace
 from resizecli.errors import ResizeError
 from resizecli.model.raster import Raster
 from resizecli.pipeline import labels, values
+from resizecli.pipeline.channels import with_wanted_channels
 from resizecli.pipeline.mapping import Mapping, resolve_mapping
 from resizecli.pipeline.recipe import Recipe
 from resizecli.pipeline.resampled import Resampled
+from resizecli.pipeline.selection import selected, with_spatial_axes
+from resizecli.resample.canvas import OnCanvas
 from resizecli.resample.grid import Grid
 from resizecli.resample.method import Method
 from resizecli.resample.resampler import Resampler
@@ -24,27 +27,45 @@ class Resized:
 
 def resize(image: Raster, recipe: Recipe) -> Resized:
     """Plan a resize from headers. Nothing is read until the result's samples are."""
+    return resize_prepared(prepared(image, recipe), recipe)
+
+
+def prepared(image: Raster, recipe: Recipe) -> Raster:
+    """Do the steps that come before the target. They are views that filter nothing, and all targets share them."""
     if recipe.labels is not None:
         image = replace(image, labels=recipe.labels)
     if not all(image.samples.shape) or not image.size:
         raise ResizeError(f"there is nothing to resize in the shape {image.samples.shape}")
+    return with_wanted_channels(selected(image, recipe), recipe)
+
+
+def resize_prepared(image: Raster, recipe: Recipe) -> Resized:
     method = recipe.method(image.labels)
     values.check(image, recipe)
     mapping = resolve_mapping(image, recipe, method)
 
     image, grids = _drafted(image, mapping.grids, recipe, method)
     if mapping.geometry:
-        image = _with_spatial_axes(image, "XYZ")
+        image = with_spatial_axes(image, "XYZ")
     resampler = _resampler(image, mapping, grids, method)
+    if mapping.canvas:
+        origins = dict(zip(mapping.becomes, "XYZ", strict=True))
+        resampler = OnCanvas(
+            resampler, {image.axes.index(origins[axis]): span for axis, span in mapping.canvas.items()}
+        )
     if image.labels:
         samples = labels.resampled(image, resampler, recipe)
     else:
         samples = Resampled(image.samples, resampler, values.ValueChooser(image, recipe, resampler))
-    result = replace(image.moved(mapping.matrix), samples=samples, reduced=None, notes=image.notes + mapping.notes)
+
+    result = replace(image.moved(mapping.to_input), samples=samples, reduced=None, notes=image.notes + mapping.notes)
     if mapping.geometry:
-        result = _with_spatial_axes(_permuted(result, mapping.becomes), "".join(mapping.size))
-        result = values.noting_unreachable_fill(replace(result, geometry=mapping.geometry), recipe, grids)
-        result = replace(result, on_reference_grid=True)
+        result = with_spatial_axes(_permuted(result, mapping.becomes), "".join(mapping.size))
+        result = replace(result, geometry=mapping.geometry.moved(mapping.to_target), on_reference_grid=True)
+    if recipe.window:
+        result = values.as_windowed(result)
+    elif mapping.fills:
+        result = values.noting_unreachable_fill(result, recipe)
     return Resized(result, method, mapping)
 
 
@@ -63,14 +84,6 @@ def _permuted(image: Raster, becomes: str) -> Raster:
     """Move what ran along x, y and z onto the axes that `becomes` names."""
     origins = {new: image.axes.index(old) for old, new in zip("XYZ", becomes, strict=True)}
     return image.arranged([(axis, origins.get(axis, at)) for at, axis in enumerate(image.axes)])
-
-
-def _with_spatial_axes(image: Raster, spatial: str) -> Raster:
-    """Add or remove axes of length 1, so that the image's spatial axes are these."""
-    layout = image.axis_layout([at for at, axis in enumerate(image.axes) if axis in spatial or axis not in "XYZ"])
-    slowest = min(at for at, (axis, _) in enumerate(layout) if axis in "XYZ")
-    layout[slowest:slowest] = [(axis, None) for axis in "ZYX" if axis in spatial and axis not in image.axes]
-    return image.arranged(layout)
 
 
 def _drafted(image: Raster, grids: dict[str, Grid], recipe: Recipe, method: Method) -> tuple[Raster, dict[str, Grid]]:

@@ -20,6 +20,15 @@ class Statistics:
         return _range_of(np.array([_range_of(samples) for samples in self._regions()]))
 
     @cached_property
+    def finite_range(self) -> Array:
+        """The least and the greatest finite value, or zeros if there is none."""
+        finite = (
+            samples[np.isfinite(samples)] if samples.dtype.kind == "f" else samples for samples in self._regions()
+        )
+        ends = [_range_of(samples) for samples in finite if samples.size]
+        return _range_of(np.array(ends) if ends else np.zeros(1))
+
+    @cached_property
     def ranges_with_alpha(self) -> tuple[Array, Array]:
         """The range of the colours and the range of alpha, which is the last channel."""
         ends = np.array([(_range_of(pixels[..., :-1]), _range_of(pixels[..., -1])) for pixels in self._regions()])

@@ -24,20 +24,25 @@ def target_grids(image: Raster, recipe: Recipe, method: Method) -> dict[str, Gri
     """Return the grids by axis letter, in the image's pass order."""
     if recipe.reference:
         recipe = replace(recipe, target="size", values=shared_size(image, recipe.reference))
-    values = _by_axis(image, recipe.target, recipe.values, recipe, method)
+    name, typed = recipe.target or "scale", recipe.values or (None,)
+    values = _by_axis(image, image.size, name, typed, method)
     lengths = [_modcropped(image.size[axis], recipe.modcrop) for axis in values]
     given = list(values.values())
     grids: Sequence[Grid]
-    if recipe.target == "scale":
+    if recipe.target is None:
+        grids = [Grid.of_scale(length, length, 1.0) for length in lengths]
+    elif recipe.target == "scale":
         scales = [scale or 1.0 for scale in given]
         grids = grids_for_scale(lengths, scales, method)
         if recipe.output_size:
-            sizes = _by_axis(image, "output_size", recipe.output_size, recipe, method)
+            sizes = _by_axis(image, image.size, "output_size", recipe.output_size, method)
             grids = list(map(with_output_size, grids, scales, [sizes.get(axis, 1) for axis in values]))
     elif recipe.target == "spacing":
-        grids = list(map(_respaced, lengths, _spacings(image, list(values), given), given))
+        grids = _respaced_grids(image, values, lengths, recipe)
     elif recipe.target in ("fit", "cover"):
-        grids = _boxed(lengths, given, recipe, method)
+        grids = _boxed(lengths, values, recipe, method)
+    elif recipe.target == "short_side":
+        grids = grids_for_size(lengths, [int(given[0] or 0) * length // min(lengths) for length in lengths], method)
     else:
         grids = grids_for_size(lengths, [None if size is None else float(size) for size in given], method)
     return {
@@ -46,20 +51,42 @@ def target_grids(image: Raster, recipe: Recipe, method: Method) -> dict[str, Gri
     }
 
 
-def _by_axis(image: Raster, name: str, values: Sequence[Value], recipe: Recipe, method: Method) -> dict[str, Value]:
-    letters = list(image.size)
+def canvas_spans(image: Raster, size: dict[str, int], recipe: Recipe, method: Method) -> dict[str, range]:
+    """For each axis that the canvas changes, return what it covers of a result of `size`. It may reach past it."""
+    # Only an axis that had one sample from the start is a single slice's.
+    counted = {axis: max(length, image.size.get(axis, 1)) for axis, length in size.items()}
+    spans = {}
+    for axis, side in _by_axis(image, counted, "canvas", recipe.canvas or (None,), method).items():
+        if side and side != size[axis]:
+            check_length(side)
+            margin = size[axis] - side
+            # As torchvision's CenterCrop has it: a crop rounds half to even, and a pad puts the odd sample last.
+            start = _anchored(recipe, axis, margin, centred=round(margin / 2) if margin > 0 else -(-margin // 2))
+            spans[axis] = range(start, start + side)
+    return spans
+
+
+def _anchored(recipe: Recipe, axis: str, margin: int, centred: int) -> int:
+    return {"start": 0, "centre": centred, "end": margin}[recipe.gravity["XYZ".index(axis)]]
+
+
+def _by_axis(
+    image: Raster, size: dict[str, int], name: str, values: Sequence[Value], method: Method
+) -> dict[str, Value]:
+    """Give each axis its value of the option `name`, in the image's pass order."""
+    letters = list(size)
     kernel_rank = len(method.kernel.shape) if isinstance(method.kernel, CustomKernel) else None
     if len(letters) == 3 and len(values) < 3 and kernel_rank != 3:
         # A single slice stays one, whichever way it faces.
-        letters = [axis for axis in letters if image.size[axis] > 1]
-        letters = letters if len(letters) > 1 else ["X", "Y"] if image.size["Z"] == 1 else list(image.size)
+        letters = [axis for axis in letters if size[axis] > 1]
+        letters = letters if len(letters) > 1 else ["X", "Y"] if size["Z"] == 1 else list(size)
     if len(values) not in (1, len(letters)):
         typed = ["" if value is None else f"{float(value):g}" for value in values]  # type: ignore[arg-type]
-        unchanged = {"scale": "1", "spacing": ""}.get(recipe.target, str(image.size.get("Z", "")))
+        unchanged = {"scale": "1", "spacing": "", "canvas": ""}.get(name, str(size.get("Z", "")))
         example = "x".join([*typed, unchanged][: len(letters)])
         kind = "a volume" if len(letters) == 3 else "a picture" if len(letters) == 2 else "a line"
         takes = f"{kind} takes one or {len(letters)}" if len(letters) > 1 else f"{kind} takes one"
-        if len(letters) == 2 and "Z" not in image.size and image.axes.strip("XYS") and not image.bare:
+        if len(letters) == 2 and "Z" not in size and image.axes.strip("XYS") and not image.bare:
             takes = f"its axes {image.axes[:: -1 if image.column_major else 1]} have no Z"
         raise ResizeError(option(name), f" has {len(values)} values, but {takes}; try ", option(name, example))
     return {axis: values[letters.index(axis) % len(values)] for axis in image.pass_order if axis in letters}
@@ -71,13 +98,15 @@ def _modcropped(length: int, multiple: int | None) -> int:
     return length - length % (multiple or 1)
 
 
-def _spacings(image: Raster, axes: list[str], wanted: list[Scale | None]) -> list[float]:
+def _respaced_grids(image: Raster, wanted: dict[str, Scale | None], lengths: list[int], recipe: Recipe) -> list[Grid]:
     known = image.geometry.spacing if image.geometry else {}
-    missing = [axis for axis, value in zip(axes, wanted, strict=True) if value and not known.get(axis, 0) > 0]
+    missing = [axis for axis, value in wanted.items() if (value or recipe.spacing_rule) and not known.get(axis, 0) > 0]
     if missing:
         where = f" along {' and '.join(sorted(missing))}" if known else ""
         raise ResizeError(f"the file records no spacing{where}; use ", option("scale"), " or ", option("size"))
-    return [known.get(axis, 0) for axis in axes]
+    old, new = [known.get(axis, 0) for axis in wanted], list(wanted.values())
+    # The median of a single image is its own spacing, so that rule leaves it as it is.
+    return list(map(_respaced, lengths, old, [min(old)] * len(old) if recipe.spacing_rule == "finest" else new))
 
 
 def _respaced(length: int, old: float, new: Scale | None) -> Grid:
@@ -90,15 +119,13 @@ def _respaced(length: int, old: float, new: Scale | None) -> Grid:
     return Grid.centred(length, outputs, outputs / length if fits_exactly else scale)
 
 
-def _boxed(lengths: list[int], box: list[Scale | None], recipe: Recipe, method: Method) -> Sequence[Grid]:
-    ratios = [Fraction(side) / length for side, length in zip(box, lengths, strict=True) if side]
+def _boxed(lengths: list[int], box: dict[str, Scale | None], recipe: Recipe, method: Method) -> Sequence[Grid]:
+    ratios = [Fraction(side) / length for side, length in zip(box.values(), lengths, strict=True) if side]
     ratio = max(ratios) if recipe.target == "cover" else min(ratios if recipe.enlarge else [*ratios, Fraction(1)])
     sizes = [max(1, math.floor(length * ratio + Fraction(1, 2))) for length in lengths]
-    grids = grids_for_size(lengths, sizes, method)
-    if recipe.target == "fit":
-        return grids
-    margins = [size - int(side or size) for size, side in zip(sizes, box, strict=True)]
-    return [
-        replace(grid, crop=range(margin // 2, margin // 2 + grid.outputs - margin)) if margin else grid
-        for grid, margin in zip(grids, margins, strict=True)
-    ]
+    grids = list(grids_for_size(lengths, sizes, method))
+    for at, (axis, side) in enumerate(box.items() if recipe.target == "cover" else ()):
+        if side and (margin := sizes[at] - int(side)):
+            start = _anchored(recipe, axis, margin, centred=margin // 2)
+            grids[at] = replace(grids[at], crop=range(start, start + grids[at].outputs - margin))
+    return grids

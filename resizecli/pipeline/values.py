@@ -1,23 +1,25 @@
 """Choosing what happens to an image's values: alpha, linear light, clamping, filling and the output's type."""
 
-import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from resizecli.arrays import DType
+from resizecli.backends.stages import Window
 from resizecli.errors import ResizeError
 from resizecli.model.raster import Raster
 from resizecli.notes import Note
+from resizecli.pipeline.fill import with_fill
 from resizecli.pipeline.recipe import Recipe
 from resizecli.pipeline.resampled import FixedValues
 from resizecli.pipeline.statistics import Statistics
 from resizecli.resample.convention import convention_of
 from resizecli.resample.encoding import PixelEncoding
-from resizecli.resample.grid import Grid
 from resizecli.resample.resampler import Resampler
 from resizecli.resample.values import ValueSteps, checked_type
 from resizecli.wording import option
+
+WHITE_IS_ZERO = "white-is-zero"
 
 _PICTURE_DEPTHS = (np.uint8, np.uint16)
 _BRIGHTEST_FLOAT = 4  # for floats whose white is 1, with room for overshoot and highlights
@@ -32,32 +34,29 @@ def check(image: Raster, recipe: Recipe) -> None:
         raise ResizeError(option("linear_light"), f" is for 8- and 16-bit pictures, not {dtype}")
     if dtype.kind == "c" and (recipe.clamp or np.dtype(recipe.dtype or "c8").kind != "c"):
         raise ResizeError("complex values have no range to clamp to, and cannot become another type")
+    if recipe.window and (image.labels or image.alpha or image.colour == "cmyk" or dtype.kind == "c"):
+        raise ResizeError(option("window"), " is for intensities, not labels, alpha, CMYK or complex values")
+    if recipe.window == "header" and not image.window:
+        raise ResizeError("its header has no window; use ", option("window", "auto"), ", or a centre and width")
 
 
 def plain_steps(image: Raster, recipe: Recipe) -> ValueSteps:
-    """Return the steps that only change the type and fill."""
-    dtype = checked_type(recipe.dtype or image.samples.dtype)
-    fill = None if recipe.fill is None else _stored_fill(image, recipe.fill, dtype)
-    return ValueSteps(image.samples.dtype, dtype, fill=fill)
+    """Return the steps that only change the type."""
+    return ValueSteps(
+        image.samples.dtype, checked_type(np.uint8 if recipe.window else recipe.dtype or image.samples.dtype)
+    )
 
 
-def _stored_fill(image: Raster, fill: float, dtype: DType) -> float:
-    slope, intercept = image.rescale
-    stored = (fill - intercept) / slope
-    if fill and dtype.kind in "biu":
-        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        if not (math.isfinite(stored) and low <= round(stored) <= high):
-            advice = "choose another value, or a "
-            raise ResizeError(option("fill", f"{fill:g}"), f" does not fit {dtype}; {advice}", option("dtype"))
-    return stored
+def as_windowed(image: Raster) -> Raster:
+    """Describe samples that have been through a window, and so are no longer measurements."""
+    notes = tuple(note for note in image.notes if note.code != WHITE_IS_ZERO)
+    return replace(image, rescale=(1.0, 0.0), window=None, notes=notes)
 
 
-def noting_unreachable_fill(image: Raster, recipe: Recipe, grids: dict[str, Grid]) -> Raster:
+def noting_unreachable_fill(image: Raster, recipe: Recipe) -> Raster:
     """Note when a slope and intercept put even the default fill out of the stored type's range."""
     dtype = image.samples.dtype
     if recipe.fill != 0 or dtype.kind not in "iu":
-        return image
-    if grids and not any(grid.outside(np.array([0, grid.outputs - 1])).any() for grid in grids.values()):
         return image
     slope, intercept = image.rescale
     ends = [end * slope + intercept for end in (np.iinfo(dtype).min, np.iinfo(dtype).max)]
@@ -79,10 +78,16 @@ class ValueChooser(FixedValues):
         expected = plain._replace(gain=2 if may_scale else 1)
         if image.alpha or recipe.linear_light:
             expected = self._with_encoding(expected)
-        super().__init__(expected)
+        if recipe.window:
+            expected = expected._replace(window=Window(0, 1))
+        super().__init__(with_fill(expected, image, recipe.fill, None))
 
     def choose(self, statistics: Statistics, note: Callable[[Note], object]) -> ValueSteps:
-        steps, method = self._plain._replace(gain=self._gain(statistics, note)), self._resampler.method
+        if self._recipe.window:
+            steps = self._plain._replace(window=self._window(statistics))
+        else:
+            steps = self._plain._replace(gain=self._gain(statistics, note))
+        steps, method = with_fill(steps, self._image, self._recipe.fill, statistics), self._resampler.method
         if (self._premultiplies or self._recipe.linear_light) and not self._resampler.copies:
             # Opaque pixels must come out as they would without alpha, unless the filter itself changes alpha.
             changes_alpha = method.padding == "zero" or not isinstance(method.kernel, str)
@@ -96,6 +101,19 @@ class ValueChooser(FixedValues):
         colour, alpha = (ends.tolist() for ends in statistics.ranges_with_alpha)
         colours = self._image.channels - 1
         return steps._replace(limits=((*[colour[0]] * colours, alpha[0]), (*[colour[1]] * colours, alpha[1])))
+
+    def _window(self, statistics: Statistics) -> Window:
+        image, wanted = self._image, self._recipe.window
+        slope, intercept = image.rescale
+        if isinstance(wanted, tuple):
+            low, high = wanted[0] - wanted[1] / 2, wanted[0] + wanted[1] / 2
+        elif wanted == "header" and image.window:
+            low, high = image.window
+        else:
+            low, high = sorted(float(end) * slope + intercept for end in statistics.finite_range)
+            high += low == high  # a constant image is black
+        black, white = (high, low) if image.warning(WHITE_IS_ZERO) else (low, high)
+        return Window((black - intercept) / slope, (white - intercept) / slope)
 
     def _with_encoding(self, steps: ValueSteps) -> ValueSteps:
         image, linear = self._image, self._recipe.linear_light

@@ -47,6 +47,7 @@ class Convention:
     can_antialias_nearest = False
     takes_custom_kernels = False
     premultiplies: Literal["as floats", "as bytes"] | None = None  # None filters alpha like any other channel
+    manages_colour = True  # changing channels applies profiles and flattens alpha, rather than dropping both
     works_in_float64 = False  # it converts integers to doubles from 0 to 1, and back at the end
     nearest_floors = False  # its nearest takes the sample before each output's leading edge
 
@@ -56,6 +57,12 @@ class Convention:
     @staticmethod
     def default_padding(antialias: bool) -> str:
         return "replicate"
+
+    @staticmethod
+    def grey(rgb: Array) -> Array:
+        """Return the grey of each row of red, green and blue. The weights are those of MATLAB's rgb2gray."""
+        grey = 0.298936021293775 * rgb[:, 0] + 0.587043074451121 * rgb[:, 1] + 0.114020904255103 * rgb[:, 2]
+        return np.asarray(grey if rgb.dtype.kind == "f" else np.floor(grey + 0.5))
 
     def length(self, inputs: int, scale: Scale) -> int:
         """Return the number of outputs for a scale."""
@@ -140,6 +147,14 @@ class Convention:
             index = np.arange(grid.outputs)
             return float(np.mean(self.nearest(grid, [grid], index) - index * grid.step))
         return grid.offset
+
+
+def fixed_point_grey(rgb: Array, weights: tuple[int, int, int]) -> Array:
+    """Weigh red, green and blue by integers that add up to a power of two, rounding integers half up."""
+    if rgb.dtype.kind == "f":
+        return np.asarray(rgb[:, 0] * 0.299 + rgb[:, 1] * 0.587 + rgb[:, 2] * 0.114)
+    total = sum(rgb[:, channel] * np.int64(weight) for channel, weight in enumerate(weights))
+    return np.asarray((total + sum(weights) // 2) // sum(weights))
 
 
 def running_nearest(grid: Grid, index: Array) -> Array:

@@ -49,7 +49,8 @@ class Oblique(Resampler):
             indices[~near] = 0
             presence = taps.presence(positions, length, self._padding)
             axis_taps.append(ObliqueAxisTaps(length, placement, indices, presence, weights))
-        warp = Warp(self.axes, tuple(axis_taps), outputs, values.src, values.fill, self._padding == "exclude")
+        fill = 0.0 if isinstance(values.fill, tuple) else values.fill
+        warp = Warp(self.axes, tuple(axis_taps), outputs, values.src, fill, self._padding == "exclude")
         return Task(tuple(inputs), Chain(self._stages(warp, values)))
 
     def _stages(self, warp: Warp, values: ValueSteps) -> list[Stage]:
@@ -64,7 +65,8 @@ class Oblique(Resampler):
             return [recoding[0], typed, recoding[1]] if recoding else [typed]
 
         stages = filtered(values, filtering)
-        if values.fill is not None and not isinstance(stages[-1], Warp):  # later stages have changed the warp's fill
+        # The warp fills with one number, and any later stage changes it.
+        if values.fill is not None and (isinstance(values.fill, tuple) or not isinstance(stages[-1], Warp)):
             stages.append(FillOutside(warp, values.fill))
         return stages
 

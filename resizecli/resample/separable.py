@@ -55,7 +55,7 @@ class Separable(Resampler):
                 shape, region, values
             )
             # A folder's files and a series' volumes repeat the same work, but the regions of one large file do not.
-            if all(len(region[axis]) == len(taps.grid.kept) for axis, taps in self.taps.items()):
+            if all(2 * len(region[axis]) > len(taps.grid.kept) for axis, taps in self.taps.items()):
                 if len(self._parts) >= _MOST_CHAINS:
                     self._parts.clear()
                 self._parts[key] = part
@@ -85,7 +85,9 @@ class Separable(Resampler):
 
     def _rounds_each_pass(self, values: ValueSteps) -> bool:
         """Return whether integers stay integers between the passes, with the library's own weights."""
-        as_floats = self.method.labels or values.gain != 1 or (values.encoding and not values.premultiplies_bytes)
+        as_floats = (
+            self.method.labels or values.goes_through_float64 or (values.encoding and not values.premultiplies_bytes)
+        )
         return not as_floats and self._keeps_integers(values.src, values.dst)
 
     def _keeps_integers(self, src: DType, dst: DType) -> bool:

@@ -13,11 +13,13 @@ from resizecli.backends.stages import (
     Clamp,
     Convert,
     EachPart,
+    FillValue,
     Multiply,
     Pass,
     Recode,
     Stage,
     Threshold,
+    Window,
 )
 from resizecli.backends.table import Table
 from resizecli.errors import ResizeError
@@ -41,11 +43,20 @@ class ValueSteps(NamedTuple):
     premultiplies_bytes: bool = False  # in place of the encoding, multiply by alpha in 8 bits as Pillow does
     gain: float = 1
     limits: tuple[tuple[Any, ...], tuple[Any, ...]] | None = None  # the least and greatest input, to clamp to
-    fill: float | None = 0.0  # for outputs outside the input; None repeats the edge
+    window: Window | None = None  # in the input's stored values
+    fill: FillValue | None = 0.0  # for outputs outside the input; None repeats the edge
 
     @property
     def goes_through_float64(self) -> bool:
-        return self.gain != 1 or (self.encoding is not None and self.src != self.dst)
+        return self.gain != 1 or self.window is not None or (self.encoding is not None and self.src != self.dst)
+
+    @property
+    def needs_whole_pixels(self) -> bool:
+        """Whether the channels along the last axis cannot be treated singly."""
+        return isinstance(self.fill, tuple) or (self.encoding is not None and self.encoding.channels > 1)
+
+    def windowed(self, value: float) -> float:
+        return float(self.window(value)) if self.window else value
 
     def memory(self, inputs: int, outputs: int) -> int:
         """Return about how many bytes these steps hold beside so many input and output samples."""
@@ -77,6 +88,12 @@ def kernel_type(dtype: DType) -> DType:
 def filtered(values: ValueSteps, filtering: Filtering) -> list[Stage]:
     """Return the stages of `filtering`, with the value steps round them. Filling is left to the caller."""
     src, dst, encoding = values.src, values.dst, values.encoding
+    clamping: list[Stage] = []
+    if values.limits:
+        low, high = np.array(values.limits, src)
+        clamping.append(Clamp(low, high) if values.gain == 1 else Clamp(low * values.gain, high * values.gain))
+    if values.window:
+        return [*_in_kernel_types(src, FLOAT64, None, filtering), *clamping, values.window, Convert(dst)]
     stages: list[Stage]
     if encoding and values.premultiplies_bytes:
         straight, premultiplied = _PREMULTIPLIED_MODES[encoding.channels]
@@ -90,10 +107,7 @@ def filtered(values: ValueSteps, filtering: Filtering) -> list[Stage]:
         stages += [Multiply(factor), Convert(dst)]
     else:
         stages = _in_kernel_types(src, dst, encoding, filtering)
-    if values.limits:
-        low, high = np.array(values.limits, src)
-        stages.append(Clamp(low, high) if values.gain == 1 else Clamp(low * values.gain, high * values.gain))
-    return stages
+    return stages + clamping
 
 
 def _in_kernel_types(src: DType, dst: DType, encoding: PixelEncoding | None, filtering: Filtering) -> list[Stage]:

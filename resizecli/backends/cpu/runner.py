@@ -157,6 +157,34 @@ def _each_part(stage: stages.EachPart, array: Array, threads: int) -> Array:
     return result
 
 
+@_apply.register(Chain)
+def _chain(chain: Chain, array: Array, threads: int) -> Array:
+    return run(chain, array, threads)
+
+
+@_apply.register(stages.Window)
+def _window(stage: stages.Window, array: Array, threads: int) -> Array:
+    return np.asarray(stage(array))
+
+
+@_apply.register(stages.Pad)
+def _pad(stage: stages.Pad, array: Array, threads: int) -> Array:
+    if stage.value is None:
+        return np.pad(array, stage.widths, "edge")
+    place = [slice(before, before + length) for (before, _), length in zip(stage.widths, array.shape, strict=True)]
+    result = np.empty([length + sum(ends) for ends, length in zip(stage.widths, array.shape, strict=True)], array.dtype)
+    result[*place] = array
+    value = _stored(stage.value, array.dtype)
+    for axis, inside in enumerate(place):
+        if any(stage.widths[axis]):
+            result[*place[:axis], : inside.start] = result[*place[:axis], inside.stop :] = value
+    return result
+
+
+def _stored(value: stages.FillValue, dtype: DType) -> Array:
+    return converted(np.array(value, ndmin=1), dtype).reshape(np.shape(value))
+
+
 @_apply.register(stages.Clamp)
 def _clamp(stage: stages.Clamp, array: Array, threads: int) -> Array:
     return np.clip(array, converted(stage.low, array.dtype), converted(stage.high, array.dtype), out=array)
@@ -164,7 +192,7 @@ def _clamp(stage: stages.Clamp, array: Array, threads: int) -> Array:
 
 @_apply.register(stages.Fill)
 def _fill(stage: stages.Fill, array: Array, threads: int) -> Array:
-    value = converted(np.array([stage.value]), array.dtype)[0]
+    value = _stored(stage.value, array.dtype)
     for axis, mask in stage.masks.items():
         array[(slice(None),) * axis + (mask,)] = value
     return array
@@ -174,5 +202,5 @@ def _fill(stage: stages.Fill, array: Array, threads: int) -> Array:
 def _fill_outside(stage: stages.FillOutside, array: Array, threads: int) -> Array:
     from resizecli.backends.cpu.windows import outside
 
-    np.copyto(array, converted(np.array([stage.value]), array.dtype), where=outside(stage.warp, array.ndim, threads))
+    np.copyto(array, _stored(stage.value, array.dtype), where=outside(stage.warp, array.ndim, threads))
     return array

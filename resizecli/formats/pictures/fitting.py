@@ -12,7 +12,7 @@ from resizecli.errors import ResizeError
 from resizecli.model import exif, xmp
 from resizecli.model.raster import Metadata, Raster
 from resizecli.pipeline import colour, pixels
-from resizecli.pipeline.orientation import recorded_orientation, upright
+from resizecli.pipeline.orientation import recorded_orientation, turned, upright
 from resizecli.sources.source import Source
 from resizecli.sources.stored import Decoded, Streamed
 from resizecli.sources.views import Cropped
@@ -124,6 +124,8 @@ def as_displayed(image: Raster, auto_orient: bool) -> Raster:
 
 
 def with_picture_axes(image: Raster, name: str) -> Raster:
+    if image.size.get("Z", 1) > 1 and len(image.size) == 3 and 1 in image.size.values():
+        image = turned(image, "XZY" if image.size["Y"] == 1 else "YZX", "")  # a single slice that faces y or x
     lengths = image.samples.shape
     if image.size.get("Z", 1) > 1:
         raise ResizeError(f"a volume does not fit in {name}; use .tif or .nii.gz, or resizecli preview")
@@ -154,11 +156,8 @@ def _with_picture_type(image: Raster, abilities: Abilities) -> Raster:
         white = np.uint8(1 if image.labels else 255)
         return pixels.map_values(image, lambda bits: bits * white, np.uint8)
     if dtype not in (np.uint8, np.uint16) and not (abilities.floats and dtype.kind == "f"):
-        raise ResizeError(
-            f"{abilities.name} cannot hold {dtype} values; use .tif or .npy, or add ",
-            option("dtype", "uint8"),
-            " or uint16",
-        )
+        advice = option("dtype", "uint8"), " or uint16, or ", option("window", "auto")
+        raise ResizeError(f"{abilities.name} cannot hold {dtype} values; use .tif or .npy, or add ", *advice)
     return image
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from resizecli.arrays import Array
 from resizecli.backends.table import Table
 from resizecli.resample import taps
-from resizecli.resample.convention import Convention, Offer, running_nearest
+from resizecli.resample.convention import Convention, Offer, fixed_point_grey, running_nearest
 from resizecli.resample.grid import Grid, Scale
 from resizecli.resample.taps import Window
 
@@ -17,6 +17,11 @@ class OpenCV(Convention):
     precedence = 20
     integers_within_one = True
     nearest_floors = True
+    manages_colour = False
+
+    @staticmethod
+    def grey(rgb: Array) -> Array:
+        return fixed_point_grey(rgb, (9798, 19235, 3735))
 
     def length(self, inputs: int, scale: Scale) -> int:
         return round(inputs * scale)

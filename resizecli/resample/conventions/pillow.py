@@ -8,7 +8,7 @@ import numpy as np
 from resizecli.arrays import Array, DType
 from resizecli.backends.table import Table
 from resizecli.resample import filters
-from resizecli.resample.convention import Convention, Offer, running_nearest
+from resizecli.resample.convention import Convention, Offer, fixed_point_grey, running_nearest
 from resizecli.resample.grid import Grid
 from resizecli.resample.method import Method
 
@@ -18,6 +18,11 @@ class Pillow(Convention):
     precedence = 10
     antialiases = True
     premultiplies = "as bytes"
+    manages_colour = False
+
+    @staticmethod
+    def grey(rgb: Array) -> Array:
+        return fixed_point_grey(rgb, (19595, 38470, 7471))
 
     @staticmethod
     def default_padding(antialias: bool) -> str:

@@ -22,6 +22,13 @@ class Torch(Convention):
     )
     precedence = 30
     nearest_floors = True
+    manages_colour = False
+
+    @staticmethod
+    def grey(rgb: Array) -> Array:
+        # This is torchvision's rgb_to_grayscale, which sums integers as float32 and then truncates.
+        red, green, blue = (rgb if rgb.dtype.kind == "f" else rgb.astype(np.float32)).T
+        return np.asarray(0.2989 * red + 0.587 * green + 0.114 * blue)
 
     @staticmethod
     def default_padding(antialias: bool) -> str:

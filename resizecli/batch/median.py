@@ -1,0 +1,34 @@
+"""The median spacing of a dataset."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from resizecli.api.request import Request
+from resizecli.batch.inputs import Input
+from resizecli.errors import ResizeError
+from resizecli.formats import files
+from resizecli.pipeline.selection import oriented
+from resizecli.wording import option
+
+
+def with_median_spacing(request: Request, inputs: Iterable[Input]) -> Request:
+    """Return the request with the median along each axis, over the inputs whose headers give a spacing."""
+    spacings: dict[str, list[float]] = {axis: [] for axis in "XYZ"}
+    for found in inputs:
+        if found.error:
+            continue
+        with suppress(ResizeError, OSError):  # its own job will say what is wrong
+            image = files.read(found.path, request.reading)
+            if request.recipe.orient:
+                image = oriented(image, request.recipe.orient)
+            for axis, step in image.geometry.spacing.items() if image.geometry else ():
+                if axis in image.size:
+                    spacings[axis].append(step)
+    if not spacings["X"]:
+        raise ResizeError(option("spacing", "median"), " needs an input that records its spacing")
+    # The figures that are printed are the ones that are used. Headers hold about seven.
+    values = tuple(float(f"{np.median(steps):.7g}") for steps in spacings.values() if steps)
+    return replace(request, recipe=replace(request.recipe, values=values, spacing_rule=None))

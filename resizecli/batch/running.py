@@ -1,0 +1,135 @@
+"""Running the jobs of one input: read once, then resize and write for each."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from resizecli.api.budget import sample_memory
+from resizecli.api.output import allowance_to_write
+from resizecli.api.request import Request
+from resizecli.batch import records
+from resizecli.batch.gate import MemoryGate
+from resizecli.batch.job import Job, Outcome, Settings
+from resizecli.formats import files, paths
+from resizecli.formats.failures import describe
+from resizecli.formats.options import ReadOptions
+from resizecli.model.raster import Raster
+from resizecli.notes import Note
+from resizecli.pipeline.resize import prepared, resize_prepared
+from resizecli.sources.source import Resources
+from resizecli.sources.stored import Flat
+
+
+def run_jobs(
+    jobs: Sequence[Job],
+    settings: Settings,
+    threads: int,
+    gate: MemoryGate | None = None,
+    advance: Callable[[float], None] | None = None,
+) -> list[Outcome]:
+    """Do jobs that share an input. A bad file gives failed outcomes, never an exception.
+
+    `advance` hears of each share of a large job that is done, and of their negative sum when the job ends.
+    """
+    with ExitStack() as turn, ExitStack() as decoded:
+        source = _Input(jobs[0].source, Resources(threads, settings.budget), decoded if len(jobs) > 1 else None)
+        runs = [_Run(job, source, settings, advance) for job in jobs]
+        ready = [run for run in runs if run.outcome.status == "ok" and not settings.dry_run]
+        if gate and ready:
+            turn.enter_context(gate.taking(max(run.memory for run in ready)))
+        if len(ready) > 1:  # an output that replaces the input must wait for the others
+            ready.sort(key=lambda run: paths.replaces(run.destination, jobs[0].source))
+        for run in ready:
+            run.write()
+        outcomes = [run.outcome for run in runs]
+        del runs, ready, source  # the samples are freed before the next job gets their memory
+    return outcomes
+
+
+class _Input:
+    """An input with the steps that all its outputs share. Given `cleanup`, it is decoded once for all of them."""
+
+    def __init__(self, path: Path, resources: Resources, cleanup: ExitStack | None) -> None:
+        self.path, self.resources, self._cleanup = path, resources, cleanup
+        self._images: dict[ReadOptions, tuple[Raster, Raster]] = {}
+
+    def read(self, request: Request) -> tuple[Raster, Raster]:
+        """Return the image as it is read, and as it is prepared for the target."""
+        if request.reading not in self._images:
+            original = files.read(self.path, request.reading)
+            image = prepared(original, request.recipe)
+            if self._cleanup and not isinstance(original.samples, Flat):  # a plain file is as quick to read again
+                from resizecli.sources.shared import Shared
+
+                resources = self.resources._replace(memory=sample_memory(self.resources.memory))
+                image = replace(image, samples=Shared(image.samples, resources, self._cleanup))
+            self._images[request.reading] = original, image
+        return self._images[request.reading]
+
+
+class _Run:
+    """One job, which is planned from headers at once and written later."""
+
+    def __init__(self, job: Job, source: _Input, settings: Settings, advance: Callable[[float], None] | None) -> None:
+        assert job.destination is not None
+        self.destination, self.outcome = job.destination, Outcome(job, "ok")
+        self._settings, self._advance, self._done = settings, advance, 0.0
+        self._found: list[Note] = []
+        try:
+            self._plan(job, source)
+        except Exception as error:
+            self._fail(error)
+
+    def _plan(self, job: Job, source: _Input) -> None:
+        request, self._writing, _ = self._settings.variants[job.variant]
+        files.writable_format(self.destination.name, self._writing)
+        own = request.for_input(job.source)
+        original, image = source.read(own)
+        resized = resize_prepared(image, own.recipe)
+        self._result = files.adapt(resized.image, self.destination.name, self._writing)
+        about_reference = own.recipe.reference.notes if request.like_template and own.recipe.reference else ()
+        self.outcome = self.outcome._replace(
+            notes=(*self._result.notes, *about_reference),
+            details=records.details(original, image, resized, self._result, own, self._writing),
+        )
+        resources = source.resources._replace(note=self._found.append)
+        self._resources, self.memory = allowance_to_write(
+            self._result, self.destination, self._writing, resources, original
+        )
+
+    def write(self) -> None:
+        rule = self._settings.write_rule(self.outcome.job.source)
+        try:
+            files.write(
+                self._result, self.destination, self._writing, self._resources._replace(advance=self._report), rule
+            )
+            self.outcome = self.outcome._replace(notes=(*self.outcome.notes, *dict.fromkeys(self._found)))
+        except Exception as error:
+            self._fail(error)
+        del self._result
+        if self._done:
+            self._report(-self._done)
+
+    def _report(self, share: float) -> None:
+        self._done += share
+        if self._advance:
+            self._advance(share)
+
+    def _fail(self, error: Exception) -> None:
+        cause = describe(error, self.outcome.job.source, self.destination)
+        self.outcome = self.outcome._replace(status="failed", error=cause, notes=())
+
+
+def remake(job: Job, settings: Settings, threads: int, gate: MemoryGate | None = None) -> Outcome | None:
+    """Do a job again in a scratch folder. Return its outcome if the existing output has the very same bytes."""
+    import filecmp
+    import tempfile
+
+    assert job.destination is not None
+    with tempfile.TemporaryDirectory(prefix="resizecli-") as scratch:
+        copy = job._replace(destination=Path(scratch, job.destination.name))
+        (outcome,) = run_jobs([copy], replace(settings, dry_run=False), threads, gate)
+        names = [path.name for path in Path(scratch).iterdir()]
+        same = filecmp.cmpfiles(scratch, job.destination.parent, names, shallow=False)[0]
+    return outcome._replace(job=job) if outcome.status == "ok" and same == names else None

@@ -1,0 +1,59 @@
+"""From the fill that a user gave to the samples that are stored."""
+
+import math
+
+import numpy as np
+
+from resizecli.arrays import DType
+from resizecli.errors import ResizeError
+from resizecli.model.raster import Raster
+from resizecli.pipeline import pixels
+from resizecli.pipeline.recipe import FillChoice
+from resizecli.pipeline.statistics import Statistics
+from resizecli.resample.values import ValueSteps
+from resizecli.wording import option
+
+
+def with_fill(steps: ValueSteps, image: Raster, fill: FillChoice, statistics: Statistics | None) -> ValueSteps:
+    """Return `steps` with the fill in the result's own units. Without `statistics`, this only checks the fill."""
+    slope, intercept = image.rescale
+    if fill is None:
+        return steps._replace(fill=None)
+    if isinstance(fill, tuple):
+        return steps._replace(fill=_colour(fill, image, _white(steps)))
+    if fill != "min":
+        stored = (fill - intercept) / slope
+        if fill and not steps.window:
+            _check_fits(fill, stored, steps.dst)
+        return steps._replace(fill=steps.windowed(stored))
+    if steps.src.kind == "c":
+        raise ResizeError("complex values have no least one; give ", option("fill"), " a number")
+    ends = [0, 0] if statistics is None else statistics.ranges_with_alpha[0] if image.alpha else statistics.range
+    least = steps.windowed(float(ends[0 if slope > 0 else 1]) * steps.gain)
+    return steps._replace(fill=(*[least] * (image.channels - 1), _white(steps)) if image.alpha else least)
+
+
+def _check_fits(fill: float, stored: float, dtype: DType) -> None:
+    if dtype.kind in "biu":
+        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        if not (math.isfinite(stored) and low <= round(stored) <= high):
+            advice = "choose another value, or a "
+            raise ResizeError(option("fill", f"{fill:g}"), f" does not fit {dtype}; {advice}", option("dtype"))
+
+
+def _white(steps: ValueSteps) -> float:
+    """Return the result's white. A type that is no picture's depth keeps the input's values, and so its white."""
+    return pixels.white(steps.dst if steps.dst in (np.uint8, np.uint16) else steps.src)
+
+
+def _colour(rgba: tuple[int, ...], image: Raster, white: float) -> float | tuple[float, ...]:
+    *rgb, alpha = np.divide(rgba, 255)
+    if image.colour == "cmyk":
+        brightest = max(rgb)
+        shares = [*((brightest - value) / (brightest or 1) for value in rgb), 1 - brightest]
+    elif image.colour == "grey":
+        shares = [rgb[0] if len(set(rgb)) == 1 else float(pixels.LUMA @ rgb) / 1000]
+    else:
+        shares = rgb
+    values = tuple(float(share * white) for share in ([*shares, alpha] if image.alpha else shares))
+    return values if len(values) > 1 else values[0]

@@ -1,0 +1,45 @@
+"""A source that is decoded once for several readers."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
+from resizecli.arrays import index_of
+from resizecli.sources import flat_files
+from resizecli.sources.planner import Cost, Demand
+from resizecli.sources.source import Reader, Resources, Source
+
+
+class Shared(Source):
+    """Holds all of `base` from the first time that it is read until `cleanup` closes.
+
+    The samples are kept in memory if they take at most half of the budget in `resources`, and otherwise in a
+    temporary file. Readers take turns.
+    """
+
+    def __init__(self, base: Source, resources: Resources, cleanup: ExitStack) -> None:
+        super().__init__(base.shape, base.dtype)
+        self._base, self._cleanup = base, cleanup
+        self._resources = resources._replace(memory=resources.memory // 2)
+        self._in_memory = base.plan(self._resources, in_one_slab=True).memory <= self._resources.memory
+        self._loading = base.plan(self._resources, self._in_memory).memory
+        self._read: Reader | None = None
+
+    def cost(self, demand: Demand) -> Cost:
+        if self._in_memory:
+            return Cost(self._loading, 0)
+        work = demand.regions * flat_files.work(self.shape, self.dtype, demand.extent)
+        return Cost(max(self._loading, self.bytes_in(demand.extent)), work)
+
+    @contextmanager
+    def open(self, demand: Demand, resources: Resources) -> Iterator[Reader]:
+        if self._read is None:
+            self._read = self._load()
+        yield self._read
+
+    def _load(self) -> Reader:
+        if self._in_memory:
+            array = self._base.read(self._resources)
+            return lambda region: array[index_of(region)]
+        file = self._cleanup.enter_context(flat_files.spilled(self._base.chunks(self._resources)))
+        return partial(flat_files.read_region, file, 0, self.shape, self.dtype)
