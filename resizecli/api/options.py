@@ -209,10 +209,12 @@ def as_text(name: str, value: Any) -> str:
     """Spell a Python value as the command takes it, so that one parser serves both."""
     if isinstance(value, str | os.PathLike):
         return os.fsdecode(value)
-    if isinstance(value, type) or (hasattr(value, "itemsize") and not hasattr(value, "tolist")):  # a data type
+    if isinstance(value, type):
         import numpy as np
 
         return str(np.dtype(value).name)
+    if hasattr(value, "itemsize") and not hasattr(value, "tolist"):  # a data type of NumPy or torch
+        return str(getattr(value, "name", value)).removeprefix("torch.")
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, tuple | list) and value:
         if name == "region":

@@ -17,6 +17,7 @@ from resizecli.wording import Part
 Colour = Literal["grey", "rgb", "cmyk"]
 AxisLayout = Sequence[tuple[str, int | None]]  # for each new axis, its letter and its old place, or None if it is new
 
+WHITE_IS_ZERO = "white-is-zero"  # the code of the warning that the lowest values are meant to be shown white
 MOST_CHANNELS = 4  # a bare array with a longer third axis looks like a volume
 
 
@@ -37,6 +38,11 @@ class Metadata:
 class Animation:
     durations: tuple[float, ...]  # milliseconds, one for each frame along T
     plays: int  # 0 is for ever
+
+
+def window_between(low: float, high: float) -> tuple[float, float] | None:
+    """Return a header's window, or None if its ends make none."""
+    return (float(low), float(high)) if -np.inf < low < high < np.inf else None
 
 
 class FormatHeader:

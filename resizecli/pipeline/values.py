@@ -7,7 +7,7 @@ import numpy as np
 
 from resizecli.backends.stages import Window
 from resizecli.errors import ResizeError
-from resizecli.model.raster import Raster
+from resizecli.model.raster import WHITE_IS_ZERO, Raster
 from resizecli.notes import Note
 from resizecli.pipeline.fill import with_fill
 from resizecli.pipeline.recipe import Recipe
@@ -18,8 +18,6 @@ from resizecli.resample.encoding import PixelEncoding
 from resizecli.resample.resampler import Resampler
 from resizecli.resample.values import ValueSteps, checked_type
 from resizecli.wording import option
-
-WHITE_IS_ZERO = "white-is-zero"
 
 _PICTURE_DEPTHS = (np.uint8, np.uint16)
 _BRIGHTEST_FLOAT = 4  # for floats whose white is 1, with room for overshoot and highlights

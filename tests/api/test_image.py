@@ -170,7 +170,18 @@ pickle.dump([numpy.asarray(image) for image in pickle.load(sys.stdin.buffer)], s
         np.testing.assert_array_equal(image, array)
 
 
-@pytest.mark.parametrize("options", [None, {"scale": 1}, {"scale": 1, "labels": True}, {"cover": (6, 4)}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        None,
+        {"scale": 1},
+        {"scale": 1, "labels": True},
+        {"cover": (6, 4)},
+        {"region": "3x3+1+1"},
+        {"orient": "LPS"},
+        {"canvas": 4},
+    ],
+)
 def test_results_share_nothing(options):
     array, affine = noise((6, 6), "u1"), AFFINE.copy()
     image = resizecli.open(array, affine=affine)

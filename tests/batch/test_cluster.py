@@ -139,9 +139,10 @@ def test_a_worker_keeps_a_file_that_appeared_after_its_job_was_sent(cluster, tmp
     # The first stands for the work of a worker that then died.
     appear = f"""
 from resizecli.batch import cluster
-def after_the_file_appears(job, *rest, run_once=cluster._run_once):
-    job.destination.write_bytes({expected!r}[job.destination.name])
-    return run_once(job, *rest)
+def after_the_file_appears(jobs, *rest, run_once=cluster._run_once):
+    for job in jobs:
+        job.destination.write_bytes({expected!r}[job.destination.name])
+    return run_once(jobs, *rest)
 cluster._run_once = after_the_file_appears
 """
     (tmp_path / "out").mkdir()
@@ -152,6 +153,18 @@ cluster._run_once = after_the_file_appears
     assert "001.png exists" in result.stderr
     assert "resized 1 file, 1 failed" in result.stderr
     assert contents(tmp_path / "out") == expected
+
+
+def test_several_outputs_and_a_template_for_references(tmp_path, cluster):
+    pictures(tmp_path / "in", 3)
+    pictures(tmp_path / "references", 2, (9, 7, 3))
+    cluster.start(workers=1)
+    several = ("--scale", "1/2", "--scale", "1/4", "--format", "png,tif", "--name", "{stem}x{factor}{ext}")
+    for options, status, count in ((several, 0, 12), (("--like", "references/{stem}.png"), 1, 2)):
+        for output, where in (("local", ()), ("remote", ("--scheduler", cluster.address))):
+            run("resize", "in", "-o", f"{output}{count}", *options, *where, cwd=tmp_path, status=status)
+        assert len(contents(tmp_path / f"local{count}")) == count
+        assert contents(tmp_path / f"remote{count}") == contents(tmp_path / f"local{count}")
 
 
 def test_an_unreachable_scheduler_is_one_line(tmp_path):

@@ -90,3 +90,39 @@ def test_volumes_are_compared_in_real_values(tmp_path):
     nibabel.Nifti1Image(real, np.eye(4)).to_filename(tmp_path / "b.nii.gz")
     (record,) = json_lines(run("compare", "a.nii", "b.nii.gz", "--json", cwd=tmp_path))
     assert (record["differing"], record["max_difference"]) == (1, 0.5)
+
+
+def test_a_benchmarks_scores_follow_basicsr(tmp_path):
+    expected = []
+    for number in range(2):
+        original = noise((45, 50, 3), np.uint8, number)
+        result = original[:44, :48] ^ noise((44, 48, 3), np.uint8, 9) // 8
+        save_picture(tmp_path / f"HR/{number}.png", original)
+        save_picture(tmp_path / f"SR/{number}x4.png", result)
+        a, b = (rgb[4:40, 4:44] / 255 @ [65.481, 128.553, 24.966] + 16 for rgb in (original, result))
+        expected.append(10 * np.log10(255**2 / np.mean((a - b) ** 2)))
+    options = ("--name", "{stem}x4{ext}", "--luma", "--border", 4)
+    records = json_lines(run("compare", "HR", "SR", *options, "--modcrop", 4, "--json", cwd=tmp_path))
+    assert [record["psnr"] for record in records] == pytest.approx(expected, abs=1e-5)
+    assert "add --modcrop 4" in run("compare", "HR", "SR", *options, cwd=tmp_path, status=1).stderr
+
+
+def test_luma_of_grey_names_the_other_figure(tmp_path):
+    for number in range(2):
+        save_picture(tmp_path / f"{number}.png", noise((16, 16), np.uint8, number))
+    assert "leave out --luma" in run("compare", "0.png", "1.png", "--luma", cwd=tmp_path).stderr
+    assert run("compare", "0.png", "1.png", cwd=tmp_path).stderr == ""
+
+
+def test_a_copy_placed_elsewhere_is_not_called_identical(tmp_path):
+    for name, x in (("a.nii", 0), ("b.nii", 50)):
+        affine = nibabel.affines.from_matvec(np.eye(3), [x, 0, 0])
+        nibabel.Nifti1Image(noise((12, 12, 12), np.int16), affine).to_filename(tmp_path / name)
+    result = run("compare", "a.nii", "b.nii", cwd=tmp_path)
+    assert b"identical" not in result.stdout
+    assert "differ by up to 50 mm" in result.stderr
+
+
+def test_floats_of_0_to_1_are_not_taken_for_a_poor_copy(tmp_path, pair):
+    np.save(tmp_path / "b.npy", pair[0] / np.float32(255))
+    assert "ranges differ" in run("compare", "a.png", "b.npy", cwd=tmp_path).stderr

@@ -6,7 +6,7 @@ import pytest
 
 from resizecli.cli.app import run as run_here
 from tests.batch.running import pictures
-from tests.support import run
+from tests.support import noise, run, save_picture
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,7 @@ from tests.support import run
         ("000.png -o out.dcm --scale 2", "not written"),
         ("000.png -o - --scale 2 --json", "both need standard output"),
         (". -o - --scale 2", "exactly one input"),
-        (". -o out --scale 2 --name {name}{ext}", "{stem} and {ext}"),
+        (". -o out --scale 2 --name {name}{ext}", "{stem}, {ext}, {width}, {height} and {factor}"),
         (". -o out --scale 2 --name ../{stem}{ext}", "leads out"),
         (". -o out --scale 2 --name {stem}", "gives no format"),
         ("- -o out --scale 2 --scheduler tcp://127.0.0.1:0", "not pipes"),
@@ -58,3 +58,23 @@ def test_wrong_usage(tmp_path, monkeypatch, capsys, arguments, message):
 def test_shell_completion(typed, offered):
     request = {"_RESIZECLI_COMPLETE": "complete_bash", "COMP_WORDS": typed, "COMP_CWORD": str(typed.count(" "))}
     assert run(env=os.environ | request).stdout.decode().split() == offered
+
+
+@pytest.mark.parametrize(
+    ("arguments", "likely"),
+    [
+        (["a.png", "-o", "out.h5", "--scale", 2], "-o out.tif"),
+        (["a.png", "b.png", "-o", "st.tif", "--scale", 2], "-o st --format tif"),
+        (["a.png", "-o", "c.png", "--scale", "1/2,1/4"], "--scale 1/2 --scale 1/4"),
+    ],
+)
+def test_a_command_that_probably_meant_something_else_gets_a_note(tmp_path, arguments, likely):
+    for name in ("a.png", "b.png"):
+        save_picture(tmp_path / name, noise((8, 8), "u1"))
+    assert likely in run("resize", *arguments, cwd=tmp_path).stderr
+
+
+def test_a_folder_of_other_files_is_told_what_was_expected(tmp_path):
+    save_picture(tmp_path / "folder/a.png", noise((8, 8), "u1"))
+    like = run("resize", "folder/a.png", "-o", "b.png", "--like", "folder", cwd=tmp_path, status=2)
+    assert "expected one picture or volume" in like.stderr

@@ -6,6 +6,7 @@ import pytest
 
 from resizecli.api.options import OPTIONS
 from resizecli.errors import UsageError
+from resizecli.model.box import Box
 from resizecli.wording import for_command
 
 
@@ -31,8 +32,21 @@ def parsed(option, text):
         ("memory", ["4GiB"], 4 << 30),
         ("fill", ["-1000", "\u22121000"], -1000.0),
         ("fill", ["edge", "Edge"], None),
-        ("format", ["jpg", ".JPG"], ".jpg"),
-        ("format", ["nifti", "nii.gz"], ".nii.gz"),
+        ("fill", ["#727272", "#727272FF", "114,114,114", "114, 114, 114", "(114 114 114)"], (114, 114, 114, 255)),
+        ("fill", ["white", "White", "#fff", " WHITE "], (255, 255, 255, 255)),
+        ("fill", ["transparent"], (0, 0, 0, 0)),
+        ("format", ["jpg", ".JPG"], (".jpg",)),
+        ("format", ["nifti", "nii.gz"], (".nii.gz",)),
+        ("format", ["webp,avif", "WebP, AVIF", "webp avif", "webp,avif,webp,"], (".webp", ".avif")),
+        ("spacing", ["median", "Median "], "median"),
+        ("short_side", ["256", "256px"], (256,)),
+        ("orient", ["RAS", "ras", "RAS+"], "RAS"),
+        ("region", ["640x480+100+50", "640X480 + 100 + 50", "640×480+100+50"], Box((640, 480), (100, 50))),
+        ("region", ["64x64x32"], Box((64, 64, 32), (0, 0, 0))),
+        ("gravity", ["bottom-left", "left bottom", "SouthWest", "bottom_left"], ("start", "end", "centre")),
+        ("gravity", ["centre", "Center", "middle"], ("centre", "centre", "centre")),
+        ("colour", ["grey", "GRAY", "grayscale"], "grey"),
+        ("window", ["-600/1500", "\u2212600/1500", "-600 / 1500", "-600,1500", "(-600, 1500)"], (-600.0, 1500.0)),
     ],
 )
 def test_spellings(option, texts, expected):
@@ -55,7 +69,13 @@ def test_spellings(option, texts, expected):
         ("size", ["1,024"], "1024 or 1x024"),
         ("spacing", ["1ft", "1ms", "-1"], "write it like"),
         ("memory", ["500", "lots", "0GB", "-1GB"], "500MB"),
-        ("format", ["dicom", "pdf"], "png"),
+        ("format", ["dicom", "pdf", "png,pdf"], "png"),
+        ("fill", ["whte", "300,0,0", "1,2,3,4,5", "#12"], "#727272"),
+        ("orient", ["RLS", "RA", "XYZ"], "as in RAS"),
+        ("region", ["0x5+1+1", "5x5+1", "5x5-1-1", "10,20,30,40"], "640x480+100+50"),
+        ("gravity", ["top-bottom", "up", ""], "bottom-left"),
+        ("window", ["40", "40/0", "40/-1", "nan/1", "lung"], "40/400"),
+        ("short_side", ["256x256"], "one length"),
     ],
 )
 def test_refusals_show_the_way_out(option, texts, advice):

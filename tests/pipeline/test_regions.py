@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from resizecli import imresize, imresize3
 from resizecli.arrays import count_of, cut, index_of, whole
+from resizecli.model.box import Box
 from resizecli.pipeline.recipe import Recipe
 from resizecli.pipeline.resize import resize
 from resizecli.resample import axis_taps, separable
@@ -96,6 +97,13 @@ def test_custom_kernels(padding, data, axes):
         Recipe("size", (4, 4, 1)),
         Recipe("cover", (8, 8, 8)),
         Recipe("spacing", (1.7,)),
+        Recipe("scale", (0.7,), canvas=(30, 5, 60), fill=9),
+        Recipe("scale", (1.5,), canvas=(9, 40, 70), fill=None, gravity=("end", "start", "end")),
+        Recipe("scale", (0.5,), canvas=(16,), fill="min", window="auto"),
+        Recipe("scale", (0.5,), canvas=(16,), fill=3, labels=True, dtype="float64"),
+        Recipe("scale", (1.3,), region=Box((5, 7, 11), (2, 3, 9))),
+        Recipe("scale", (0.5,), orient="SLA", canvas=(9,)),
+        Recipe(None, orient="LPI", region=Box((5, 7, 11), (2, 3, 9)), canvas=(8, 8, 30)),
     ],
 )
 @settings(max_examples=4)
@@ -126,7 +134,11 @@ GRIDS = {
 
 @pytest.mark.parametrize("padding", PADDINGS)
 @pytest.mark.parametrize("grid", GRIDS)
-@pytest.mark.parametrize("options", [{"fill": 9, "clamp": True}, {"fill": None}, {"labels": True, "fill": 99}], ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [{"fill": 9, "clamp": True}, {"fill": None, "canvas": (20, 9, 50)}, {"labels": True, "fill": 99}],
+    ids=str,
+)
 @settings(max_examples=3)
 @given(st.data(), st.sampled_from(list(SHAPES)))
 def test_reference_grids(padding, grid, options, data, axes):

@@ -60,7 +60,7 @@ def is_x86() -> bool:
     return bool(llvm.get_process_triple().startswith("x86_64"))
 
 
-def target_machine() -> Any:
+def _target_machine() -> Any:
     llvm = _llvm()
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
@@ -72,7 +72,7 @@ def target_machine() -> Any:
 @cache
 def _engine() -> Any:
     llvm = _llvm()
-    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())
 
 
 def _link(symbol: str, code: bytes) -> int:
@@ -93,7 +93,7 @@ def _object_code(symbol: str, maker: str, variant: tuple[str | int, ...]) -> byt
         listener()
     from resizecli.backends.cpu.loops.compiler import compile_kernel
 
-    code = compile_kernel(symbol, maker, variant)
+    code = compile_kernel(symbol, maker, variant, _target_machine())
     partial = path.with_suffix(f".{os.urandom(8).hex()}")
     with suppress(OSError):  # without a cache, the next run just compiles again
         path.parent.mkdir(parents=True, exist_ok=True)

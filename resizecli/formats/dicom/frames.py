@@ -1,6 +1,7 @@
 """Where DICOM frames lie, and whether they make one even grid (PS3.3, C.7.6.2 and C.7.6.16)."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,7 @@ from resizecli.errors import ResizeError
 from resizecli.formats.dicom import pixels as dicom_pixels
 from resizecli.formats.dicom.fields import items, number, numbers
 from resizecli.formats.volumes import affines
+from resizecli.model.raster import window_between
 from resizecli.model.space import Geometry
 
 _ROUNDING_MM = 0.02  # positions are decimal text, often with two places
@@ -28,6 +30,7 @@ class Frame:
     spacing: tuple[float, float] | None  # x and y
     thickness: float
     rescale: tuple[float, float]
+    window: tuple[float, float] | None
 
 
 def frames_of(path: Path, dataset: Dataset) -> Iterator[Frame]:
@@ -37,6 +40,7 @@ def frames_of(path: Path, dataset: Dataset) -> Iterator[Frame]:
     offsets = numbers(dataset, "GridFrameOffsetVector")  # of a dose grid
     if not 0 < count < path.stat().st_size or any(0 < len(listed) < count for listed in (per_frame, offsets)):
         raise ResizeError(f"{path.name} claims {count} frames, which it does not have; the file is damaged")
+    window = _window(dataset, [*per_frame[count // 2 : count // 2 + 1], *shared])
     for index in range(count):
         find = partial(_find, dataset, [*per_frame[index : index + 1], *shared])
         orientation = _orientation(find("PlaneOrientationSequence", "ImageOrientationPatient", 6))
@@ -56,7 +60,19 @@ def frames_of(path: Path, dataset: Dataset) -> Iterator[Frame]:
             (spacing[1], spacing[0]) if spacing and all(spacing) else None,  # rows come first
             abs(thickness or 1.0),
             (slope or number(dataset, "DoseGridScaling") or 1.0, intercept),
+            window,
         )
+
+
+def _window(dataset: Dataset, groups: list[Dataset]) -> tuple[float, float] | None:
+    """Return the first window that an image suggests. One that cannot be read is no reason to refuse the image."""
+    with suppress(ResizeError):
+        centre, width = (
+            _find(dataset, groups, "FrameVOILUTSequence", name, 1) for name in ("WindowCenter", "WindowWidth")
+        )
+        if centre and width:
+            return window_between(centre[0] - width[0] / 2, centre[0] + width[0] / 2)
+    return None
 
 
 def _find(dataset: Dataset, groups: list[Dataset], sequence: str, name: str, count: int) -> list[float]:

@@ -20,7 +20,7 @@ from resizecli.formats.dicom.fields import integer, number, text
 from resizecli.formats.dicom.frames import Frame
 from resizecli.formats.options import ReadOptions
 from resizecli.formats.volumes import affines, fitting
-from resizecli.model.raster import Raster
+from resizecli.model.raster import WHITE_IS_ZERO, Raster
 from resizecli.model.space import Geometry
 from resizecli.notes import Note
 from resizecli.pipeline.real_values import real_type, rescaled
@@ -29,7 +29,7 @@ from resizecli.sources.source import Source
 from resizecli.sources.stored import Chunked, Decoded
 from resizecli.threads import for_each
 
-_INVERTED = Note("white-is-zero", "its lowest values are meant to be white (MONOCHROME1); they are not inverted")
+_INVERTED = Note(WHITE_IS_ZERO, "its lowest values are meant to be white (MONOCHROME1); they are not inverted")
 _SIGNATURE_END = 132
 _BYTES_PER_FRAME_SAMPLE = 12  # one frame at a time is decoded, and rescaled in floats
 
@@ -58,6 +58,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
         "dicom",
         colour="rgb" if rgb else None,
         geometry=geometry,
+        window=frames[len(frames) // 2].window,
         time_step=(number(dataset, "FrameTime") / 1000 or None) if outer == "T" else None,
         header_warnings=(*affines.shear_warnings(geometry), *remarks),
         notes=(*remarks, *_left_out(unknown)),

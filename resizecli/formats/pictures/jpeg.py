@@ -33,6 +33,10 @@ _LARGEST_REDUCTION = 8
 class _Header(FormatHeader):
     private_segments: list[jpeg_segments.Segment]
 
+    def without_location(self) -> "_Header":
+        segments = jpeg_segments.without_location(self.private_segments)
+        return self if segments == self.private_segments else _Header(segments)
+
 
 def read(path: Path, options: ReadOptions) -> Raster:
     with path.open("rb") as file:

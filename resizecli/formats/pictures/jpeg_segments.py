@@ -1,5 +1,6 @@
 """JPEG's marker segments: the metadata in them, and whether they are all there."""
 
+import io
 import re
 import struct
 from collections.abc import Iterator
@@ -189,9 +190,27 @@ def private_segments(segments: list[Segment]) -> list[Segment]:
     """What only another JPEG can carry: extended XMP, and IPTC without the thumbnail stored beside it."""
     kept = [(_APP1, _EXTENDED_XMP + part) for part in _contents(segments, _APP1, _EXTENDED_XMP)]
     _, found, rest = b"".join(_contents(segments, _APP13, _PHOTOSHOP)).partition(_IPTC)
-    length = int.from_bytes(rest[:4])
-    iptc = _PHOTOSHOP + _IPTC + rest[: 4 + length] + bytes(length % 2)
-    return [*kept, (_APP13, iptc)] if found and len(iptc) <= _LONGEST else kept
+    iptc = _iptc_segment(rest[4 : 4 + int.from_bytes(rest[:4])])
+    return [*kept, iptc] if found and len(iptc[1]) <= _LONGEST else kept
+
+
+def _iptc_segment(datasets: bytes) -> Segment:
+    return _APP13, _PHOTOSHOP + _IPTC + len(datasets).to_bytes(4) + datasets + bytes(len(datasets) % 2)
+
+
+def without_location(private: list[Segment]) -> list[Segment]:
+    """Return private segments without GPS data or place names. If they have none, they come back as they are."""
+    from resizecli.model import location
+
+    # A part of extended XMP follows a digest of 32 bytes, the whole length and its own offset.
+    start = len(_EXTENDED_XMP) + 40
+    parts = sorted(data for marker, data in private if marker == _APP1)
+    xmp = io.BytesIO(location.xmp_without_location(b"".join(part[start:] for part in parts)))
+    cleaned = {part: (_APP1, part[:start] + xmp.read(len(part[start:]))) for part in parts}
+    for block in _contents(private, _APP13, _PHOTOSHOP + _IPTC):
+        datasets = location.iptc_without_location(block[4 : 4 + int.from_bytes(block[:4])])
+        cleaned[_PHOTOSHOP + _IPTC + block] = _iptc_segment(datasets)
+    return [cleaned[data] for _, data in private]
 
 
 def pack_metadata(metadata: Metadata, private: list[Segment], jfif: bool) -> bytes:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -38,6 +38,12 @@ class Header(FormatHeader):
         if self.xml:
             return ("the OME metadata",)
         return ("ImageJ's labels and colours",) if self.extras or self.colormap is not None else ()
+
+    def without_location(self) -> "Header":
+        from resizecli.model.location import iptc_without_location
+
+        iptc = self.iptc and iptc_without_location(self.iptc)
+        return self if iptc == self.iptc else replace(self, iptc=iptc)
 
     def length(self, axis: str) -> int:
         return self.shape[self.axes.index(axis)] if axis in self.axes else 1

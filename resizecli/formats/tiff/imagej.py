@@ -13,7 +13,7 @@ import numpy as np
 
 from resizecli.formats.tiff.header import Header, geometry, measured, step
 from resizecli.formats.volumes.text_headers import number
-from resizecli.model.raster import Raster
+from resizecli.model.raster import Raster, window_between
 from resizecli.model.units import millimetres, seconds
 
 NAMES = {
@@ -54,13 +54,27 @@ def calibrated(image: Raster, header: Header) -> Raster:
     spacing = {axis: measured(steps[axis], millimetres(_unit(header, axis))) for axis in "XYZ"}
     interval = measured(fields.get("finterval"), seconds(_unescaped(fields.get("tunit", "sec"))))
     straight_line = header.kind == "imagej" and fields.get("cf") == 0
+    slope, intercept = (
+        (number(str(fields.get("c1", 1))), number(str(fields.get("c0", 0)))) if straight_line else (1.0, 0.0)
+    )
     return replace(
         image,
         geometry=geometry(spacing, image.axes),
         time_step=interval if "T" in image.axes else None,
-        rescale=(number(str(fields.get("c1", 1))), number(str(fields.get("c0", 0)))) if straight_line else (1.0, 0.0),
+        rescale=(slope, intercept),
+        window=_display_range(header, slope, intercept),
         colour=None if straight_line and image.colour == "grey" else image.colour,
     )
+
+
+def _display_range(header: Header, slope: float = 1.0, intercept: float = 0.0) -> tuple[float, float] | None:
+    """Return the real values that ImageJ shows as black and white. It records them as stored values."""
+    ends = [end for key in ("min", "max") if isinstance(end := header.fields.get(key), int | float)]
+    return window_between(*sorted(end * slope + intercept for end in ends)) if len(ends) == 2 else None
+
+
+def _has_new_values(image: Raster, header: Header) -> bool:
+    return image.samples.dtype != header.dtype or (image.window is None and _display_range(header) is not None)
 
 
 def has_unit(header: Header) -> bool:
@@ -93,7 +107,7 @@ def description(image: Raster, header: Header, fields: dict[str, Any]) -> bytes:
     """Return the description to write, with those of `fields` that are still true."""
     lengths = {axis: length for axis, length in zip(image.axes, image.samples.shape, strict=True) if axis in _COUNTS}
     stale = {"ImageJ", "SCIFIO", "images", "order", *_COUNTS.values()}
-    if image.samples.dtype != header.dtype:
+    if _has_new_values(image, header):
         stale |= {"min", "max"}
     if image.rescale == (1.0, 0.0) and fields.get("cf") == 0:
         stale |= {"cf", "c0", "c1", "vunit"}
@@ -119,7 +133,7 @@ def valid_extras(image: Raster, header: Header, strip: bool) -> dict[str, Any]:
         stale |= {"ROI", "Overlays", "Plot"}
     if not header.has_grid_of(image, "Z"):
         stale.add("Labels")
-    if image.samples.dtype != header.dtype:
+    if _has_new_values(image, header):
         stale.add("Ranges")
     return {key: value for key, value in header.extras.items() if key not in stale}
 

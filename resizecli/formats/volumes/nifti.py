@@ -21,7 +21,7 @@ from resizecli.formats.atomic import Destination
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.volumes import affines, fitting, nifti_forms
 from resizecli.formats.volumes.nifti_forms import Fields
-from resizecli.model.raster import FormatHeader, Raster
+from resizecli.model.raster import FormatHeader, Raster, window_between
 from resizecli.model.units import seconds
 from resizecli.notes import Note
 from resizecli.sources.source import Resources, Source
@@ -93,6 +93,7 @@ def image_of(header: Header, samples: Source, notes: tuple[Note, ...] = ()) -> R
         geometry=geometry,
         labels=not colours and fields["intent_code"] in (_LABEL, _NEURONAME),
         rescale=(slope, intercept if math.isfinite(intercept) else 0.0) if scaled else (1.0, 0.0),
+        window=window_between(fields["cal_min"], fields["cal_max"]),
         time_step=step if len(size) > 3 and 0 < step < math.inf else None,
         header=header,
         header_warnings=(*warnings, *notes),
@@ -260,6 +261,8 @@ def _fields(image: Raster) -> Fields:
     fields["dim"] = [len(size), *size, *[1] * (7 - len(size))]
     fields.set_data_dtype(_COLOUR_TYPES[colours] if colours else image.samples.dtype)
     fields["scl_slope"], fields["scl_inter"] = image.rescale
+    if image.window is None and window_between(fields["cal_min"], fields["cal_max"]):
+        fields["cal_min"] = fields["cal_max"] = 0  # a window has been applied
     if not fields["intent_code"] and "C" in image.axes:
         fields["intent_code"] = _VECTOR
     elif old is None and image.labels:

@@ -7,8 +7,6 @@ from typing import Any, TypeVar, cast
 import llvmlite.binding as llvm
 import numba
 
-from resizecli.backends.cpu.native import target_machine
-
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _SELF_CONTAINED = {"error_model": "numpy", "_nrt": False}
@@ -20,7 +18,7 @@ def inline(function: Function) -> Function:
     return cast(Function, numba.njit(**_SELF_CONTAINED, **options)(function))
 
 
-def compile_kernel(symbol: str, maker: str, variant: tuple[str | int, ...]) -> bytes:
+def compile_kernel(symbol: str, maker: str, variant: tuple[str | int, ...], machine: Any) -> bytes:
     module_name, maker_name = maker.split(".")
     kernel = getattr(import_module(f"{__package__}.{module_name}"), maker_name)(*variant)
     signature = numba.void(*[numba.int64] * kernel.__code__.co_argcount)
@@ -32,7 +30,6 @@ def compile_kernel(symbol: str, maker: str, variant: tuple[str | int, ...]) -> b
             value.name = symbol
         elif not value.is_declaration:
             value.linkage = "internal"
-    machine = target_machine()
     pruner = llvm.create_new_module_pass_manager()
     pruner.add_global_dead_code_eliminate_pass()
     pruner.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))

@@ -1,0 +1,115 @@
+"""`colour` against each library's own conversion, and `window` against its formula."""
+
+import nibabel
+import numpy as np
+import PIL.Image
+import pytest
+import tifffile
+
+import resizecli
+from resizecli import ResizeError, imresize3
+from tests.support import load_picture, noise
+
+RGB = noise((150, 200, 3), "u1")
+
+
+@pytest.mark.parametrize("wanted", ["RGB", "L"])
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "L", "LA", "CMYK"])
+def test_colour_as_pillow_converts(mode, wanted):
+    original = PIL.Image.frombytes(mode, (200, 150), noise((150, 200, len(mode)), "u1").tobytes())
+    result = resizecli.open(original).resize(colour={"RGB": "rgb", "L": "grey"}[wanted], match="pillow")
+    np.testing.assert_array_equal(result, original.convert(wanted), strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2"])
+def test_grey_as_opencv_converts(dtype):
+    cv2 = pytest.importorskip("cv2")
+    array = noise(RGB.shape, dtype)
+    result = resizecli.open(array, axes="YXS").resize(colour="grey", match="opencv")
+    np.testing.assert_array_equal(result, cv2.cvtColor(array, cv2.COLOR_RGB2GRAY), strict=True)
+
+
+def test_grey_as_torchvision_converts():
+    torch = pytest.importorskip("torch")
+    red, green, blue = torch.from_numpy(RGB).unbind(-1)
+    expected = (0.2989 * red + 0.587 * green + 0.114 * blue).to(torch.uint8)
+    np.testing.assert_array_equal(resizecli.open(RGB, axes="YXS").resize(colour="grey", match="torch"), expected)
+
+
+def test_grey_is_otherwise_the_y_of_yiq_as_in_matlab():
+    weights = np.linalg.inv([[1, 0.956, 0.621], [1, -0.272, -0.647], [1, -1.106, 1.703]])[0]
+    np.testing.assert_array_equal(resizecli.open(RGB).resize(colour="grey"), np.floor(RGB @ weights + 0.5))
+
+
+def test_alpha_is_otherwise_flattened_with_a_note():
+    result = resizecli.open(PIL.Image.new("RGBA", (2, 2), (0, 100, 200, 51))).resize(colour="rgb")
+    assert np.asarray(result)[0, 0].tolist() == [204, 224, 244]
+    assert [note.code for note in result.notes] == ["alpha-flattened"]
+
+
+def scan(slope=1, intercept=0, **fields):
+    image = nibabel.Nifti1Image(noise((20, 24, 10), "i2") // 50, np.eye(4))
+    image.header.set_slope_inter(slope, intercept)
+    for name, value in fields.items():
+        image.header[name] = value
+    return image
+
+
+def shown(values, low, high):
+    return np.floor(np.clip((values - low) * 255 / (high - low), 0, 255) + 0.5)
+
+
+@pytest.mark.parametrize("slope", [1, 0.5, -2])
+def test_a_window_takes_real_values_and_rounds_once(tmp_path, slope):
+    scan(slope, -100).to_filename(tmp_path / "a.nii")
+    real, image = nibabel.load(tmp_path / "a.nii").get_fdata(), resizecli.open(tmp_path / "a.nii")
+    result = image.resize(scale=0.5, window=(41, 401))
+    np.testing.assert_array_equal(result, shown(imresize3(real, 0.5), -159.5, 241.5).astype("u1"), strict=True)
+    np.testing.assert_allclose(image.resize(window="auto"), (real - real.min()) * 255 / np.ptp(real), atol=0.501)
+    assert np.asarray(image.resize(window="40/400", canvas=30))[0, 0, 0] == 0
+
+
+def test_a_window_from_a_nifti_header_is_used_up(tmp_path):
+    original = scan(cal_min=-100, cal_max=301)
+    resizecli.open(original).resize(window="header").save(tmp_path / "a.nii")
+    result = nibabel.load(tmp_path / "a.nii")
+    np.testing.assert_array_equal(result.dataobj, shown(original.get_fdata(), -100, 301))
+    assert (result.header["cal_min"], result.header["cal_max"]) == (0, 0)
+    assert resizecli.open(original).resize(scale=0.5).to_nibabel().header["cal_max"] == 301
+
+
+def test_a_window_from_an_imagej_header_is_used_up(tmp_path):
+    array = noise((3, 8, 9), "u1")
+    tifffile.imwrite(tmp_path / "a.tif", array, imagej=True, metadata={"axes": "ZYX", "min": 10, "max": 61})
+    resizecli.open(tmp_path / "a.tif").resize(window="header").save(tmp_path / "b.tif")
+    with tifffile.TiffFile(tmp_path / "b.tif") as result:
+        np.testing.assert_array_equal(result.asarray(), shown(array.astype(float), 10, 61))
+        assert "max" not in result.imagej_metadata
+
+
+@pytest.mark.parametrize("colour", ["MONOCHROME1", "MONOCHROME2"])
+def test_a_window_from_a_dicom_header(tmp_path, colour):
+    pytest.importorskip("pydicom")
+    from tests.formats.test_dicom import write
+
+    array = noise((8, 9), "u2") // 32
+    fields = {"RescaleSlope": 1, "RescaleIntercept": -1024, "WindowCenter": [40, -600], "WindowWidth": [401, 1500]}
+    result = resizecli.open(write(tmp_path / "a.dcm", array, colour, **fields)).resize(window="header")
+    ends = (240.5, -160.5) if colour == "MONOCHROME1" else (-160.5, 240.5)
+    np.testing.assert_array_equal(result, shown(array.T - 1024.0, *ends))
+    assert result.notes == ()
+
+
+@pytest.mark.parametrize(
+    ("region", "index"),
+    [("20x24x1+0+0+3", np.s_[:, :, 3]), ("20x1x10+0+5+0", np.s_[:, 5]), ("1x24x10+7+0+0", np.s_[7])],
+)
+def test_a_slice_of_any_facing_becomes_a_picture(tmp_path, region, index):
+    resizecli.open(scan()).resize(region=region, window="40/401").save(tmp_path / "a.png")
+    np.testing.assert_array_equal(load_picture(tmp_path / "a.png"), shown(scan().get_fdata()[index].T, -160.5, 240.5))
+
+
+def test_measurements_have_no_colour_until_they_are_windowed():
+    with pytest.raises(ResizeError, match="add window"):
+        resizecli.open(scan()).resize(colour="rgb")
+    assert resizecli.open(scan()).resize(colour="rgb", window="auto").shape == (20, 24, 10, 3)
