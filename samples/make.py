@@ -1,4 +1,4 @@
-"""Make the sample files and docs/zone_plate.png: python samples/make.py"""
+"""Make the sample files and the manual's figures: python samples/make.py"""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ import nibabel
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from resizecli.api.arrays import imresize
+import resizecli
 
 SAMPLES = Path(__file__).parent
 SHAPE, SPACING = (96, 112, 30), (1.5, 1.5, 5.0)
@@ -47,10 +47,28 @@ def aliasing_figure(plate, side=256, gap=12, caption=30):
         ((True, "with antialiasing (the default)"), (False, "without antialiasing"))
     ):
         left = gap + column * (side + gap)
-        small = imresize(plate, size=(side // 2, side // 2), antialias=antialias)
+        small = resizecli.imresize(plate, size=(side // 2, side // 2), antialias=antialias)
         figure.paste(Image.fromarray(small.repeat(2, axis=0).repeat(2, axis=1)), (left, gap))
         middle = (left + side // 2, gap + side + caption // 2)
         ImageDraw.Draw(figure).text(middle, text, "black", ImageFont.load_default(16), "mm")
+    return figure
+
+
+def framing_figure(path, side=180, gap=24, caption=48):
+    """The ways to put a wide picture in a square box, which is outlined."""
+    framings = (
+        (f"--fit {side}", {"fit": side}),
+        (f"--cover {side}", {"cover": side}),
+        (f"--fit {side} --canvas {side}\n--fill silver", {"fit": side, "canvas": side, "fill": "silver"}),
+        (f"--canvas {side}", {"canvas": side}),
+    )
+    figure = Image.new("RGB", (len(framings) * (side + gap) + gap, side + gap + caption), "white")
+    draw = ImageDraw.Draw(figure)
+    for column, (text, options) in enumerate(framings):
+        left = gap + column * (side + gap)
+        figure.paste(Image.fromarray(np.asarray(resizecli.open(path).resize(**options))), (left, gap))
+        draw.rectangle((left - 3, gap - 3, left + side + 2, gap + side + 2), outline="grey")
+        draw.text((left + side // 2, gap + side + 8), text, "black", ImageFont.load_default(15), "ma", align="center")
     return figure
 
 
@@ -80,6 +98,7 @@ def main():
     colour_picture().save(SAMPLES / "colour.png", optimize=True)
     Image.fromarray(zone_plate()).save(SAMPLES / "zone_plate.png", optimize=True)
     aliasing_figure(zone_plate()).save(SAMPLES.parent / "docs/zone_plate.png", optimize=True)
+    framing_figure(SAMPLES / "colour.png").save(SAMPLES.parent / "docs/framing.png", optimize=True)
     for volume, name in zip(phantom(), ("phantom.nii.gz", "phantom_labels.nii.gz"), strict=True):
         volume.to_filename(SAMPLES / name)
 
