@@ -5,6 +5,7 @@ parsed is left as it is.
 """
 
 import struct
+from collections.abc import Iterator
 from contextlib import suppress
 
 _WIDTH, _HEIGHT, _ORIENTATION = 0x0100, 0x0101, 0x0112
@@ -13,6 +14,7 @@ _THUMBNAIL_START, _THUMBNAIL_LENGTH = 0x0201, 0x0202
 _EXIF_DIRECTORY, _PIXEL_WIDTH, _PIXEL_HEIGHT = 0x8769, 0xA002, 0xA003
 _SHORT, _LONG, _RATIONAL, _SIGNED_LONG, _DIRECTORY = 3, 4, 5, 9, 13
 _MAKE, _GPS_DIRECTORY, _MAKER_NOTE = 0x010F, 0x8825, 0x927C
+_IPTC_HOLDERS = (0x83BB, 0x8649)
 _TYPE_BYTES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 8, 6: 1, 7: 1, 8: 2, 9: 4, 10: 8, 11: 4, 12: 8, 13: 4}
 _ENTRY_BYTES = 12
 # The makers whose notes have tags for place names, going by ExifTool's lists of tags.
@@ -127,7 +129,29 @@ def resized(exif: bytes, width: int, height: int) -> bytes:
 
 def has_gps(exif: bytes) -> bool:
     """Tell whether there is any GPS data. Many cameras write only its version, which is tag 0."""
-    return any(_Directory(bytearray(exif)).child(_GPS_DIRECTORY).entries)
+    return any(any(owner.child(_GPS_DIRECTORY).entries) for owner in _possible_gps_owners(bytearray(exif)))
+
+
+def _possible_gps_owners(data: bytearray) -> Iterator[_Directory]:
+    """Yield the main directory, where the GPS pointer belongs, and the two where some programs put it too."""
+    yield _Directory(data)
+    main = _Directory(data)  # the caller may have moved its entries
+    yield main.child(_EXIF_DIRECTORY)
+    if main.entries:
+        yield _Directory(data, main.number("I", main.link))  # the thumbnail's
+
+
+def iptc(exif: bytes) -> bytes:
+    """Return the IPTC data, bare or among Photoshop's resources, that EXIF copied from a TIFF may hold."""
+    main = _Directory(bytearray(exif))
+    return b"".join(exif[main.value(tag)] for tag in _IPTC_HOLDERS)
+
+
+def without_iptc(exif: bytes) -> bytes:
+    data = bytearray(exif)
+    for tag in _IPTC_HOLDERS:
+        _Directory(data).remove(tag)
+    return bytes(data)
 
 
 def may_hide_places(exif: bytes) -> bool:
@@ -139,14 +163,13 @@ def may_hide_places(exif: bytes) -> bool:
 def without_location(exif: bytes) -> bytes:
     """Erase the GPS data, and a maker's note that may name places."""
     data = bytearray(exif)
-    main = _Directory(data)
-    for owner in (main, main.child(_EXIF_DIRECTORY)):  # some programs put the pointer in the wrong directory
+    for owner in _possible_gps_owners(data):
         gps = owner.child(_GPS_DIRECTORY)
         for tag in list(gps.entries):
             gps.remove(tag)
         owner.remove(_GPS_DIRECTORY)
     if may_hide_places(exif):
-        main.child(_EXIF_DIRECTORY).remove(_MAKER_NOTE)
+        _Directory(data).child(_EXIF_DIRECTORY).remove(_MAKER_NOTE)
     return bytes(data)
 
 

@@ -5,15 +5,16 @@ from contextlib import suppress
 from dataclasses import replace
 
 from resizecli.model import exif, xmp
-from resizecli.model.raster import Metadata, Raster
+from resizecli.model.raster import Raster
 
-# Local names under any prefix, from the EXIF, Photoshop, IPTC, Dynamic Media and drone makers' schemas.
-_XMP_PROPERTIES = (
-    rb"[\w.-]+:(?i:\w*(?:GPS|Latitude|Longt?itude|Altitude)\w*|LRFTarget(?:Lon|Lat|Alt|AbsAlt)"
-    rb"|City|State|ProvinceState|Country(?:Code|Name)?|WorldRegion|(?:Sub|Shot)?Location(?:Created|Shown|Name)?|coverage)"
+# Local names under any prefix, from the EXIF, Photoshop, IPTC, Dynamic Media, Darwin Core and drone makers' schemas.
+_PLACE_NAMES = (
+    r"(?i:\w*(?:GPS|Latitude|Longt?itude|Altitude)\w*|LRFTarget(?:Lon|Lat|Alt|AbsAlt)|City|State|ProvinceState"
+    r"|Country(?:Code|Name)?|WorldRegion|(?:Sub|Shot|dcterms)?Location(?:Created|Shown|Name)?|coverage)"
 )
-_TEXT_KEY = re.compile(r"(?i)(?:.*[:. ])?(?:GPS.*|Latitude|Longitude|City|State|Country|(?:Sub)?Location)")
-_RAW_PROFILES = ("Raw profile type iptc", "Raw profile type 8bim")  # ImageMagick's, in hexadecimal
+_XMP_PROPERTIES = rf"[\w.-]+:{_PLACE_NAMES}".encode()
+_TEXT_KEY = re.compile(rf"(?:.*[:. ])?(?:{_PLACE_NAMES}|(?i:GPS.*))")
+_RAW_PROFILE = "raw profile type "  # how ImageMagick's keys for bytes in hexadecimal start
 # IPTC's content location code and name, city, sublocation, province, country code and country, all in record 2.
 _IPTC_PLACES = (26, 27, 90, 92, 95, 100, 101)
 _IPTC_MARKER = 0x1C
@@ -22,23 +23,27 @@ _IPTC_MARKER = 0x1C
 def has_location(image: Raster) -> bool:
     metadata = image.metadata
     return (
-        exif.has_gps(metadata.exif or b"")
-        or xmp_without_location(metadata.xmp or b"") != (metadata.xmp or b"")
-        or _text_without_location(metadata) != metadata.text
+        _exif_tells_place(metadata.exif or b"")
+        or _xmp_tells_place(metadata.xmp or b"")
+        or any(_text_tells_place(key, value) for key, value in metadata.text.items())
         or (image.header is not None and image.header.without_location() is not image.header)
     )
 
 
 def without_location(image: Raster) -> Raster:
+    """Remove the location, with a note on whatever else has to go with it."""
     old = image.metadata
+    text = {key: value for key, value in old.text.items() if not _text_tells_place(key, value)}
+    lost = [f"the text '{key}'" for key in old.text if key not in text and key.lower().startswith(_RAW_PROFILE)]
+    cleaned = old.exif and xmp_without_location(exif.without_location(old.exif))  # EXIF may hold XMP
+    if cleaned and _iptc_tells_place(exif.iptc(cleaned)):
+        cleaned = exif.without_iptc(cleaned)
+        lost.append("the IPTC data inside the EXIF")
+    if lost:
+        image = image.noting("metadata-dropped", f"dropped whole, for naming a place: {', '.join(lost)}")
     if old.exif and exif.may_hide_places(old.exif):
         image = image.noting("metadata-dropped", "the camera maker's own EXIF notes may name places, and are dropped")
-    metadata = replace(
-        old,
-        exif=old.exif and exif.without_location(old.exif),
-        xmp=old.xmp and xmp_without_location(old.xmp),
-        text=_text_without_location(old),
-    )
+    metadata = replace(old, exif=cleaned, xmp=old.xmp and xmp_without_location(old.xmp), text=text)
     return replace(image, metadata=metadata, header=image.header and image.header.without_location())
 
 
@@ -61,13 +66,24 @@ def iptc_without_location(data: bytes) -> bytes:
     return b"".join(kept) + data[at:]
 
 
-def _text_without_location(metadata: Metadata) -> dict[str, str]:
-    return {key: value for key, value in metadata.text.items() if not _tells_place(key, value)}
+def _xmp_tells_place(packet: bytes) -> bool:
+    return xmp_without_location(packet) != packet
 
 
-def _tells_place(key: str, value: str) -> bool:
-    if key in _RAW_PROFILES:
+def _iptc_tells_place(data: bytes) -> bool:
+    """Tell whether a dataset that names a place starts anywhere in the data."""
+    return any(bytes([_IPTC_MARKER, 2, number]) in data for number in _IPTC_PLACES)
+
+
+def _exif_tells_place(data: bytes) -> bool:
+    return exif.has_gps(data) or _xmp_tells_place(data) or _iptc_tells_place(exif.iptc(data))
+
+
+def _text_tells_place(key: str, value: str) -> bool:
+    if key.lower().startswith(_RAW_PROFILE):
         with suppress(ValueError):
-            data = bytes.fromhex("".join(value.split()[2:]))
-            return b"GPS" in data or any(bytes([_IPTC_MARKER, 2, number]) in data for number in _IPTC_PLACES)
+            data = bytes.fromhex("".join(value.split()[2:]))  # it follows a name and a length
+            # Photoshop's resources may hold all three kinds, so EXIF is sought by how it starts.
+            starts = (found.start() for found in re.finditer(rb"II\*\0|MM\0\*", data))
+            return _iptc_tells_place(data) or _xmp_tells_place(data) or any(exif.has_gps(data[at:]) for at in starts)
     return _TEXT_KEY.fullmatch(key) is not None

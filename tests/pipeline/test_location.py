@@ -9,6 +9,9 @@ import pytest
 import tifffile
 from PIL.ExifTags import GPS, IFD, Base
 
+import resizecli
+from resizecli.formats import files
+from resizecli.model.location import has_location
 from tests.support import json_lines, noise, run, save_picture
 
 PIXELS = noise((16, 20, 3), "u1")
@@ -92,3 +95,47 @@ def test_a_location_is_kept_and_shown_otherwise(tmp_path):
     save_picture(tmp_path / "a.jpg", PIXELS, exif=exif_with_gps())
     run("resize", "a.jpg", "-o", "sub/b.jpg", "--scale", 0.5, cwd=tmp_path)
     assert run("info", "-r", ".", cwd=tmp_path).stdout.count(b"holds a location") == 2
+
+
+def exif_holding(tags):
+    exif = PIL.Image.Exif()
+    exif.update({Base.Artist: "Kept", **tags})
+    return {"exif": exif.tobytes()}
+
+
+def exif_with_gps_for_its_thumbnail():
+    def directory(tag, kind, value, link):
+        return struct.pack("<HHHI4sI", 1, tag, kind, 1 if kind == 4 else 4, value, link)
+
+    gps = struct.pack("<HHHIII", 1, GPS.GPSAreaInformation, 7, 6, 62, 0) + b"Secret"
+    directories = directory(Base.Artist, 2, b"Kept", 26) + directory(IFD.GPSInfo, 4, struct.pack("<I", 44), 0)
+    return {"exif": b"II*\0\x08\0\0\0" + directories + gps}
+
+
+def png_text(key, value):
+    text = PIL.PngImagePlugin.PngInfo()
+    text.add_text(key, value if isinstance(value, str) else f"\nname\n{len(value)}\n{value.hex()}\n", zip=True)
+    text.add_text("Author", "Kept")
+    return {"pnginfo": text}
+
+
+@pytest.mark.parametrize(
+    "metadata",
+    [
+        exif_holding({Base.XMLPacket: XMP}),
+        exif_holding({Base.IPTCNAA: IPTC}),
+        exif_holding({Base.ImageResources: b"8BIM\x04\x04\0\0" + len(IPTC).to_bytes(4) + IPTC}),
+        exif_with_gps_for_its_thumbnail(),
+        png_text("Iptc4xmpCore:CountryCode", "Secret"),
+        png_text("Raw profile type APP1", b"http://ns.adobe.com/xap/1.0/\0" + XMP),
+        png_text("Raw profile type app1", exif_with_gps()),
+        png_text("Raw profile type 8bim", b"8BIM\x04\x22\0\0\0\0\1\0" + exif_with_gps()[6:]),
+        png_text("Raw profile type IPTC", IPTC),
+    ],
+    ids=range(9),
+)
+def test_less_usual_places(tmp_path, metadata):
+    path, output = save_picture(tmp_path / "a.png", PIXELS, **metadata), tmp_path / "b.png"
+    resizecli.open(path).resize(scale=0.5).save(output, strip_location=True)
+    assert [has_location(files.read(each)) for each in (path, output)] == [True, False]
+    assert [word in output.read_bytes() for word in (b"Secret", b"Secret".hex().encode(), b"Kept")] == [0, 0, 1]
