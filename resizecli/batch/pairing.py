@@ -11,7 +11,9 @@ from resizecli.errors import UsageError
 from resizecli.formats import files, registry
 from resizecli.formats.failures import describe
 from resizecli.formats.templates import TARGET_FIELDS, check_fields, fields_in, filled, name_fields
-from resizecli.pipeline.resize import resize
+from resizecli.pipeline.orientation import slice_facing_z
+from resizecli.pipeline.recipe import Recipe
+from resizecli.pipeline.resize import Resized, resize
 from resizecli.wording import option
 
 DEFAULT_NAME = "{stem}{ext}"
@@ -43,27 +45,39 @@ class Naming:
         for number, (request, _, suffix) in enumerate(self._variants):
             try:
                 own = suffix or ("ext" in self._fields and registry.own_suffix(found.path)) or ""
-                fields = name_fields(found.path) | {"ext": own} | self._target_fields(found.path, request)
+                resized = _planned(found.path, request) if self._needs_header(request.recipe) else None
             except Exception as error:
                 yield Job(found.path, None, describe(error, found.path), number)
                 continue
+            fields = name_fields(found.path) | {"ext": own} | _target_fields(request.recipe, resized)
             name = filled(self._template, fields)
-            # A picture that is smaller than several boxes fits each of them alike, and is written once.
-            result = (name, fields.get("width"), fields.get("height"), fields.get("depth"))
-            if request.recipe.target != "fit" or result not in fitted:
+            if resized and request.recipe.target == "fit":
+                # A picture that is smaller than several boxes fits each of them alike, and is written once.
+                if (result := (name, *resized.mapping.size.values())) in fitted:
+                    continue
                 fitted.add(result)
-                yield Job(found.path, Path(self._folder, found.subfolder, name), None, number)
+            yield Job(found.path, Path(self._folder, found.subfolder, name), None, number)
 
-    def _target_fields(self, path: Path, request: Request) -> dict[str, str]:
-        wanted, recipe = self._fields.intersection(TARGET_FIELDS), request.recipe
-        fields = {"factor": _factor([float(scale or 1) for scale in recipe.values])} if recipe.target == "scale" else {}
-        if wanted <= fields.keys():
-            return fields
-        request = request.for_input(path)
-        resized = resize(files.read(path, request.reading), request.recipe)
-        size, grid = resized.image.size, resized.mapping.grids.get("X")
-        lengths = {name: str(size.get(axis, 1)) for name, axis in (("width", "X"), ("height", "Y"), ("depth", "Z"))}
-        return {"factor": _factor([grid.scale if grid else 1.0]), **lengths, **fields}
+    def _needs_header(self, recipe: Recipe) -> bool:
+        wanted = self._fields.intersection(TARGET_FIELDS)
+        return bool(wanted - {"factor"} if recipe.target == "scale" else wanted)
+
+
+def _planned(path: Path, request: Request) -> Resized:
+    request = request.for_input(path)
+    return resize(files.read(path, request.reading), request.recipe)
+
+
+def _target_fields(recipe: Recipe, resized: Resized | None) -> dict[str, str]:
+    """Return the width, height and factor, as far as they are known."""
+    fields = {}
+    if resized:
+        size, grid = slice_facing_z(resized.image).size, resized.mapping.grids.get("X")
+        fields = {"width": str(size.get("X", 1)), "height": str(size.get("Y", 1))}
+        fields["factor"] = _factor([grid.scale if grid else 1.0])
+    if recipe.target == "scale":
+        fields["factor"] = _factor([float(scale or 1) for scale in recipe.values])
+    return fields
 
 
 def _factor(scales: Sequence[float]) -> str:

@@ -9,7 +9,7 @@ from resizecli.api import options
 from resizecli.api.options import Option
 from resizecli.api.parsing import as_is
 from resizecli.cli.option_table import with_options
-from resizecli.formats.templates import TARGET_FIELDS
+from resizecli.formats.templates import TARGET_FIELDS, fields_in
 from resizecli.wording import option
 
 _BATCHES = (
@@ -31,7 +31,7 @@ _MESSAGES = (
 _GROUPS = options.GROUPS | {"Batches": _BATCHES, "Messages": _MESSAGES}
 
 
-@with_options(_GROUPS, repeatable=options.TARGETS)
+@with_options(_GROUPS, repeatable=(*options.TARGETS, options.OPTIONS["format"]))
 def resize(
     output: Annotated[
         str, typer.Option("-o", "--output", metavar="OUT", help="A file, a folder, or - for standard output.")
@@ -55,17 +55,25 @@ def resize(
       resizecli resize photos -o web --size 400x --size 800x --name '{stem}-{width}{ext}'
     """
     table = {each.name: each for group in _GROUPS.values() for each in group}
-    repeated = {each.name: list(dict.fromkeys(reversed(given.pop(each.name) or ())))[::-1] for each in options.TARGETS}
-    repeated = {name: texts for name, texts in repeated.items() if texts}
+    formats = _distinct(given["format"])
+    given["format"] = formats[-1] if formats else None
+    repeated = {each.name: texts for each in options.TARGETS if (texts := _distinct(given.pop(each.name)))}
     last = {name: texts[-1] for name, texts in repeated.items()}
     name, texts = next(iter(repeated.items()), ("", []))
-    if len(texts) > 1 and any(f"{{{field}}}" in (given["name"] or "") for field in TARGET_FIELDS):
+    if len(texts) > 1 and fields_in(given["name"] or "").intersection(TARGET_FIELDS):
         targets, advice = [options.parsed(given | last | {name: text}, table) for text in texts], []
     else:
         targets, advice = [options.parsed(given | last, table)], _advice_on_target(name, texts)
+    if len(formats) > 1:
+        advice.append(f"only the last --format counts; for an output in each, give --format {','.join(formats)}")
     from resizecli.cli.resize_run import run_resize
 
     return run_resize(inputs or [], output, targets, advice)
+
+
+def _distinct(texts: list[str] | None) -> list[str]:
+    """Keep only the last of equal texts, so that the last one given stays last."""
+    return list(dict.fromkeys(reversed(texts or ())))[::-1]
 
 
 def _advice_on_target(name: str, texts: list[str]) -> list[str]:

@@ -31,6 +31,13 @@ def upright(image: Raster, orientation: int) -> Raster:
     return turned(replace(image, metadata=metadata), "YXZ" if transposed else "XYZ", _REVERSED[orientation])
 
 
+def slice_facing_z(image: Raster) -> Raster:
+    """Turn a single slice that faces x or y, so that it has a width and a height. Leave other images alone."""
+    if image.size.get("Z", 1) > 1 and len(image.size) == 3 and 1 in image.size.values():
+        return turned(image, "XZY" if image.size["Y"] == 1 else "YZX", "")
+    return image
+
+
 def turned(image: Raster, origins: str, reversed_axes: str) -> Raster:
     """Permute and reverse the spatial axes. `origins` names the old axis that each of x, y and z comes from."""
     if origins == "XYZ" and not reversed_axes:

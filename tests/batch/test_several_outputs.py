@@ -81,6 +81,7 @@ def test_dry_runs_and_resuming_go_output_by_output(tmp_path):
     [
         ("--scale", 2, "--scale", "1/2", *BY_FACTOR),
         ("--size", "8x4", "--size", "8x6", "--name", "{stem}-{width}{ext}"),
+        ("--fit", 8, "--fit", 12, "--canvas", 16, "--name", "{stem}-{width}{ext}"),
         ("--scale", 2, "--format", "png,jpg", "--name", "{stem}.png"),
     ],
 )
@@ -92,7 +93,9 @@ def test_outputs_that_clash_are_refused_before_any_work(tmp_path, options):
 
 def test_without_a_field_to_tell_them_apart_the_last_target_wins(tmp_path):
     pictures(tmp_path / "in", 1)
-    result = run("resize", "in", "-o", "out", "--scale", 2, "--scale", "1/2", cwd=tmp_path)
+    formats = ("--format", "jpg", "--format", "png")
+    result = run("resize", "in", "-o", "out", "--scale", 2, "--scale", "1/2", *formats, cwd=tmp_path)
+    assert "give --format jpg,png" in result.stderr
     assert "only the last --scale counts" in result.stderr
     assert load_picture(tmp_path / "out/000.png").shape == (12, 16, 3)
 
@@ -156,3 +159,9 @@ def test_a_letterbox_maps_boxes_back(tmp_path):
     np.testing.assert_array_equal(result, expected)
     y, x = np.nonzero(result[..., 0] > 127)
     assert np.dot(record["to_input"], [x.mean(), y.mean(), 1]) == pytest.approx([229.5, 119.5, 1], abs=0.4)
+
+
+def test_a_slice_is_named_by_the_size_of_its_picture(tmp_path):
+    nibabel.Nifti1Image(noise((5, 6, 7), "u1"), np.eye(4)).to_filename(tmp_path / "a.nii")
+    run("resize", "a.nii", "-o", "out", "--region", "5x1x7+0+2+0", "--name", "{width}x{height}.png", cwd=tmp_path)
+    assert load_picture(tmp_path / "out/5x7.png").shape == (7, 5)

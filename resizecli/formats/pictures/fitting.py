@@ -12,7 +12,7 @@ from resizecli.errors import ResizeError
 from resizecli.model import exif, xmp
 from resizecli.model.raster import Metadata, Raster
 from resizecli.pipeline import colour, pixels
-from resizecli.pipeline.orientation import recorded_orientation, turned, upright
+from resizecli.pipeline.orientation import recorded_orientation, slice_facing_z, upright
 from resizecli.sources.source import Source
 from resizecli.sources.stored import Decoded, Streamed
 from resizecli.sources.views import Cropped
@@ -124,8 +124,7 @@ def as_displayed(image: Raster, auto_orient: bool) -> Raster:
 
 
 def with_picture_axes(image: Raster, name: str) -> Raster:
-    if image.size.get("Z", 1) > 1 and len(image.size) == 3 and 1 in image.size.values():
-        image = turned(image, "XZY" if image.size["Y"] == 1 else "YZX", "")  # a single slice that faces y or x
+    image = slice_facing_z(image)
     lengths = image.samples.shape
     if image.size.get("Z", 1) > 1:
         raise ResizeError(f"a volume does not fit in {name}; use .tif or .nii.gz, or resizecli preview")
