@@ -57,6 +57,10 @@ class FormatHeader:
         """Return the header without any GPS data or place names, or this very header if it has none."""
         return self
 
+    def windowed(self) -> "FormatHeader":
+        """Return the header without what it says of the real values, such as their unit and their display range."""
+        return self
+
 
 @dataclass(frozen=True, eq=False)
 class Raster:

@@ -1,5 +1,6 @@
 """The channels that a recipe asks for: `colour`, and those that its fill needs."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -13,38 +14,55 @@ from resizecli.wording import option
 
 
 def with_wanted_channels(image: Raster, recipe: Recipe) -> Raster:
-    if recipe.window and not image.labels and image.channels == 1:
-        image = replace(image, colour=image.colour or "grey")
+    """Convert the image to the recipe's colour, and add the channels that its fill needs."""
+    fill = recipe.fill if isinstance(recipe.fill, tuple) else None
+    if recipe.window and fill and _is_grey(fill):
+        fill = None  # whatever has been through a window can show a grey
+    if recipe.colour or fill or (recipe.window and not _channel_axes(image)):
+        image = _as_picture(image, recipe)
     if recipe.colour:
         image = _in_colour(image, recipe.colour, convention_named(recipe.method(image.labels).match))
-    if isinstance(recipe.fill, tuple):
-        image = _able_to_show(image, recipe.fill, keeps_grey=recipe.colour == "grey")
-    return image
+    return _able_to_show(image, fill, keeps_grey=recipe.colour == "grey") if fill else image
 
 
-def _as_picture(image: Raster) -> Raster:
-    """Take a plain array of 8 or 16 bits for the picture that it looks like, as writing it to a PNG does."""
-    if image.colour or image.labels or image.samples.dtype not in (np.uint8, np.uint16) or image.rescale != (1, 0):
+def _is_grey(rgba: tuple[int, ...]) -> bool:
+    return len(set(rgba[:3])) == 1
+
+
+def _channel_axes(image: Raster) -> list[int]:
+    """Return the places of the axes that hold several channels. In a bare array, that is any that is not space."""
+    letters = "CSQ" if image.bare else "CS"
+    return [at for at, axis in enumerate(image.axes) if axis in letters and image.samples.shape[at] > 1]
+
+
+def _as_picture(image: Raster, recipe: Recipe) -> Raster:
+    """Take a plain array for the picture that it looks like, if it has 8 or 16 bits or will after a window."""
+    is_plain = image.samples.dtype in (np.uint8, np.uint16) and image.rescale == (1, 0) and image.size.get("Z", 1) == 1
+    if image.colour or image.labels or not (is_plain or recipe.window):
         return image
-    others = [at for at, axis in enumerate(image.axes) if axis not in "XYZ" and image.samples.shape[at] > 1]
-    if not others and image.size.get("Z", 1) == 1 and "S" not in image.axes:
+    places = _channel_axes(image)
+    if not places:
         return replace(image, colour="grey")
-    if len(others) != 1 or not (image.bare or image.axes[others[0]] == "C") or "Z" in image.size:
+    channels = image.samples.shape[places[0]]
+    # Channels that a file names are stains or bands. None is alpha, and three are colours only when that is asked for.
+    are_colours = channels <= MOST_CHANNELS if image.bare else channels == 3 and recipe.colour is not None
+    if len(places) > 1 or not are_colours:
         return image
-    channels = image.samples.shape[others[0]]
-    if channels > MOST_CHANNELS:
-        return image
-    layout = [*image.axis_layout([at for at in range(len(image.axes)) if at not in others]), ("S", others[0])]
+    layout = [*image.axis_layout([at for at in range(len(image.axes)) if at not in places]), ("S", places[0])]
+    if not image.bare:
+        image = image.noting("channels-rearranged", "its three channels are taken for red, green and blue")
     return replace(image.arranged(layout), colour="rgb" if channels > 2 else "grey", alpha=channels % 2 == 0)
 
 
 def _in_colour(image: Raster, wanted: Colour, convention: type[Convention]) -> Raster:
-    image = _as_picture(image)
     if image.colour is None or image.labels:
-        if image.channels == {"grey": 1, "rgb": 3}[wanted] and "C" not in image.axes:
+        channels = math.prod(image.samples.shape[at] for at in _channel_axes(image))
+        if channels == {"grey": 1, "rgb": 3}[wanted]:
             return image
         if image.labels:
             raise ResizeError(option("colour", wanted), " would change the labels; leave it out")
+        if channels not in (1, 3):
+            raise ResizeError(f"its {channels} channels are not colours; leave out ", option("colour"))
         raise ResizeError(option("colour"), " is for pictures, not measurements; add ", option("window"))
 
     before = image.colour
@@ -70,10 +88,9 @@ def _in_colour(image: Raster, wanted: Colour, convention: type[Convention]) -> R
 
 def _able_to_show(image: Raster, fill: tuple[int, ...], keeps_grey: bool) -> Raster:
     """Give a picture the colour or alpha channels that it needs for an RGBA fill."""
-    image = _as_picture(image)
     if image.colour is None or (image.labels and image.channels == 1):
         raise ResizeError("a colour fills only pictures; give ", option("fill"), " a number, or min")
-    if image.colour == "grey" and len(set(fill[:3])) > 1 and not keeps_grey:
+    if image.colour == "grey" and not (_is_grey(fill) or keeps_grey):
         image = pixels.grey_as_rgb(colour.to_srgb(image) if colour.differs_from_srgb(image) else image)
         image = colour.undescribed(image).noting("colours-converted", "grey becomes RGB, to show the fill")
     if fill[3] < 255 and not image.alpha:

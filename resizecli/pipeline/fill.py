@@ -51,7 +51,7 @@ def _colour(rgba: tuple[int, ...], image: Raster, white: float) -> float | tuple
     if image.colour == "cmyk":
         brightest = max(rgb)
         shares = [*((brightest - value) / (brightest or 1) for value in rgb), 1 - brightest]
-    elif image.colour == "grey":
+    elif image.colour != "rgb":
         shares = [rgb[0] if len(set(rgb)) == 1 else float(pixels.LUMA @ rgb) / 1000]
     else:
         shares = rgb

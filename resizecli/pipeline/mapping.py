@@ -134,7 +134,7 @@ def _kernel_notes(grids: dict[str, Grid], method: Method) -> Iterator[Note]:
 
 def _target_notes(image: Raster, recipe: Recipe, grids: dict[str, Grid]) -> Iterator[Note]:
     # One value reads as "every axis", so say when an axis that may be z is left alone.
-    if len(recipe.values) == 1 and "Z" not in image.size:
+    if len(recipe.values or recipe.canvas or ()) == 1 and "Z" not in image.size:
         shape = [image.samples.shape[at] for at in image.user_order]
         if image.bare and len(shape) > 2 and shape[2] > MOST_CHANNELS:
             advice = "give three values for a volume, or two for a picture"

@@ -48,7 +48,7 @@ def plain_steps(image: Raster, recipe: Recipe) -> ValueSteps:
 def as_windowed(image: Raster) -> Raster:
     """Describe samples that have been through a window, and so are no longer measurements."""
     notes = tuple(note for note in image.notes if note.code != WHITE_IS_ZERO)
-    return replace(image, rescale=(1.0, 0.0), window=None, notes=notes)
+    return replace(image, rescale=(1.0, 0.0), window=None, header=image.header and image.header.windowed(), notes=notes)
 
 
 def noting_unreachable_fill(image: Raster, recipe: Recipe) -> Raster:

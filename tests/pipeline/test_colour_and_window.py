@@ -113,3 +113,49 @@ def test_measurements_have_no_colour_until_they_are_windowed():
     with pytest.raises(ResizeError, match="add window"):
         resizecli.open(scan()).resize(colour="rgb")
     assert resizecli.open(scan()).resize(colour="rgb", window="auto").shape == (20, 24, 10, 3)
+
+
+@pytest.mark.parametrize("axes", [None, "YXC"])
+def test_three_windowed_channels_are_the_colours(tmp_path, axes):
+    array = noise((8, 9, 3), "i2") // 50
+    image, expected = resizecli.open(array, axes=axes), shown(array, -160.5, 240.5)
+    np.testing.assert_array_equal(image.resize(window="40/401", colour="rgb"), expected)
+    assert image.resize(window="40/401", colour="grey").shape == (8, 9)
+    image.resize(window="40/401").save(tmp_path / "a.png")
+    np.testing.assert_array_equal(load_picture(tmp_path / "a.png"), expected)
+
+
+@pytest.mark.parametrize(("fill", "level"), [(None, 0), ("white", 255)])
+def test_bands_are_windowed_and_filled(tmp_path, fill, level):
+    array = noise((8, 8, 5), "u2") // 200
+    tifffile.imwrite(tmp_path / "a.tif", array, photometric="minisblack", planarconfig="contig")
+    result = resizecli.open(tmp_path / "a.tif").resize(window="40/401", canvas=10, fill=fill)
+    expected = np.pad(shown(array, -160.5, 240.5), [(1, 1), (1, 1), (0, 0)], constant_values=level)
+    np.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "axes", "options", "cause"),
+    [
+        ((2, 8, 9), "u2", "CYX", {"colour": "grey"}, "2 channels are not colours"),
+        ((4, 8, 9), "u2", "CYX", {"colour": "rgb", "window": "auto"}, "4 channels are not colours"),
+        ((3, 8, 9), "u2", "CYX", {"canvas": 12, "fill": "white"}, "fills only pictures"),
+        ((8, 9, 3), "f4", None, {"colour": "grey"}, "add window"),
+    ],
+)
+def test_other_channels_are_not_taken_for_colours(shape, dtype, axes, options, cause):
+    with pytest.raises(ResizeError, match=cause):
+        resizecli.open(noise(shape, dtype), axes=axes).resize(**options)
+
+
+def test_no_header_describes_the_values_before_a_window(tmp_path):
+    statistic = resizecli.open(scan(intent_code=3, intent_p1=20)).resize(window="auto").to_nibabel()
+    assert statistic.header.get_intent() == ("none", (), "")
+
+    array = noise((8, 9), "u1")
+    tifffile.imwrite(tmp_path / "a.tif", array, imagej=True, metadata={"cf": 1, "c0": 1, "c2": 3, "vunit": "Gy"})
+    header = b"NRRD0005\ntype: uint8\ndimension: 2\nsizes: 9 8\nencoding: raw\nsample units: Gy\nold max: 7\n\n"
+    (tmp_path / "a.nrrd").write_bytes(header + array.tobytes())
+    for name, words in (("a.tif", (b"vunit", b"cf=", b"c2=")), ("a.nrrd", (b"sample units", b"old max"))):
+        resizecli.open(tmp_path / name).resize(window="auto").save(tmp_path / "out" / name)
+        assert not [word for word in words if word in (tmp_path / "out" / name).read_bytes()]

@@ -190,3 +190,7 @@ def test_the_finest_spacing_serves_every_axis():
 def test_refusals(options, cause):
     with pytest.raises(ResizeError, match=cause):
         picture(noise((20, 30, 3), "u1")).resize(**options)
+
+
+def test_a_canvas_says_when_it_leaves_a_bare_arrays_third_axis():
+    assert [note.code for note in resizecli.open(noise((5, 6, 7), "u1")).resize(canvas=9).notes] == ["axis-not-resized"]

@@ -14,6 +14,8 @@ from resizecli.model.space import Geometry
 Kind = Literal["plain", "shaped", "imagej", "ome"]
 
 _CLASSIC_BYTES = (1 << 32) - (64 << 20)  # with room for metadata
+# ImageJ's display ranges, and its calibration function with the coefficients and the unit.
+_ABOUT_VALUES = ("min", "max", "Ranges", "cf", "c0", "c1", "c2", "c3", "c4", "vunit")
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +46,13 @@ class Header(FormatHeader):
 
         iptc = self.iptc and iptc_without_location(self.iptc)
         return self if iptc == self.iptc else replace(self, iptc=iptc)
+
+    def windowed(self) -> "Header":
+        return replace(
+            self,
+            fields={key: value for key, value in self.fields.items() if key not in _ABOUT_VALUES},
+            extras={key: value for key, value in self.extras.items() if key not in _ABOUT_VALUES},
+        )
 
     def length(self, axis: str) -> int:
         return self.shape[self.axes.index(axis)] if axis in self.axes else 1

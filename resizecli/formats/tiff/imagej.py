@@ -67,14 +67,10 @@ def calibrated(image: Raster, header: Header) -> Raster:
     )
 
 
-def _display_range(header: Header, slope: float = 1.0, intercept: float = 0.0) -> tuple[float, float] | None:
+def _display_range(header: Header, slope: float, intercept: float) -> tuple[float, float] | None:
     """Return the real values that ImageJ shows as black and white. It records them as stored values."""
     ends = [end for key in ("min", "max") if isinstance(end := header.fields.get(key), int | float)]
     return window_between(*sorted(end * slope + intercept for end in ends)) if len(ends) == 2 else None
-
-
-def _has_new_values(image: Raster, header: Header) -> bool:
-    return image.samples.dtype != header.dtype or (image.window is None and _display_range(header) is not None)
 
 
 def has_unit(header: Header) -> bool:
@@ -107,7 +103,7 @@ def description(image: Raster, header: Header, fields: dict[str, Any]) -> bytes:
     """Return the description to write, with those of `fields` that are still true."""
     lengths = {axis: length for axis, length in zip(image.axes, image.samples.shape, strict=True) if axis in _COUNTS}
     stale = {"ImageJ", "SCIFIO", "images", "order", *_COUNTS.values()}
-    if _has_new_values(image, header):
+    if image.samples.dtype != header.dtype:
         stale |= {"min", "max"}
     if image.rescale == (1.0, 0.0) and fields.get("cf") == 0:
         stale |= {"cf", "c0", "c1", "vunit"}
@@ -133,7 +129,7 @@ def valid_extras(image: Raster, header: Header, strip: bool) -> dict[str, Any]:
         stale |= {"ROI", "Overlays", "Plot"}
     if not header.has_grid_of(image, "Z"):
         stale.add("Labels")
-    if _has_new_values(image, header):
+    if image.samples.dtype != header.dtype:
         stale.add("Ranges")
     return {key: value for key, value in header.extras.items() if key not in stale}
 

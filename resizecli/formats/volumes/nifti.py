@@ -31,6 +31,7 @@ _VERSIONS: dict[int, Any] = {348: nifti1.Nifti1Header, 540: nifti2.Nifti2Header}
 _COLOUR_TYPES = {3: 128, 4: 2304}  # datatype codes, by the number of bytes in a voxel
 _TIME_UNITS = {0: "s", 8: "s", 16: "ms", 24: "us"}  # by unit code; the others are not times
 _LABEL, _NEURONAME, _VECTOR = 1002, 1003, 1007  # intent codes
+_STATISTICS = range(2, 25)  # the intent codes of t-scores, p-values and the like
 _NOT_GRIDS = {1008: "a point set", 1009: "a triangle mesh", 2002: "a list of surface nodes"} | dict.fromkeys(
     range(3000, 3100), "a CIFTI file"
 )
@@ -48,6 +49,13 @@ class Header(FormatHeader):
     def format_only_metadata(self) -> list[str]:
         held = {"NIfTI intent": self.fields["intent_code"] not in (0, _LABEL), "NIfTI extensions": self.extensions}
         return [name for name, present in held.items() if present]
+
+    def windowed(self) -> "Header":
+        fields = self.fields.copy()
+        fields["cal_min"] = fields["cal_max"] = 0
+        if int(fields["intent_code"]) in _STATISTICS:
+            fields.set_intent("none")
+        return replace(self, fields=fields)
 
 
 def read(path: Path, options: ReadOptions) -> Raster:
@@ -261,8 +269,6 @@ def _fields(image: Raster) -> Fields:
     fields["dim"] = [len(size), *size, *[1] * (7 - len(size))]
     fields.set_data_dtype(_COLOUR_TYPES[colours] if colours else image.samples.dtype)
     fields["scl_slope"], fields["scl_inter"] = image.rescale
-    if image.window is None and window_between(fields["cal_min"], fields["cal_max"]):
-        fields["cal_min"] = fields["cal_max"] = 0  # a window has been applied
     if not fields["intent_code"] and "C" in image.axes:
         fields["intent_code"] = _VECTOR
     elif old is None and image.labels:

@@ -12,7 +12,7 @@ from resizecli.formats import companions, deflate, raw
 from resizecli.formats.atomic import Destination
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.volumes import affines, fitting, text_headers
-from resizecli.formats.volumes.nrrd_header import Header
+from resizecli.formats.volumes.nrrd_header import ABOUT_VALUES, Header
 from resizecli.formats.volumes.text_headers import integer, numbers, spelt
 from resizecli.model.raster import Raster
 from resizecli.sources.source import Resources, Source
@@ -32,7 +32,6 @@ _TYPES = {
 _CODECS: dict[str, raw.Codec] = {"raw": None, "gzip": "gzip", "gz": "gzip", "bzip2": "bzip2", "bz2": "bzip2"}
 _TEXT = ("ascii", "text", "txt")
 _KEPT_PER_AXIS = ("kinds", "centerings", "labels")
-_KEPT = ("sample units", "old min", "old max")
 _KEPT_WITH_SPACE = ("space", "space dimension", "space units", "measurement frame")
 # Each with the word for "unknown", which the spatial axes get: they are described afresh.
 _KEPT_OFF_SPACE = {
@@ -131,7 +130,7 @@ def write(image: Raster, destination: Destination, options: WriteOptions, resour
         "sizes": spelt(image.samples.shape[::-1]),
         "kinds": " ".join("domain" if direction or not base.world_rank else "list" for direction in base.directions),
         **(_axis_fields(image, base) if base is own else {"kinds": base.fields["kinds"]}),
-        **{name: base.fields[name] for name in _KEPT if name in base.fields},
+        **{name: base.fields[name] for name in ABOUT_VALUES if name in base.fields},
         **_place(image, base),
         "endian": "little",
         "encoding": "gzip" if compressed else "raw",

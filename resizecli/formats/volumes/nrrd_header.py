@@ -6,7 +6,7 @@ pynrrd's parser drops text that is not ASCII and confuses keys with fields, so i
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -20,6 +20,8 @@ from resizecli.model.raster import FormatHeader
 from resizecli.model.space import Geometry
 from resizecli.model.units import millimetres, seconds
 from resizecli.notes import Note
+
+ABOUT_VALUES = ("sample units", "old min", "old max")
 
 _SPELLINGS = {
     name.replace(" ", ""): name
@@ -62,6 +64,9 @@ class Header(FormatHeader):
             if not fields.get(name):
                 raise ResizeError(f"the NRRD header has no {name}; the file is truncated or damaged")
         return cls(fields, keys, tuple(comments)), end
+
+    def windowed(self) -> Self:
+        return replace(self, fields={name: text for name, text in self.fields.items() if name not in ABOUT_VALUES})
 
     def per_axis(self, name: str, default: str) -> list[str]:
         """Return a field's word for each axis, fastest first."""
