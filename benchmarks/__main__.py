@@ -12,7 +12,7 @@ SUITES = {
     for suite in (
         *(in_memory.pictures, in_memory.volumes, in_memory.variants, in_memory.operators),
         *(commands.folders, commands.scans, commands.start_up, in_memory.scaling),
-        *(commands.many_files, commands.streaming),
+        *(commands.several_outputs, commands.many_files, commands.streaming),
     )
 }
 CHARTED = ("pictures", "volumes", "variants", "operators", "folders", "scans")

@@ -87,6 +87,20 @@ def folders() -> Iterator[Row]:
         yield from race("the JPEGs with --draft", drafts, 5)
 
 
+def several_outputs() -> Iterator[Row]:
+    with _workspace() as (folder, contender):
+        for number in range(16):
+            PIL.Image.fromarray(photo(2040, 1356 + 12 * number)).save(folder / f"in/{number}.png", compress_level=3)
+        command = f"{RESIZE} in -o out --modcrop 24 --name 'X{{factor}}/{{stem}}{{ext}}'"
+        for factors in ((2, 3, 4, 8), (1, 2, 3, 4)):
+            scales = [f"--scale 1/{factor}" for factor in factors]
+            contenders = {
+                OURS: contender(" ".join([command, *scales])),
+                "four runs": contender(" && ".join(f"{command} {scale}" for scale in scales)),
+            }
+            yield from race(f"16 PNG photos, {', '.join(map(str, factors))} times smaller, in one run", contenders, 3)
+
+
 def scans() -> Iterator[Row]:
     with _workspace() as (folder, contender):
         nibabel.save(nibabel.Nifti1Image(ct(), np.diag([0.7, 0.7, 2 / 3, 1])), folder / "ct.nii.gz")
