@@ -161,8 +161,9 @@ def fill(name: str, text: str) -> float | tuple[int, ...] | str | None:
         return _FILL_WORDS[word]
     with suppress(UsageError):
         return number(name, text)
-    if channels := re.fullmatch(r"[(\[]?\s*(\d{1,3})" + r"[\s,x]+(\d{1,3})" * 2 + r"\s*[)\]]?", word):
-        word = f"rgb({','.join(channels.groups())})"
+    levels = re.split(r"[\s,x]+", word.strip("()[] "))
+    if len(levels) in (3, 4) and all(re.fullmatch(r"\d{1,3}(\.0)?", level) for level in levels):
+        word = f"rgba({','.join([*(level.removesuffix('.0') for level in levels), '255'][:4])})"
     from PIL import ImageColor
 
     with suppress(ValueError):

@@ -32,8 +32,10 @@ def check(image: Raster, recipe: Recipe) -> None:
         raise ResizeError(option("linear_light"), f" is for 8- and 16-bit pictures, not {dtype}")
     if dtype.kind == "c" and (recipe.clamp or np.dtype(recipe.dtype or "c8").kind != "c"):
         raise ResizeError("complex values have no range to clamp to, and cannot become another type")
-    if recipe.window and (image.labels or image.alpha or image.colour == "cmyk" or dtype.kind == "c"):
-        raise ResizeError(option("window"), " is for intensities, not labels, alpha, CMYK or complex values")
+    if recipe.window and (image.labels or dtype.kind == "c"):
+        raise ResizeError(option("window"), " is for intensities, not labels or complex values")
+    if recipe.window and (image.alpha or image.colour == "cmyk"):
+        raise ResizeError(option("window"), " is for intensities, not alpha or CMYK; add ", option("colour", "rgb"))
     if recipe.window == "header" and not image.window:
         raise ResizeError("its header has no window; use ", option("window", "auto"), ", or a centre and width")
 

@@ -87,16 +87,17 @@ def test_a_window_from_an_imagej_header_is_used_up(tmp_path):
         assert "max" not in result.imagej_metadata
 
 
-@pytest.mark.parametrize("colour", ["MONOCHROME1", "MONOCHROME2"])
-def test_a_window_from_a_dicom_header(tmp_path, colour):
-    pytest.importorskip("pydicom")
+@pytest.mark.parametrize(("colour", "function"), [("MONOCHROME1", "LINEAR_EXACT"), ("MONOCHROME2", "LINEAR")])
+def test_a_window_from_a_dicom_header_is_as_pydicom_applies_it(tmp_path, colour, function):
+    pydicom = pytest.importorskip("pydicom")
     from tests.formats.test_dicom import write
 
-    array = noise((8, 9), "u2") // 32
-    fields = {"RescaleSlope": 1, "RescaleIntercept": -1024, "WindowCenter": [40, -600], "WindowWidth": [401, 1500]}
-    result = resizecli.open(write(tmp_path / "a.dcm", array, colour, **fields)).resize(window="header")
-    ends = (240.5, -160.5) if colour == "MONOCHROME1" else (-160.5, 240.5)
-    np.testing.assert_array_equal(result, shown(array.T - 1024.0, *ends))
+    array = noise((30, 40), "u2") // 32
+    fields = {"RescaleSlope": 1, "RescaleIntercept": -1024, "WindowCenter": [40, -600], "WindowWidth": [256, 1500]}
+    path = write(tmp_path / "a.dcm", array, colour, VOILUTFunction=function, **fields)
+    result = resizecli.open(path).resize(window="header")
+    expected = (pydicom.pixels.apply_windowing(array.T - 1024.0, pydicom.dcmread(path)) + 1024) * 255 / 65535
+    np.testing.assert_allclose(result, 255 - expected if colour == "MONOCHROME1" else expected, atol=0.501)
     assert result.notes == ()
 
 

@@ -194,3 +194,8 @@ def test_refusals(options, cause):
 
 def test_a_canvas_says_when_it_leaves_a_bare_arrays_third_axis():
     assert [note.code for note in resizecli.open(noise((5, 6, 7), "u1")).resize(canvas=9).notes] == ["axis-not-resized"]
+
+
+@pytest.mark.parametrize(("fill", "expected"), [((1, 2, 3, 4), [1, 2, 3, 4]), (np.array([1.0, 2, 3]), [1, 2, 3])])
+def test_a_fill_takes_pythons_usual_colours(fill, expected):
+    assert np.asarray(picture(noise((2, 2, 3), "u1")).resize(canvas=4, fill=fill))[0, 0].tolist() == expected

@@ -12,7 +12,7 @@ from pydicom import Dataset
 from resizecli.arrays import Array
 from resizecli.errors import ResizeError
 from resizecli.formats.dicom import pixels as dicom_pixels
-from resizecli.formats.dicom.fields import items, number, numbers
+from resizecli.formats.dicom.fields import items, number, numbers, text
 from resizecli.formats.volumes import affines
 from resizecli.model.raster import window_between
 from resizecli.model.space import Geometry
@@ -67,18 +67,22 @@ def frames_of(path: Path, dataset: Dataset) -> Iterator[Frame]:
 def _window(dataset: Dataset, groups: list[Dataset]) -> tuple[float, float] | None:
     """Return the first window that an image suggests. One that cannot be read is no reason to refuse the image."""
     with suppress(ResizeError):
-        centre, width = (
-            _find(dataset, groups, "FrameVOILUTSequence", name, 1) for name in ("WindowCenter", "WindowWidth")
-        )
-        if centre and width:
-            return window_between(centre[0] - width[0] / 2, centre[0] + width[0] / 2)
+        for place in _places(dataset, groups, "FrameVOILUTSequence"):
+            if width := number(place, "WindowWidth"):
+                low = number(place, "WindowCenter") - width / 2
+                # The usual function counts whole values, so a width of 256 spans 0 to 255 (PS3.3, C.11.2.1.2).
+                counts = width > 1 and text(place, "VOILUTFunction") in ("", "LINEAR")
+                return window_between(low, low + width - 1 if counts else low + width)
     return None
 
 
 def _find(dataset: Dataset, groups: list[Dataset], sequence: str, name: str, count: int) -> list[float]:
     """An enhanced file's numbers for this frame, or for all frames, or else a classic file's."""
-    places = [*(item for group in groups for item in items(group, sequence)), dataset]
-    return next(filter(None, (numbers(place, name, count) for place in places)), [])
+    return next(filter(None, (numbers(place, name, count) for place in _places(dataset, groups, sequence))), [])
+
+
+def _places(dataset: Dataset, groups: list[Dataset], sequence: str) -> list[Dataset]:
+    return [*(item for group in groups for item in items(group, sequence)), dataset]
 
 
 def _orientation(cosines: Sequence[float]) -> Array | None:

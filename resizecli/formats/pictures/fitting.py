@@ -127,7 +127,8 @@ def with_picture_axes(image: Raster, name: str) -> Raster:
     image = slice_facing_z(image)
     lengths = image.samples.shape
     if image.size.get("Z", 1) > 1:
-        raise ResizeError(f"a volume does not fit in {name}; use .tif or .nii.gz, or resizecli preview")
+        advice = "use .tif or .nii.gz, take one slice with ", option("region"), ", or use resizecli preview"
+        raise ResizeError(f"a volume does not fit in {name}; ", *advice)
     if "X" not in image.axes or "Y" not in image.axes:
         raise ResizeError(f"{name} needs a width and a height; use .npy")
     others = [index for index, axis in enumerate(image.axes) if axis not in "YX" and lengths[index] > 1]
