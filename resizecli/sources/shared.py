@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 
 from resizecli.arrays import index_of
-from resizecli.sources import flat_files
 from resizecli.sources.planner import Cost, Demand
 from resizecli.sources.source import Reader, Resources, Source
+from resizecli.sources.stored import Streamed
 
 
 class Shared(Source):
@@ -23,23 +22,23 @@ class Shared(Source):
         self._resources = resources._replace(memory=resources.memory // 2)
         self._in_memory = base.plan(self._resources, in_one_slab=True).memory <= self._resources.memory
         self._loading = base.plan(self._resources, self._in_memory).memory
+        self._stream = Streamed(self.shape, self.dtype, lambda _: base.chunks(self._resources))
         self._read: Reader | None = None
 
     def cost(self, demand: Demand) -> Cost:
         if self._in_memory:
             return Cost(self._loading, 0)
-        work = demand.regions * flat_files.work(self.shape, self.dtype, demand.extent)
-        return Cost(max(self._loading, self.bytes_in(demand.extent)), work)
+        memory, work = self._stream.cost(demand._replace(spills=True))
+        return Cost(max(self._loading, memory), work)  # loading ends before any region is made
 
     @contextmanager
     def open(self, demand: Demand, resources: Resources) -> Iterator[Reader]:
         if self._read is None:
-            self._read = self._load()
+            self._read = self._load(demand)
         yield self._read
 
-    def _load(self) -> Reader:
+    def _load(self, demand: Demand) -> Reader:
         if self._in_memory:
             array = self._base.read(self._resources)
             return lambda region: array[index_of(region)]
-        file = self._cleanup.enter_context(flat_files.spilled(self._base.chunks(self._resources)))
-        return partial(flat_files.read_region, file, 0, self.shape, self.dtype)
+        return self._cleanup.enter_context(self._stream.open(demand._replace(spills=True), self._resources))
