@@ -107,7 +107,7 @@ def test_rounded_positions_are_even_enough(tmp_path):
         ([0, 1, 2], {"ImagePositionPatient": [15, 20, 32]}, "one line"),
         ([0, 1, 2], {"ImagePositionPatient": None}, "no positions"),
         ([0], {"ImageType": ["ORIGINAL", "PRIMARY", "MOSAIC"]}, "mosaic"),
-        ([], None, "no DICOM image"),
+        ([], None, "a folder with one DICOM series"),
     ],
 )
 def test_refusals(tmp_path, heights, last, cause):
@@ -272,7 +272,9 @@ def test_a_palette_becomes_rgb(tmp_path):
 
 def test_without_pydicom_the_error_gives_the_install_command(tmp_path):
     code = "import sys, pathlib, resizecli.formats.files as f; sys.modules['pydicom'] = None; f.read(pathlib.Path())"
-    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
+    result = subprocess.run(
+        [sys.executable, "-c", code], cwd=series(tmp_path, [0]), capture_output=True, text=True, check=False
+    )
     assert "pip install '.[dicom]'" in result.stderr.splitlines()[-1]
 
 
