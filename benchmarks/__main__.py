@@ -10,7 +10,7 @@ from benchmarks.timing import Row
 SUITES = {
     suite.__name__: suite
     for suite in (
-        *(in_memory.pictures, in_memory.volumes, in_memory.variants, in_memory.operators),
+        *(in_memory.pictures, in_memory.volumes, in_memory.variants, in_memory.operators, in_memory.splines),
         *(commands.folders, commands.scans, commands.start_up, in_memory.scaling),
         *(commands.several_outputs, commands.many_files, commands.streaming),
     )
@@ -21,7 +21,7 @@ CHARTED = ("pictures", "volumes", "variants", "operators", "folders", "scans")
 def cells(row: Row) -> list[str]:
     times = [f"{s * 1000:.3g} ms" if s < 0.9995 else f"{s:.3g} s" for s in (row.our_seconds, row.peer_seconds)]
     memory = f"{row.our_megabytes:.0f} / {row.peer_megabytes:.0f}" if row.our_megabytes else ""
-    return [row.work, row.peer, *times, f"{row.ratio:.2f}", memory]
+    return [row.work, row.peer, *times, f"{row.ratio:.{2 if row.ratio > 0.1 else 3}f}", memory]
 
 
 def draw(rows: list[Row], path: Path) -> None:

@@ -7,7 +7,9 @@ import cykooz_resizer as fir
 import numpy as np
 import PIL.Image
 import SimpleITK
+import skimage.transform
 import torch
+import volresample
 from torch.nn import functional
 
 from benchmarks.inputs import ct, photo
@@ -128,6 +130,30 @@ def operators() -> Iterator[Row]:
         "SimpleITK B-spline": _simpleitk(volume, volume.shape, SimpleITK.sitkBSpline, turn),
     }
     yield from race("oblique grid, int16 256x256x176", contenders, rounds=2)
+
+
+def splines() -> Iterator[Row]:
+    array, size = np.random.default_rng(0).standard_normal((150, 256, 256), np.float32), (200, 180, 180)
+    contenders = {
+        OURS: partial(
+            imresize3, array, size=size, kernel="bspline", antialias=False, match="skimage", padding="replicate"
+        ),
+        "scikit-image": partial(skimage.transform.resize, array, size, 3, "edge", anti_aliasing=False),
+        "volresample cubic": partial(volresample.resample, array, size, mode="cubic"),
+    }
+    yield from race("float32 150x256x256 to 200x180x180, cubic spline", contenders, rounds=3, calls=2)
+
+    scores = np.random.default_rng(0).standard_normal((20, 96, 96, 96)).astype(np.float16)
+
+    def as_nnunet_exports() -> Array:
+        resized = np.empty((20, 180, 180, 180), np.float16)
+        for number, channel in enumerate(scores.astype(float)):
+            resized[number] = skimage.transform.resize(channel, resized.shape[1:], 1, "edge", anti_aliasing=False)
+        return resized.argmax(0)
+
+    ours = partial(imresize3, scores, size=180, axes=(1, 2, 3), kernel="linear", match="nnunet", argmax_axis=0)
+    contenders = {OURS: ours, "nnU-Net's steps": as_nnunet_exports}
+    yield from race("20 classes of float16 96x96x96 to labels of 180x180x180", contenders, rounds=2)
 
 
 def scaling() -> Iterator[Row]:

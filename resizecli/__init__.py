@@ -3,6 +3,7 @@
 open                 a file, an array, or a nibabel, Pillow or SimpleITK image, as an Image to resize and save
 imresize, imresize3  an array or a torch tensor, by default exactly as MATLAB does
 plan                 a reusable resize for arrays of one shape, with its adjoint and matrices
+compat               a module of stand-ins for the functions of SciPy, scikit-image and nnU-Net
 """
 
 from importlib import import_module

@@ -12,7 +12,7 @@ from tests.support import ROOT
 
 LAYERS = [
     *("wording", "errors", "notes", "arrays", "threads"),
-    *("backends", "resample", "sources", "model", "pipeline", "formats", "analysis", "api", "batch", "cli"),
+    *("backends", "resample", "sources", "model", "pipeline", "formats", "analysis", "api", "compat", "batch", "cli"),
 ]
 HEAVY = {"numpy", "numba", "llvmlite", "PIL", "nibabel"}
 MODULES = {

@@ -64,7 +64,9 @@ def identify(original: Raster, resized: Raster, threads: int) -> list[Candidate]
                 continue  # it differs from its plain twin only for integers
             for kernel, antialias, aligned in chain.from_iterable(product(*offer) for offer in convention.offers):
                 settings = replace(target, match=match, kernel=kernel, antialias=antialias, align_corners=aligned)
-                attempt(replace(settings, dtype=dtype))
+                settings = replace(settings, dtype=dtype)
+                plain = replace(settings, match=convention.variant_of or "")
+                attempt(settings, unlike=next((each for each in tried.values() if each.recipe == plain), None))
     for best in sorted(tried.values(), key=lambda candidate: candidate.rms)[:_REFINED]:
         for padding in PADDINGS if best.differing else ():
             attempt(replace(best.recipe, padding=padding), unlike=best)

@@ -5,6 +5,7 @@ import numbers
 import operator
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -18,10 +19,10 @@ from resizecli.errors import ResizeError
 from resizecli.resample import taps
 from resizecli.resample.grid import Scale
 from resizecli.resample.method import DEFAULT_SIGMA, CustomKernel
-from resizecli.resample.separable import separable
+from resizecli.resample.separable import Separable, separable
 from resizecli.resample.settings import resolve_method
 from resizecli.resample.targets import grids_for_scale, grids_for_size, with_output_size
-from resizecli.resample.values import ValueSteps, applying, checked_type, kernel_type
+from resizecli.resample.values import Ranges, ValueSteps, applying, checked_type, kernel_type
 from resizecli.threads import usable_cores
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ class Plan:
         size: Sizes = None,
         *,
         axes: int | Sequence[int] = (0, 1),
-        kernel: "str | ArrayLike" = _CUBIC,
+        kernel: "str | Sequence[str] | ArrayLike" = _CUBIC,
         antialias: bool | None = None,
         padding: str | None = None,
         sigma: float = DEFAULT_SIGMA,
@@ -57,6 +58,7 @@ class Plan:
         align_corners: bool = False,
         output_size: int | Sequence[int] | None = None,
         labels: bool = False,
+        argmax_axis: int | None = None,
         dtype: "DTypeLike | None" = None,
         threads: int | None = None,
     ) -> None:
@@ -84,6 +86,8 @@ class Plan:
         )
         if isinstance(method.kernel, CustomKernel) and len(method.kernel.shape) == len(ascending):
             method = resolve_method(kernel=method.kernel.array.transpose(ascending), padding=padding)
+        if method.kernels:
+            method = replace(method, kernels=tuple(per_axis("kernel", method.kernels, lambda _, name: str(name))))
         lengths = [self._input_shape[axis] for axis in sorted(self._axes)]
         if 0 in lengths:
             raise ResizeError(f"cannot resize an empty axis of the shape {self._input_shape}")
@@ -101,32 +105,38 @@ class Plan:
                 grids = tuple(map(with_output_size, grids, scales, per_axis("output_size", output_size, _whole)))
         self._resampler = separable(tuple(sorted(self._axes)), grids, method)
         self.shape = self._resampler.output_shape(self._input_shape)
+        self._class_axis = None if argmax_axis is None else checked_axes([argmax_axis], len(self.shape))[0]
+        if self._class_axis is not None:
+            if labels or self._class_axis in self._axes or not self.shape[self._class_axis]:
+                raise ResizeError("argmax_axis must be an axis of class scores that is not resized, without labels")
+            self.shape = self.shape[: self._class_axis] + self.shape[self._class_axis + 1 :]
 
     def __call__(self, array: Any) -> Any:
         """Resize an array or torch tensor of the planned shape."""
+        if self._class_axis is not None:
+            return self._best_classes(_of_shape(array if _is_tensor(array) else as_array(array), self._input_shape))
         if _is_tensor(array):
             return self._resize_tensor(_of_shape(array, self._input_shape))
         values = _of_shape(as_array(array), self._input_shape)
         return self._resize(values, values.dtype if self._dtype is None else self._dtype)
 
     def _resize(self, array: Array, dtype: "DTypeLike") -> Array:
-        steps = ValueSteps(checked_type(array.dtype), checked_type(dtype))
-        check_fits(self.shape, steps.dst)
-        if not array.size:
-            return np.zeros(self.shape, steps.dst)
-        if any(axis.is_long for axis in self._resampler.taps.values()):  # its tables would dwarf the array
-            from resizecli.pipeline.resampled import FixedValues, Resampled
-            from resizecli.sources.source import Resources
-            from resizecli.sources.stored import InMemory
+        return resample_array(array, self._resampler, dtype, self._threads)
 
-            return Resampled(InMemory(array), self._resampler, FixedValues(steps)).read(Resources(self._threads))
-        inputs, chain = self._whole_task(steps)
-        return run(chain, array[inputs].astype(steps.src, copy=False), self._threads)
+    def _best_classes(self, scores: Any) -> Any:
+        from resizecli.pipeline.argmax import BestClass
+        from resizecli.sources.source import Resources
+        from resizecli.sources.stored import InMemory
 
-    def _whole_task(self, steps: ValueSteps) -> tuple[tuple[slice, ...], Chain]:
-        """Return the part of the input that the whole result needs, and the stages that make the result from it."""
-        task = self._resampler.task(self._input_shape, whole(self.shape), steps)
-        return index_of(tuple(span for (span,) in task.inputs)), task.chain
+        assert self._class_axis is not None
+        array, dtype = as_array(scores), self._dtype
+        checked_type(array.dtype)
+        if _is_tensor(scores) and isinstance(dtype, sys.modules["torch"].dtype):
+            dtype = str(dtype).removeprefix("torch.")
+        source = BestClass(InMemory(array), self._resampler, self._class_axis, dtype)
+        check_fits(self.shape, source.dtype)
+        labels = source.read(Resources(self._threads)) if array.size else np.zeros(self.shape, source.dtype)
+        return sys.modules["torch"].from_numpy(labels).to(scores.device) if _is_tensor(scores) else labels
 
     def _resize_tensor(self, tensor: Any) -> Any:
         import torch
@@ -144,8 +154,16 @@ class Plan:
                 raise ResizeError("bfloat16 tensors are resized only as floats; convert to float32 first")
             result = self._resize(tensor.numpy(force=True), torch.empty(0, dtype=dtype).numpy().dtype)
             return torch.from_numpy(result).to(tensor.device)
-        inputs, chain = self._whole_task(ValueSteps(FLOAT64, FLOAT64))
-        return torch_backend.run(chain, tensor[inputs].to(torch.promote_types(tensor.dtype, dtype))).to(dtype)
+        inputs, chain = _whole_task(self._resampler, self._input_shape, ValueSteps(FLOAT64, FLOAT64))
+        tensor = tensor.to(torch.promote_types(tensor.dtype, dtype))
+        result = torch_backend.run(chain, tensor[inputs])
+        if (axes := self._resampler.range_axes(tensor.ndim)) is not None and not tensor.is_complex():
+            ranges = Ranges.along(
+                axes, self._input_shape, [(whole(self._input_shape), as_array(tensor.cpu().double()))]
+            )
+            ranges = self._resampler.ranges_in(whole(self.shape), ranges)
+            result = result.clamp(result.new_tensor(ranges.low), result.new_tensor(ranges.high))
+        return result.to(dtype)
 
     def adjoint(self, gradient: "ArrayLike") -> Array:
         """Apply the transpose of the float resize, which is its backward pass."""
@@ -179,8 +197,8 @@ class Plan:
 
     def _linear_tables(self) -> dict[int, Table]:
         """Return each axis's whole table, with no weight on the outputs that are fill."""
-        if self._resampler.method.labels:
-            raise ResizeError("voting on labels is not linear, so it has no adjoint or matrices")
+        if self._resampler.method.labels or self._class_axis is not None:
+            raise ResizeError("choosing labels is not linear, so it has no adjoint or matrices")
         tables = {}
         for axis, axis_taps in self._resampler.taps.items():
             table, outside = axis_taps.table(range(self.shape[axis])), axis_taps.outside(range(self.shape[axis]))
@@ -197,7 +215,7 @@ def imresize(
     size: Sizes = None,
     *,
     axes: int | Sequence[int] = (0, 1),
-    kernel: "str | ArrayLike" = _CUBIC,
+    kernel: "str | Sequence[str] | ArrayLike" = _CUBIC,
     antialias: bool | None = None,
     padding: str | None = None,
     sigma: float = DEFAULT_SIGMA,
@@ -205,12 +223,14 @@ def imresize(
     align_corners: bool = False,
     output_size: int | Sequence[int] | None = None,
     labels: bool = False,
+    argmax_axis: int | None = None,
     dtype: "DTypeLike | None" = None,
     threads: int | None = None,
 ) -> Any:
     """Resize an array or torch tensor along `axes`, by default exactly as MATLAB's imresize does.
 
     Give `scale` or `size`: one value, or one for each of `axes`. None in a size keeps the aspect ratio.
+    With `argmax_axis`, that axis holds class scores, and the result is the label of the highest after resizing.
     """
     values = array if _is_tensor(array) else as_array(array)
     return Plan(
@@ -226,6 +246,7 @@ def imresize(
         align_corners=align_corners,
         output_size=output_size,
         labels=labels,
+        argmax_axis=argmax_axis,
         dtype=dtype,
         threads=threads,
     )(values)
@@ -237,7 +258,7 @@ def imresize3(
     size: Sizes = None,
     *,
     axes: int | Sequence[int] = (0, 1, 2),
-    kernel: "str | ArrayLike" = _CUBIC,
+    kernel: "str | Sequence[str] | ArrayLike" = _CUBIC,
     antialias: bool | None = None,
     padding: str | None = None,
     sigma: float = DEFAULT_SIGMA,
@@ -245,6 +266,7 @@ def imresize3(
     align_corners: bool = False,
     output_size: int | Sequence[int] | None = None,
     labels: bool = False,
+    argmax_axis: int | None = None,
     dtype: "DTypeLike | None" = None,
     threads: int | None = None,
 ) -> Any:
@@ -262,9 +284,32 @@ def imresize3(
         align_corners=align_corners,
         output_size=output_size,
         labels=labels,
+        argmax_axis=argmax_axis,
         dtype=dtype,
         threads=threads,
     )
+
+
+def resample_array(array: Array, resampler: Separable, dtype: "DTypeLike", threads: int) -> Array:
+    steps, shape = ValueSteps(checked_type(array.dtype), checked_type(dtype)), resampler.output_shape(array.shape)
+    check_fits(shape, steps.dst)
+    if not array.size:
+        return np.zeros(shape, steps.dst)
+    # The tables of a very long axis would dwarf the array, and a clip needs the array's range first.
+    if any(axis.is_long for axis in resampler.taps.values()) or resampler.range_axes(array.ndim) is not None:
+        from resizecli.pipeline.resampled import FixedValues, Resampled
+        from resizecli.sources.source import Resources
+        from resizecli.sources.stored import InMemory
+
+        return Resampled(InMemory(array), resampler, FixedValues(steps)).read(Resources(threads))
+    inputs, chain = _whole_task(resampler, array.shape, steps)
+    return run(chain, array[inputs].astype(steps.src, copy=False), threads)
+
+
+def _whole_task(resampler: Separable, shape: tuple[int, ...], steps: ValueSteps) -> tuple[tuple[slice, ...], Chain]:
+    """Return the part of the input that the whole result needs, and the stages that make the result from it."""
+    task = resampler.task(shape, whole(resampler.output_shape(shape)), steps)
+    return index_of(tuple(span for (span,) in task.inputs)), task.chain
 
 
 def check_fits(shape: tuple[int, ...], dtype: DType) -> None:

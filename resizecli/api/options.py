@@ -72,7 +72,7 @@ GRID = (
         "What goes outside the input: a number (default 0), white, #727272, 114,114,114, transparent, min or edge.",
         parsing.fill,
         "VALUE",
-        needs=("canvas", "like", "output_size"),
+        needs=("canvas", "like", "output_size", "match"),
     ),
 )
 FILTERING = (
@@ -85,7 +85,8 @@ FILTERING = (
     ),
     Option(
         "kernel",
-        f"One of {', '.join(names.KERNELS)}. The default is cubic, or linear for labels.",
+        f"One of {', '.join(names.KERNELS)}; or one for each axis, as in bspline,bspline,nearest. "
+        "The default is cubic, or linear for labels.",
         parsing.as_is,
         "NAME",
         excludes=("kernel_file",),
@@ -116,6 +117,11 @@ VALUES = (
         "The data is a label map (default: as the header says).",
         switch="either",
         excludes=("linear_light",),
+    ),
+    Option(
+        "argmax",
+        "The channels are class scores: write the label of the highest after resizing.",
+        excludes=("labels", "colour", "window", "clamp", "linear_light", "fill"),
     ),
     Option("dtype", "The output's type, such as uint16 or float32.", parsing.dtype, "TYPE"),
     Option("colour", "Make exactly three sRGB channels (rgb), or one (grey).", parsing.colour, "NAME", alias="color"),

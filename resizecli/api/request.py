@@ -16,13 +16,22 @@ from resizecli.formats.templates import check_fields, fields_in, filled, name_fi
 from resizecli.pipeline.recipe import Recipe, Reference
 from resizecli.pipeline.reference import reference_of
 from resizecli.resample.method import CustomKernel
-from resizecli.resample.settings import custom_kernel
+from resizecli.resample.settings import custom_kernel, kernel_names
 from resizecli.wording import Part, option, options
 
 _RECIPE_FIELDS = {field.name for field in fields(Recipe)}
 
 
-_STEPS = ("orient", "region", "modcrop", "canvas", "colour", "window", "strip_location")  # each needs no target
+_STEPS = (
+    "orient",
+    "region",
+    "modcrop",
+    "canvas",
+    "colour",
+    "window",
+    "argmax",
+    "strip_location",
+)  # each needs no target
 _BLACK = (0, 0, 0, 255)
 
 
@@ -62,7 +71,7 @@ def resolve_request(values: Mapping[str, Any]) -> Request:
         method = request.recipe.method(bool(request.recipe.labels))
     except ResizeError as error:
         raise UsageError(*error.args) from error
-    if "sigma" in values and method.kernel != "gaussian":
+    if "sigma" in values and "gaussian" not in method.all_kernels:
         raise UsageError(option("sigma"), " applies only with ", option("kernel", "gaussian"))
     fill = request.recipe.fill
     if isinstance(fill, tuple) and fill[3] < 255 and (others := values.keys() & {"colour", "window"}):
@@ -89,7 +98,9 @@ def _request(values: Mapping[str, Any]) -> Request:
         settings["reference"] = like
     elif target:
         settings["spacing_rule" if isinstance(values[target], str) else "values"] = values[target]
-    if "kernel_file" in values or not isinstance(values.get("kernel", ""), str):
+    if kernels := kernel_names(values.get("kernel")):
+        settings["kernel"] = ",".join(kernels)
+    elif "kernel_file" in values or "kernel" in values:
         settings["kernel"] = _custom_kernel(values, target)
     if "window" in values:
         settings.setdefault("fill", _BLACK)  # a real value of 0 is seldom black

@@ -117,6 +117,14 @@ class Relabel(NamedTuple):
     dtype: DType
 
 
+class Argmax(NamedTuple):
+    """Replace an axis of scores with the place of the highest. With `halves`, scores are compared as float16."""
+
+    axis: int
+    halves: bool
+    dtype: DType
+
+
 class Multiply(NamedTuple):
     factor: float | np.generic
 
@@ -168,6 +176,10 @@ class Clamp(NamedTuple):
     high: Array
 
 
+class Truncate(NamedTuple):
+    """Drop the fractions of floats."""
+
+
 class Fill(NamedTuple):
     """Set the outputs that a mask picks along any of its axes."""
 
@@ -184,6 +196,6 @@ class FillOutside(NamedTuple):
 
 Stage = (
     Pass | Recode | Vote | Correlate | Warp
-    | Convert | Relabel | Multiply | Threshold | ChangeMode | EachPart | Window | Pad | Chain
-    | Clamp | Fill | FillOutside
+    | Convert | Relabel | Argmax | Multiply | Threshold | ChangeMode | EachPart | Window | Pad | Chain
+    | Clamp | Truncate | Fill | FillOutside
 )  # fmt: skip

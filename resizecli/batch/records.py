@@ -62,13 +62,16 @@ def recipe_record(request: Request, method: Method, writing: WriteOptions) -> di
         "canvas": recipe.canvas,
         "gravity": recipe.gravity,
         "match": method.match,
-        "kernel": method.kernel.array.tolist() if isinstance(method.kernel, CustomKernel) else method.kernel,
-        "sigma": method.sigma if method.kernel == "gaussian" else None,
+        "kernel": method.kernel.array.tolist()
+        if isinstance(method.kernel, CustomKernel)
+        else ",".join(method.kernels) or method.kernel,
+        "sigma": method.sigma if "gaussian" in method.all_kernels else None,
         "antialias": method.antialias,
         "padding": method.padding,
         "align_corners": method.align_corners,
         "fill": str(fill) if isinstance(fill, float) and not math.isfinite(fill) else fill,
         "labels": method.labels,
+        "argmax": recipe.argmax,
         "dtype": recipe.dtype,
         "colour": recipe.colour,
         "window": recipe.window,

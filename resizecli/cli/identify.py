@@ -101,7 +101,7 @@ def _options(candidate: "Candidate") -> list[str]:
         options.append("--antialias" if method.antialias else "--no-antialias")
     if recipe.padding:
         options += ["--padding", method.padding]
-    if method.align_corners:
+    if recipe.align_corners:
         options.append("--align-corners")
     if recipe.dtype:
         options += ["--dtype", recipe.dtype]

@@ -15,7 +15,7 @@ from resizecli.pipeline import reference
 from resizecli.pipeline.recipe import Recipe, Reference
 from resizecli.pipeline.targets import canvas_spans, target_grids
 from resizecli.resample import custom
-from resizecli.resample.convention import convention_of
+from resizecli.resample.convention import Convention, convention_of
 from resizecli.resample.grid import Grid
 from resizecli.resample.method import CustomKernel, Method
 from resizecli.wording import option, options
@@ -54,8 +54,24 @@ class Mapping:
 
 
 def resolve_mapping(image: Raster, recipe: Recipe, method: Method) -> Mapping:
+    given, axes = len(method.kernels), len(image.size)
+    if given and given not in (axes, axes - (image.size.get("Z") == 1)):
+        raise ResizeError(option("kernel"), f" has {given} names, but the image has {axes} axes; give one or {axes}")
     mapping = _onto_target(image, recipe, method)
     return replace(mapping, canvas=canvas_spans(image, mapping.size, recipe, method)) if recipe.canvas else mapping
+
+
+def method_for_spacings(image: Raster, mapping: Mapping, recipe: Recipe, method: Method) -> Method:
+    """Apply any rule of the convention that looks at a volume's old and new spacings."""
+    if not (image.geometry and len(mapping.grids) == len(image.geometry.spacing) == 3):
+        return method
+    old = [image.geometry.spacing[axis] for axis in "XYZ"]
+    if np.count_nonzero(image.geometry.affine[:3, :3]) > 3:  # lengths of oblique float32 vectors are a little off
+        old = [float(f"{step:.6g}") for step in old]
+    new = [step * abs(mapping.grids[axis].step) for axis, step in zip("XYZ", old, strict=True)]
+    if recipe.target == "spacing" and len(recipe.values) in (1, 3):  # the rule takes what was asked for
+        new = [float(recipe.values[at % len(recipe.values)] or old[at]) for at in range(3)]
+    return convention_of(method).for_spacings(old, new) if all(new) else method
 
 
 def _onto_target(image: Raster, recipe: Recipe, method: Method) -> Mapping:
@@ -71,14 +87,14 @@ def _onto_target(image: Raster, recipe: Recipe, method: Method) -> Mapping:
 
 
 def _onto_reference(image: Raster, other: Reference, recipe: Recipe, method: Method) -> Mapping:
-    if recipe.modcrop or method.align_corners or isinstance(method.kernel, CustomKernel):
+    if recipe.modcrop or recipe.align_corners or isinstance(method.kernel, CustomKernel):
         refused = options(["modcrop", "align_corners", "kernel_file"], ", ")
         raise ResizeError(option("like"), " fixes every position, so none of these can apply: ", refused)
     matrix = reference.placement(image.space, other.space)
     grids, becomes = {}, "XYZ"
     if pairs := reference.parallel_grids(matrix, image.space.lengths, other.space.lengths):
         grids = {axis: pairs["XYZ".index(axis)][1] for axis in image.pass_order}
-        if any(convention_of(method).true_offset(grid) != grid.offset for grid in grids.values()):
+        if any(_convention_along(axis, method).true_offset(grid) != grid.offset for axis, grid in grids.items()):
             raise ResizeError(f"{method.match}'s nearest is shifted off the reference's grid; use nearest-exact")
         becomes = "".join("XYZ"[partner] for partner, _ in pairs)
         matrix = _matrix(grids, becomes, method, None)
@@ -105,14 +121,19 @@ def _type_of_passes(image: Raster, recipe: Recipe) -> DType | None:
 
 def _matrix(grids: dict[str, Grid], becomes: str, method: Method, dtype: DType | None) -> Array:
     columns = ["XYZ".index(axis) for axis in becomes]
-    matrix, convention = np.eye(4)[[*columns, 3]], convention_of(method)
+    matrix = np.eye(4)[[*columns, 3]]
     for (axis, grid), shift in zip(grids.items(), _kernel_shifts(grids, method), strict=True):
+        convention = _convention_along(axis, method)
         if dtype is None or not convention.skips_pass(grid, dtype):
             row = "XYZ".index(axis)
             # A single input whose corners are aligned has a step of 0, which no header can hold.
             matrix[row, columns[row]] = grid.step or grid.inputs / grid.outputs
             matrix[row, 3] = convention.true_offset(grid) + grid.kept.start * grid.step + shift
     return matrix
+
+
+def _convention_along(axis: str, method: Method) -> Convention:
+    return convention_of(method.along("XYZ".index(axis)))
 
 
 def _kernel_shifts(grids: dict[str, Grid], method: Method) -> list[float]:

@@ -10,7 +10,7 @@ from resizecli.model.space import Space
 from resizecli.notes import Note
 from resizecli.resample.grid import Scale
 from resizecli.resample.method import DEFAULT_SIGMA, CustomKernel, Method
-from resizecli.resample.settings import resolve_method
+from resizecli.resample.settings import kernel_names, resolve_method
 
 Target = Literal["scale", "size", "fit", "cover", "spacing", "like", "short_side"]
 Anchor = Literal["start", "centre", "end"]
@@ -45,7 +45,7 @@ class Recipe:
     gravity: tuple[Anchor, ...] = ("centre",) * 3  # for x, y and z
 
     match: str = "matlab"
-    kernel: str | CustomKernel | None = None
+    kernel: str | CustomKernel | None = None  # text may name one for each of x, y and z
     sigma: float = DEFAULT_SIGMA
     antialias: bool | None = None
     padding: str | None = None
@@ -53,6 +53,7 @@ class Recipe:
     fill: FillChoice = 0.0
 
     labels: bool | None = None  # None leaves it to the header
+    argmax: bool = False
     dtype: str | None = None
     colour: Colour | None = None
     window: tuple[float, float] | Literal["header", "auto"] | None = None  # centre and width
@@ -81,5 +82,5 @@ class Recipe:
             len(self.canvas or ()),
             len(self.region.size) if self.region else 0,
             len(self.reference.space.size) if self.reference else 0,
-            len(self.kernel.shape) if isinstance(self.kernel, CustomKernel) else 0,
+            len(self.kernel.shape if isinstance(self.kernel, CustomKernel) else kernel_names(self.kernel)),
         )

@@ -12,7 +12,7 @@ from resizecli.backends.cpu.runner import run
 from resizecli.notes import Note
 from resizecli.pipeline.statistics import Statistics
 from resizecli.resample.resampler import Resampler
-from resizecli.resample.values import ValueSteps
+from resizecli.resample.values import Ranges, ValueSteps
 from resizecli.sources.planner import Cost, Demand
 from resizecli.sources.source import Reader, Resources, Source
 
@@ -64,6 +64,9 @@ class Resampled(Source):
         with self._base.open(needed, resources) as read_base:
             statistics = Statistics(lambda: map(read_base, cut(whole(shape), needed.extent)))
             values = self._values.choose(statistics, resources.note)
+            if (axes := self._resampler.range_axes(len(shape))) is not None:
+                parts = ((part, read_base(part)) for part in cut(whole(shape), needed.extent))
+                values = values._replace(ranges=Ranges.along(axes, shape, parts))
             with self._values.watching(statistics, resources.note) as watch:
 
                 def read(region: Region) -> Array:

@@ -7,11 +7,12 @@ from resizecli.errors import ResizeError
 from resizecli.model.raster import Raster
 from resizecli.pipeline import labels, values
 from resizecli.pipeline.channels import with_wanted_channels
-from resizecli.pipeline.mapping import Mapping, resolve_mapping
+from resizecli.pipeline.mapping import Mapping, method_for_spacings, resolve_mapping
 from resizecli.pipeline.recipe import Recipe
 from resizecli.pipeline.resampled import Resampled
 from resizecli.pipeline.selection import selected, with_spatial_axes
 from resizecli.resample.canvas import OnCanvas
+from resizecli.resample.convention import convention_of
 from resizecli.resample.grid import Grid
 from resizecli.resample.method import Method
 from resizecli.resample.resampler import Resampler
@@ -32,8 +33,8 @@ def resize(image: Raster, recipe: Recipe) -> Resized:
 
 def prepared(image: Raster, recipe: Recipe) -> Raster:
     """Do the steps that come before the target. They are views that filter nothing, and all targets share them."""
-    if recipe.labels is not None:
-        image = replace(image, labels=recipe.labels)
+    if recipe.labels is not None or recipe.argmax:
+        image = replace(image, labels=bool(recipe.labels))
     if not all(image.samples.shape) or not image.size:
         raise ResizeError(f"there is nothing to resize in the shape {image.samples.shape}")
     return with_wanted_channels(selected(image, recipe), recipe)
@@ -43,6 +44,7 @@ def resize_prepared(image: Raster, recipe: Recipe) -> Resized:
     method = recipe.method(image.labels)
     values.check(image, recipe)
     mapping = resolve_mapping(image, recipe, method)
+    method = method_for_spacings(image, mapping, recipe, method)
 
     image, grids = _drafted(image, mapping.grids, recipe, method)
     if mapping.geometry:
@@ -53,7 +55,12 @@ def resize_prepared(image: Raster, recipe: Recipe) -> Resized:
         resampler = OnCanvas(
             resampler, {image.axes.index(origins[axis]): span for axis, span in mapping.canvas.items()}
         )
-    if image.labels:
+    if recipe.argmax:
+        from resizecli.pipeline.argmax import as_labels
+
+        image = as_labels(image, resampler, recipe.dtype)
+        samples = image.samples
+    elif image.labels:
         samples = labels.resampled(image, resampler, recipe)
     else:
         samples = Resampled(image.samples, resampler, values.ValueChooser(image, recipe, resampler))
@@ -71,12 +78,14 @@ def resize_prepared(image: Raster, recipe: Recipe) -> Resized:
 
 def _resampler(image: Raster, mapping: Mapping, grids: dict[str, Grid], method: Method) -> Resampler:
     if grids:
+        method = method.for_axes(map("XYZ".index, grids))
         return separable(tuple(map(image.axes.index, grids)), tuple(grids.values()), method)
     from resizecli.resample.oblique import Oblique
 
     axes = tuple(at for at, axis in enumerate(image.axes) if axis in "XYZ")
     rows = ["XYZ".index(image.axes[at]) for at in axes]
     lengths = tuple(mapping.size.get(image.axes[at], 1) for at in axes)
+    method = convention_of(method).method_for(image.samples.dtype).for_axes(rows)
     return Oblique(axes, lengths, mapping.matrix[rows][:, [*rows, 3]], method)
 
 

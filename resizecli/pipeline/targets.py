@@ -10,6 +10,7 @@ from resizecli.errors import ResizeError
 from resizecli.model.raster import Raster
 from resizecli.pipeline.recipe import Recipe
 from resizecli.pipeline.reference import shared_size
+from resizecli.resample.convention import convention_of
 from resizecli.resample.grid import Grid, Scale
 from resizecli.resample.method import CustomKernel, Method
 from resizecli.resample.targets import check_length, grids_for_scale, grids_for_size, with_output_size
@@ -24,10 +25,12 @@ def target_grids(image: Raster, recipe: Recipe, method: Method) -> dict[str, Gri
     """Return the grids by axis letter, in the image's pass order."""
     if recipe.reference:
         recipe = replace(recipe, target="size", values=shared_size(image, recipe.reference))
+    if recipe.target == "spacing" and not image.geometry:
+        raise _no_spacing("")
     name, typed = recipe.target or "scale", recipe.values or (None,)
     values = _by_axis(image, image.size, name, typed, method)
     lengths = [_modcropped(image.size[axis], recipe.modcrop) for axis in values]
-    given = list(values.values())
+    given, method = list(values.values()), method.for_axes(map("XYZ".index, values))
     grids: Sequence[Grid]
     if recipe.target is None:
         grids = [Grid.of_scale(length, length, 1.0) for length in lengths]
@@ -38,7 +41,7 @@ def target_grids(image: Raster, recipe: Recipe, method: Method) -> dict[str, Gri
             sizes = _by_axis(image, image.size, "output_size", recipe.output_size, method)
             grids = list(map(with_output_size, grids, scales, [sizes.get(axis, 1) for axis in values]))
     elif recipe.target == "spacing":
-        grids = _respaced_grids(image, values, lengths, recipe)
+        grids = _respaced_grids(image, values, lengths, recipe, method)
     elif recipe.target in ("fit", "cover"):
         grids = _boxed(lengths, values, recipe, method)
     elif recipe.target == "short_side":
@@ -98,25 +101,29 @@ def _modcropped(length: int, multiple: int | None) -> int:
     return length - length % (multiple or 1)
 
 
-def _respaced_grids(image: Raster, wanted: dict[str, Scale | None], lengths: list[int], recipe: Recipe) -> list[Grid]:
+def _respaced_grids(
+    image: Raster, wanted: dict[str, Scale | None], lengths: list[int], recipe: Recipe, method: Method
+) -> list[Grid]:
     known = image.geometry.spacing if image.geometry else {}
     missing = [axis for axis, value in wanted.items() if (value or recipe.spacing_rule) and not known.get(axis, 0) > 0]
     if missing:
-        where = f" along {' and '.join(sorted(missing))}" if known else ""
-        raise ResizeError(f"the file records no spacing{where}; use ", option("scale"), " or ", option("size"))
+        raise _no_spacing(f" along {' and '.join(sorted(missing))}" if known else "")
     old, new = [known.get(axis, 0) for axis in wanted], list(wanted.values())
     # The median of a single image is its own spacing, so that rule leaves it as it is.
-    return list(map(_respaced, lengths, old, [min(old)] * len(old) if recipe.spacing_rule == "finest" else new))
+    if recipe.spacing_rule == "finest":
+        new = [min(old)] * len(old)
+    return [_respaced(*axis, method) for axis in zip(lengths, old, new, strict=True)]
 
 
-def _respaced(length: int, old: float, new: Scale | None) -> Grid:
+def _no_spacing(where: str) -> ResizeError:
+    return ResizeError(f"the file records no spacing{where}; use ", option("scale"), " or ", option("size"))
+
+
+def _respaced(length: int, old: float, new: Scale | None, method: Method) -> Grid:
     if new is None or math.isclose(old, new, rel_tol=_SAME_SPACING):
         return Grid.of_scale(length, length, 1.0)
-    scale = old / new
-    check_length(length * scale)
-    outputs = max(1, round(length * scale))
-    fits_exactly = math.isclose(scale, outputs / length, rel_tol=1e-7)
-    return Grid.centred(length, outputs, outputs / length if fits_exactly else scale)
+    check_length(length * old / new)
+    return convention_of(method).respaced(length, old, float(new))
 
 
 def _boxed(lengths: list[int], box: dict[str, Scale | None], recipe: Recipe, method: Method) -> Sequence[Grid]:

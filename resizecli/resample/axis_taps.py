@@ -33,11 +33,8 @@ class AxisTaps:
         # About how many inputs one output uses, known without building anything.
         if isinstance(method.kernel, CustomKernel):
             self.window = method.kernel.shape[place]
-        elif grid.is_shift:
-            self.window = 1
         else:
-            stretch = max(1, abs(grid.step)) if method.antialias or method.kernel == "area" else 1
-            self.window = math.ceil(2 * convention.filter().radius * stretch) + 1
+            self.window = 1 if convention.copies(grid, grids) else convention.window_length(grid)
         self._piece_rows = max(1, PIECE_TAPS // self.window)
 
     @property
@@ -99,7 +96,7 @@ class AxisTaps:
             index = np.arange(start, min(start + self._piece_rows, grid.outputs))
             if self._is_custom:
                 piece = custom.kernel_footprint(grid, index, self.window, self._convention.method.padding)
-            elif grid.is_shift:
+            elif self._convention.copies(grid, self._grids):
                 piece = Table.picking(np.clip(grid.positions(index), 0, grid.inputs - 1))
             else:
                 piece = self._convention.table(grid, self._grids, index)

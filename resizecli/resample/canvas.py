@@ -17,7 +17,7 @@ class OnCanvas(Resampler):
     spans: dict[int, range]  # for an axis, the outputs of `inner` that the canvas covers; it may reach past them
 
     def __post_init__(self) -> None:
-        self.method = self.inner.method
+        self.method, self.axes = self.inner.method, self.inner.axes
 
     @property
     def copies(self) -> bool:
@@ -26,6 +26,9 @@ class OnCanvas(Resampler):
     def output_shape(self, shape: Shape) -> Shape:
         lengths = enumerate(self.inner.output_shape(shape))
         return tuple(len(self.spans[axis]) if axis in self.spans else length for axis, length in lengths)
+
+    def range_axes(self, rank: int) -> tuple[int, ...] | None:
+        return self.inner.range_axes(rank)
 
     def task(self, shape: Shape, region: Region, values: ValueSteps) -> Task:
         shown, widths, all_outside = [], [], False

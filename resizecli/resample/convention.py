@@ -14,7 +14,7 @@ import numpy as np
 
 from resizecli.arrays import Array, DType
 from resizecli.backends.table import Table
-from resizecli.resample import filters, taps
+from resizecli.resample import filters, splines, taps
 from resizecli.resample.grid import Grid, Scale
 from resizecli.resample.method import NEAREST, Method
 from resizecli.resample.taps import Window
@@ -26,8 +26,12 @@ _FILTERS = {
     "nearest-exact": filters.BOX,
     "area": filters.BOX,
     "hamming": filters.HAMMING,
-    **{f"lanczos{lobes}": filters.lanczos(lobes) for lobes in (2, 3, 4)},
+    **{f"lanczos{lobes}": filters.lanczos(lobes) for lobes in (2, 3, 4, 5)},
+    "mitchell": filters.MITCHELL,
 }
+
+
+ClipScope = Literal["image", "channel"] | None
 
 
 class Offer(NamedTuple):
@@ -43,20 +47,31 @@ class Convention:
     precedence = 100  # when several conventions reproduce a file, `identify` names the lowest first
     integers_within_one = False  # we match its integer results only to within one level
 
+    variant_of: str | None = None  # `identify` lists it only where its result differs from this convention's
+
+    kernel, label_kernel = "cubic", "linear"  # the defaults
+    cubic_kernel = "cubic"  # what it means by cubic
     antialiases = False  # by default
+    aligns_corners = False  # always
     can_antialias_nearest = False
     takes_custom_kernels = False
     premultiplies: Literal["as floats", "as bytes"] | None = None  # None filters alpha like any other channel
     manages_colour = True  # changing channels applies profiles and flattens alpha, rather than dropping both
     works_in_float64 = False  # it converts integers to doubles from 0 to 1, and back at the end
+    truncates = False  # it drops the fraction of an integer result
+    clips_to_range_of: ClipScope = None  # with nearest across slices, each is a channel
     nearest_floors = False  # its nearest takes the sample before each output's leading edge
 
     def __init__(self, method: Method) -> None:
         self.method = method
 
     @staticmethod
-    def default_padding(antialias: bool) -> str:
+    def default_padding(kernel: str, antialias: bool) -> str:
         return "replicate"
+
+    @classmethod
+    def default_antialias(cls, kernel: str, labels: bool) -> bool:
+        return cls.antialiases and kernel not in NEAREST
 
     @staticmethod
     def grey(rgb: Array) -> Array:
@@ -79,6 +94,21 @@ class Convention:
             return Grid.corners_aligned(inputs, outputs)
         return Grid.of_scale(inputs, outputs, scale)
 
+    def respaced(self, inputs: int, old: float, new: float) -> Grid:
+        """Return the grid for a new spacing. Without a library's rule, the spacing is exact and the middle stays."""
+        scale = old / new
+        outputs = max(1, round(inputs * scale))
+        fits_exactly = math.isclose(scale, outputs / inputs, rel_tol=1e-7)
+        return Grid.centred(inputs, outputs, outputs / inputs if fits_exactly else scale)
+
+    def for_spacings(self, old: Sequence[float], new: Sequence[float]) -> Method:
+        """Return the method that the library uses between these spacings of a volume's x, y and z."""
+        return self.method
+
+    def copies(self, grid: Grid, grids: Sequence[Grid]) -> bool:
+        """Return whether the outputs along an axis are copies of inputs, whatever the kernel."""
+        return grid.is_shift
+
     def adjusted(self, grids: Sequence[Grid]) -> Sequence[Grid]:
         """Apply any rule that looks at all axes together."""
         return grids
@@ -90,7 +120,16 @@ class Convention:
         kernel = str(self.method.kernel)
         if kernel == "gaussian":
             return filters.gaussian(self.method.sigma)
+        if order := splines.ORDERS.get(kernel):
+            if not self.method.prefilter:
+                return splines.basis(order)
+            return splines.interpolating(order, self.method.labels, self.method.single_precision)
         return self.cubic() if kernel == "cubic" else _FILTERS[kernel]
+
+    def window_length(self, grid: Grid) -> int:
+        """Return about how many inputs one output uses, without building anything."""
+        stretch = max(1, abs(grid.step)) if self.method.kernel == "area" else 1
+        return math.ceil(2 * self.filter().radius * max(stretch, self.stretch(grid) * self.method.antialias)) + 1
 
     def table(self, grid: Grid, grids: Sequence[Grid], index: Array) -> Table:
         if self.method.kernel == "area":
@@ -107,6 +146,10 @@ class Convention:
     def stretch(self, grid: Grid) -> float:
         """Return how much antialiasing widens the filter."""
         return max(abs(grid.step), 1) if grid.scale < 1 else 1
+
+    def blur(self, step: float) -> Array | None:
+        """Return the weights of a blur that antialiases in place of widening the filter, if the library has one."""
+        return None
 
     def nearest(self, grid: Grid, grids: Sequence[Grid], index: Array) -> Array:
         """Return the input that each output copies."""

@@ -43,6 +43,15 @@ def cubic(sharpness: float) -> Filter:
     return Filter(weigh, 2)
 
 
+def _mitchell(distance: Array) -> Array:
+    a = np.abs(distance)
+    outer = np.where(a < 2, ((-7 * a + 36) * a - 60) * a + 32, 0.0)
+    return np.where(a < 1, (21 * a - 36) * a * a + 16, outer) / 18
+
+
+MITCHELL = Filter(_mitchell, 2)  # Mitchell and Netravali's cubic, with B = C = 1/3
+
+
 def lanczos(lobes: int) -> Filter:
     def weigh(distance: Array) -> Array:
         tiny, angle = 2.0**-52, math.pi * distance  # MATLAB's way round 0 / 0

@@ -1,6 +1,7 @@
 """The settings that decide how samples are filtered."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -33,3 +34,21 @@ class Method:
     sigma: float = DEFAULT_SIGMA
     align_corners: bool = False
     labels: bool = False
+    kernels: tuple[str, ...] = ()  # one for each axis, if so given; `kernel` is then one that filters
+    prefilter: bool = True  # False takes the samples for a spline's coefficients
+    single_precision: bool = False  # the result is float32 at best, so a spline needs fewer taps
+
+    @property
+    def all_kernels(self) -> tuple[str | CustomKernel, ...]:
+        return self.kernels or (self.kernel,)
+
+    def along(self, place: int) -> "Method":
+        """Return the settings of one axis. An axis beyond those with a kernel is a single slice's, and is copied."""
+        if not self.kernels:
+            return self
+        kernel = self.kernels[place] if place < len(self.kernels) else "nearest"
+        return replace(self, kernel=kernel, kernels=(), antialias=self.antialias and kernel not in NEAREST)
+
+    def for_axes(self, places: Iterable[int]) -> "Method":
+        """Return the settings with the kernels of these axes, in this order."""
+        return replace(self, kernels=tuple(str(self.along(at).kernel) for at in places)) if self.kernels else self

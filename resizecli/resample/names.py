@@ -9,7 +9,8 @@ from resizecli.resample import conventions
 
 KERNELS = (
     *("cubic", "linear", "nearest", "box", "lanczos2", "lanczos3", "gaussian"),
-    *("hamming", "nearest-exact", "lanczos4", "area"),
+    *("hamming", "nearest-exact", "lanczos4", "area", "mitchell", "lanczos5"),
+    *("bspline", "bspline2", "bspline4", "bspline5"),
 )
 PADDINGS = ("reflect", "mirror", "replicate", "wrap", "zero", "exclude")
 
@@ -18,7 +19,15 @@ _OTHER_SPELLINGS = {
     "bilinear": "linear",
     "trilinear": "linear",
     "triangle": "linear",
+    "lanczos": "lanczos3",
+    "bspline3": "bspline",
+    "b-spline": "bspline",
     "symmetric": "reflect",
+    "pil": "pillow",
+    "cv2": "opencv",
+    "simpleitk": "itk",
+    "nnu-net": "nnunet",
+    "scikit-image": "skimage",
 }
 
 

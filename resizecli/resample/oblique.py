@@ -4,18 +4,34 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
 from resizecli.arrays import FLOAT64, Array, DType, Region, Shape
-from resizecli.backends.stages import WARP_PHASES, Chain, FillOutside, ObliqueAxisTaps, Relabel, Stage, Warp
-from resizecli.resample import filters, taps
+from resizecli.backends.stages import WARP_PHASES, Chain, FillOutside, ObliqueAxisTaps, Pass, Relabel, Stage, Warp
+from resizecli.backends.table import Table
+from resizecli.resample import filters, splines, taps
 from resizecli.resample.convention import convention_of
 from resizecli.resample.method import NEAREST, Method
 from resizecli.resample.resampler import Resampler, Task, gathered, inputs_to_take
 from resizecli.resample.values import Recoding, ValueSteps, filtered, kernel_type
 
 _BYTES_PER_WEIGHT = 64  # while the table of phases is being built
+
+
+class _AxisFilter(NamedTuple):
+    filter: filters.Filter | None  # None takes the nearest sample
+    stretch: float = 1.0
+    prefilter: Array | None = None  # weights that run along the axis first, to blur or to make a spline's coefficients
+
+    @property
+    def window(self) -> int:
+        return 2 * math.ceil(math.ceil(2 * self.filter.radius * self.stretch) / 2) if self.filter else 1
+
+    @property
+    def footprint(self) -> int:
+        return self.window + (0 if self.prefilter is None else len(self.prefilter))
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,32 +53,43 @@ class Oblique(Resampler):
         outputs = tuple(region[axis] for axis in self.axes)
         corners = np.array(list(product(*((span[0], span[-1]) for span in outputs), [1])))
         inputs: list[tuple[range, ...]] = [(span,) for span in region]
-        axis_taps = []
-        for axis, placement, weights in zip(self.axes, self.placement, self._weights, strict=True):
+        axis_taps, prefilters = [], {}
+        for axis, placement, weights, own in zip(self.axes, self.placement, self._weights, self._filters, strict=True):
             length, count = shape[axis], weights.shape[1]
             positions = np.arange(-count, length + count + 1)
             # The kernel moves a position that lies outside to the edge. One spare sample covers rounding.
             ends = np.floor(np.clip(corners @ placement, 0, length - 1))
             near = (positions >= ends.min() - count // 2 - 1) & (positions <= ends.max() + count // 2 + 2)
-            indices = taps.padded_indices(positions, length, self._padding)
-            inputs[axis], indices[near] = gathered(indices[near], length, self._padding == "wrap")
-            indices[~near] = 0
-            presence = taps.presence(positions, length, self._padding)
+            indices, presence = np.zeros_like(positions), taps.presence(positions, length, self._padding)
+            if own.prefilter is None:
+                padded = taps.padded_indices(positions[near], length, self._padding)
+                inputs[axis], indices[near] = gathered(padded, length, self._padding == "wrap")
+            else:  # there is a coefficient for each position, also beyond the edges
+                padding = "replicate" if self._padding == "exclude" else self._padding
+                table = taps.sliding(own.prefilter, length, padding, positions[near])
+                inputs[axis], gathered_indices = gathered(table.indices, length, padding == "wrap")
+                prefilters[axis] = Table(gathered_indices, table.weights)
+                indices[near], presence[:] = np.arange(len(table)), 1
             axis_taps.append(ObliqueAxisTaps(length, placement, indices, presence, weights))
+        if values.ranges:
+            values = values._replace(ranges=self.ranges_in(region, values.ranges))
         fill = 0.0 if isinstance(values.fill, tuple) else values.fill
         warp = Warp(self.axes, tuple(axis_taps), outputs, values.src, fill, self._padding == "exclude")
-        return Task(tuple(inputs), Chain(self._stages(warp, values)))
+        return Task(tuple(inputs), Chain(self._stages(warp, prefilters, self._with_rounding(values))))
 
-    def _stages(self, warp: Warp, values: ValueSteps) -> list[Stage]:
+    def _stages(self, warp: Warp, prefilters: dict[int, Table], values: ValueSteps) -> list[Stage]:
         if self.method.labels:
             return [warp._replace(votes=True), Relabel(values.dst)]
 
         def filtering(src: DType, dst: DType, recoding: Recoding | None) -> list[Stage]:
             read, written = (recoding[0].dtype,) * 2 if recoding else (kernel_type(src), kernel_type(dst))
             # A vote among one sample is an exact copy.
-            copies = read == written and all(weights.shape[1] == 1 for weights in self._weights)
-            typed = warp._replace(dtype=written, votes=copies)
-            return [recoding[0], typed, recoding[1]] if recoding else [typed]
+            copies = read == written and all(own.footprint == 1 for own in self._filters)
+            stages: list[Stage] = [
+                Pass(axis, table, read if recoding else FLOAT64) for axis, table in prefilters.items()
+            ]
+            stages.append(warp._replace(dtype=written, votes=copies))
+            return [recoding[0], *stages, recoding[1]] if recoding else stages
 
         stages = filtered(values, filtering)
         # The warp fills with one number, and any later stage changes it.
@@ -75,33 +102,18 @@ class Oblique(Resampler):
         return "exclude" if self.method.kernel == "area" else self.method.padding
 
     @cached_property
-    def _filters(self) -> list[tuple[filters.Filter, float] | None]:
-        """For each input axis, the filter and how far it is stretched, or None to take the nearest sample."""
-        found: list[tuple[filters.Filter, float] | None] = []
-        for placement in self.placement:
-            coarseness = math.hypot(*placement[:3])
-            stretch = coarseness if self.method.antialias and coarseness > 1 + 1e-4 else 1.0
-            if self.method.kernel in NEAREST and stretch == 1:
-                found.append(None)
-            elif self.method.kernel == "area":
-                found.append((_overlap(coarseness), 1.0))
-            else:
-                found.append((convention_of(self.method).filter(), stretch))
-        return found
-
-    @cached_property
-    def _windows(self) -> list[int]:
-        return [1 if f is None else 2 * math.ceil(math.ceil(2 * f[0].radius * f[1]) / 2) for f in self._filters]
+    def _filters(self) -> list[_AxisFilter]:
+        coarsenesses = (math.hypot(*placement[:3]) for placement in self.placement)
+        return [_axis_filter(self.method.along(place), coarseness) for place, coarseness in enumerate(coarsenesses)]
 
     @cached_property
     def _weights(self) -> list[Array]:
         tables = []
-        for stretched, window in zip(self._filters, self._windows, strict=True):
-            weights = np.ones((WARP_PHASES + 1, 1))
-            if stretched:
-                filter, stretch = stretched
-                distances = np.linspace(0, 1, WARP_PHASES + 1)[:, None] - np.arange(1 - window // 2, window // 2 + 1)
-                weights = filter.weigh(distances / stretch)
+        for own in self._filters:
+            weights, half = np.ones((WARP_PHASES + 1, 1)), own.window // 2
+            if own.filter:
+                distances = np.linspace(0, 1, WARP_PHASES + 1)[:, None] - np.arange(1 - half, half + 1)
+                weights = own.filter.weigh(distances / own.stretch)
                 weights /= np.cumsum(weights, axis=1)[:, -1:]
             tables.append(weights)
         return tables
@@ -109,19 +121,46 @@ class Oblique(Resampler):
     def input_extent(self, shape: Shape, extent: Shape) -> Shape:
         needed = list(extent)
         spans = np.abs(self.placement[:, :3]) @ [extent[axis] - 1 for axis in self.axes]
-        for axis, span, window in zip(self.axes, spans, self._windows, strict=True):
-            needed[axis] = inputs_to_take(math.ceil(span) + window + 5, shape[axis])
+        for axis, span, own in zip(self.axes, spans, self._filters, strict=True):
+            needed[axis] = inputs_to_take(math.ceil(span) + own.footprint + 5, shape[axis])
         return tuple(needed)
 
     def reads_in_order(self, shape: Shape, extent: Shape) -> bool:
         return tuple(extent[axis] for axis in self.axes) == self.lengths
 
     def memory(self, shape: Shape, extent: Shape, values: ValueSteps, threads: int) -> int:
-        inputs, outputs = math.prod(self.input_extent(shape, extent)), math.prod(extent)
+        needed = self.input_extent(shape, extent)
+        inputs, outputs = math.prod(needed), math.prod(extent)
         # Decoded samples are floats, and both they and interleaved channels are copied to be reordered.
         copied = FLOAT64.itemsize if values.encoding else values.dst.itemsize if self.axes[-1] < len(shape) - 1 else 0
-        weights = sum(self._windows) * WARP_PHASES * _BYTES_PER_WEIGHT
-        return values.memory(inputs, outputs) + 2 * copied * (inputs + outputs) + outputs + weights
+        weights = sum(own.window for own in self._filters) * WARP_PHASES * _BYTES_PER_WEIGHT
+        if any(own.prefilter is not None for own in self._filters):
+            # Coefficients reach a little past the input, and two passes of them are held at once.
+            coefficients = math.prod(length + 8 * (axis in self.axes) for axis, length in enumerate(needed))
+            weights += 2 * FLOAT64.itemsize * coefficients
+        return self._with_rounding(values).memory(inputs, outputs) + 2 * copied * (inputs + outputs) + outputs + weights
+
+
+def _axis_filter(method: Method, coarseness: float) -> _AxisFilter:
+    """Return how to sample an input axis, along which the outputs lie `coarseness` samples apart."""
+    convention, order = convention_of(method), splines.ORDERS.get(str(method.kernel))
+    stretch = coarseness if method.antialias and coarseness > 1 + 1e-4 else 1.0
+    blur = convention.blur(stretch) if stretch > 1 and not method.labels else None
+    if blur is not None:
+        stretch = 1.0
+    if method.kernel in NEAREST and stretch == 1:
+        return _AxisFilter(None, 1.0, blur)
+    if method.kernel == "area":
+        return _AxisFilter(_overlap(coarseness), 1.0, blur)
+    filter = convention.filter()
+    if not order or method.labels:
+        return _AxisFilter(filter, stretch, blur)
+    # A spline's whole window is far too large in three dimensions, so both the prefilter and any blur go first.
+    if stretch > 1:
+        radius = taps.window_length(filter.radius * stretch) // 2
+        blur = filter.weigh(np.arange(-radius, radius + 1) / stretch)
+    prefilter = splines.prefilter(order)
+    return _AxisFilter(splines.basis(order), 1.0, prefilter if blur is None else splines.convolved(prefilter, blur))
 
 
 def _overlap(extent: float) -> filters.Filter:

@@ -7,10 +7,12 @@ import numpy as np
 
 from resizecli.arrays import Array, Region, Shape
 from resizecli.backends.stages import Chain
-from resizecli.resample.method import Method
-from resizecli.resample.values import ValueSteps
+from resizecli.resample.convention import convention_named
+from resizecli.resample.method import NEAREST, Method
+from resizecli.resample.values import Ranges, ValueSteps
 
 _NEARLY_ALL = 0.9  # of an axis: taking all of it then costs less than copying out a part
+_WITHOUT_OVERSHOOT = {*NEAREST, "linear", "box", "area", "gaussian"}
 
 
 class Task(NamedTuple):
@@ -24,6 +26,7 @@ class Resampler(ABC):
     """Plans the regions of one resize. `shape` is that of the input, and `extent` that of an output region."""
 
     method: Method
+    axes: tuple[int, ...]  # those that are resized
 
     @property
     @abstractmethod
@@ -35,6 +38,38 @@ class Resampler(ABC):
 
     @abstractmethod
     def task(self, shape: Shape, region: Region, values: ValueSteps) -> Task: ...
+
+    def range_axes(self, rank: int) -> tuple[int, ...] | None:
+        """Return the axes along which the input has one range that results are clipped to, or None for no clip."""
+        method, clips = self.method, convention_named(self.method.match).clips_to_range_of
+        stays_in_range = method.padding != "zero" and _WITHOUT_OVERSHOOT.issuperset(method.all_kernels)
+        if not clips or stays_in_range or method.labels or self.copies:
+            return None
+        if clips == "image":
+            return tuple(range(rank))
+        return tuple(axis for place, axis in enumerate(self.axes) if not self._picks_along(place))
+
+    def ranges_in(self, region: Region, ranges: Ranges) -> Ranges:
+        """Return the ranges of the inputs that each output of a region comes from."""
+        for axis, span in enumerate(region):
+            if ranges.low.shape[axis] > 1:
+                ranges = Ranges(*(ends.take(self._origins(axis, span), axis) for ends in (ranges.low, ranges.high)))
+        return ranges
+
+    def _picks_along(self, place: int) -> bool:
+        """Return whether each slice across `axes[place]` is made from one slice of the input."""
+        return False
+
+    def _origins(self, axis: int, outputs: range) -> Array:
+        """Return the input that each output comes from, along an axis that is not filtered."""
+        return np.array(outputs)
+
+    def _with_rounding(self, values: ValueSteps) -> ValueSteps:
+        """Return the steps with the convention's own way of making integers."""
+        truncates = convention_named(self.method.match).truncates and values.dst.kind in "iu"
+        if truncates and not (self.method.labels or values.encoding or (self.copies and values.src.kind != "f")):
+            return values._replace(truncates=True)
+        return values
 
     # The rest are estimates for the planner, which build no tables.
 

@@ -1,17 +1,21 @@
 """Resampling along parallel axes, with one grid and one tap table for each."""
 
 import math
+from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
-from resizecli.arrays import FLOAT32, FLOAT64, DType, Region, Shape
+import numpy as np
+
+from resizecli.arrays import FLOAT32, FLOAT64, Array, DType, Region, Shape
 from resizecli.backends.stages import Chain, Correlate, Fill, Recode, Relabel, Stage, Vote
 from resizecli.backends.table import Table
 from resizecli.errors import ResizeError
+from resizecli.resample import splines
 from resizecli.resample.axis_taps import AxisTaps
 from resizecli.resample.convention import convention_of
 from resizecli.resample.grid import Grid
-from resizecli.resample.method import CustomKernel, Method
+from resizecli.resample.method import NEAREST, CustomKernel, Method
 from resizecli.resample.resampler import Resampler, Task, gathered, inputs_to_take
 from resizecli.resample.values import Recoding, ValueSteps, filtered, kernel_type, passes
 
@@ -30,11 +34,11 @@ class Separable(Resampler):
         self._convention = convention = convention_of(method)
         is_custom = isinstance(method.kernel, CustomKernel)
         # For each axis that changes, in the order of passes.
-        self.taps = {
-            axes[place]: AxisTaps(convention, grids, place)
-            for place in (range(len(axes)) if is_custom else convention.order(grids))
-            if is_custom or not grids[place].is_identity
-        }
+        self.taps = {}
+        for place in range(len(axes)) if is_custom else convention.order(grids):
+            own = convention_of(method.along(place))
+            if is_custom or not (grids[place].is_identity and own.copies(grids[place], grids)):
+                self.taps[axes[place]] = AxisTaps(own, grids, place)
         self._parts: dict[object, _Part] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -47,10 +51,21 @@ class Separable(Resampler):
     def output_shape(self, shape: Shape) -> Shape:
         return tuple(len(self.taps[axis].grid.kept) if axis in self.taps else n for axis, n in enumerate(shape))
 
+    def _origins(self, axis: int, outputs: range) -> Array:
+        return self.taps[axis].table(outputs).indices[:, 0] if axis in self.taps else np.array(outputs)
+
+    def _picks_along(self, place: int) -> bool:
+        along = self.method.along(place)
+        return along.kernel in NEAREST and not along.antialias
+
     def task(self, shape: Shape, region: Region, values: ValueSteps) -> Task:
+        if values.ranges:
+            values = values._replace(ranges=self.ranges_in(region, values.ranges))
         key = (values, *((shape[axis], region[axis]) for axis in self.taps))
         if (part := self._parts.get(key)) is None:
             method = self._convention.method_for(values.src)
+            if kernel_type(values.dst) == FLOAT32 and not splines.ORDERS.keys().isdisjoint(method.all_kernels):
+                method = replace(method, single_precision=True)
             part = (self if method == self.method else separable(self.axes, self.grids, method))._part(
                 shape, region, values
             )
@@ -63,7 +78,7 @@ class Separable(Resampler):
         return Task(tuple(inputs.get(axis, (span,)) for axis, span in enumerate(region)), chain)
 
     def _part(self, shape: Shape, region: Region, values: ValueSteps) -> _Part:
-        inputs, tables = {}, {}
+        inputs, tables, values = {}, {}, self._with_rounding(values)
         rounded_as = kernel_type(values.src) if self._rounds_each_pass(values) else None
         for axis, taps in self.taps.items():
             table = taps.table(region[axis], rounded_as)
@@ -140,7 +155,7 @@ class Separable(Resampler):
         return True
 
     def memory(self, shape: Shape, extent: Shape, values: ValueSteps, threads: int) -> int:
-        needed = self.input_extent(shape, extent)
+        needed, values = self.input_extent(shape, extent), self._with_rounding(values)
         inputs, outputs = math.prod(needed), math.prod(extent)
         memory = values.memory(inputs, outputs) + sum(taps.memory(extent[axis]) for axis, taps in self.taps.items())
         if isinstance(self.method.kernel, CustomKernel):

@@ -1,7 +1,7 @@
 """From positions and a filter to a table of taps."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +21,9 @@ class Window(NamedTuple):
 
     positions: Array
     weights: Array
+
+
+Rows = Callable[[Array], Table]  # gives the rows of a table, by their numbers
 
 
 def window_length(radius: float) -> int:
@@ -44,6 +47,27 @@ def centred_window(centres: Array, filter: Filter, stretch: float) -> Window:
 
 def picking(positions: Array) -> Window:
     return Window(positions.astype(np.int64)[:, None], np.ones((len(positions), 1)))
+
+
+def sliding(weights: Array, length: int, padding: str, index: Array) -> Table:
+    """Return the table that centres the same weights on each position in `index`."""
+    positions = index[:, None] + np.arange(len(weights)) - len(weights) // 2
+    return to_table(Window(positions, np.broadcast_to(weights, positions.shape)), length, padding)
+
+
+def composed(second: Table, first: Rows, positions: Array, length: int, wraps: bool = False) -> Table:
+    """Return one table that does what `second` does to the result of `first`.
+
+    `first` keeps the `length` of the axis, and the outputs of `second` lie at `positions` on it.
+    """
+    width = min(length, 2 * (second.indices.shape[1] // 2 + first(np.zeros(1, int)).indices.shape[1] // 2) + 5)
+    starts = np.clip(np.floor(positions), 0, length - 1).astype(np.int64)[:, None] - width // 2
+    starts = starts if wraps else np.clip(starts, 0, length - width)
+    weights, rows = np.zeros((len(second), width)), np.arange(len(second))[:, None]
+    for indices, shares in zip(second.indices.T, second.weights.T, strict=True):
+        inner = first(indices)
+        np.add.at(weights, (rows, (inner.indices - starts) % length), inner.weights * shares[:, None])
+    return Table((starts + np.arange(width)) % length, weights)
 
 
 def weigh(filter: Filter, distances: Array) -> Array:

@@ -18,14 +18,14 @@ def grids_for_scale(lengths: Sequence[int], scales: Sequence[Scale], method: Met
         check_length(length * scale)
     if isinstance(method.kernel, CustomKernel):
         return _strided(lengths, scales, method.kernel)
-    convention = convention_of(method)
     grids = []
-    for length, scale in zip(lengths, scales, strict=True):
+    for place, (length, scale) in enumerate(zip(lengths, scales, strict=True)):
+        convention = convention_of(method.along(place))
         outputs = convention.length(length, scale)
         if outputs < 1:
             raise ResizeError(f"{method.match} leaves nothing of {length} samples at scale {scale}; give a size")
         grids.append(convention.grid(length, outputs, float(scale), from_size=False))
-    return tuple(convention.adjusted(grids))
+    return tuple(convention_of(method).adjusted(grids))
 
 
 def grids_for_size(lengths: Sequence[int], sizes: Sequence[float | None], method: Method) -> tuple[Grid, ...]:
@@ -40,12 +40,11 @@ def grids_for_size(lengths: Sequence[int], sizes: Sequence[float | None], method
     scales = [ratios.get(axis, next(iter(ratios.values()))) for axis in range(len(sizes))]
     if isinstance(method.kernel, CustomKernel):
         return _strided(lengths, scales, method.kernel)
-    convention = convention_of(method)
     grids = [
-        convention.grid(length, check_length(length * scale), float(scale), from_size=True)
-        for length, scale in zip(lengths, scales, strict=True)
+        convention_of(method.along(place)).grid(length, check_length(length * scale), float(scale), from_size=True)
+        for place, (length, scale) in enumerate(zip(lengths, scales, strict=True))
     ]
-    return tuple(convention.adjusted(grids))
+    return tuple(convention_of(method).adjusted(grids))
 
 
 def with_output_size(grid: Grid, scale: Scale, size: int) -> Grid:
@@ -59,7 +58,7 @@ def with_output_size(grid: Grid, scale: Scale, size: int) -> Grid:
         )
     if size < grid.outputs:
         return replace(grid, crop=range(size))
-    return replace(grid, outputs=size, appended=size - grid.outputs)
+    return replace(grid, outputs=size, appended=grid.appended + size - grid.outputs)
 
 
 def _strided(lengths: Sequence[int], scales: Sequence[Scale], kernel: CustomKernel) -> tuple[Grid, ...]:

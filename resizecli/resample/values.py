@@ -1,12 +1,13 @@
 """The stages round the filter itself: changes of type, alpha, linear light and clamping."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from resizecli.arrays import FLOAT64, DType
+from resizecli.arrays import FLOAT64, Array, DType, Region, Shape, index_of
 from resizecli.backends.stages import (
     Chain,
     ChangeMode,
@@ -19,6 +20,7 @@ from resizecli.backends.stages import (
     Recode,
     Stage,
     Threshold,
+    Truncate,
     Window,
 )
 from resizecli.backends.table import Table
@@ -34,6 +36,24 @@ Filtering = Callable[[DType, DType, Recoding | None], list[Stage]]
 _PREMULTIPLIED_MODES = {2: ("LA", "La"), 4: ("RGBA", "RGBa")}  # Pillow's, by the number of channels
 
 
+@dataclass(frozen=True, eq=False)
+class Ranges:
+    """The least and the greatest value in each part of an array, shaped to broadcast over it."""
+
+    low: Array
+    high: Array
+
+    @classmethod
+    def along(cls, axes: tuple[int, ...], shape: Shape, parts: Iterable[tuple[Region, Array]]) -> "Ranges":
+        """Find the ranges along `axes` of an array that comes in parts, passing over NaN."""
+        low, high = np.full((2, *(1 if axis in axes else length for axis, length in enumerate(shape))), np.nan)
+        for region, samples in parts:
+            index = index_of(tuple(range(1) if axis in axes else span for axis, span in enumerate(region)))
+            for ends, extreme in ((low, np.fmin), (high, np.fmax)):
+                ends[index] = extreme(ends[index], extreme.reduce(samples, axes, keepdims=True))
+        return cls(low, high)
+
+
 class ValueSteps(NamedTuple):
     """What happens to values on the way through a resize. All of it is decided before any region is made."""
 
@@ -43,12 +63,19 @@ class ValueSteps(NamedTuple):
     premultiplies_bytes: bool = False  # in place of the encoding, multiply by alpha in 8 bits as Pillow does
     gain: float = 1
     limits: tuple[tuple[Any, ...], tuple[Any, ...]] | None = None  # the least and greatest input, to clamp to
+    ranges: Ranges | None = None  # of the input, for a convention that clips to them
+    truncates: bool = False
     window: Window | None = None  # in the input's stored values
     fill: FillValue | None = 0.0  # for outputs outside the input; None repeats the edge
 
     @property
     def goes_through_float64(self) -> bool:
-        return self.gain != 1 or self.window is not None or (self.encoding is not None and self.src != self.dst)
+        return (
+            self.gain != 1
+            or self.truncates
+            or self.window is not None
+            or (self.encoding is not None and self.src != self.dst)
+        )
 
     @property
     def needs_whole_pixels(self) -> bool:
@@ -92,6 +119,8 @@ def filtered(values: ValueSteps, filtering: Filtering) -> list[Stage]:
     if values.limits:
         low, high = np.array(values.limits, src)
         clamping.append(Clamp(low, high) if values.gain == 1 else Clamp(low * values.gain, high * values.gain))
+    if values.ranges and src.kind not in "bc":
+        clamping.append(Clamp(values.ranges.low * values.gain, values.ranges.high * values.gain))
     if values.window:
         return [*_in_kernel_types(src, FLOAT64, None, filtering), *clamping, values.window, Convert(dst)]
     stages: list[Stage]
@@ -104,7 +133,9 @@ def filtered(values: ValueSteps, filtering: Filtering) -> list[Stage]:
             # Integers come back as 0 to 1, and dividing by a faint alpha can throw them far past that.
             stages.append(Clamp(np.zeros(1), np.ones(1)))
             factor *= np.iinfo(src).max
-        stages += [Multiply(factor), Convert(dst)]
+        if factor != 1:
+            stages.append(Multiply(factor))
+        stages += [Truncate(), Convert(dst)] if values.truncates else [Convert(dst)]
     else:
         stages = _in_kernel_types(src, dst, encoding, filtering)
     return stages + clamping

@@ -171,6 +171,9 @@ def test_output_size():
         imresize(line, 2, axes=0, output_size=30)
 
 
+LINEAR = [match for match in matches() if match not in ("skimage", "nnunet")]  # those two end with a clip
+
+
 def assert_adjoint(resize, shape):
     x, gradient = noise(shape, "f8"), noise(resize.shape, "f8", seed=1)
     forward = resize(x)
@@ -181,7 +184,7 @@ def assert_adjoint(resize, shape):
 @pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize("padding", PADDINGS)
 @settings(max_examples=10)
-@given(st.lists(st.tuples(st.integers(1, 14), st.integers(1, 14)), min_size=1, max_size=4), st.sampled_from(matches()))
+@given(st.lists(st.tuples(st.integers(1, 14), st.integers(1, 14)), min_size=1, max_size=4), st.sampled_from(LINEAR))
 def test_adjoint_identity(kernel, padding, lengths, match):
     shape, size = zip(*lengths, strict=True)
     assert_adjoint(plan(shape, size=size, axes=range(len(shape)), kernel=kernel, padding=padding, match=match), shape)

@@ -65,7 +65,9 @@ def assert_holds_its_coordinates(image, result):
 
 def ramp_keeping_kernel(match):
     """The frameworks' cubic, with a = -0.75, bends a ramp by up to 0.05 of a sample."""
-    return "cubic" if match in ("matlab", "matlab-double", "pillow") else "linear"
+    if match == "nnunet":
+        return "linear,linear,linear"  # a single name would leave it to take the nearest of thick slices
+    return "cubic" if match in ("matlab", "matlab-double", "pillow", "pillow12") else "linear"
 
 
 @pytest.mark.parametrize("match", matches())
@@ -189,6 +191,7 @@ def test_oblique_labels_equal_a_plain_vote():
         *({"padding": padding} for padding in PADDINGS),
         *({"kernel": kernel} for kernel in ("linear", "nearest", "box", "lanczos2", "gaussian", "area")),
         *({"match": match} for match in matches()),
+        {"kernel": "bspline5,mitchell,nearest", "antialias": False},
         {"antialias": False},
         {"fill": None},
         {"fill": 1000, "clamp": True},

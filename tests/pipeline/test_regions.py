@@ -64,16 +64,16 @@ def assert_any_cutting_agrees(data, array, axes, recipe, **fields):
 
 
 @pytest.mark.parametrize("labels", [False, True], ids=["values", "labels"])
-@pytest.mark.parametrize("padding", PADDINGS)
 @pytest.mark.parametrize("match", matches())
-@settings(max_examples=4)
+@settings(max_examples=12)
 @given(st.data(), st.sampled_from(list(SHAPES)), SCALES, st.sampled_from(KERNELS), st.sampled_from(["u1", "i2", "f4"]))
-def test_every_convention_and_padding(match, padding, labels, data, axes, scales, kernel, dtype):
+def test_every_convention_and_padding(match, labels, data, axes, scales, kernel, dtype):
+    padding = data.draw(st.sampled_from(PADDINGS))
     array = noise(SHAPES[axes], dtype) // (40 if labels else 1)
     if dtype == "f4" and not labels:
         array.flat[::501] = np.nan  # it spreads through the taps of zero weight too
     options = {"match": match, "padding": padding, "labels": labels, "kernel": kernel}
-    result = assert_any_cutting_agrees(data, array, axes, Recipe("scale", scales, **options))
+    result = assert_any_cutting_agrees(data, array, axes, Recipe("scale", scales, **options), affine=None)
     expected = imresize3(array, scales, axes=[*map(axes.index, "XYZ")], **options)
     np.testing.assert_array_equal(result, expected, strict=True)
 
@@ -97,6 +97,8 @@ def test_custom_kernels(padding, data, axes):
         Recipe("size", (4, 4, 1)),
         Recipe("cover", (8, 8, 8)),
         Recipe("spacing", (1.7,)),
+        Recipe("spacing", (1.7,), match="nnunet", canvas=(9, 9, 50)),
+        Recipe("scale", (0.5, 1.2, 0.7), match="skimage", kernel="bspline"),
         Recipe("scale", (0.7,), canvas=(30, 5, 60), fill=9),
         Recipe("scale", (1.5,), canvas=(9, 40, 70), fill=None, gravity=("end", "start", "end")),
         Recipe("scale", (0.5,), canvas=(16,), fill="min", window="auto"),
@@ -136,7 +138,11 @@ GRIDS = {
 @pytest.mark.parametrize("grid", GRIDS)
 @pytest.mark.parametrize(
     "options",
-    [{"fill": 9, "clamp": True}, {"fill": None, "canvas": (20, 9, 50)}, {"labels": True, "fill": 99}],
+    [
+        {"fill": 9, "clamp": True},
+        {"fill": None, "canvas": (20, 9, 50)},
+        {"labels": True, "fill": 99},
+    ],
     ids=str,
 )
 @settings(max_examples=3)
@@ -145,6 +151,16 @@ def test_reference_grids(padding, grid, options, data, axes):
     array = noise(SHAPES[axes], "u1") // 9 + 20
     reference = across(volume(array, axes), GRIDS[grid], (12, 14, 45))
     assert_any_cutting_agrees(data, array, axes, Recipe("like", reference=reference, padding=padding, **options))
+
+
+@pytest.mark.parametrize("padding", ["reflect", "wrap", "zero"])
+@settings(max_examples=2)
+@given(st.data())
+def test_splines_on_an_oblique_grid(padding, data):
+    array = noise((70, 8, 9), "f4")
+    reference = across(volume(array), turned((1, 1, 1)), (6, 6, 30))
+    recipe = Recipe("like", reference=reference, padding=padding, kernel="bspline,cubic,bspline2", antialias=False)
+    assert_any_cutting_agrees(data, array, "ZYX", recipe)
 
 
 @pytest.mark.parametrize("match", matches())

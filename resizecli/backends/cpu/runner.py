@@ -76,6 +76,12 @@ def converted(array: Array, dtype: DType, half_to_even: bool = False) -> Array:
     return _as_one_row(floats, [Pass(0, _ONE_ROW, dtype, half_to_even)])
 
 
+def truncated(floats: Array) -> Array:
+    """Drop the fractions, in place. A whole number that rounding errors left a little short stays whole."""
+    floats *= 1 + 1e-11
+    return np.trunc(floats, out=floats)
+
+
 def _as_one_row(array: Array, members: list[Pass | Recode]) -> Array:
     row = np.ascontiguousarray(array).reshape(1, -1)
     return Program(members, row.shape, row.dtype, 1)(row).reshape(array.shape)
@@ -129,6 +135,18 @@ def _relabel(stage: stages.Relabel, labels: Array, threads: int) -> Array:
     if result is not labels and not np.array_equal(result, labels, equal_nan=labels.dtype.kind == "f"):
         raise ResizeError(f"some labels do not fit {stage.dtype}; choose a wider type")
     return result
+
+
+@_apply.register(stages.Argmax)
+def _argmax(stage: stages.Argmax, array: Array, threads: int) -> Array:
+    from resizecli.backends.cpu.argmax import argmax
+
+    return argmax(stage, array, threads)
+
+
+@_apply.register(stages.Truncate)
+def _truncate(stage: stages.Truncate, array: Array, threads: int) -> Array:
+    return truncated(array)
 
 
 @_apply.register(stages.Multiply)

@@ -24,7 +24,7 @@ class Matlab(Convention):
     premultiplies = "as floats"
 
     @staticmethod
-    def default_padding(antialias: bool) -> str:
+    def default_padding(kernel: str, antialias: bool) -> str:
         return "reflect"
 
     def grid(self, inputs: int, outputs: int, scale: float, from_size: bool) -> Grid:

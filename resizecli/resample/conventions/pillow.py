@@ -25,7 +25,7 @@ class Pillow(Convention):
         return fixed_point_grey(rgb, (19595, 38470, 7471))
 
     @staticmethod
-    def default_padding(antialias: bool) -> str:
+    def default_padding(kernel: str, antialias: bool) -> str:
         return "exclude"
 
     def grid(self, inputs: int, outputs: int, scale: float, from_size: bool) -> Grid:

@@ -31,7 +31,7 @@ class Torch(Convention):
         return np.asarray(0.2989 * red + 0.587 * green + 0.114 * blue)
 
     @staticmethod
-    def default_padding(antialias: bool) -> str:
+    def default_padding(kernel: str, antialias: bool) -> str:
         return "exclude" if antialias else "replicate"
 
     def length(self, inputs: int, scale: Scale) -> int:
