@@ -5,6 +5,7 @@ Functions are sent by name alone. A nested function or a lambda would go as byte
 
 import os
 import pickle
+import pkgutil
 import platform
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -98,13 +99,17 @@ def _check_versions(worker: str, theirs: str, ours: str) -> None:
 
 
 def _check_workers(client: Any, path: Path) -> None:
-    for worker, theirs in client.run(_versions, on_error="return").items():
-        if isinstance(theirs, OSError):  # the worker was lost
-            raise theirs
-        if isinstance(theirs, Exception):  # it could not find the function
+    # A worker that cannot unpickle a function may drop the connection, so this first question needs none of ours.
+    for worker, found in client.run(pkgutil.resolve_name, "resizecli:__version__", on_error="return").items():
+        if isinstance(found, OSError):  # the worker was lost
+            raise found
+        if isinstance(found, Exception):
             python = client.run(platform.python_version, workers=[worker])[worker]
             raise ResizeError(f"the worker {worker} (Python {python}) does not have {_versions()}; install it there")
-        _check_versions(worker, theirs, _versions())
+    for worker, theirs in client.run(_versions, on_error="return").items():
+        if isinstance(theirs, OSError):
+            raise theirs
+        _check_versions(worker, "another release" if isinstance(theirs, Exception) else theirs, _versions())
     for worker, sees in client.run(os.path.exists, str(path)).items():
         if not sees:
             raise ResizeError(f"the worker {worker} cannot see {path}; every machine needs the files at the same path")

@@ -119,7 +119,7 @@ def _build(chromaticities: Sequence[float], curve: Callable[[Array], Array], gre
         icc = imagecodecs.cms_profile(
             "gray" if grey else "rgb",
             whitepoint=chromaticities[:2],
-            primaries=chromaticities[2:],
+            primaries=None if grey else chromaticities[2:],
             transferfunction=table,
         )
     except imagecodecs.CmsError:

@@ -67,7 +67,7 @@ def test_large_data_comes_in_whole_planes(tmp_path, codec):
         )
     )
     assert all(chunk.nbytes <= CHUNK_BYTES and chunk.size % 90_000 == 0 and chunk.dtype.isnative for chunk in chunks)
-    np.testing.assert_array_equal(np.concatenate(chunks), array.ravel())
+    np.testing.assert_array_equal(np.concatenate(chunks), array)
 
 
 @pytest.mark.usefixtures("either_library")
