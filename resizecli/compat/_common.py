@@ -21,7 +21,8 @@ def to_shape(array: Array, shape: Sequence[int], method: Method, dtype: DTypeLik
     """Resize the last axes of an array, one for each length in `shape`."""
     first = array.ndim - len(shape)
     grids = grids_for_size(array.shape[first:], shape, method)
-    return resample_array(array, separable(tuple(range(first, array.ndim)), grids, method), dtype, usable_cores())
+    result = resample_array(array, separable(tuple(range(first, array.ndim)), grids, method), dtype, usable_cores())
+    return np.ascontiguousarray(result)  # as the originals return it
 
 
 def add_constant(result: Array, weights_inside: Sequence[Array], constant: complex) -> None:

@@ -56,7 +56,7 @@ def zoom(
         raise RuntimeError(f"the output must have the shape {shape}, and be complex if the input is")
 
     if prefilter and all(factor == 1 for factor in factors):
-        result = array.astype(dtype)
+        result = array.astype(dtype.newbyteorder("="), order="C")
     elif 0 in shape:
         result = np.zeros(shape, dtype)
     else:

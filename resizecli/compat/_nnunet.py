@@ -38,6 +38,7 @@ def resample_data_or_seg_to_shape(
         raise ResizeError("order and order_z must be 0 to 5")
     if shape == array.shape[1:]:
         return array
+    array = array.astype(array.dtype.newbyteorder("="), copy=False)
     if force_separate_z is None:
         across = thick_axis(current_spacing, new_spacing, separate_z_anisotropy_threshold)
     else:

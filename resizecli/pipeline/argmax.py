@@ -83,20 +83,26 @@ def as_labels(image: Raster, resampler: Resampler, dtype: str | None) -> Raster:
     """Return the label map that an image of class scores gives when it is resized."""
     places = [at for at, axis in enumerate(image.axes) if axis not in "XYZ" and image.samples.shape[at] > 1]
     places = [at for at in places if image.axes[at] in "CS"] or places
+    if image.alpha:
+        raise ResizeError(option("argmax"), " would take its alpha for a class; save the scores without alpha")
     if len(places) != 1:
         found = "several such axes" if places else "one value at each place"
+        if places and image.bare:
+            found += "; for a volume, give the target three values"
         raise ResizeError(option("argmax"), f" needs one axis of class scores, but it has {found}")
     (axis,) = places
-    return replace(
+    labels = replace(
         image,
         samples=BestClass(real_values(image).samples, resampler, axis, dtype),
         axes=image.axes[:axis] + image.axes[axis + 1 :],
         labels=True,
         colour="grey" if image.colour else None,
-        alpha=False,
         metadata=Metadata(dpi=image.metadata.dpi),
         animation=image.animation if image.axes[axis] != "T" else None,
         rescale=(1.0, 0.0),
         window=None,
         header=None,  # it describes the scores
     )
+    # NIfTI puts a time axis of length 1 before a voxel's components.
+    lengths = enumerate(labels.samples.shape)
+    return labels.arranged(labels.axis_layout([at for at, length in lengths if length > 1 or labels.axes[at] != "T"]))

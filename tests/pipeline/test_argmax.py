@@ -80,3 +80,11 @@ def test_the_command_writes_a_label_map_in_place(tmp_path):
     assert labels.header.get_intent()[0] == "label"
     with pytest.raises(ResizeError, match="one axis of class scores"):
         resizecli.open(scores[..., 0], affine=OBLIQUE).resize(scale=2, argmax=True)
+
+
+def test_a_vector_nifti_gives_a_plain_volume_and_alpha_is_no_class():
+    scores = nibabel.Nifti1Image(noise((4, 5, 6, 1, 3), "f4"), OBLIQUE)
+    labels = resizecli.open(scores).resize(argmax=True).to_nibabel()
+    np.testing.assert_array_equal(labels.dataobj, scores.get_fdata()[..., 0, :].argmax(-1))
+    with pytest.raises(ResizeError, match="alpha"):
+        resizecli.open(noise((4, 5, 4), "u1"), axes="YXS").resize(argmax=True)

@@ -276,3 +276,10 @@ def test_tensors(options):
     array = noise((2, 9, 10), "f8")
     ours = imresize(torch.from_numpy(array), 2, axes=(1, 2), **options)
     assert_agrees(ours.numpy(), imresize(array, 2, axes=(1, 2), **options), array)
+
+
+def test_the_stand_ins_return_native_arrays_in_c_order():
+    array = np.asfortranarray(noise((4, 5, 6), "f4"), ">f4")
+    results = [compat.zoom(array, 1), compat.zoom(array, 2), compat.resize(array, (3, 7, 4))]
+    results.append(compat.resample_data_or_seg_to_shape(array[None], (3, 7, 4), [1, 1, 1], [1, 1, 1]))
+    assert [(each.flags.c_contiguous, each.dtype.isnative) for each in results] == [(True, True)] * 4
