@@ -38,9 +38,9 @@ def assert_agrees(ours, theirs, array, exact=None):
 
 
 def assume_as_scipy_1_17(padding, order, pairs):
-    """SciPy 1.18 corrected its reflecting prefilter on short axes, where the convention follows 1.17."""
-    is_corrected = np.lib.NumpyVersion(pytest.importorskip("scipy").__version__) >= "1.18.0"
-    assume(not (is_corrected and padding == "reflect" and order > 1 and any(1 < old < 20 for old, _ in pairs)))
+    """The error of SciPy's reflecting prefilter on short axes differs by version, and the convention follows 1.17."""
+    is_other = not pytest.importorskip("scipy").__version__.startswith("1.17.")
+    assume(not (is_other and padding == "reflect" and order > 1 and any(1 < old < 20 for old, _ in pairs)))
 
 
 @settings(max_examples=300)
