@@ -13,7 +13,21 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-PEER_MODULES = {"cv2", "cykooz_resizer", "matplotlib", "onnx", "SimpleITK", "skimage", "torch"}
+PEER_MODULES = {
+    "dcm2niix",
+    "ome_zarr_models",
+    "openslide",
+    "pyvips",
+    "triton",
+    "zarr",
+    "cv2",
+    "cykooz_resizer",
+    "matplotlib",
+    "onnx",
+    "SimpleITK",
+    "skimage",
+    "torch",
+}
 
 
 def lacks_peer(call):

@@ -24,6 +24,7 @@ from resizecli.formats.write_rule import WriteRule
 from resizecli.model.raster import Raster
 from resizecli.notes import Note
 from resizecli.pipeline.real_values import real_values
+from resizecli.pipeline.recipe import Recipe
 from resizecli.pipeline.reference import reference_of
 from resizecli.pipeline.resize import resize
 from resizecli.sources.source import Resources
@@ -210,7 +211,7 @@ class Image:
         Returns the image's notes, with those on what the format could not hold.
         """
         values, destination = _checked("save", given), Path(path)
-        writing = write_options(values)
+        writing = write_options(values, self._requests[-1].recipe if self._requests else Recipe())
         if len(values.get("format", ())) > 1:
             raise UsageError("save writes one file, so give one format, and call it again for another")
         files.check_format_agrees(destination.name, next(iter(values.get("format", ())), None))

@@ -123,6 +123,12 @@ VALUES = (
         "The channels are class scores: write the label of the highest after resizing.",
         excludes=("labels", "colour", "window", "clamp", "linear_light", "fill"),
     ),
+    Option(
+        "nodata",
+        "Samples of this value, such as nan or -9999, carry no weight; none ignores the header's marker.",
+        parsing.nodata,
+        "VALUE",
+    ),
     Option("dtype", "The output's type, such as uint16 or float32.", parsing.dtype, "TYPE"),
     Option("colour", "Make exactly three sRGB channels (rgb), or one (grey).", parsing.colour, "NAME", alias="color"),
     Option(
@@ -143,10 +149,18 @@ WRITING = (
         "SUFFIX",
         steps=("save",),
     ),
-    Option("quality", "For JPEG, WebP, AVIF and JPEG 2000.", parsing.whole_number(1, 100), "N", steps=("save",)),
+    Option(
+        "quality",
+        "For JPEG, WebP, AVIF, JPEG XL, JPEG 2000 and tiled TIFF.",
+        parsing.whole_number(1, 100),
+        "N",
+        steps=("save",),
+    ),
     Option(
         "compression", "Lossless effort: 0 is none, 9 is smallest.", parsing.whole_number(0, 9), "N", steps=("save",)
     ),
+    Option("pyramid", "Add halved levels until one fits a chunk, in Zarr or TIFF.", steps=("save",)),
+    Option("chunks", "The size of Zarr's chunks or TIFF's tiles: 128, 512x512x64.", parsing.size, "N", steps=("save",)),
     Option("strip", "Drop metadata, converting colours to sRGB first.", steps=("save",)),
     Option("strip_location", "Drop GPS data and place names, and keep the rest.", steps=("save",)),
     Option("overwrite", "Replace existing outputs.", steps=("save",)),

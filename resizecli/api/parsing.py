@@ -138,6 +138,10 @@ def number(name: str, text: str) -> float:
         raise _refusal(name, text, " is not a number") from None
 
 
+def nodata(name: str, text: str) -> float | str:
+    return "none" if text.strip().lower() == "none" else number(name, text)
+
+
 def whole_number(least: int, most: float = math.inf) -> Callable[[str, str], int]:
     """Return a parser of whole numbers from `least` to `most`."""
 

@@ -31,6 +31,7 @@ _STEPS = (
     "window",
     "argmax",
     "strip_location",
+    "pyramid",
 )  # each needs no target
 _BLACK = (0, 0, 0, 255)
 
@@ -79,8 +80,9 @@ def resolve_request(values: Mapping[str, Any]) -> Request:
     return request
 
 
-def write_options(values: Mapping[str, Any]) -> WriteOptions:
-    return WriteOptions(**{field.name: values[field.name] for field in fields(WriteOptions) if field.name in values})
+def write_options(values: Mapping[str, Any], recipe: Recipe) -> WriteOptions:
+    given = {field.name: values[field.name] for field in fields(WriteOptions) if field.name in values}
+    return WriteOptions(**given, recipe=recipe)
 
 
 def _request(values: Mapping[str, Any]) -> Request:

@@ -69,9 +69,10 @@ def recipe_record(request: Request, method: Method, writing: WriteOptions) -> di
         "antialias": method.antialias,
         "padding": method.padding,
         "align_corners": method.align_corners,
-        "fill": str(fill) if isinstance(fill, float) and not math.isfinite(fill) else fill,
+        "fill": _finite_or_text(fill),
         "labels": method.labels,
         "argmax": recipe.argmax,
+        "nodata": _finite_or_text(recipe.nodata),
         "dtype": recipe.dtype,
         "colour": recipe.colour,
         "window": recipe.window,
@@ -82,7 +83,14 @@ def recipe_record(request: Request, method: Method, writing: WriteOptions) -> di
         "quality": writing.quality,
         "strip": writing.strip,
         "strip_location": writing.strip_location,
+        "pyramid": writing.pyramid,
+        "chunks": writing.chunks,
     }
+
+
+def _finite_or_text(value: Any) -> Any:
+    """Spell NaN and the infinities as text, since JSON has no such numbers."""
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def image_record(image: Raster) -> dict[str, Any]:

@@ -45,7 +45,7 @@ def load(path: Path, name: str, options: ReadOptions | None = None) -> Raster:
         refuse_special(path)
         image = files.read(path, options) if options else files.read_header(path)
         resources = allowance_to_hold(image, default_resources(), _COPIES_HELD)
-        return replace(image, samples=InMemory(image.samples.read(resources)), reduced=None)
+        return replace(image, samples=InMemory(image.samples.read(resources)), levels=())
 
 
 def default_resources() -> Resources:

@@ -102,7 +102,7 @@ def _settings(requests: Sequence[Request], values: Values) -> Settings:
 
 def _in_each_format(request: Request, values: Values) -> Iterator[Variant]:
     """Yield a variant for each format. A setting such as the quality goes to the formats that take it, if any does."""
-    writing, suffixes = write_options(values), values.get("format", (None,))
+    writing, suffixes = write_options(values, request.recipe), values.get("format", (None,))
     taken = {suffix: format.settings for suffix in suffixes if (format := registry.by_name(f"a{suffix}"))}
     for suffix in suffixes:
         for_others: dict[str, Any] = dict.fromkeys(set(chain(*taken.values())).difference(taken.get(suffix, ())))

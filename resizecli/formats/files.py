@@ -92,8 +92,9 @@ def writable_format(name: str, options: WriteOptions) -> Format:
         raise UsageError(f"the name {name} has no format's suffix; add one, such as .png or .nii.gz")
     if format.written_as:
         raise UsageError(f"{format.name} is read but not written; use {format.written_as}")
-    for setting in ("quality", "compression"):
-        if getattr(options, setting) is not None and setting not in format.settings:
+    for setting in ("quality", "compression", "pyramid", "chunks"):
+        given = getattr(options, setting)
+        if given is not None and given is not False and setting not in format.settings:
             takers = ", ".join(other.name for other in registry.all_formats() if setting in other.settings)
             raise UsageError(option(setting), f" does not apply to {format.name}, only to {takers}")
     return format

@@ -32,7 +32,7 @@ class Format(NamedTuple):
     shuns: tuple[str, str] | None = None  # a library and version that `module` does not need and must not import
 
     written_as: str | None = None  # for a format that is only read, the suffix of its outputs
-    settings: tuple[str, ...] = ()  # which of `quality` and `compression` its writer takes
+    settings: tuple[str, ...] = ()  # which of `quality`, `compression`, `pyramid` and `chunks` its writer takes
     writes_in_order: bool = False  # its writer takes the samples slab by slab, and not all at once
     keeps_samples: bool = False  # whatever it accepts, it gives back exactly
     uncompressed_suffixes: tuple[str, ...] = ()

@@ -1,6 +1,8 @@
 """What a user may ask of readers and writers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from resizecli.pipeline.recipe import Recipe
 
 
 @dataclass(frozen=True)
@@ -8,6 +10,9 @@ class ReadOptions:
     auto_orient: bool = True
     labels: bool = False  # keep a palette's indices and the stored values of 1- to 4-bit greys
     array_rank: int = 2  # how many leading axes of a bare array are space
+    axes: str | None = None  # a letter for each axis, as stored, in place of what the file says
+    input_spacing: tuple[float | None, ...] | None = None  # in mm, x first, in place of what the file says
+    series: str | None = None  # the key of one series, in a folder that holds several
 
 
 @dataclass(frozen=True)
@@ -16,3 +21,6 @@ class WriteOptions:
     compression: int | None = None  # 0 (none) to 9 (smallest)
     strip: bool = False
     strip_location: bool = False
+    pyramid: bool = False
+    chunks: tuple[int | None, ...] | None = None  # one length for all axes, or X, Y and perhaps Z
+    recipe: Recipe = field(default_factory=Recipe)  # its filter makes the levels of a pyramid

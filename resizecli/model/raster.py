@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -40,6 +40,13 @@ class Animation:
     plays: int  # 0 is for ever
 
 
+class Level(NamedTuple):
+    """A smaller copy of an image, which is quicker to read: a level of its pyramid, or a JPEG's reduced decode."""
+
+    factors: Mapping[str, float]  # by spatial axis, how many of the image's samples each of its own spans
+    samples: Callable[[], Source]  # with the image's axes; its first sample starts where the image's does
+
+
 def window_between(low: float, high: float) -> tuple[float, float] | None:
     """Return a header's window, or None if its ends make none."""
     return (float(low), float(high)) if -np.inf < low < high < np.inf else None
@@ -56,6 +63,13 @@ class FormatHeader:
     def without_location(self) -> "FormatHeader":
         """Return the header without any GPS data or place names, or this very header if it has none."""
         return self
+
+    def following(self, image: "Raster") -> tuple["FormatHeader", Sequence[str]]:
+        """Return the header with whatever counts samples made true for `image`, and the names of what had to go.
+
+        `image.to_input` says where the new samples lie among those that the header was written for.
+        """
+        return self, ()
 
     def windowed(self) -> "FormatHeader":
         """Return the header without what it says of the real values, such as their unit and their display range."""
@@ -84,11 +98,13 @@ class Raster:
     metadata: Metadata = field(default_factory=Metadata)
     animation: Animation | None = None
     lossless: bool = True  # False when the file's compression had already lost detail
-    reduced: Callable[[int], Source] | None = None  # a quicker, approximate decode at 1/2, 1/4 or 1/8 size
+    levels: tuple[Level, ...] = ()  # for --draft and previews
 
     geometry: Geometry | None = None
     labels: bool = False
     rescale: tuple[float, float] = (1.0, 0.0)  # slope and intercept, from stored values to real ones
+    nodata: float | None = None  # the stored value, perhaps NaN, that marks samples with no weight
+    padding_value: float | None = None  # a stored value that the header says lies outside the scan; only a hint
     window: tuple[float, float] | None = None  # the real values that viewers are to show as black and as white
     time_step: float | None = None  # seconds between samples along T
 
@@ -151,11 +167,18 @@ class Raster:
         axes, order = "".join(letter for letter, _ in layout), [at for _, at in layout]
         if order == list(range(len(self.axes))) and not reversed_axes:
             return self if axes == self.axes else replace(self, axes=axes)
-        return replace(self.through(lambda samples: Rearranged(samples, order, reversed_axes)), axes=axes)
+        image = self.through(lambda samples: Rearranged(samples, order, reversed_axes))
+        old = {letter: self.axes[at] for letter, at in layout if at is not None}
+        levels = [
+            level._replace(factors={new: level.factors[was] for new, was in old.items() if was in level.factors})
+            for level in image.levels
+        ]
+        return replace(image, axes=axes, levels=tuple(levels))
 
     def through(self, view: Callable[[Source], Source]) -> "Raster":
-        """Return the image with its samples, at full and at reduced size, seen through `view`."""
-        reduced = self.reduced
-        return replace(
-            self, samples=view(self.samples), reduced=(lambda factor: view(reduced(factor))) if reduced else None
-        )
+        """Return the image with its samples, and those of its levels, seen through `view`."""
+
+        def viewed(level: Level) -> Level:
+            return level._replace(samples=lambda: view(level.samples()))
+
+        return replace(self, samples=view(self.samples), levels=tuple(map(viewed, self.levels)))

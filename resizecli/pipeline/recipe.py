@@ -54,6 +54,7 @@ class Recipe:
 
     labels: bool | None = None  # None leaves it to the header
     argmax: bool = False
+    nodata: float | Literal["none"] | None = None  # a real value; None leaves it to the header
     dtype: str | None = None
     colour: Colour | None = None
     window: tuple[float, float] | Literal["header", "auto"] | None = None  # centre and width

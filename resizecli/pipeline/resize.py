@@ -1,12 +1,12 @@
 """Resizing an image: its samples, lazily, and its geometry, both from one mapping."""
 
-import math
 from dataclasses import dataclass, replace
 
 from resizecli.errors import ResizeError
 from resizecli.model.raster import Raster
 from resizecli.pipeline import labels, values
 from resizecli.pipeline.channels import with_wanted_channels
+from resizecli.pipeline.draft import drafted
 from resizecli.pipeline.mapping import Mapping, method_for_spacings, resolve_mapping
 from resizecli.pipeline.recipe import Recipe
 from resizecli.pipeline.resampled import Resampled
@@ -46,7 +46,7 @@ def resize_prepared(image: Raster, recipe: Recipe) -> Resized:
     mapping = resolve_mapping(image, recipe, method)
     method = method_for_spacings(image, mapping, recipe, method)
 
-    image, grids = _drafted(image, mapping.grids, recipe, method)
+    image, grids = drafted(image, mapping.grids, recipe, method)
     if mapping.geometry:
         image = with_spatial_axes(image, "XYZ")
     resampler = _resampler(image, mapping, grids, method)
@@ -65,7 +65,7 @@ def resize_prepared(image: Raster, recipe: Recipe) -> Resized:
     else:
         samples = Resampled(image.samples, resampler, values.ValueChooser(image, recipe, resampler))
 
-    result = replace(image.moved(mapping.to_input), samples=samples, reduced=None, notes=image.notes + mapping.notes)
+    result = replace(image.moved(mapping.to_input), samples=samples, levels=(), notes=image.notes + mapping.notes)
     if mapping.geometry:
         result = with_spatial_axes(_permuted(result, mapping.becomes), "".join(mapping.size))
         result = replace(result, geometry=mapping.geometry.moved(mapping.to_target), on_reference_grid=True)
@@ -93,17 +93,3 @@ def _permuted(image: Raster, becomes: str) -> Raster:
     """Move what ran along x, y and z onto the axes that `becomes` names."""
     origins = {new: image.axes.index(old) for old, new in zip("XYZ", becomes, strict=True)}
     return image.arranged([(axis, origins.get(axis, at)) for at, axis in enumerate(image.axes)])
-
-
-def _drafted(image: Raster, grids: dict[str, Grid], recipe: Recipe, method: Method) -> tuple[Raster, dict[str, Grid]]:
-    """Let the decoder do as much of the shrink as it can, where that is close to what was asked for."""
-    averages = method.antialias and method.kernel != "gaussian" and not (method.labels or recipe.linear_light)
-    factor = next((factor for factor in (8, 4, 2) if all(grid.step >= factor for grid in grids.values())), 0)
-    if not (recipe.draft and averages and factor and grids and image.reduced):
-        return image, grids
-    reduced = {}
-    for axis, grid in grids.items():
-        offset = (grid.offset + 0.5) / factor - 0.5
-        inputs = math.ceil(grid.inputs / factor)
-        reduced[axis] = replace(grid, inputs=inputs, step=grid.step / factor, offset=offset, scale=grid.scale * factor)
-    return replace(image, samples=image.reduced(factor)), reduced

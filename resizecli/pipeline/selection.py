@@ -48,7 +48,7 @@ def cropped(image: Raster, box: Box) -> Raster:
     index_map = np.eye(4)
     index_map[:3, 3] = [spans[axis].start if axis in spans else 0 for axis in "XYZ"]
     region = tuple(spans.get(axis, range(n)) for axis, n in zip(image.axes, image.samples.shape, strict=True))
-    return replace(image.moved(index_map), samples=Cropped(image.samples, region), reduced=None)
+    return replace(image.moved(index_map), samples=Cropped(image.samples, region), levels=())
 
 
 def with_spatial_axes(image: Raster, spatial: str) -> Raster:

@@ -77,7 +77,7 @@ def path(tmp_path):
 def test_corrupt_data_is_refused(kind, damage, path):
     path.write_bytes(DAMAGE[damage](KINDS[kind]()))
     image = load(path)
-    for samples in (image.samples, *([image.reduced(4)] if image.reduced else [])):
+    for samples in (image.samples, *(level.samples() for level in image.levels[1:2])):
         with pytest.raises(ResizeError, match=r"truncated|damaged"):
             samples.read()
 
@@ -89,10 +89,10 @@ def test_harmless_oddities_change_nothing(kind, oddity, path):
     path.write_bytes(HARMLESS[oddity](whole))
     expected = imagecodecs.jpeg8_decode(whole)
     np.testing.assert_array_equal(values(path, labels=True), ~expected if kind == "cmyk" else expected)
-    if reduced := load(path).reduced:
+    if levels := load(path).levels:
         with PIL.Image.open(BytesIO(whole)) as photo:
             photo.draft(None, (photo.width // 4, photo.height // 4))
-            np.testing.assert_array_equal(reduced(4).read(), photo)
+            np.testing.assert_array_equal(levels[1].samples().read(), photo)
 
 
 def test_a_scan_header_left_as_zeros_is_harmless(path):

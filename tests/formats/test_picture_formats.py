@@ -146,7 +146,7 @@ def test_jpeg_equals_pillow(mode, options, tmp_path):
     with PIL.Image.open(path) as expected:
         assert np.array_equal(image.samples.read(), expected)
     for factor, size in {2: (22, 31), 4: (11, 16), 8: (6, 8)}.items():
-        small = image.reduced(factor).read()
+        small = next(level for level in image.levels if level.factors["X"] == factor).samples().read()
         assert small.shape[:2] == size
         assert small.mean() == pytest.approx(image.samples.read().mean(), abs=3)
 

@@ -10,7 +10,7 @@ from hypothesis import given, strategies
 
 from resizecli.formats.pictures.frames import Patch, composite
 from resizecli.model import exif, profiles, xmp
-from resizecli.model.raster import Metadata
+from resizecli.model.raster import Level, Metadata
 from resizecli.pipeline import colour
 from resizecli.pipeline.orientation import upright
 from resizecli.sources.stored import InMemory
@@ -23,11 +23,11 @@ def test_upright_turns_frames_reductions_and_dpi():
         frames,
         animation=film().animation,
         metadata=Metadata(dpi=(1, 2), xmp=b"<tiff:Orientation>6</tiff:Orientation>"),
-        reduced=lambda factor: InMemory(frames[:, ::factor, ::factor]),
+        levels=(Level({"X": 2, "Y": 2}, lambda: InMemory(frames[:, ::2, ::2])),),
     )
     turned = upright(image, 6)
     assert np.array_equal(turned.samples.read(), np.rot90(frames, -1, (1, 2)))
-    assert np.array_equal(turned.reduced(2).read(), np.rot90(frames[:, ::2, ::2], -1, (1, 2)))
+    assert np.array_equal(turned.levels[0].samples().read(), np.rot90(frames[:, ::2, ::2], -1, (1, 2)))
     assert turned.metadata == Metadata(dpi=(2, 1), xmp=b"<tiff:Orientation>1</tiff:Orientation>")
     assert upright(image, 9) is image
 

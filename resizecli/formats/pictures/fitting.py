@@ -146,7 +146,7 @@ def with_picture_axes(image: Raster, name: str) -> Raster:
         animation=image.animation if time else None,
         colour=image.colour or ("rgb" if channels > 2 else "grey"),
         alpha=image.alpha if image.colour else channels in (2, 4),
-        reduced=None,
+        levels=(),
     )
 
 

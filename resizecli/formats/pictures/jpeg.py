@@ -1,6 +1,7 @@
 """JPEG. Of a file that holds several pictures (MPO, or a photo with a gain map), the first is the photo."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from resizecli.formats.atomic import Destination
 from resizecli.formats.codec_errors import encoding
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.pictures import fitting, jpeg_segments, jpeg_stream
-from resizecli.model.raster import Colour, FormatHeader, Raster
+from resizecli.model.raster import Colour, FormatHeader, Level, Raster
 from resizecli.notes import Note
 from resizecli.pipeline import pixels
 from resizecli.sources.source import Resources, Source
@@ -71,7 +72,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
         colour=_COLOURS[channels],
         metadata=jpeg_segments.read_metadata(segments),
         lossless=lossless,
-        reduced=reduced if reducible else None,
+        levels=tuple(Level({"X": by, "Y": by}, partial(reduced, by)) for by in (2, 4, 8) if reducible),
         labels=options.labels,
         header=_Header(jpeg_segments.private_segments(segments)),
         notes=(_MORE,) if has_more else (),

@@ -1,0 +1,45 @@
+"""The levels of a pyramid. Each is the one before it, halved with the filter of the run."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from fractions import Fraction
+
+from resizecli.model.raster import Raster
+from resizecli.pipeline.recipe import Recipe
+from resizecli.pipeline.resize import resize
+
+# Halving an axis that is over √2 times as coarse as the finest would leave it further from them than waiting does.
+_MUCH_COARSER = 2**0.5
+
+
+def levels(image: Raster, chunk: Mapping[str, int], recipe: Recipe) -> list[Raster]:
+    """Return the image and its halved levels, down to the first that fits a chunk.
+
+    `chunk` has a length for each axis that may be halved. The levels are planned from headers. A writer makes each
+    from the samples that it kept of the one before: `halved(replace(before, samples=kept), chunk, recipe)`.
+    """
+    found = [image]
+    while any(found[-1].size[axis] > length for axis, length in chunk.items()):
+        found.append(halved(found[-1], chunk, recipe))
+    return found
+
+
+def halved(image: Raster, chunk: Mapping[str, int], recipe: Recipe) -> Raster:
+    """Return the level after this one. An axis that is much coarser than the others waits for them."""
+    spacing = image.geometry.spacing if image.geometry else {}
+    finest = min((spacing[axis] for axis in chunk if axis in spacing and image.size[axis] > 1), default=0)
+    axes = [axis for axis in chunk if image.size[axis] > 1 and spacing.get(axis, 0) <= _MUCH_COARSER * finest]
+    scales = tuple(Fraction(1, 2 if axis in axes else 1) for axis in image.size)
+    filtering = Recipe(
+        "scale",
+        scales,
+        match=recipe.match,
+        kernel=recipe.kernel,
+        sigma=recipe.sigma,
+        antialias=recipe.antialias,
+        padding=recipe.padding,
+        align_corners=recipe.align_corners,
+        clamp=recipe.clamp,
+        linear_light=recipe.linear_light,
+    )
+    return resize(replace(image, notes=()), filtering).image
