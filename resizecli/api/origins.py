@@ -18,7 +18,7 @@ from resizecli.api import options, parsing
 from resizecli.api.arrays import as_array
 from resizecli.arrays import Array
 from resizecli.errors import ResizeError
-from resizecli.formats import companions, files, paths
+from resizecli.formats import companions, files, paths, remote
 from resizecli.formats.options import ReadOptions
 from resizecli.formats.volumes import affines, fitting, npy
 from resizecli.formats.write_rule import stamp
@@ -60,6 +60,8 @@ class Origin(NamedTuple):
 
 
 def _stamps(path: Path) -> tuple[str, ...]:
+    if remote.url_of(path):
+        return ()
     path.stat()  # raises if it is missing
     return tuple(sorted(stamp(file.stat()) for file in companions.input_files(path) if file.exists()))
 
@@ -82,7 +84,7 @@ def origin_of(source: Any, axes: str | None, affine: Any, spacing: Any) -> Origi
 def _self_described(source: Any) -> Origin | None:
     """Return the origin of a path or of another library's image, or None for anything else."""
     if isinstance(source, str | os.PathLike):
-        path = Path(source).absolute()  # the current folder may change before it is read
+        path = remote.path_of(source).absolute()  # the current folder may change before it is read
         paths.refuse_special(path)
         return Origin(partial(files.read, path)).from_file(path)
     for name, (module, kind) in _LIBRARIES.items():

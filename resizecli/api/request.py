@@ -8,7 +8,7 @@ from typing import Any
 
 from resizecli.api.options import TARGETS
 from resizecli.errors import ResizeError, UsageError
-from resizecli.formats import files
+from resizecli.formats import files, remote
 from resizecli.formats.failures import errors_prefixed_with
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.paths import refuse_special
@@ -47,7 +47,9 @@ class Request:
     folder: Path = Path()  # where a relative template starts
 
     def files_for(self, source: Path) -> tuple[Path, ...]:
-        return (*self.files, self.folder / self._like_name(source)) if self.like_template else self.files
+        return (
+            (*self.files, self.folder / remote.path_of(self._like_name(source))) if self.like_template else self.files
+        )
 
     def for_input(self, source: Path) -> "Request":
         """Return the request with the reference that its template names for this input."""
@@ -107,7 +109,7 @@ def _request(values: Mapping[str, Any]) -> Request:
     if "window" in values:
         settings.setdefault("fill", _BLACK)  # a real value of 0 is seldom black
     recipe = Recipe(target, **settings)
-    return Request(recipe, replace(reading, array_rank=recipe.rank), tuple(map(Path, names)), template)
+    return Request(recipe, replace(reading, array_rank=recipe.rank), tuple(map(remote.path_of, names)), template)
 
 
 def _target(values: Mapping[str, Any]) -> Any:
@@ -125,8 +127,9 @@ def _target(values: Mapping[str, Any]) -> Any:
 
 def _reference(name: str, folder: Path, reading: ReadOptions) -> Reference:
     with errors_prefixed_with(name):
-        refuse_special(folder / name)
-        return reference_of(files.read_header(folder / name, reading), name)
+        path = folder / remote.path_of(name)
+        refuse_special(path)
+        return reference_of(files.read_header(path, reading), name)
 
 
 def _custom_kernel(values: Mapping[str, Any], target: str | None) -> CustomKernel:

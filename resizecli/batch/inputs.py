@@ -6,17 +6,20 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from resizecli.errors import ResizeError
-from resizecli.formats import companions, registry
+from resizecli.batch.job import Contents
+from resizecli.errors import ResizeError, missing_extra
+from resizecli.formats import companions, files, registry
 from resizecli.formats.failures import describe
+from resizecli.formats.format import Format
 from resizecli.formats.paths import is_special, refuse_special
 
 
 class Input(NamedTuple):
-    path: Path  # a file, or a folder that holds a DICOM series
+    path: Path  # a file, a store, or a folder of DICOM files or of slices
     subfolder: str = ""  # where it lies under the folder that was named
     named: bool = False
     error: str | None = None
+    contents: Contents | None = None
 
 
 class Finder:
@@ -24,11 +27,15 @@ class Finder:
         self._recursive = recursive
         self._avoided = avoided.stat() if avoided and os.path.isdir(avoided) else None
         self.passed_over = 0
+        self.notes: dict[object, str] = {}  # why inputs were passed over; the first of each kind
 
     def find(self, paths: Iterable[Path]) -> Iterator[Input]:
         for path in paths:
             if not os.path.isdir(path):
                 yield Input(_header_of(path) or path, named=True, error=_fault_of_named(path))
+                continue
+            if registry.store_format(path):
+                yield Input(path, named=True)
                 continue
             found = False
             for item in self._walk(path, "", []):
@@ -44,7 +51,7 @@ class Finder:
             if any(os.path.samestat(status, ancestor) for ancestor in ancestors):
                 yield Input(folder, error="this symbolic link loops back to a folder that holds it")
                 return
-            if ancestors and self._avoided and os.path.samestat(status, self._avoided):
+            if ancestors and self._is_avoided(folder):
                 return
             subfolders = []
             has_series = False
@@ -55,11 +62,14 @@ class Finder:
                     if entry.name.startswith(".resizecli-"):
                         continue
                     if os.path.isdir(entry):
-                        subfolders.append(entry.name)
+                        if not (store := registry.store_format(path)):
+                            subfolders.append(entry.name)
+                        elif not self._is_avoided(path) and self._is_found(path, store):
+                            yield Input(path, subfolder)
                     elif entry.name.startswith("._") or _is_special(entry):
                         unknown += 1
                     elif (format := registry.by_name(entry.name)) and not format.reads_folders:
-                        if not _header_of(path):
+                        if self._is_found(path, format) and not _header_of(path):
                             data_files += sum(not registry.by_name(data.name) for data in companions.data_files(path))
                             yield Input(path, subfolder)
                     elif registry.unread_format(entry.name):
@@ -78,6 +88,24 @@ class Finder:
             yield Input(folder, os.path.dirname(subfolder))
         for name in sorted(subfolders) if self._recursive else ():
             yield from self._walk(folder / name, os.path.join(subfolder, name), [*ancestors, status])
+
+    def _is_avoided(self, folder: Path) -> bool:
+        return self._avoided is not None and os.path.samestat(folder.stat(), self._avoided)
+
+    def _is_found(self, path: Path, format: Format) -> bool:
+        """Tell whether a file or store that nobody named is an input. If it is not, count it as passed over."""
+        suffixes = format.found_by_signature
+        if suffixes and path.name.lower().endswith(suffixes) and not registry.has_signature(path, format):
+            self.passed_over += 1
+            return False
+        if format.found_only_with_extra and format.extra and files.lacks_extra(format):
+            self.pass_over(format, f"{path}: passed over: {missing_extra(format.name.upper(), format.extra[0])}")
+            return False
+        return True
+
+    def pass_over(self, kind: object, note: str) -> None:
+        self.passed_over += 1
+        self.notes.setdefault(kind, note)
 
 
 def _is_special(entry: os.DirEntry[str]) -> bool:

@@ -1,7 +1,7 @@
 """A job is one output of one input. The jobs of an input run together, so that it is decoded once."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -10,7 +10,7 @@ from resizecli.api.request import Request
 from resizecli.errors import ResizeError
 from resizecli.formats.atomic import remove_leftovers
 from resizecli.formats.failures import describe
-from resizecli.formats.options import WriteOptions
+from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.write_rule import OutputExistsError, WriteRule, is_finished
 from resizecli.notes import Note
 
@@ -23,11 +23,28 @@ class Variant(NamedTuple):
     suffix: str | None = None  # from --format
 
 
+class Contents(NamedTuple):
+    """Which files make an input, when its path alone does not say."""
+
+    series: str | None = None  # the key of a DICOM series
+    series_name: str = ""
+    one_of_several: bool = False  # its folder holds other series of images
+    slices: tuple[Path, ...] = ()  # those of a stack, as absolute paths
+
+    def applied_to(self, reading: ReadOptions) -> ReadOptions:
+        return replace(reading, series=self.series, slices=self.slices)
+
+    def shown(self, name: str) -> str:
+        """Return the input's name for messages, given that of its path."""
+        return f"{name} (series {self.series_name})" if self.one_of_several else name
+
+
 class Job(NamedTuple):
     source: Path
     destination: Path | None
     error: str | None = None  # found while listing
     variant: int = 0  # its place in `Settings.variants`
+    contents: Contents | None = None
 
 
 @dataclass(frozen=True)
@@ -40,6 +57,15 @@ class Settings:
     def references(self, source: Path) -> list[Path]:
         """Return the other files that an input's jobs read."""
         return list(dict.fromkeys(file for variant in self.variants for file in variant.request.files_for(source)))
+
+    def request_for(self, job: Job) -> Request:
+        """Return all that says how to read a job's input and resize it."""
+        request = self.variants[job.variant].request.for_input(job.source)
+        return replace(request, reading=job.contents.applied_to(request.reading)) if job.contents else request
+
+    def rule_for(self, job: Job) -> WriteRule:
+        slices = job.contents.slices if job.contents else ()
+        return WriteRule(self.existing == "overwrite", job.source, (*slices, *self.references(job.source)))
 
     def write_rule(self, source: Path) -> WriteRule:
         return WriteRule(self.existing == "overwrite", source, self.references(source))
@@ -55,7 +81,7 @@ class Outcome(NamedTuple):
 
 def by_input(jobs: Iterable[Job], settings: Settings) -> Iterator[tuple[list[Outcome], list[Job]]]:
     """For each input, yield the outcomes of its jobs that need no work, and the jobs that must be run."""
-    for _, group in groupby(jobs, lambda job: job.source):
+    for _, group in groupby(jobs, lambda job: (job.source, job.contents)):
         decided = [(job, _outcome_without_running(job, settings)) for job in group]
         yield [outcome for _, outcome in decided if outcome], [job for job, outcome in decided if not outcome]
 
@@ -68,7 +94,7 @@ def _outcome_without_running(job: Job, settings: Settings) -> Outcome | None:
             remove_leftovers(job.destination)
         return Outcome(job, "skipped")
     try:
-        settings.write_rule(job.source).check(job.destination)
+        settings.rule_for(job).check(job.destination)
     except ResizeError as error:
         could_skip = isinstance(error, OutputExistsError) and error.path == job.destination
         return Outcome(job, "failed", describe(error, job.source) + (" or --skip-existing" if could_skip else ""))

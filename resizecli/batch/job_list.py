@@ -11,7 +11,7 @@ from resizecli.batch.job import Job, Settings
 from resizecli.batch.local import interruptibly
 from resizecli.batch.running import remake
 from resizecli.errors import ResizeError, UsageError
-from resizecli.formats import companions, paths
+from resizecli.formats import companions, paths, remote
 from resizecli.formats.write_rule import WriteRule
 
 # Paths that may be one file share a key, so the database finds the few pairs that need a closer look.
@@ -115,7 +115,7 @@ class JobList:
             "where typeof(a.key) = 'blob'"
         ):
             if self._is_one_name(file, other):
-                one, two = sorted(str(self._job(number).source) for number in (first, second))
+                one, two = sorted(remote.shown(self._job(number).source) for number in (first, second))
                 if one == two:
                     raise UsageError(f"two outputs of {one} would both become {_path(file)}; tell them apart in --name")
                 raise UsageError(

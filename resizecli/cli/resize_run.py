@@ -19,7 +19,7 @@ from resizecli.cli import console
 from resizecli.cli.report import Report
 from resizecli.cli.streams import Pipes, listed_names, send_to_output
 from resizecli.errors import UsageError
-from resizecli.formats import registry
+from resizecli.formats import registry, remote
 from resizecli.formats.failures import errors_prefixed_with
 from resizecli.formats.files import check_format_agrees, writable_format
 from resizecli.notes import command_text
@@ -45,20 +45,27 @@ def run_resize(names: list[str], output: str, targets: Sequence[Values], advice:
             requests = [_with_median(request, found, advice) for request in requests]
         settings = _settings(requests, values)
         one_input = len(names) == 1 and "files_from" not in values
-        names_file = registry.by_name(os.path.basename(output)) is not None and not os.path.isdir(output)
         jobs: Collection[Job]
-        if output == "-" or (one_input and names_file):
+        if output == "-" or (one_input and _names_one_output(output)):
             jobs, passed_over = [_only_job(found, output, values, settings, pipes)], 0
         else:
             jobs, earlier_outputs = _jobs_into_folder(found, output, values, settings, one_input and names[0])
             passed_over = finder.passed_over + earlier_outputs
             advice += _advice_on_folder(output)
+        advice += finder.notes.values()
         for note in [] if values.get("quiet") else advice:
             console.tell(f"note: {note}")
         report = _run(jobs, settings, values, pipes, to_pipe=output == "-")
         if output != "-":
             report.summarise(passed_over)
     return 1 if report.counts["failed"] else 0
+
+
+def _names_one_output(output: str) -> bool:
+    """Tell whether -o is the name of a file or a store, rather than of a folder for outputs."""
+    if registry.is_store_name(Path(output).name):
+        return True
+    return registry.by_name(os.path.basename(output)) is not None and not os.path.isdir(output)
 
 
 def _run(jobs: Collection[Job], settings: Settings, values: Values, pipes: Pipes, to_pipe: bool) -> Report:
@@ -125,6 +132,8 @@ def _check_inputs_and_output(names: list[str], output: str, values: Values) -> N
         raise UsageError("--scheduler needs files that the workers can see, not pipes")
     if not output:
         raise UsageError("-o is empty; name a file or folder")
+    if remote.is_url(output):
+        raise UsageError(f"-o {output}: nothing is written to a URL; name a local file or folder")
     if (unread := registry.unread_format(output)) and not os.path.isdir(output):
         raise UsageError(f"-o {output}: {unread} files are not written; choose another suffix")
 
@@ -135,6 +144,8 @@ def _jobs_into_folder(
     """Return the jobs, and how many inputs were dropped as an earlier run's outputs."""
     if os.path.exists(output) and not os.path.isdir(output):
         raise UsageError(f"-o {output} is a file, but here it must be a folder")
+    if registry.store_format(Path(output)):
+        raise UsageError(f"-o {output} is a store, but here it must be a folder for the outputs")
     naming = Naming(Path(output), values.get("name", DEFAULT_NAME), settings.variants)
     jobs = ((job, item.named) for item in found for job in naming.jobs(item))
     if isinstance(only_name, str) and not os.path.isdir(only_name) and len(settings.variants) == 1:

@@ -13,6 +13,7 @@ from pathlib import Path
 from resizecli.cli import console
 from resizecli.cli.process import at_abrupt_exit
 from resizecli.errors import UsageError
+from resizecli.formats import registry, remote
 from resizecli.formats.companions import output_files
 from resizecli.formats.failures import errors_prefixed_with
 
@@ -35,14 +36,14 @@ class Pipes(ExitStack):
 
     def shown(self, path: Path) -> str:
         """The name that the user knows a file by."""
-        return self._names.get(path, str(path))
+        return self._names.get(path) or remote.shown(path)
 
     def source(self, name: str) -> Path:
         """A path to read: the file itself, or a copy of what a pipe holds."""
         if not name or "\0" in name:
             raise UsageError(f"{name!r} is not a file name; for a NUL-separated list, add -0")
         if name != "-" and not _is_pipe(name):
-            return Path(name)
+            return remote.path_of(name)
         if name == "-" and ("-" in self._names.values() or sys.stdin.isatty()):
             raise UsageError("- reads standard input, once; pipe a file in")
         with errors_prefixed_with(name):
@@ -56,6 +57,8 @@ class Pipes(ExitStack):
     def stand_in_for_output(self, suffix: str) -> Path:
         if sys.stdout.isatty():
             raise UsageError("-o - would write binary data to the terminal; redirect it, or name a file")
+        if registry.is_store_name(f"a{suffix}"):
+            raise UsageError(f"{suffix} is a folder of files, and a pipe takes one; add --format tif")
         if len(output_files(Path(f"a{suffix}"))) > 1:
             raise UsageError(f"{suffix} is a pair of files, and a pipe takes one; add --format nii.gz")
         with errors_prefixed_with("-"):

@@ -106,10 +106,14 @@ def check_format_agrees(name: str, suffix: str | None) -> None:
 
 
 @cache
+def lacks_extra(format: Format) -> bool:
+    return format.extra is not None and not libraries.is_at_least(*format.extra[1:])
+
+
+@cache
 def _module(format: Format) -> ModuleType:
-    if format.extra:
-        extra, library, oldest = format.extra
-        if not libraries.is_at_least(library, oldest):
-            raise missing_extra(f"reading {format.name.upper()}", extra)
+    if format.extra and lacks_extra(format):
+        verb = "reading" if format.written_as else "reading or writing"
+        raise missing_extra(f"{verb} {format.name.upper()}", format.extra[0])
     with libraries.hidden(*format.shuns) if format.shuns else nullcontext():
         return import_module(format.module)

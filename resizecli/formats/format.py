@@ -22,13 +22,16 @@ class Format(NamedTuple):
     name: str
     module: str
     suffixes: tuple[str, ...]
-    signature: bytes  # a pattern that the file's first bytes match
+    signature: bytes  # a pattern that the file's first bytes match; empty for a store, which is never a file
     precedence: int = 1  # when several signatures match, the lowest wins
     signature_optional: bool = False
     data_suffixes: tuple[str, ...] = ()  # of files that hold bare samples, and so have no signature
     may_be_gzipped: bool = False
     reads_folders: bool = False  # a folder of its files is one image
+    folder_markers: tuple[str, ...] = ()  # a folder that holds a file of such a name is a store: one image
     extra: tuple[str, str, str] | None = None  # our extra that it needs, the library in that, and its oldest version
+    found_only_with_extra: bool = False  # a search of a folder passes over it while the extra is missing
+    found_by_signature: tuple[str, ...] = ()  # suffixes that other programs use too, so a search checks the signature
     shuns: tuple[str, str] | None = None  # a library and version that `module` does not need and must not import
 
     written_as: str | None = None  # for a format that is only read, the suffix of its outputs

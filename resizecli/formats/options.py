@@ -1,6 +1,7 @@
 """What a user may ask of readers and writers."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from resizecli.pipeline.recipe import Recipe
 
@@ -13,6 +14,7 @@ class ReadOptions:
     axes: str | None = None  # a letter for each axis, as stored, in place of what the file says
     input_spacing: tuple[float | None, ...] | None = None  # in mm, x first, in place of what the file says
     series: str | None = None  # the key of one series, in a folder that holds several
+    slices: tuple[Path, ...] = ()  # the files that are read as one volume, in order
 
 
 @dataclass(frozen=True)

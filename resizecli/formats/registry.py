@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 
 from resizecli.errors import ResizeError
-from resizecli.formats import entries
+from resizecli.formats import entries, remote
 from resizecli.formats.format import GZIP_MAGIC, Format
 
 # Pictures and volumes that are refused by name, rather than passed over: suffixes, and what to convert them with.
@@ -54,10 +54,26 @@ def is_data_name(name: str) -> bool:
     return format is not None and name.lower().endswith(format.data_suffixes)
 
 
+def is_store_name(name: str) -> bool:
+    """Tell whether a name is that of a folder that is one image, such as a.zarr."""
+    format = by_name(name)
+    return format is not None and bool(format.folder_markers)
+
+
+def store_format(folder: Path) -> Format | None:
+    """Return the format of the store that a folder is, or None if it is no store."""
+    for format in all_formats():
+        if any(os.path.isfile(os.path.join(folder, marker)) for marker in format.folder_markers):
+            return format
+    return None
+
+
 def by_content(path: Path) -> Format:
-    """Return the format that a file or folder holds, whatever it is called."""
+    """Return the format that a file, folder or URL holds, whatever it is called."""
+    if url := remote.url_of(path):
+        return _of_url(url, path.name)
     if path.is_dir():
-        return next(format for format in all_formats() if format.reads_folders)
+        return store_format(path) or next(format for format in all_formats() if format.reads_folders)
     with path.open("rb") as file:
         start = file.read(4096)
     if not start:
@@ -65,13 +81,11 @@ def by_content(path: Path) -> Format:
     named, gzipped = by_name(path.name), start.startswith(GZIP_MAGIC)
     if named and is_data_name(path.name):  # bare samples may look like anything
         return named
-    if gzipped:
-        try:
-            start = zlib.decompressobj(wbits=31).decompress(start, 512)
-        except zlib.error as error:
-            raise ResizeError("its gzip stream is damaged; get a fresh copy") from error
+    start = _unzipped(start)
     # The name is nearly always right, and trying it first saves compiling the other signatures.
     for format in sorted(all_formats(), key=lambda format: (format.precedence, format is not named)):
+        if format.folder_markers:
+            continue
         if (format.may_be_gzipped or not gzipped) and re.match(format.signature, start, re.DOTALL):
             return format
     if named and named.signature_optional:
@@ -81,14 +95,43 @@ def by_content(path: Path) -> Format:
     raise ResizeError("not a picture or volume in a format that resizecli reads")
 
 
+def _of_url(url: str, name: str) -> Format:
+    if not url.lower().startswith(("http://", "https://")):
+        raise ResizeError("only http and https URLs are read; give its https address, or download it first")
+    store = next((format for format in all_formats() if format.folder_markers), None)
+    if store is None or by_name(name) not in (store, None) or unread_format(name):
+        raise ResizeError("only Zarr stores are read from a URL; download this file first")
+    return store
+
+
+def has_signature(path: Path, format: Format) -> bool:
+    """Tell whether a file starts as those of `format` do. One that cannot be opened may, so that its error is told."""
+    try:
+        with path.open("rb") as file:
+            return re.match(format.signature, _unzipped(file.read(4096)), re.DOTALL) is not None
+    except ResizeError:
+        return False
+    except OSError:
+        return True
+
+
+def _unzipped(start: bytes) -> bytes:
+    if not start.startswith(GZIP_MAGIC):
+        return start
+    try:
+        return zlib.decompressobj(wbits=31).decompress(start, 512)
+    except zlib.error as error:
+        raise ResizeError("its gzip stream is damaged; get a fresh copy") from error
+
+
 def unread_format(name: str) -> str | None:
     return next((format for format, (suffixes, _) in UNREAD.items() if name.lower().endswith(suffixes)), None)
 
 
 def own_suffix(path: Path) -> str:
     """Return the suffix for an output in this file's format: its own, unless that says nothing of its format."""
-    named = None if path.is_dir() else by_name(path.name)
-    if named:
+    named = by_name(path.name)
+    if named and (not path.is_dir() or store_format(path) is named):
         return named.written_as or split_name(path.name)[1]
     format = by_content(path)
     if format.suffix_by_content:
