@@ -84,7 +84,7 @@ class _Run:
     def _plan(self, job: Job, source: _Input) -> None:
         request, self._writing, _ = self._settings.variants[job.variant]
         files.writable_format(self.destination.name, self._writing)
-        own = request.for_input(job.source)
+        own = self._settings.request_for(job)
         original, image = source.read(own)
         resized = resize_prepared(image, own.recipe)
         self._result = files.adapt(resized.image, self.destination.name, self._writing)
@@ -99,7 +99,7 @@ class _Run:
         )
 
     def write(self) -> None:
-        rule = self._settings.write_rule(self.outcome.job.source)
+        rule = self._settings.rule_for(self.outcome.job)
         try:
             files.write(
                 self._result, self.destination, self._writing, self._resources._replace(advance=self._report), rule

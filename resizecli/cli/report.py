@@ -88,9 +88,11 @@ class Report(ExitStack):
         self.counts[outcome.status] += 1
         source = self._shown(outcome.job.source)
         destination = outcome.job.destination and self._shown(outcome.job.destination)
+        contents = outcome.job.contents
         if self._json:
             record = {
                 "input": source,
+                "series": (contents and contents.series_name) or None,
                 "output": destination,
                 "status": outcome.status,
                 "error": outcome.error,
@@ -98,6 +100,8 @@ class Report(ExitStack):
             notes = list(map(command_text, outcome.notes))
             recipe = self._recipes[outcome.job.variant]
             console.output_json(record | {"notes": notes, "recipe": recipe} | (outcome.details or {}))
+        if contents:
+            source = contents.shown(source)
         if outcome.error:
             if self._last_error != (source, outcome.error):  # every output of a bad input fails alike
                 console.tell_error(f"{source}: {outcome.error}")
