@@ -7,7 +7,7 @@ import os
 import pickle
 import pkgutil
 import platform
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -26,7 +26,9 @@ TIMEOUT_SECONDS = 5
 _QUEUED_PER_THREAD = 4
 
 
-def run_on_cluster(jobs: Iterable[Job], settings: Settings, address: str, threads: int) -> Iterator[Outcome]:
+def run_on_cluster(
+    jobs: Iterable[Job], settings: Settings, address: str, threads: int, advance: Callable[[float], None] | None = None
+) -> Iterator[Outcome]:
     """Yield outcomes as jobs finish. A budget of 0 stands for each worker's own memory."""
     try:
         import distributed

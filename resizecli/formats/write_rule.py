@@ -34,6 +34,7 @@ class WriteRule:
     overwrite: bool
     source: Path | None = None
     other_inputs: Collection[Path] = ()
+    settings: object = None  # its repr has all else that decides the samples; without it, no store is resumed
 
     def check(self, output: Path) -> None:
         """Raise a ResizeError unless every file of `output` may be written."""
