@@ -29,6 +29,7 @@ class Resources(NamedTuple):
     memory: int = 1 << 62
     note: Callable[[Note], object] = _ignore
     advance: Callable[[float], object] = _ignore  # hears of each further share of a result that is done
+    facts: dict[str, Array] | None = None  # about the whole image, shared by readers that each make a part of a result
 
 
 UNLIMITED = Resources()
