@@ -16,7 +16,7 @@ from resizecli.formats.failures import describe
 from resizecli.formats.options import ReadOptions
 from resizecli.model.raster import Raster
 from resizecli.notes import Note
-from resizecli.pipeline.resize import prepared, resize_prepared
+from resizecli.pipeline.resize import prepared, resize, resize_prepared
 from resizecli.sources.source import Resources
 from resizecli.sources.stored import Flat
 
@@ -121,6 +121,14 @@ class _Run:
         self.outcome = self.outcome._replace(status="failed", error=cause, notes=())
 
 
+def planned_result(job: Job, settings: Settings) -> Raster:
+    """Return a job's result as its format will hold it, from headers alone."""
+    assert job.destination is not None
+    request = settings.request_for(job)
+    resized = resize(files.read(job.source, request.reading), request.recipe)
+    return files.adapt(resized.image, job.destination.name, settings.variants[job.variant].writing)
+
+
 def remake(job: Job, settings: Settings, threads: int, gate: MemoryGate | None = None) -> Outcome | None:
     """Do a job again in a scratch folder. Return its outcome if the existing output has the very same bytes."""
     import filecmp
@@ -130,6 +138,6 @@ def remake(job: Job, settings: Settings, threads: int, gate: MemoryGate | None =
     with tempfile.TemporaryDirectory(prefix="resizecli-") as scratch:
         copy = job._replace(destination=Path(scratch, job.destination.name))
         (outcome,) = run_jobs([copy], replace(settings, dry_run=False), threads, gate)
-        names = [path.name for path in Path(scratch).iterdir()]
+        names = [str(path.relative_to(scratch)) for path in Path(scratch).rglob("*") if path.is_file()]
         same = filecmp.cmpfiles(scratch, job.destination.parent, names, shallow=False)[0]
     return outcome._replace(job=job) if outcome.status == "ok" and same == names else None

@@ -32,6 +32,7 @@ class Metadata:
     gamma: float | None = None  # as in PNG's gAMA: 0.45455 for a display gamma of 2.2
     chromaticities: tuple[float, ...] | None = None  # x and y of white, red, green and blue
     text: Mapping[str, str] = field(default_factory=dict)
+    size: tuple[int, int] | None = field(default=None, compare=False)  # the stored picture's, which EXIF counts in
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,8 @@ class Level(NamedTuple):
     """A smaller copy of an image, which is quicker to read: a level of its pyramid, or a JPEG's reduced decode."""
 
     factors: Mapping[str, float]  # by spatial axis, how many of the image's samples each of its own spans
-    samples: Callable[[], Source]  # with the image's axes; its first sample starts where the image's does
+    samples: Callable[[], Source]  # with the image's axes
+    starts: Mapping[str, float] = {}  # by axis, how far into its first sample the image begins, after a crop
 
 
 def window_between(low: float, high: float) -> tuple[float, float] | None:
@@ -71,6 +73,10 @@ class FormatHeader:
         """
         return self, ()
 
+    def notes_on_move(self, image: "Raster") -> Sequence[Note]:
+        """Return what must be told now that `image` is on another grid, such as that its vectors were not turned."""
+        return ()
+
     def windowed(self) -> "FormatHeader":
         """Return the header without what it says of the real values, such as their unit and their display range."""
         return self
@@ -94,11 +100,13 @@ class Raster:
 
     colour: Colour | None = None  # set for pictures, whose type's range is black to white; None for measurements
     alpha: bool = False  # the last of S is straight (not premultiplied) alpha
+    visible_bands: tuple[Colour, tuple[int, ...]] | None = None  # if S has more, such as infrared: colours, then alpha
     palette: Array | None = None  # (entries, 3 or 4) uint8, when the samples are indices kept as labels
     metadata: Metadata = field(default_factory=Metadata)
     animation: Animation | None = None
     lossless: bool = True  # False when the file's compression had already lost detail
     levels: tuple[Level, ...] = ()  # for --draft and previews
+    further_pages: tuple["Raster", ...] = ()  # of a document whose pages differ, and so are resized one by one
 
     geometry: Geometry | None = None
     labels: bool = False
@@ -169,10 +177,11 @@ class Raster:
             return self if axes == self.axes else replace(self, axes=axes)
         image = self.through(lambda samples: Rearranged(samples, order, reversed_axes))
         old = {letter: self.axes[at] for letter, at in layout if at is not None}
-        levels = [
-            level._replace(factors={new: level.factors[was] for new, was in old.items() if was in level.factors})
-            for level in image.levels
-        ]
+
+        def renamed(by_axis: Mapping[str, float]) -> dict[str, float]:
+            return {new: by_axis[was] for new, was in old.items() if was in by_axis}
+
+        levels = [Level(renamed(level.factors), level.samples, renamed(level.starts)) for level in image.levels]
         return replace(image, axes=axes, levels=tuple(levels))
 
     def through(self, view: Callable[[Source], Source]) -> "Raster":
