@@ -14,10 +14,11 @@ import numpy as np
 from resizecli.api import budget, options, origins
 from resizecli.api.output import allowance_to_hold, allowance_to_write
 from resizecli.api.quiet import quiet_libraries
-from resizecli.api.request import Request, resolve_request, write_options
+from resizecli.api.request import Request, read_options, resolve_request, write_options
 from resizecli.arrays import Array, DType
 from resizecli.errors import ResizeError, UsageError
 from resizecli.formats import files
+from resizecli.formats.corrections import corrected
 from resizecli.formats.failures import errors_prefixed_with
 from resizecli.formats.options import ReadOptions
 from resizecli.formats.write_rule import WriteRule
@@ -44,11 +45,19 @@ def open(
     affine: "ArrayLike | None" = None,
     spacing: Any = None,
     auto_orient: bool = True,
+    input_spacing: Any = None,
+    stack: bool = False,
+    series: int | str | None = None,
 ) -> "Image":
     """Open a picture, stack or volume. Only a file's header is read until the samples are needed.
 
-    `source` is a path (a file, or a folder with one DICOM series), a nibabel, Pillow or SimpleITK image, or an
-    array. A picture is turned upright as its orientation tag says, unless `auto_orient` is False.
+    `source` is a path (a file, a Zarr store or its URL, or a DICOM folder), a nibabel, Pillow or SimpleITK image, or
+    an array. A picture is turned upright as its orientation tag says, unless `auto_orient` is False.
+
+    stack          `source` is a folder or a list of files, which in natural order are the slices of one volume.
+    series         Which series of a DICOM folder: its number, or part of its description.
+    input_spacing  The spacing, x first, if the file lacks it or has it wrong.
+    axes           For a file, a letter for each axis as it is stored, slowest first, in place of the file's own.
 
     An array is not copied, and is read as a .npy file is unless these say more about it:
 
@@ -60,12 +69,23 @@ def open(
         small = resizecli.open("ct.nii.gz").resize(spacing=1)
         small.save("ct_1mm.nii.gz")
     """
-    upright = options.parsed({"auto_orient": auto_orient}, options.OPTIONS).get("auto_orient", True)
+    given = {"auto_orient": auto_orient, "input_spacing": input_spacing, "stack": stack, "series": series}
+    if stack or origins.describes_itself(source):  # an array's axes are part of its origin
+        given["axes"], axes = axes, None
+    values = options.parsed(given, options.OPTIONS)
+    reading = read_options(values)
+    chooses_files = values.get("stack") or "series" in values
     if isinstance(source, Image):
-        if not (axes is None and affine is None and spacing is None and upright):
-            raise ResizeError("this is already an Image; give axes, affine, spacing and auto_orient when opening it")
+        if chooses_files or not (axes is None and affine is None and spacing is None and reading == ReadOptions()):
+            raise ResizeError("this is already an Image; say how to read it when opening it")
         return source
-    return Image(origins.origin_of(source, axes, affine, spacing), ReadOptions(auto_orient=upright))._planned()
+    if not chooses_files:
+        origin = origins.origin_of(source, axes, affine, spacing)
+    elif affine is not None or spacing is not None:
+        raise ResizeError("affine and spacing describe an array; for files, give input_spacing")
+    else:
+        origin = origins.stack_origin(source) if stack else origins.series_origin(source, values["series"])
+    return Image(origin, reading)._planned()
 
 
 def _taking_options(step: options.Step) -> Callable[[Method], Method]:
@@ -191,11 +211,13 @@ class Image:
             with errors_prefixed_with("like"):
                 reference = like if isinstance(like, Image) else open(like, auto_orient=values["auto_orient"])
             values["like"], paths = reference_of(reference._raster, "the reference"), reference._origin.files
-        request = resolve_request(values)
+        if self._requests and (late := values.keys() & {"axes", "input_spacing"}):
+            raise ResizeError(f"{min(late)} applies only to open, or to the first resize")
+        request = resolve_request(values, self._reading)
         if request.like_template:
             if not self._origin.files:
                 raise ResizeError("a template in like needs an image that was opened from a file")
-            request = request.for_input(self._origin.files[0])
+            request = request.for_input(self._origin.files[0], self._origin.contents)
         request = replace(request, files=tuple(path.absolute() for path in (*request.files, *paths)))
         if self._requests and request.reading.auto_orient != self._reading.auto_orient:
             raise ResizeError("auto_orient applies only to open, or to the first resize")
@@ -216,7 +238,7 @@ class Image:
             raise UsageError("save writes one file, so give one format, and call it again for another")
         files.check_format_agrees(destination.name, next(iter(values.get("format", ())), None))
         adapted = files.adapt(self._raster, destination.name, writing)
-        others = [file for request in self._requests for file in request.files]
+        others = [*self._origin.files[1:], *(file for request in self._requests for file in request.files)]
         rule = WriteRule(values.get("overwrite", False), next(iter(self._origin.files), None), others)
         with self._making(_limits(self._limits, values)) as resources:
             allowed = allowance_to_write(adapted, destination, writing, resources, self._original)
@@ -254,9 +276,11 @@ class Image:
     @quiet_libraries()
     def _original(self) -> Raster:
         self._origin.check_unchanged()
-        if self._requests:
-            return self._origin.read(self._reading)
-        return files.with_likely_rank(self._origin.read, self._reading)
+
+        def read(reading: ReadOptions) -> Raster:
+            return corrected(self._origin.read(reading), reading)
+
+        return read(self._reading) if self._requests else files.with_likely_rank(read, self._reading)
 
     @cached_property
     def _raster(self) -> Raster:

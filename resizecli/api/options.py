@@ -14,7 +14,7 @@ from resizecli.errors import UsageError
 from resizecli.resample import names
 from resizecli.wording import option, options
 
-Step = Literal["resize", "save"]
+Step = Literal["open", "resize", "save"]
 
 
 class Option(NamedTuple):
@@ -23,7 +23,7 @@ class Option(NamedTuple):
     parse: Callable[[str, str], Any] | None = None  # None for a switch
     metavar: str = ""
     switch: Literal["on", "off", "either"] = "on"  # which of --name and --no-name a switch has
-    steps: tuple[Step, ...] = ("resize",)  # the methods of Image that take it
+    steps: tuple[Step, ...] = ("resize",)  # the calls in Python that take it
     needs: tuple[str, ...] = ()  # it applies only with one of these
     excludes: tuple[str, ...] = ()
     choices: Callable[[], Collection[str]] | None = None  # for completion in a shell
@@ -50,6 +50,31 @@ TARGETS = (
         parsing.as_is,
         "REF",
         takes_objects=True,
+    ),
+)
+READING = (
+    Option(
+        "stack",
+        "The inputs, in natural order, are the slices of one volume; with -r, of one for each folder.",
+        steps=("open",),
+        excludes=("series",),
+    ),
+    Option(
+        "series", "Take only these DICOM series: 3, 3,5 or part of a description.", parsing.series, "N", steps=("open",)
+    ),
+    Option(
+        "input_spacing",
+        "The input's spacing, if the file lacks it or has it wrong: 0.3x0.3x2um.",
+        parsing.spacing,
+        "MM",
+        steps=("open", "resize"),
+    ),
+    Option(
+        "axes",
+        "The input's axes as stored, slowest first, such as CYX or TZYX.",
+        parsing.axes,
+        "LETTERS",
+        steps=("open", "resize"),
     ),
 )
 GRID = (
@@ -184,6 +209,7 @@ RESOURCES = (
 )
 GROUPS = {
     "Target (give one; repeat it for several outputs)": TARGETS,
+    "Reading": READING,
     "Turning, cropping and padding": GRID,
     "Filtering": FILTERING,
     "Values": VALUES,
@@ -210,6 +236,8 @@ def parsed(given: Mapping[str, Any], table: Mapping[str, Option]) -> dict[str, A
             values[name] = bool(value)
         elif each.takes_objects and not isinstance(value, str | os.PathLike):
             values[name] = value
+        elif name == "series" and isinstance(value, list | tuple):  # the flag may be repeated
+            values[name] = tuple(term for one in value for term in each.parse(name, as_text(name, one)))
         else:
             values[name] = each.parse(name, as_text(name, value))
     chosen = {name for name, value in values.items() if value is not False}

@@ -5,7 +5,7 @@ An origin is read again for each resize, because options such as `labels` change
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
@@ -18,7 +18,8 @@ from resizecli.api import options, parsing
 from resizecli.api.arrays import as_array
 from resizecli.arrays import Array
 from resizecli.errors import ResizeError
-from resizecli.formats import companions, files, paths, remote
+from resizecli.formats import companions, files, paths, registry, remote, series
+from resizecli.formats.contents import Contents
 from resizecli.formats.options import ReadOptions
 from resizecli.formats.volumes import affines, fitting, npy
 from resizecli.formats.write_rule import stamp
@@ -40,22 +41,24 @@ class Origin(NamedTuple):
     """A way to read an image again. All of it can be pickled."""
 
     read: Callable[[ReadOptions], Raster]
-    files: tuple[Path, ...] = ()  # the file or folder that the samples come from, if there is one
-    stamps: tuple[str, ...] = ()  # the sizes and times that its files had when it was opened
+    files: tuple[Path, ...] = ()  # the file or folder that the samples come from, if there is one, and any slices
+    stamps: tuple[tuple[str, ...], ...] = ()  # for each, the sizes and times that its files had when it was opened
+    contents: Contents | None = None
 
     @classmethod
     def holding(cls, image: Raster, as_labels: Raster | None = None) -> "Origin":
         """Return the origin of an image in memory. `as_labels` is how it is read as a label map, if that differs."""
         return cls(partial(_held, image, as_labels))
 
-    def from_file(self, path: Path) -> "Origin":
-        """Return this origin, with the file that it depends on."""
-        return self._replace(files=(path,), stamps=_stamps(path))
+    def from_file(self, path: Path, contents: Contents | None = None) -> "Origin":
+        """Return this origin, with the file or folder that it depends on."""
+        files = (path, *(contents.slices if contents else ()))
+        return self._replace(files=files, stamps=tuple(map(_stamps, files)), contents=contents)
 
     def check_unchanged(self) -> None:
         """Refuse to pair the header that was read with samples that have been replaced since."""
-        for path in self.files:
-            if _stamps(path) != self.stamps:
+        for path, stamps in zip(self.files, self.stamps, strict=True):
+            if _stamps(path) != stamps:
                 raise ResizeError(f"{path} has changed since it was opened; open it again")
 
 
@@ -76,21 +79,71 @@ def origin_of(source: Any, axes: str | None, affine: Any, spacing: Any) -> Origi
     origin = _self_described(source)
     if origin is None:
         return _array_origin(as_array(source), axes, affine, spacing)
-    if not (axes is None and affine is None and spacing is None):
-        raise ResizeError("axes, affine and spacing describe an array; a file or an image has its own")
+    if not (affine is None and spacing is None):
+        raise ResizeError("affine and spacing describe an array; a file or an image has its own, or input_spacing")
     return origin
+
+
+def describes_itself(source: Any) -> bool:
+    """Tell whether `source` is a path or another library's image, rather than an array."""
+    return isinstance(source, str | os.PathLike) or _library_of(source) is not None
+
+
+def stack_origin(source: Any) -> Origin:
+    """Return the origin of a volume whose slices are the files of a folder, or those of a list."""
+    from resizecli.formats import stack
+    from resizecli.formats.search import Finder
+
+    names = list(source) if isinstance(source, Iterable) and not isinstance(source, str) else [source]
+    if not names or not all(isinstance(name, str | os.PathLike) for name in names):
+        raise ResizeError("stack needs a folder of slices, or a list of their paths")
+    found = list(Finder().find(remote.path_of(name).absolute() for name in names))
+    for item in found:
+        if item.error or (item.path.is_dir() and len(found) > 1):
+            raise ResizeError(f"{item.path}: {item.error or 'it is a volume, and not one slice'}")
+    if found[0].path.is_dir():  # a store or a DICOM series is a volume already
+        return _path_origin(found[0].path)
+    slices = stack.in_natural_order(item.path for item in found)
+    return _path_origin(stack.common_folder(slices), Contents(slices=slices))
+
+
+def series_origin(source: Any, wanted: Sequence[int | str]) -> Origin:
+    """Return the origin of the one series of a DICOM folder that is wanted."""
+    if not isinstance(source, str | os.PathLike) or not os.path.isdir(source) or registry.store_format(Path(source)):
+        raise ResizeError("series chooses among the series of a DICOM folder; give the folder")
+    folder = Path(source).absolute()
+    images = series.images_among(files.series_in(folder))
+    chosen = [each for each in images if any(each in series.matching(images, term) for term in wanted)]
+    if len(chosen) != 1:
+        names = series.listing([each.name for each in chosen or images]) or "none"
+        cause = "several series match" if chosen else "no series matches"
+        raise ResizeError(f"{cause} {' or '.join(map(repr, wanted))}; give one of these: {names}")
+    return _path_origin(folder, series.contents_of(chosen[0], images))
+
+
+def _path_origin(path: Path, contents: Contents | None = None) -> Origin:
+    paths.refuse_special(path)
+    return Origin(partial(_read_path, path, contents)).from_file(path, contents)
+
+
+def _read_path(path: Path, contents: Contents | None, reading: ReadOptions) -> Raster:
+    return files.read_uncorrected(path, contents.applied_to(reading) if contents else reading)
 
 
 def _self_described(source: Any) -> Origin | None:
     """Return the origin of a path or of another library's image, or None for anything else."""
     if isinstance(source, str | os.PathLike):
-        path = remote.path_of(source).absolute()  # the current folder may change before it is read
-        paths.refuse_special(path)
-        return Origin(partial(files.read, path)).from_file(path)
+        return _path_origin(remote.path_of(source).absolute())  # the current folder may change before it is read
+    if library := _library_of(source):
+        origin: Origin = import_module(f"{__package__}.libraries.{library}").origin(source)
+        return origin
+    return None
+
+
+def _library_of(source: Any) -> str | None:
     for name, (module, kind) in _LIBRARIES.items():
         if module in sys.modules and isinstance(source, getattr(sys.modules[module], kind)):
-            origin: Origin = import_module(f"{__package__}.libraries.{name}").origin(source)
-            return origin
+            return name
     return None
 
 
@@ -139,16 +192,10 @@ def _with_axes(array: Array, axes: str) -> Raster:
 
 
 def _checked_axes(axes: str, array: Array) -> str:
-    letters = str(axes).upper()
-    named = letters.replace("Q", "")
-    if len(letters) != array.ndim or not set(named) <= set("XYZTCS") or len(set(named)) < len(named):
-        raise ResizeError(
-            f"axes={axes!r} does not fit the shape {array.shape}; give one of X, Y, Z, T, C, S or Q for each axis, "
-            "and repeat only Q"
-        )
-    if set(named) & set("XYZ") not in ({"X"}, {"X", "Y"}, {"X", "Y", "Z"}):
-        raise ResizeError(f"axes={axes!r} must name X, or X and Y, or X, Y and Z")
-    if "S" in letters and not (letters.endswith("S") and 1 <= array.shape[-1] <= MOST_CHANNELS):
+    if len(str(axes)) != array.ndim:
+        raise ResizeError(f"axes={axes!r} does not fit the shape {array.shape}; give a letter for each axis")
+    letters = parsing.axes("axes", str(axes))
+    if "S" in letters and array.shape[-1] > MOST_CHANNELS:
         raise ResizeError("S is a last axis of grey or RGB, with or without alpha; call other channels C")
     return letters
 

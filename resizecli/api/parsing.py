@@ -182,6 +182,28 @@ def spacing_or_rule(name: str, text: str) -> tuple[float | None, ...] | str:
     return word if word in ("median", "finest") else spacing(name, text)
 
 
+def axes(name: str, text: str) -> str:
+    """Parse a letter for each axis."""
+    letters = re.sub(r"[\s,]", "", text.upper())
+    named = letters.replace("Q", "")
+    if not set(named) <= set("XYZTCS") or len(set(named)) < len(named):
+        raise _refusal(name, text, ": give one of X, Y, Z, T, C, S or Q for each axis, as in CYX, and repeat only Q")
+    if set(named) & set("XYZ") not in ({"X"}, {"X", "Y"}, {"X", "Y", "Z"}):
+        raise _refusal(name, text, " must name X, or X and Y, or X, Y and Z")
+    if "S" in letters[:-1]:
+        raise _refusal(name, text, ": S is a last axis of grey or RGB, with or without alpha; call other channels C")
+    return letters
+
+
+def series(name: str, text: str) -> tuple[int | str, ...]:
+    """Parse the numbers of DICOM series, or else one part of a description."""
+    if not text.strip():
+        raise UsageError(option(name), " is empty; give a series' number, or part of its description")
+    if len(text) <= _MOST_CHARACTERS and re.fullmatch(r"\s*[0-9]+(\s*,\s*[0-9]+)*\s*", text):
+        return tuple(map(int, text.split(",")))
+    return (text.strip(),)
+
+
 def short_side(name: str, text: str) -> tuple[int, ...]:
     sides = full_size(name, text)
     if len(sides) > 1:

@@ -9,6 +9,7 @@ from typing import Any
 from resizecli.api.options import TARGETS
 from resizecli.errors import ResizeError, UsageError
 from resizecli.formats import files, remote
+from resizecli.formats.contents import Contents, input_fields
 from resizecli.formats.failures import errors_prefixed_with
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.paths import refuse_special
@@ -32,6 +33,10 @@ _STEPS = (
     "argmax",
     "strip_location",
     "pyramid",
+    "chunks",
+    "stack",
+    "input_spacing",
+    "axes",
 )  # each needs no target
 _BLACK = (0, 0, 0, 255)
 
@@ -45,32 +50,39 @@ class Request:
     files: tuple[Path, ...] = ()  # those that the recipe was read from, which no output may replace
     like_template: str | None = None  # names a reference for each input; `for_input` reads it
     folder: Path = Path()  # where a relative template starts
+    stack: bool = False  # this and `series` are as they were asked for; each input's Contents has the result
+    series: tuple[int | str, ...] = ()
 
-    def files_for(self, source: Path) -> tuple[Path, ...]:
-        return (
-            (*self.files, self.folder / remote.path_of(self._like_name(source))) if self.like_template else self.files
-        )
+    def files_for(self, source: Path, contents: Contents | None = None) -> tuple[Path, ...]:
+        """Return the files that are read for an input, beside its own path."""
+        like = [self.folder / remote.path_of(self._like_name(source, contents))] if self.like_template else []
+        return (*self.files, *like, *(contents.slices if contents else ()))
 
-    def for_input(self, source: Path) -> "Request":
-        """Return the request with the reference that its template names for this input."""
+    def for_input(self, source: Path, contents: Contents | None = None) -> "Request":
+        """Return the request for one input: with its series or slices, and the reference that a template names."""
+        request = replace(self, reading=contents.applied_to(self.reading)) if contents else self
         if not self.like_template:
-            return self
-        name = self._like_name(source)
-        recipe = replace(self.recipe, reference=_reference(name, self.folder, self.reading))
-        return Request(recipe, replace(self.reading, array_rank=recipe.rank), self.files_for(source))
+            return request
+        recipe = replace(self.recipe, reference=_reference(self._like_name(source, contents), self.folder, self.reading))
+        reading = _with_rank(request.reading, recipe.rank)
+        return replace(self, recipe=recipe, reading=reading, files=self.files_for(source, contents), like_template=None)
 
-    def _like_name(self, source: Path) -> str:
-        return filled(self.like_template or "", name_fields(source))
+    def _like_name(self, source: Path, contents: Contents | None) -> str:
+        template = self.like_template or ""
+        return filled(template, input_fields(source, contents, template))
 
     def from_anywhere(self) -> "Request":
         """Return the request with paths that do not depend on the current folder."""
         return replace(self, files=tuple(path.absolute() for path in self.files), folder=self.folder.absolute())
 
 
-def resolve_request(values: Mapping[str, Any]) -> Request:
-    """Resolve what `options.parsed` returned. A `like` is a file's name, a template or a Reference."""
+def resolve_request(values: Mapping[str, Any], opened: ReadOptions | None = None) -> Request:
+    """Resolve what `options.parsed` returned. A `like` is a file's name, a template or a Reference.
+
+    `opened` is how an Image has been read so far.
+    """
     try:
-        request = _request(values)
+        request = _request(values, opened or ReadOptions())
         method = request.recipe.method(bool(request.recipe.labels))
     except ResizeError as error:
         raise UsageError(*error.args) from error
@@ -82,19 +94,29 @@ def resolve_request(values: Mapping[str, Any]) -> Request:
     return request
 
 
+def read_options(values: Mapping[str, Any]) -> ReadOptions:
+    reading = ReadOptions(
+        auto_orient=values.get("auto_orient", True),
+        labels=bool(values.get("labels")),
+        axes=values.get("axes"),
+        input_spacing=values.get("input_spacing"),
+    )
+    return _with_rank(reading, reading.array_rank)
+
+
 def write_options(values: Mapping[str, Any], recipe: Recipe) -> WriteOptions:
     given = {field.name: values[field.name] for field in fields(WriteOptions) if field.name in values}
     return WriteOptions(**given, recipe=recipe)
 
 
-def _request(values: Mapping[str, Any]) -> Request:
+def _request(values: Mapping[str, Any], opened: ReadOptions) -> Request:
     target, like = _target(values), values.get("like")
-    reading = ReadOptions(auto_orient=values.get("auto_orient", True), labels=bool(values.get("labels")))
+    reading = read_options({"axes": opened.axes, "input_spacing": opened.input_spacing, **values})
     settings = {name: value for name, value in values.items() if name in _RECIPE_FIELDS}
     names = [values["kernel_file"]] if "kernel_file" in values else []
     template = like if isinstance(like, str) and fields_in(like) and not os.path.lexists(like) else None
     if template:
-        check_fields(option("like", template), template, ("stem", "ext"))
+        check_fields(option("like", template), template, ("stem", "ext", "series"))
     elif isinstance(like, str):
         settings["reference"] = _reference(like, Path(), reading)
         names.append(like)
@@ -109,7 +131,19 @@ def _request(values: Mapping[str, Any]) -> Request:
     if "window" in values:
         settings.setdefault("fill", _BLACK)  # a real value of 0 is seldom black
     recipe = Recipe(target, **settings)
-    return Request(recipe, replace(reading, array_rank=recipe.rank), tuple(map(remote.path_of, names)), template)
+    return Request(
+        recipe,
+        _with_rank(reading, recipe.rank),
+        files=tuple(map(remote.path_of, names)),
+        like_template=template,
+        stack=values.get("stack", False),
+        series=values.get("series", ()),
+    )
+
+
+def _with_rank(reading: ReadOptions, rank: int) -> ReadOptions:
+    """Say how many axes of a bare array are space, unless they are named."""
+    return reading if reading.axes else replace(reading, array_rank=max(rank, len(reading.input_spacing or ())))
 
 
 def _target(values: Mapping[str, Any]) -> Any:
@@ -129,7 +163,8 @@ def _reference(name: str, folder: Path, reading: ReadOptions) -> Reference:
     with errors_prefixed_with(name):
         path = folder / remote.path_of(name)
         refuse_special(path)
-        return reference_of(files.read_header(path, reading), name)
+        own = ReadOptions(auto_orient=reading.auto_orient, labels=reading.labels)  # the rest describes the input
+        return reference_of(files.read_header(path, own), name)
 
 
 def _custom_kernel(values: Mapping[str, Any], target: str | None) -> CustomKernel:

@@ -1,137 +1,86 @@
-"""Finding the pictures and volumes among the files and folders that a user named."""
+"""Turning what a search finds into inputs: one for each series of a DICOM folder, or one for a stack of slices."""
 
-import errno
-import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
-from resizecli.batch.job import Contents
-from resizecli.errors import ResizeError, missing_extra
-from resizecli.formats import companions, files, registry
-from resizecli.formats.failures import describe
-from resizecli.formats.format import Format
-from resizecli.formats.paths import is_special, refuse_special
+from resizecli.errors import ResizeError
+from resizecli.formats import files, series
+from resizecli.formats.contents import Contents
+from resizecli.formats.search import Finder, Input
 
-
-class Input(NamedTuple):
-    path: Path  # a file, a store, or a folder of DICOM files or of slices
-    subfolder: str = ""  # where it lies under the folder that was named
-    named: bool = False
-    error: str | None = None
-    contents: Contents | None = None
+__all__ = ["Finder", "Input", "find_inputs"]
 
 
-class Finder:
-    def __init__(self, recursive: bool = False, avoided: Path | None = None) -> None:
-        self._recursive = recursive
-        self._avoided = avoided.stat() if avoided and os.path.isdir(avoided) else None
-        self.passed_over = 0
-        self.notes: dict[object, str] = {}  # why inputs were passed over; the first of each kind
+def find_inputs(found: Iterable[Input], finder: Finder, values: Mapping[str, Any]) -> Iterator[Input]:
+    """Yield the inputs in what `finder` found, as the parsed options `series`, `stack` and `recursive` say."""
+    found = _by_series(found, finder, values.get("series", ()))
+    return _stacked(found, values.get("recursive", False)) if values.get("stack") else found
 
-    def find(self, paths: Iterable[Path]) -> Iterator[Input]:
-        for path in paths:
-            if not os.path.isdir(path):
-                yield Input(_header_of(path) or path, named=True, error=_fault_of_named(path))
-                continue
-            if registry.store_format(path):
-                yield Input(path, named=True)
-                continue
-            found = False
-            for item in self._walk(path, "", []):
-                found = True
-                yield item
-            if not found:
-                hint = "" if self._recursive else "; -r looks in subfolders too"
-                yield Input(path, error=f"the folder holds no pictures or volumes{hint}")
 
-    def _walk(self, folder: Path, subfolder: str, ancestors: list[os.stat_result]) -> Iterator[Input]:
+def _by_series(found: Iterable[Input], finder: Finder, wanted: Sequence[int | str]) -> Iterator[Input]:
+    """Split each DICOM folder into its series of images. If some are wanted, leave out everything else."""
+    unmatched, names = list(wanted), dict[str, None]()
+    first, took_any = None, False
+    for item in found:
+        first = first or item
+        if not wanted and not item.holds_series:
+            took_any = True
+            yield item
+            continue
         try:
-            status = folder.stat()
-            if any(os.path.samestat(status, ancestor) for ancestor in ancestors):
-                yield Input(folder, error="this symbolic link loops back to a folder that holds it")
-                return
-            if ancestors and self._is_avoided(folder):
-                return
-            subfolders = []
-            has_series = False
-            unknown = data_files = 0
-            with os.scandir(folder) as entries:
-                for entry in entries:
-                    path = folder / entry.name
-                    if entry.name.startswith(".resizecli-"):
-                        continue
-                    if os.path.isdir(entry):
-                        if not (store := registry.store_format(path)):
-                            subfolders.append(entry.name)
-                        elif not self._is_avoided(path) and self._is_found(path, store):
-                            yield Input(path, subfolder)
-                    elif entry.name.startswith("._") or _is_special(entry):
-                        unknown += 1
-                    elif (format := registry.by_name(entry.name)) and not format.reads_folders:
-                        if self._is_found(path, format) and not _header_of(path):
-                            data_files += sum(not registry.by_name(data.name) for data in companions.data_files(path))
-                            yield Input(path, subfolder)
-                    elif registry.unread_format(entry.name):
-                        yield Input(path, subfolder)
-                    elif not os.path.exists(entry):
-                        yield Input(path, error="this symbolic link is broken, or loops")
-                    elif registry.is_part_of_folder(path):
-                        has_series = True
-                    else:
-                        unknown += 1
-        except OSError as error:
-            yield Input(folder, error=describe(error, folder))
-            return
-        self.passed_over += max(0, unknown - data_files) + (0 if self._recursive else len(subfolders))
-        if has_series:
-            yield Input(folder, os.path.dirname(subfolder))
-        for name in sorted(subfolders) if self._recursive else ():
-            yield from self._walk(folder / name, os.path.join(subfolder, name), [*ancestors, status])
-
-    def _is_avoided(self, folder: Path) -> bool:
-        return self._avoided is not None and os.path.samestat(folder.stat(), self._avoided)
-
-    def _is_found(self, path: Path, format: Format) -> bool:
-        """Tell whether a file or store that nobody named is an input. If it is not, count it as passed over."""
-        suffixes = format.found_by_signature
-        if suffixes and path.name.lower().endswith(suffixes) and not registry.has_signature(path, format):
-            self.passed_over += 1
-            return False
-        if format.found_only_with_extra and format.extra and files.lacks_extra(format):
-            self.pass_over(format, f"{path}: passed over: {missing_extra(format.name.upper(), format.extra[0])}")
-            return False
-        return True
-
-    def pass_over(self, kind: object, note: str) -> None:
-        self.passed_over += 1
-        self.notes.setdefault(kind, note)
+            in_folder = files.series_in(item.path) if item.holds_series else []
+        except (ResizeError, OSError):
+            in_folder = []
+        if not in_folder:
+            if item.error or item.holds_series:  # its own job will say what is wrong
+                took_any = True
+                yield item
+            elif item.named:
+                took_any = True
+                yield item._replace(error="--series chooses among the series of a DICOM folder; name the folder")
+            else:
+                finder.passed_over += 1
+            continue
+        images = series.images_among(in_folder)
+        names |= dict.fromkeys(each.name for each in images)
+        matches = {term: series.matching(images, term) for term in wanted}
+        unmatched = [term for term in unmatched if not matches[term]]
+        for each in in_folder:
+            if each.skipped and not wanted:
+                finder.pass_over(each.skipped, f"{item.path}: passed over the series {each.name}: {each.skipped}")
+            elif wanted and not any(each in chosen for chosen in matches.values()):
+                finder.passed_over += 1
+            else:
+                took_any = True
+                yield item._replace(contents=series.contents_of(each, images))
+    cause = "the folder's DICOM files are not images"
+    if unmatched:
+        there = f"there are {series.listing(list(names))}" if names else "no DICOM series was found"
+        cause = f"no series matches --series {' or '.join(map(str, unmatched))}; {there}"
+    if first and not took_any:
+        yield Input(first.path, error=cause)
+    elif unmatched:
+        finder.notes["unmatched"] = cause
 
 
-def _is_special(entry: os.DirEntry[str]) -> bool:
-    """Tell whether an entry is a pipe, socket or device, or a link to one. The listing answers for all but links."""
-    return is_special(entry) if entry.is_symlink() else not entry.is_file()
+def _stacked(found: Iterable[Input], for_each_folder: bool) -> Iterator[Input]:
+    """Join the files into one stack, or into one for each folder. Stores and DICOM series are volumes already."""
+    from resizecli.formats import stack
 
-
-def _fault_of_named(path: Path) -> str | None:
-    try:
-        refuse_special(path)
-        if "*" in str(path) or "?" in str(path):
-            path.stat()
-    except ResizeError as error:
-        return describe(error, path)
-    except OSError as error:
-        if error.errno == errno.EINVAL:  # what Windows says of a wildcard
-            return "no file matches this pattern; check the path"
-    return None
-
-
-def _header_of(path: Path) -> Path | None:
-    """The header whose data this is, so that `*` and `find` make one job of a pair."""
-    if header := companions.header_of(path):
-        return header
-    if registry.by_name(path.name) and not registry.is_data_name(path.name):
-        return None
-    stems = (path.name[:at] for at, letter in enumerate(path.name) if letter == "." and at)
-    headers = (path.parent / (stem + suffix) for stem in stems for suffix in ("", ".nhdr", ".mhd", ".NHDR", ".MHD"))
-    return next((header for header in headers if path in companions.data_files(header)), None)
+    groups: dict[Path | None, list[Input]] = {}
+    incomplete = set()
+    for item in found:
+        group = item.path.parent if for_each_folder else None
+        if item.error and not (for_each_folder and item.path.is_dir()):
+            incomplete.add(group)
+        if item.error or item.path.is_dir():
+            yield item
+        else:
+            groups.setdefault(group, []).append(item)
+    for group, items in groups.items():
+        paths = [item.path for item in items]
+        folder = stack.common_folder(paths)
+        if group not in incomplete:
+            subfolder = str(Path(items[0].subfolder).parent) if for_each_folder else ""
+            yield Input(folder, subfolder, contents=Contents(slices=stack.in_natural_order(paths)))

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 from resizecli.api.request import Request
 from resizecli.errors import ResizeError
 from resizecli.formats.atomic import remove_leftovers
+from resizecli.formats.contents import Contents
 from resizecli.formats.failures import describe
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.write_rule import OutputExistsError, WriteRule, is_finished
@@ -21,22 +22,6 @@ class Variant(NamedTuple):
     request: Request
     writing: WriteOptions
     suffix: str | None = None  # from --format
-
-
-class Contents(NamedTuple):
-    """Which files make an input, when its path alone does not say."""
-
-    series: str | None = None  # the key of a DICOM series
-    series_name: str = ""
-    one_of_several: bool = False  # its folder holds other series of images
-    slices: tuple[Path, ...] = ()  # those of a stack, as absolute paths
-
-    def applied_to(self, reading: ReadOptions) -> ReadOptions:
-        return replace(reading, series=self.series, slices=self.slices)
-
-    def shown(self, name: str) -> str:
-        """Return the input's name for messages, given that of its path."""
-        return f"{name} (series {self.series_name})" if self.one_of_several else name
 
 
 class Job(NamedTuple):
@@ -54,18 +39,17 @@ class Settings:
     existing: Literal["refuse", "overwrite", "skip"] = "refuse"
     dry_run: bool = False
 
-    def references(self, source: Path) -> list[Path]:
+    def references(self, source: Path, contents: Contents | None = None) -> list[Path]:
         """Return the other files that an input's jobs read."""
-        return list(dict.fromkeys(file for variant in self.variants for file in variant.request.files_for(source)))
+        files = (file for variant in self.variants for file in variant.request.files_for(source, contents))
+        return list(dict.fromkeys(files))
 
     def request_for(self, job: Job) -> Request:
         """Return all that says how to read a job's input and resize it."""
-        request = self.variants[job.variant].request.for_input(job.source)
-        return replace(request, reading=job.contents.applied_to(request.reading)) if job.contents else request
+        return self.variants[job.variant].request.for_input(job.source, job.contents)
 
     def rule_for(self, job: Job) -> WriteRule:
-        slices = job.contents.slices if job.contents else ()
-        return WriteRule(self.existing == "overwrite", job.source, (*slices, *self.references(job.source)))
+        return WriteRule(self.existing == "overwrite", job.source, self.references(job.source, job.contents))
 
     def write_rule(self, source: Path) -> WriteRule:
         return WriteRule(self.existing == "overwrite", source, self.references(source))

@@ -1,9 +1,11 @@
 """The jobs of a batch, checked as a whole before any work."""
 
 import os
+import pickle
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
+from itertools import starmap
 from pathlib import Path
 
 from resizecli.api import budget
@@ -12,19 +14,22 @@ from resizecli.batch.local import interruptibly
 from resizecli.batch.running import remake
 from resizecli.errors import ResizeError, UsageError
 from resizecli.formats import companions, paths, remote
+from resizecli.formats.contents import Contents
 from resizecli.formats.write_rule import WriteRule
 
 # Paths that may be one file share a key, so the database finds the few pairs that need a closer look.
 # A key is a folded real name or, when files may be replaced, the identity that hard links share.
 # Names are kept as blobs, and identities as text.
+# `part` tells apart the series and the stack of one folder, and `contents` is pickled.
 # An input's first job is the owner of all its jobs, and stands for it among the reads.
 _TABLES = """
     create table jobs (id integer primary key, input, output, error, real_input, real_output, named, variant, owner,
-                       unique (real_input, real_output, variant));
+                       part, contents, unique (real_input, real_output, variant, part));
     create table reads (key, job, file, is_header, owner);
     create table writes (key, job, file, is_header, owner);
     create table earlier_outputs (job integer primary key);
 """
+_JOB_COLUMNS = "input, output, error, variant, contents"
 _REFERENCES = 0  # stands for a job that reads the references
 
 
@@ -52,7 +57,7 @@ class JobList:
             # Sorting needs room too, so it is done here.
             # Folders list their files in no order, but files that were named keep theirs.
             self._sorted = self._database.execute(
-                "select input, output, error, variant from jobs order by case when named then id end, input, id"
+                f"select {_JOB_COLUMNS} from jobs order by case when named then id end, input, id"
             )
         except sqlite3.OperationalError as error:
             raise ResizeError(f"cannot keep the list of jobs ({error}); set TMPDIR to a folder with room") from error
@@ -61,26 +66,26 @@ class JobList:
         return int(self._database.execute("select count(*) from jobs").fetchone()[0])
 
     def __iter__(self) -> Iterator[Job]:
-        for source, destination, error, variant in self._sorted:
-            yield Job(_path(source), destination and _path(destination), error and os.fsdecode(error), variant)
+        return starmap(_as_job, self._sorted)
 
     def _fill(self, jobs: Iterable[tuple[Job, bool]]) -> None:
         self._database.executescript(_TABLES)
         shared = {file for variant in self._settings.variants for file in variant.request.files}
-        source, owner = None, 0
+        source, contents, owner = None, None, 0
         for job, named in jobs:
             names = [path and self._real_name(path) for path in (job.source, job.destination)]
             texts = [text and os.fsencode(text) for text in (job.source, job.destination, job.error, *names)]
             # A first job has no owner yet, since it is its own.
-            row = (*texts, named, job.variant, owner if job.source == source else None)
-            added = self._database.execute("insert or ignore into jobs values (null, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+            row = (*texts, named, job.variant, owner if job.source == source else None, *_packed(job.contents))
+            added = self._database.execute(f"insert or ignore into jobs values (null{', ?' * len(row)})", row)
             if not (added.rowcount and added.lastrowid):
                 continue
-            if job.source != source:
-                source, owner = job.source, added.lastrowid
-                own = (file for file in self._settings.references(source) if file not in shared)
-                reads = [file for path in (source, *own) for file in companions.input_files(path)]
-                self._add_files("reads", owner, owner, reads)
+            if job.source != source or job.contents != contents:
+                own = [file for file in self._settings.references(job.source, job.contents) if file not in shared]
+                if job.source != source:
+                    own, owner = [job.source, *own], added.lastrowid
+                source, contents = job.source, job.contents
+                self._add_files("reads", owner, owner, [file for path in own for file in companions.input_files(path)])
             if job.destination and not companions.lacks_header(job.source):
                 self._add_files("writes", added.lastrowid, owner, companions.output_files(job.destination))
         for reference in shared if self._overwrite else ():
@@ -106,8 +111,7 @@ class JobList:
             self._database.executemany(f"insert into {table} values (?, ?, ?, ?, ?)", rows)
 
     def _job(self, number: int) -> Job:
-        row = self._database.execute("select input, output, variant from jobs where id = ?", (number,)).fetchone()
-        return Job(_path(row[0]), row[1] and _path(row[1]), None, row[2])
+        return _as_job(*self._database.execute(f"select {_JOB_COLUMNS} from jobs where id = ?", (number,)).fetchone())
 
     def _refuse_shared_outputs(self) -> None:
         for first, second, file, other in self._database.execute(
@@ -115,7 +119,7 @@ class JobList:
             "where typeof(a.key) = 'blob'"
         ):
             if self._is_one_name(file, other):
-                one, two = sorted(remote.shown(self._job(number).source) for number in (first, second))
+                one, two = sorted(_input_name(self._job(number)) for number in (first, second))
                 if one == two:
                     raise UsageError(f"two outputs of {one} would both become {_path(file)}; tell them apart in --name")
                 raise UsageError(
@@ -160,10 +164,10 @@ class JobList:
             "and (typeof(w.key) = 'blob' or (w.key, w.owner) not in (select key, job from reads))"
         ):
             job = self._job(writer)
-            others = self._settings.references(job.source)
+            others = self._settings.references(job.source, job.contents)
             if reader not in (owner, _REFERENCES):
-                other = self._job(reader).source
-                others = [other, *self._settings.references(other)]
+                other = self._job(reader)
+                others = [other.source, *self._settings.references(other.source, other.contents)]
                 # It would be read before or after it is replaced, by chance.
                 if paths.replaces(_path(file), _path(read)):
                     raise UsageError(
@@ -174,6 +178,25 @@ class JobList:
                     WriteRule(True, job.source, others).check(job.destination)
                 except ResizeError as error:
                     raise UsageError(*error.args) from error
+
+
+def _packed(contents: Contents | None) -> tuple[str, bytes | None]:
+    return (contents.series_name, pickle.dumps(contents)) if contents else ("", None)
+
+
+def _as_job(source: bytes, destination: bytes | None, error: bytes | None, variant: int, contents: bytes | None) -> Job:
+    return Job(
+        _path(source),
+        _path(destination) if destination else None,
+        os.fsdecode(error) if error else None,
+        variant,
+        pickle.loads(contents) if contents else None,
+    )
+
+
+def _input_name(job: Job) -> str:
+    name = remote.shown(job.source)
+    return job.contents.shown(name) if job.contents else name
 
 
 def _path(name: bytes) -> Path:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from resizecli.api.request import Request
-from resizecli.batch.inputs import Input
+from resizecli.formats.search import Input
 from resizecli.errors import ResizeError
 from resizecli.formats import files
 from resizecli.pipeline.selection import oriented
@@ -20,8 +20,9 @@ def with_median_spacing(request: Request, inputs: Iterable[Input]) -> Request:
     for found in inputs:
         if found.error:
             continue
+        reading = found.contents.applied_to(request.reading) if found.contents else request.reading
         with suppress(ResizeError, OSError):  # its own job will say what is wrong
-            image = files.read(found.path, request.reading)
+            image = files.read(found.path, reading)
             if request.recipe.orient:
                 image = oriented(image, request.recipe.orient)
             for axis, step in image.geometry.spacing.items() if image.geometry else ():

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath
 
 from resizecli.api.request import Request
-from resizecli.batch.inputs import Input
+from resizecli.formats.search import Input
 from resizecli.batch.job import Job, Variant
 from resizecli.errors import UsageError
 from resizecli.formats import files, registry
+from resizecli.formats.contents import input_fields, output_suffix
 from resizecli.formats.failures import describe
 from resizecli.formats.templates import TARGET_FIELDS, check_fields, fields_in, filled, name_fields
 from resizecli.pipeline.orientation import slice_facing_z
@@ -17,7 +18,7 @@ from resizecli.pipeline.resize import Resized, resize
 from resizecli.wording import option
 
 DEFAULT_NAME = "{stem}{ext}"
-_FIELDS = ("stem", "ext", *TARGET_FIELDS)
+_FIELDS = ("stem", "ext", "series", *TARGET_FIELDS)
 
 
 class Naming:
@@ -41,31 +42,34 @@ class Naming:
         if found.error:
             yield Job(found.path, None, found.error)
             return
-        fitted = set()
+        subfolder, fitted = found.subfolder, set()
+        if found.nested and "stem" not in self._fields and "series" in self._fields:
+            subfolder = os.path.join(subfolder, found.path.name)  # neighbouring folders have series of one name
         for number, (request, _, suffix) in enumerate(self._variants):
             try:
-                own = suffix or ("ext" in self._fields and registry.own_suffix(found.path)) or ""
-                resized = _planned(found.path, request) if self._needs_header(request.recipe) else None
+                own = suffix or ("ext" in self._fields and output_suffix(found.path, found.contents)) or ""
+                resized = _planned(found, request) if self._needs_header(request.recipe) else None
             except Exception as error:
-                yield Job(found.path, None, describe(error, found.path), number)
+                yield Job(found.path, None, describe(error, found.path), number, found.contents)
                 continue
-            fields = name_fields(found.path) | {"ext": own} | _target_fields(request.recipe, resized)
+            fields = input_fields(found.path, found.contents, self._template)
+            fields |= {"ext": own} | _target_fields(request.recipe, resized)
             name = filled(self._template, fields)
             if resized and request.recipe.target == "fit":
                 # A picture that is smaller than several boxes fits each of them alike, and is written once.
                 if (result := (name, *resized.mapping.size.values())) in fitted:
                     continue
                 fitted.add(result)
-            yield Job(found.path, Path(self._folder, found.subfolder, name), None, number)
+            yield Job(found.path, Path(self._folder, subfolder, name), None, number, found.contents)
 
     def _needs_header(self, recipe: Recipe) -> bool:
         wanted = self._fields.intersection(TARGET_FIELDS)
         return bool(wanted - {"factor"} if recipe.target == "scale" else wanted)
 
 
-def _planned(path: Path, request: Request) -> Resized:
-    request = request.for_input(path)
-    return resize(files.read(path, request.reading), request.recipe)
+def _planned(found: Input, request: Request) -> Resized:
+    request = request.for_input(found.path, found.contents)
+    return resize(files.read(found.path, request.reading), request.recipe)
 
 
 def _target_fields(recipe: Recipe, resized: Resized | None) -> dict[str, str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from resizecli.batch.inputs import Finder
+from resizecli.formats.search import Finder
 from resizecli.errors import ResizeError, UsageError
 from resizecli.formats.paths import folded, replaces
 from resizecli.formats.registry import split_name

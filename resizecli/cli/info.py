@@ -5,31 +5,42 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from resizecli.cli import console
+from resizecli.api import options
+from resizecli.cli.option_table import with_options
 
 
+@with_options({"Reading": options.READING}, repeatable=[options.OPTIONS["series"]])
 def info(
     files: Annotated[list[str], Argument(metavar="FILE...", help="Files, folders, or - for standard input.")],
     recursive: Annotated[bool, Option("-r", "--recursive", help="Look in subfolders too.")] = False,
-    json: Annotated[bool, Option("--json", help="Print a JSON line for each file.")] = False,
+    json: Annotated[bool, Option("--json", help="Print a JSON line for each file or series.")] = False,
+    **given: Any,
 ) -> int:
     """Show size, type, axes, spacing and orientation, and anything odd in the header."""
     from resizecli.batch.records import image_record
-    from resizecli.cli.files import headers, inputs_named
+    from resizecli.cli.inputs import header_of, inputs_named, name_of
     from resizecli.cli.streams import Pipes
 
+    values = options.parsed(given, options.OPTIONS) | {"recursive": recursive}
     status = 0
     with Pipes() as pipes:
-        for name, image in headers(inputs_named(files, pipes, recursive), pipes):
+        for found in inputs_named(files, pipes, values):
+            name, image = name_of(found, pipes), header_of(found, values)
+            series = (found.contents and found.contents.series_name) or None
+            which = {"input": pipes.shown(found.path), "series": series}
             if isinstance(image, str):
                 status = 1
                 console.tell_error(f"{name}: {image}")
                 if json:
-                    console.output_json({"input": name, "error": image})
+                    console.output_json(which | {"error": image})
             elif json:
-                console.output_json({"input": name, "error": None} | image_record(image))
+                console.output_json(which | {"error": None} | image_record(image))
             else:
                 record = image_record(image)
-                console.output(f"{name}: {', '.join(_facts(record))}")
+                facts = _facts(record)
+                if found.contents and series and not found.contents.one_of_several:
+                    facts.append(f"series {series}")
+                console.output(f"{name}: {', '.join(facts)}")
                 for note in record["notes"]:
                     console.output(f"  note: {note}")
     return status

@@ -14,7 +14,7 @@ from resizecli.wording import option
 
 _BATCHES = (
     Option(
-        "name", "Output names in a folder (default {stem}{ext}); also {width}, {height}, {factor}.", as_is, "TEMPLATE"
+        "name", "Output names in a folder (default {stem}{ext}); also {width}, {height}, {factor}, {series}.", as_is, "TEMPLATE"
     ),
     Option("recursive", "Look in subfolders, and mirror the tree.", short="-r"),
     Option("files_from", "Take inputs from a list; - is standard input.", as_is, "FILE"),
@@ -31,7 +31,7 @@ _MESSAGES = (
 _GROUPS = options.GROUPS | {"Batches": _BATCHES, "Messages": _MESSAGES}
 
 
-@with_options(_GROUPS, repeatable=(*options.TARGETS, options.OPTIONS["format"]))
+@with_options(_GROUPS, repeatable=(*options.TARGETS, options.OPTIONS["format"], options.OPTIONS["series"]))
 def resize(
     output: Annotated[
         str, typer.Option("-o", "--output", metavar="OUT", help="A file, a folder, or - for standard output.")
@@ -51,6 +51,7 @@ def resize(
       resizecli resize HR -o LR --scale 1/4 --modcrop 4 --name 'X4/{stem}x4{ext}'
       resizecli resize ct.nii.gz -o ct_1mm.nii.gz --spacing 1
       resizecli resize mask.nii.gz -o mask_1mm.nii.gz --like ct_1mm.nii.gz --labels
+      resizecli resize slices -o cells.ome.tif --stack --input-spacing 0.3x0.3x2um
       resizecli resize photos -r -o 224 --short-side 256 --canvas 224 --colour rgb
       resizecli resize photos -o web --size 400x --size 800x --name '{stem}-{width}{ext}'
     """

@@ -4,13 +4,16 @@ import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any
 
 from resizecli.api.budget import default_budget
 from resizecli.api.request import Request, resolve_request, write_options
-from resizecli.batch.inputs import Finder, Input
+from resizecli.batch.inputs import find_inputs
+from resizecli.formats.search import Finder, Input
+from resizecli.formats.contents import output_suffix
+from resizecli.formats.series import listing
 from resizecli.batch.job import Job, Settings, Variant
 from resizecli.batch.local import run_locally
 from resizecli.batch.pairing import DEFAULT_NAME, Naming
@@ -39,17 +42,17 @@ def run_resize(names: list[str], output: str, targets: Sequence[Values], advice:
     with Pipes() as pipes:
         finder = Finder(values.get("recursive", False), Path(output))
         listed = listed_names(values["files_from"], values.get("null", False)) if "files_from" in values else ()
-        found: Iterable[Input] = finder.find(map(pipes.source, chain(names, listed)))
+        found: Iterable[Input] = find_inputs(finder.find(map(pipes.source, chain(names, listed))), finder, values)
         if any(request.recipe.spacing_rule == "median" for request in requests):
             found = list(found)
             requests = [_with_median(request, found, advice) for request in requests]
         settings = _settings(requests, values)
-        one_input = len(names) == 1 and "files_from" not in values
+        one_name = len(names) == 1 and "files_from" not in values
         jobs: Collection[Job]
-        if output == "-" or (one_input and _names_one_output(output)):
+        if output == "-" or ((one_name or values.get("stack")) and _names_one_output(output)):
             jobs, passed_over = [_only_job(found, output, values, settings, pipes)], 0
         else:
-            jobs, earlier_outputs = _jobs_into_folder(found, output, values, settings, one_input and names[0])
+            jobs, earlier_outputs = _jobs_into_folder(found, output, values, settings, one_name and names[0])
             passed_over = finder.passed_over + earlier_outputs
             advice += _advice_on_folder(output)
         advice += finder.notes.values()
@@ -175,17 +178,24 @@ def _only_job(found: Iterable[Input], output: str, values: Values, settings: Set
         raise UsageError(f"-o {output} takes one format; for several, name a folder")
     _, writing, suffix = settings.variants[0]
     inputs = iter(found)
-    first = next(inputs, None)
-    if first is None or next(inputs, None):
+    first, second = next(inputs, None), next(inputs, None)
+    if first and second and first.holds_series and first.path == second.path:
+        same_folder = takewhile(lambda item: item.path == first.path, chain([first, second], inputs))
+        names = [item.contents.series_name for item in same_folder if item.contents]
+        advice = "choose one with --series, or name a folder for an output of each"
+        return Job(first.path, None, f"-o {output} takes one series, but there are {listing(names)}; {advice}")
+    if first and second and first.error and values.get("stack"):
+        second = None  # a stack is not made without one of its slices
+    if first is None or second:
         raise UsageError(f"-o {output} takes exactly one input; for several, name a folder")
     if first.error:
         return Job(first.path, None, first.error)
     if output == "-":
         with errors_prefixed_with(pipes.shown(first.path)):
-            suffix = suffix or registry.own_suffix(first.path)
+            suffix = suffix or output_suffix(first.path, first.contents)
         destination = pipes.stand_in_for_output(suffix)
     else:
         destination = Path(output)
         check_format_agrees(destination.name, suffix)
     writable_format(destination.name, writing)
-    return Job(first.path, destination)
+    return Job(first.path, destination, contents=first.contents)

@@ -3,15 +3,16 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from resizecli.errors import ResizeError, UsageError, missing_extra
 from resizecli.formats import companions, libraries, registry
 from resizecli.formats.atomic import Destination
+from resizecli.formats.corrections import corrected
 from resizecli.formats.format import Format
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.write_rule import WriteRule
@@ -19,6 +20,9 @@ from resizecli.model.raster import MOST_CHANNELS, Raster
 from resizecli.sources.source import UNLIMITED, Resources
 from resizecli.sources.stored import InMemory
 from resizecli.wording import option
+
+if TYPE_CHECKING:
+    from resizecli.formats.dicom.reader import Series
 
 _LIKELY_COMPRESSION = 4
 
@@ -31,6 +35,17 @@ class WriteNeeds(NamedTuple):
 
 def read(path: Path, options: ReadOptions | None = None) -> Raster:
     """Read a file's header. Its samples are decoded when they are asked for."""
+    options = options or ReadOptions()
+    return corrected(read_uncorrected(path, options), options)
+
+
+def read_uncorrected(path: Path, options: ReadOptions) -> Raster:
+    """Read a header with the axes and spacing that the file itself gives."""
+    if options.slices:
+        from resizecli.formats import stack
+
+        each = ReadOptions(auto_orient=options.auto_orient, labels=options.labels)
+        return stack.read(options.slices, partial(read_uncorrected, options=each))
     format = registry.by_content(path)
     if (
         format.reads_folders
@@ -38,8 +53,14 @@ def read(path: Path, options: ReadOptions | None = None) -> Raster:
         and not any(registry.by_name(file.name) is format or companions.is_slice(file) for file in path.iterdir())
     ):
         raise ResizeError("this is a folder; expected one picture or volume, or a folder with one DICOM series")
-    image: Raster = _module(format).read(path, options or ReadOptions())
+    image: Raster = _module(format).read(path, options)
     return image
+
+
+def series_in(folder: Path) -> list["Series"]:
+    """List the series of a DICOM folder, from their headers."""
+    found: list[Series] = _module(registry.by_content(folder)).series_in(folder)
+    return found
 
 
 def read_header(path: Path, options: ReadOptions | None = None) -> Raster:

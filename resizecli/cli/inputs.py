@@ -1,0 +1,44 @@
+"""The inputs of the commands that only look at them."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
+from typing import Any
+
+from resizecli.api.request import read_options
+from resizecli.batch.inputs import find_inputs
+from resizecli.cli import console
+from resizecli.cli.streams import Pipes
+from resizecli.formats import files
+from resizecli.formats.failures import describe
+from resizecli.formats.search import Finder, Input
+from resizecli.model.raster import Raster
+
+
+def inputs_named(names: list[str], pipes: Pipes, values: Mapping[str, Any]) -> Iterator[Input]:
+    """Yield the inputs in order. Folders stand for what is in them. `values` are the parsed options."""
+    finder = Finder(values.get("recursive", False))
+    found = (sorted(finder.find([pipes.source(name)]), key=lambda item: item.path) for name in names)
+    yield from find_inputs(chain.from_iterable(found), finder, values)
+    for note in finder.notes.values():
+        console.tell(f"note: {note}")
+
+
+def header_of(found: Input, values: Mapping[str, Any]) -> Raster | str:
+    """Return an input's image, or what is wrong with it."""
+    reading = read_options(values)
+    try:
+        return found.error or files.read_header(
+            found.path, found.contents.applied_to(reading) if found.contents else reading
+        )
+    except Exception as error:
+        return describe(error, found.path)
+
+
+def name_of(found: Input, pipes: Pipes) -> str:
+    name = pipes.shown(found.path)
+    return found.contents.shown(name) if found.contents else name
+
+
+def headers(inputs: Iterable[Input], pipes: Pipes, values: Mapping[str, Any]) -> Iterator[tuple[str, Raster | str]]:
+    """Yield each input's name, and its image or what is wrong with it."""
+    return ((name_of(found, pipes), header_of(found, values)) for found in inputs)

@@ -1,0 +1,109 @@
+"""Taking the user's word for an image's axes and spacing, in place of the file's. This follows every reader."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from resizecli.errors import ResizeError
+from resizecli.formats.options import ReadOptions
+from resizecli.model.raster import MOST_CHANNELS, Raster
+from resizecli.model.space import Geometry
+from resizecli.wording import option
+
+_ARRAYS = ("npy", "array")  # formats whose order in memory means nothing to their users
+
+
+def corrected(image: Raster, options: ReadOptions) -> Raster:
+    if options.axes:
+        image = _without_notes(_with_axes(image, options.axes), "unnamed-axes", "axis-not-resized")
+    if options.input_spacing:
+        image = _without_notes(_with_spacing(image, options.input_spacing), "unusual-unit", "spacings-disagree")
+    return image
+
+
+def _without_notes(image: Raster, *codes: str) -> Raster:
+    return replace(
+        image,
+        notes=tuple(note for note in image.notes if note.code not in codes),
+        header_warnings=tuple(note for note in image.header_warnings if note.code not in codes),
+    )
+
+
+def in_index_order(image: Raster) -> Raster:
+    """Return the image with its samples in the order that its users index them."""
+    return replace(image.arranged(image.axis_layout(image.user_order)), column_major=False)
+
+
+def _with_axes(image: Raster, letters: str) -> Raster:
+    given = option("axes", letters)
+    is_array = image.format in _ARRAYS
+    if is_array and "S" in letters:  # S must be last in memory too
+        image = in_index_order(image)
+    order = image.user_order if is_array else range(len(image.axes))
+    if len(letters) != len(order):
+        shape, now = tuple(int(image.samples.shape[at]) for at in order), "".join(image.axes[at] for at in order)
+        raise ResizeError(given, f" does not fit the stored shape {shape}, now read as {now}; give a letter for each")
+    axes = "".join(letter for _, letter in sorted(zip(order, letters, strict=True)))
+    if is_array:  # passes tie in the order of its axes, as they do in `imresize`
+        spatial = [axis for axis in letters if axis in "XYZ"]
+        image = replace(image, pass_order="".join(dict.fromkeys([*spatial, *"YXZ"])), bare=False)
+    if axes == image.axes:
+        return image
+    if "S" in axes and "S" not in image.axes:
+        channels = image.samples.shape[-1]
+        if not 2 <= channels <= MOST_CHANNELS:
+            raise ResizeError(given, f": S is grey and alpha, RGB or RGBA, so call an axis of {channels} C")
+        image = replace(image, colour="rgb" if channels > 2 else "grey", alpha=channels % 2 == 0)
+    elif "S" in image.axes and "S" not in axes:
+        image = replace(image, colour=None, alpha=False, metadata=replace(image.metadata, icc=None))
+    if image.header and (lost := image.header.format_only_metadata):
+        image = image.noting("metadata-dropped", f"not kept, since the axes are named anew: {', '.join(lost)}")
+    keeps_time = axes.find("T") == image.axes.find("T")
+    return replace(
+        image,
+        axes=axes,
+        geometry=image.geometry and _renamed(image.geometry, dict(zip(axes, image.axes, strict=True))),
+        time_step=image.time_step if keeps_time else None,
+        animation=image.animation if keeps_time else None,
+        header=None,  # it describes other axes
+        levels=(),
+    )
+
+
+def _renamed(geometry: Geometry, old_names: dict[str, str]) -> Geometry | None:
+    """Return the geometry in which each axis that is still space keeps its step and direction."""
+    kept = {new: old for new, old in old_names.items() if new in "XYZ" and old in "XYZ"}
+    spare = iter(axis for axis in "XYZ" if axis not in kept.values())
+    columns = ["XYZ".index(kept.get(axis) or next(spare)) for axis in "XYZ"]
+    affine = geometry.affine[:, [*columns, 3]]
+    calibrated = "".join(axis for axis in "XYZ" if axis in kept and kept[axis] in geometry.calibrated)
+    if geometry.placed:
+        return Geometry(affine, calibrated=calibrated)
+    return _unplaced({axis: geometry.spacing[kept[axis]] for axis in calibrated})
+
+
+def _unplaced(spacing: dict[str, float]) -> Geometry | None:
+    calibrated = "".join(axis for axis in "XYZ" if axis in spacing)
+    return Geometry(np.diag([spacing.get(axis, 1.0) for axis in "XYZ1"]), False, calibrated) if spacing else None
+
+
+def _with_spacing(image: Raster, steps: tuple[float | None, ...]) -> Raster:
+    """Set the spacings that are given. The origin and the directions stay."""
+    if len(steps) > len(image.size):
+        size = "x".join(map(str, image.size.values()))
+        advice = "; if it has more axes in space, name them with ", option("axes")
+        raise ResizeError(option("input_spacing"), f" has {len(steps)} values, but it is {size}", *advice)
+    steps *= len(image.size) if len(steps) == 1 else 1
+    given = {axis: step for axis, step in zip(image.size, steps, strict=False) if step}
+    old = image.geometry or Geometry(np.eye(4), placed=False, calibrated="")
+    affine = old.affine.copy()
+    for axis, step in given.items():
+        column = affine[:3, "XYZ".index(axis)]
+        column[:] = column / np.sqrt(np.square(column).sum()) * step
+    calibrated = "".join(axis for axis in "XYZ" if axis in given or axis in old.calibrated)
+    return replace(
+        image,
+        geometry=Geometry(affine, old.placed, calibrated),
+        on_reference_grid=True,  # so writers take nothing of the geometry from the old header
+        metadata=replace(image.metadata, dpi=None),
+    )
