@@ -239,7 +239,8 @@ class Image:
         files.check_format_agrees(destination.name, next(iter(values.get("format", ())), None))
         adapted = files.adapt(self._raster, destination.name, writing)
         others = [*self._origin.files[1:], *(file for request in self._requests for file in request.files)]
-        rule = WriteRule(values.get("overwrite", False), next(iter(self._origin.files), None), others)
+        settings = (self._reading, self._origin.contents, [request.recipe for request in self._requests])
+        rule = WriteRule(values.get("overwrite", False), next(iter(self._origin.files), None), others, settings)
         with self._making(_limits(self._limits, values)) as resources:
             allowed = allowance_to_write(adapted, destination, writing, resources, self._original)
             files.write(adapted, destination, writing, allowed.resources, rule)
@@ -295,6 +296,8 @@ class Image:
         return self
 
     def _read(self, raster: Raster) -> Array:
+        if raster.further_pages:
+            raise ResizeError("its pages differ in size or kind, so they make no one array; save it as a .tif")
         with self._making(self._limits) as resources:
             return raster.samples.read(allowance_to_hold(raster, resources))
 

@@ -225,7 +225,7 @@ def options_of(step: Step) -> dict[str, Option]:
 
 def parsed(given: Mapping[str, Any], table: Mapping[str, Option]) -> dict[str, Any]:
     """Parse the options that were given, as text or as Python values, and check them against each other."""
-    values = {}
+    values: dict[str, Any] = {}
     for name, value in given.items():
         each = table[name]
         if value is None:

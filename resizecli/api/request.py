@@ -13,7 +13,7 @@ from resizecli.formats.contents import Contents, input_fields
 from resizecli.formats.failures import errors_prefixed_with
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.paths import refuse_special
-from resizecli.formats.templates import check_fields, fields_in, filled, name_fields
+from resizecli.formats.templates import check_fields, fields_in, filled
 from resizecli.pipeline.recipe import Recipe, Reference
 from resizecli.pipeline.reference import reference_of
 from resizecli.resample.method import CustomKernel
@@ -63,7 +63,9 @@ class Request:
         request = replace(self, reading=contents.applied_to(self.reading)) if contents else self
         if not self.like_template:
             return request
-        recipe = replace(self.recipe, reference=_reference(self._like_name(source, contents), self.folder, self.reading))
+        recipe = replace(
+            self.recipe, reference=_reference(self._like_name(source, contents), self.folder, self.reading)
+        )
         reading = _with_rank(request.reading, recipe.rank)
         return replace(self, recipe=recipe, reading=reading, files=self.files_for(source, contents), like_template=None)
 

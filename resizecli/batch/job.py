@@ -1,7 +1,7 @@
 """A job is one output of one input. The jobs of an input run together, so that it is decoded once."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -11,7 +11,7 @@ from resizecli.errors import ResizeError
 from resizecli.formats.atomic import remove_leftovers
 from resizecli.formats.contents import Contents
 from resizecli.formats.failures import describe
-from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.formats.options import WriteOptions
 from resizecli.formats.write_rule import OutputExistsError, WriteRule, is_finished
 from resizecli.notes import Note
 
@@ -49,10 +49,9 @@ class Settings:
         return self.variants[job.variant].request.for_input(job.source, job.contents)
 
     def rule_for(self, job: Job) -> WriteRule:
-        return WriteRule(self.existing == "overwrite", job.source, self.references(job.source, job.contents))
-
-    def write_rule(self, source: Path) -> WriteRule:
-        return WriteRule(self.existing == "overwrite", source, self.references(source))
+        request = self.variants[job.variant].request
+        others, settings = self.references(job.source, job.contents), (request.recipe, request.reading, job.contents)
+        return WriteRule(self.existing == "overwrite", job.source, others, settings)
 
 
 class Outcome(NamedTuple):

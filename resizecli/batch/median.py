@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from resizecli.api.request import Request
-from resizecli.formats.search import Input
 from resizecli.errors import ResizeError
 from resizecli.formats import files
+from resizecli.formats.search import Input
 from resizecli.pipeline.selection import oriented
 from resizecli.wording import option
 

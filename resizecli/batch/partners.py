@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from resizecli.formats.search import Finder
 from resizecli.errors import ResizeError, UsageError
 from resizecli.formats.paths import folded, replaces
 from resizecli.formats.registry import split_name
+from resizecli.formats.search import Finder
 from resizecli.formats.templates import check_fields, filled, name_fields
 from resizecli.wording import option
 

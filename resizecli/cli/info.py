@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from resizecli.cli import console
 from resizecli.api import options
+from resizecli.cli import console
 from resizecli.cli.option_table import with_options
 
 

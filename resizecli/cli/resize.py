@@ -14,7 +14,10 @@ from resizecli.wording import option
 
 _BATCHES = (
     Option(
-        "name", "Output names in a folder (default {stem}{ext}); also {width}, {height}, {factor}, {series}.", as_is, "TEMPLATE"
+        "name",
+        "Output names in a folder (default {stem}{ext}); also {width}, {height}, {factor}, {series}.",
+        as_is,
+        "TEMPLATE",
     ),
     Option("recursive", "Look in subfolders, and mirror the tree.", short="-r"),
     Option("files_from", "Take inputs from a list; - is standard input.", as_is, "FILE"),

@@ -11,9 +11,6 @@ from typing import Any
 from resizecli.api.budget import default_budget
 from resizecli.api.request import Request, resolve_request, write_options
 from resizecli.batch.inputs import find_inputs
-from resizecli.formats.search import Finder, Input
-from resizecli.formats.contents import output_suffix
-from resizecli.formats.series import listing
 from resizecli.batch.job import Job, Settings, Variant
 from resizecli.batch.local import run_locally
 from resizecli.batch.pairing import DEFAULT_NAME, Naming
@@ -23,8 +20,11 @@ from resizecli.cli.report import Report
 from resizecli.cli.streams import Pipes, listed_names, send_to_output
 from resizecli.errors import UsageError
 from resizecli.formats import registry, remote
+from resizecli.formats.contents import output_suffix
 from resizecli.formats.failures import errors_prefixed_with
 from resizecli.formats.files import check_format_agrees, writable_format
+from resizecli.formats.search import Finder, Input
+from resizecli.formats.series import listing
 from resizecli.notes import command_text
 from resizecli.threads import usable_cores
 
@@ -81,7 +81,7 @@ def _run(jobs: Collection[Job], settings: Settings, values: Values, pipes: Pipes
         if "scheduler" in values:
             from resizecli.batch.cluster import run_on_cluster
 
-            outcomes = run_on_cluster(jobs, settings, values["scheduler"], values.get("jobs", 1))
+            outcomes = run_on_cluster(jobs, settings, values["scheduler"], values.get("jobs", 1), report.advance)
         else:
             outcomes = run_locally(jobs, len(jobs), settings, values.get("jobs") or usable_cores(), report.advance)
         for outcome in outcomes:
@@ -113,7 +113,8 @@ def _settings(requests: Sequence[Request], values: Values) -> Settings:
 def _in_each_format(request: Request, values: Values) -> Iterator[Variant]:
     """Yield a variant for each format. A setting such as the quality goes to the formats that take it, if any does."""
     writing, suffixes = write_options(values, request.recipe), values.get("format", (None,))
-    taken = {suffix: format.settings for suffix in suffixes if (format := registry.by_name(f"a{suffix}"))}
+    formats = {suffix: format for suffix in suffixes if (format := registry.by_name(f"a{suffix}"))}
+    taken = {suffix: format.settings_taken(tiled=writing.tiled) for suffix, format in formats.items()}
     for suffix in suffixes:
         for_others: dict[str, Any] = dict.fromkeys(set(chain(*taken.values())).difference(taken.get(suffix, ())))
         yield Variant(request, replace(writing, **for_others), suffix)

@@ -14,6 +14,8 @@ _ARRAYS = ("npy", "array")  # formats whose order in memory means nothing to the
 
 
 def corrected(image: Raster, options: ReadOptions) -> Raster:
+    if image.further_pages:
+        image = replace(image, further_pages=tuple(corrected(page, options) for page in image.further_pages))
     if options.axes:
         image = _without_notes(_with_axes(image, options.axes), "unnamed-axes", "axis-not-resized")
     if options.input_spacing:
@@ -55,7 +57,8 @@ def _with_axes(image: Raster, letters: str) -> Raster:
             raise ResizeError(given, f": S is grey and alpha, RGB or RGBA, so call an axis of {channels} C")
         image = replace(image, colour="rgb" if channels > 2 else "grey", alpha=channels % 2 == 0)
     elif "S" in image.axes and "S" not in axes:
-        image = replace(image, colour=None, alpha=False, metadata=replace(image.metadata, icc=None))
+        image = replace(image, colour=None, alpha=False, visible_bands=None)
+        image = replace(image, metadata=replace(image.metadata, icc=None))
     if image.header and (lost := image.header.format_only_metadata):
         image = image.noting("metadata-dropped", f"not kept, since the axes are named anew: {', '.join(lost)}")
     keeps_time = axes.find("T") == image.axes.find("T")

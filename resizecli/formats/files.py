@@ -22,7 +22,7 @@ from resizecli.sources.stored import InMemory
 from resizecli.wording import option
 
 if TYPE_CHECKING:
-    from resizecli.formats.dicom.reader import Series
+    from typing import Any as Series
 
 _LIKELY_COMPRESSION = 4
 
@@ -79,6 +79,10 @@ def with_likely_rank(read: Callable[[ReadOptions], Raster], options: ReadOptions
 def adapt(image: Raster, name: str, options: WriteOptions) -> Raster:
     """Return `image` as a file called `name` will hold it."""
     format = writable_format(name, options)
+    if image.further_pages:
+        if format.name != "tiff":
+            raise ResizeError(f"its pages differ in size or kind, which {format.name} cannot hold; write a .tif")
+        image = replace(image, further_pages=tuple(adapt(page, name, options) for page in image.further_pages))
     if options.strip_location:
         from resizecli.model.location import without_location
 
@@ -115,8 +119,9 @@ def writable_format(name: str, options: WriteOptions) -> Format:
         raise UsageError(f"{format.name} is read but not written; use {format.written_as}")
     for setting in ("quality", "compression", "pyramid", "chunks"):
         given = getattr(options, setting)
-        if given is not None and given is not False and setting not in format.settings:
-            takers = ", ".join(other.name for other in registry.all_formats() if setting in other.settings)
+        if given is not None and given is not False and setting not in format.settings_taken(tiled=options.tiled):
+            others = registry.all_formats()
+            takers = ", ".join(other.name for other in others if setting in other.settings_taken(tiled=options.tiled))
             raise UsageError(option(setting), f" does not apply to {format.name}, only to {takers}")
     return format
 

@@ -36,8 +36,13 @@ class Format(NamedTuple):
 
     written_as: str | None = None  # for a format that is only read, the suffix of its outputs
     settings: tuple[str, ...] = ()  # which of `quality`, `compression`, `pyramid` and `chunks` its writer takes
+    tile_settings: tuple[str, ...] = ()  # those that it takes only together with `pyramid` or `chunks`
     writes_in_order: bool = False  # its writer takes the samples slab by slab, and not all at once
     keeps_samples: bool = False  # whatever it accepts, it gives back exactly
     uncompressed_suffixes: tuple[str, ...] = ()
     preferred_suffix: str | None = None  # for the format's name in --format, if that is not the first suffix
     suffix_by_content: Callable[[bytes], str] | None = None  # from its first two bytes, for a file that has no suffix
+
+    def settings_taken(self, *, tiled: bool) -> tuple[str, ...]:
+        """Return the settings that its writer takes, with or without `pyramid` or `chunks`."""
+        return self.settings + self.tile_settings if tiled else self.settings

@@ -26,3 +26,7 @@ class WriteOptions:
     pyramid: bool = False
     chunks: tuple[int | None, ...] | None = None  # one length for all axes, or X, Y and perhaps Z
     recipe: Recipe = field(default_factory=Recipe)  # its filter makes the levels of a pyramid
+
+    @property
+    def tiled(self) -> bool:
+        return bool(self.pyramid or self.chunks)

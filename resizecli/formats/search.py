@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from resizecli.formats.contents import Contents
 from resizecli.errors import ResizeError, missing_extra
 from resizecli.formats import companions, files, registry
+from resizecli.formats.contents import Contents
 from resizecli.formats.failures import describe
 from resizecli.formats.format import Format
 from resizecli.formats.paths import is_special, refuse_special

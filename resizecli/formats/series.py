@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from resizecli.formats.contents import Contents
 
 if TYPE_CHECKING:
-    from resizecli.formats.dicom.reader import Series
+    from typing import Any as Series
 
 _MOST_LISTED = 20
 

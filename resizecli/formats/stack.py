@@ -62,7 +62,9 @@ def read(paths: Sequence[Path], read_file: Callable[[Path], Raster]) -> Raster:
         lossless &= image.lossless
         memory = max(memory, image.samples.plan(UNLIMITED, in_one_slab=True).memory)
         if any(spacing) and _spacing(image) != spacing:
-            notes[Note("spacings-disagree", f"{path.name} and {paths[0].name} differ in spacing, so none is used")] = None
+            notes[Note("spacings-disagree", f"{path.name} and {paths[0].name} differ in spacing, so none is used")] = (
+                None
+            )
             spacing = [0, 0]
     if first.geometry and first.geometry.placed:
         notes[Note("position-ignored", "the slices are ordered by name, and their own positions are not used")] = None
@@ -89,6 +91,7 @@ def read(paths: Sequence[Path], read_file: Callable[[Path], Raster]) -> Raster:
         first.format,
         colour=first.colour,
         alpha=first.alpha,
+        visible_bands=first.visible_bands,
         palette=first.palette,
         metadata=Metadata(icc=old.icc, gamma=old.gamma, chromaticities=old.chromaticities),
         lossless=lossless,
@@ -106,6 +109,8 @@ def _slice(path: Path, read_file: Callable[[Path], Raster]) -> Raster:
     """Read a slice's header, and give it no z."""
     with errors_prefixed_with(path.name):
         image = read_file(path)
+        if image.further_pages:
+            raise ResizeError("it has several pages, and so is not one slice; leave it out of the stack")
         if image.size.get("Z", 1) > 1 or not {"X", "Y"} <= image.size.keys():
             raise ResizeError(f"it is {_size(image)}, and so not one slice; leave it out of the stack")
     if image.bare:
