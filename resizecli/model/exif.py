@@ -8,10 +8,15 @@ import struct
 from collections.abc import Iterator
 from contextlib import suppress
 
+from resizecli.model.placement import Placement, Point
+
 _WIDTH, _HEIGHT, _ORIENTATION = 0x0100, 0x0101, 0x0112
 _X_RESOLUTION, _Y_RESOLUTION, _RESOLUTION_UNIT = 0x011A, 0x011B, 0x0128
 _THUMBNAIL_START, _THUMBNAIL_LENGTH = 0x0201, 0x0202
 _EXIF_DIRECTORY, _PIXEL_WIDTH, _PIXEL_HEIGHT = 0x8769, 0xA002, 0xA003
+_INTEROPERABILITY, _RELATED_WIDTH, _RELATED_HEIGHT = 0xA005, 0x1001, 0x1002
+_SUBJECT_AREA, _SUBJECT_LOCATION, _FOCAL_PLANE = 0x9214, 0xA214, (0xA20E, 0xA20F)
+_STRIP_START, _STRIP_LENGTH = 0x0111, 0x0117
 _SHORT, _LONG, _RATIONAL, _SIGNED_LONG, _DIRECTORY = 3, 4, 5, 9, 13
 _MAKE, _GPS_DIRECTORY, _MAKER_NOTE = 0x010F, 0x8825, 0x927C
 _IPTC_HOLDERS = (0x83BB, 0x8649)
@@ -82,6 +87,27 @@ class _Directory:
             kind, layout = (_SHORT, "HIHxx") if value < 1 << 16 else (_LONG, "HII")
             struct.pack_into(self.order + layout, self.data, self.entries[tag] + 2, kind, 1, value)
 
+    def shorts(self, tag: int) -> tuple[int, ...]:
+        """Return a tag's numbers, if they are of 16 bits."""
+        data = self.data[self.value(tag)]
+        is_short = tag in self.entries and self.number("H", self.entries[tag] + 2) == _SHORT
+        return struct.unpack_from(f"{self.order}{len(data) // 2}H", data) if is_short else ()
+
+    def update_fractions(self, tags: tuple[int, int], values: Point) -> None:
+        """Set a pair of rationals. Remove them instead if they have no room of their own, or the values do not fit."""
+        places = [self.value(tag) for tag in tags]
+        if (
+            (places[0] == places[1] and values[0] != values[1])
+            or not all(1e-6 < value < 2**32 - 1 for value in values)
+            or not all(len(self.data[place]) == 8 for place in places)
+        ):
+            for tag in tags:
+                self.remove(tag)
+            return
+        for place, value in zip(places, values, strict=True):
+            denominator = 1 if value.is_integer() else 10 ** max(0, 9 - len(str(int(value))))
+            self.data[place] = struct.pack(self.order + "II", round(value * denominator), denominator)
+
 
 def orientation(exif: bytes) -> int:
     """Return 1 to 8, or 0 when there is no such tag."""
@@ -106,25 +132,62 @@ def upright(exif: bytes, transposed: bool) -> bytes:
     return bytes(data)
 
 
-def resized(exif: bytes, width: int, height: int) -> bytes:
-    """Set the new size, and drop the thumbnail of the old picture."""
+def with_dpi(exif: bytes, dpi: Point) -> bytes:
+    data = bytearray(exif)
+    main = _Directory(data)
+    per_inch = 2.54 if main.get(_RESOLUTION_UNIT) == 3 else 1.0
+    main.update_fractions((_X_RESOLUTION, _Y_RESOLUTION), (dpi[0] / per_inch, dpi[1] / per_inch))
+    return bytes(data)
+
+
+def following(exif: bytes, placement: Placement, lost: list[str]) -> bytes:
+    """Make the tags that count pixels true, and drop the thumbnail. The names of tags that must go are added to `lost`."""
     data = bytearray(exif)
     main = _Directory(data)
     if not main.entries:
         return exif
     details = main.child(_EXIF_DIRECTORY)
-    main.update(_WIDTH, width)
-    main.update(_HEIGHT, height)
-    details.update(_PIXEL_WIDTH, width)
-    details.update(_PIXEL_HEIGHT, height)
+    placement = placement.counted_in(details.get(_PIXEL_WIDTH), details.get(_PIXEL_HEIGHT))
+    for directory, tags in (
+        (main, (_WIDTH, _HEIGHT)),
+        (details, (_PIXEL_WIDTH, _PIXEL_HEIGHT)),
+        (details.child(_INTEROPERABILITY), (_RELATED_WIDTH, _RELATED_HEIGHT)),
+    ):
+        for tag, length in zip(tags, placement.size, strict=True):
+            directory.update(tag, length)
+    if not placement.keeps_pixels:
+        _move_details(details, placement, lost)
+    _drop_thumbnail(main)
+    return bytes(data)
 
+
+def _move_details(details: _Directory, placement: Placement, lost: list[str]) -> None:
+    if any(focal_plane := [details.get(tag) for tag in _FOCAL_PLANE]):
+        details.update_fractions(_FOCAL_PLANE, placement.lengths(*focal_plane))
+        if _FOCAL_PLANE[0] not in details.entries:
+            lost.append("the focal plane's resolution")
+    for tag in (_SUBJECT_AREA, _SUBJECT_LOCATION):
+        if tag not in details.entries:
+            continue
+        subject = placement.subject(details.shorts(tag))
+        if subject and max(subject) < 1 << 16:
+            struct.pack_into(f"{details.order}{len(subject)}H", details.data, details.value(tag).start, *subject)
+        else:
+            details.remove(tag)
+            lost.append("the subject's place")
+
+
+def _drop_thumbnail(main: _Directory) -> None:
+    data = main.data
     thumbnail = _Directory(data, main.number("I", main.link))
-    start, length = int(thumbnail.get(_THUMBNAIL_START)), int(thumbnail.get(_THUMBNAIL_LENGTH))
     data[main.link : main.link + 4] = bytes(4)
+    start, length = int(thumbnail.get(_THUMBNAIL_START)), int(thumbnail.get(_THUMBNAIL_LENGTH))
     if start > 0 and length > 0 and data.startswith(b"\xff\xd8", start):
         is_last = not data[start + length :].strip(b"\0\xff")
         data[start:] = b"" if is_last else bytes(length) + data[start + length :]
-    return bytes(data)
+    start, length = int(thumbnail.get(_STRIP_START)), int(thumbnail.get(_STRIP_LENGTH))  # an uncompressed one
+    if thumbnail.link < start < start + length <= len(data):
+        data[start : start + length] = bytes(length)
 
 
 def has_gps(exif: bytes) -> bool:

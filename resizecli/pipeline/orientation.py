@@ -17,7 +17,12 @@ def recorded_orientation(metadata: Metadata) -> int:
 
 
 def upright(image: Raster, orientation: int) -> Raster:
-    """Apply an EXIF orientation, and reset the tags that asked for it."""
+    """Apply an EXIF orientation, and reset the tags that asked for it. An orientation of 0 turns nothing.
+
+    Every picture passes here as it is read, so this also records the stored size that its EXIF and XMP count in.
+    """
+    if image.metadata.exif or image.metadata.xmp:
+        image = replace(image, metadata=replace(image.metadata, size=(image.size["X"], image.size["Y"])))
     if orientation not in _REVERSED:
         return image
     transposed = orientation >= 5
@@ -25,7 +30,7 @@ def upright(image: Raster, orientation: int) -> Raster:
     metadata = replace(
         old,
         exif=old.exif and exif.upright(old.exif, transposed),
-        xmp=old.xmp and xmp.upright(old.xmp),
+        xmp=old.xmp and xmp.upright(old.xmp, transposed),
         dpi=(old.dpi[1], old.dpi[0]) if old.dpi and transposed else old.dpi,
     )
     return turned(replace(image, metadata=metadata), "YXZ" if transposed else "XYZ", _REVERSED[orientation])

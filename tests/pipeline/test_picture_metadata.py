@@ -10,11 +10,16 @@ from hypothesis import given, strategies
 
 from resizecli.formats.pictures.frames import Patch, composite
 from resizecli.model import exif, profiles, xmp
+from resizecli.model.placement import Placement
 from resizecli.model.raster import Level, Metadata
 from resizecli.pipeline import colour
 from resizecli.pipeline.orientation import upright
 from resizecli.sources.stored import InMemory
 from tests.formats.pictures import film, largest_difference, noise, picture
+
+
+def scaled_to(width, height):
+    return Placement((width, height), (9, 9), (width / 9, height / 9), (0, 0), transposed=False)
 
 
 def test_upright_turns_frames_reductions_and_dpi():
@@ -38,7 +43,7 @@ def test_exif_loses_its_thumbnail_and_takes_a_large_size():
         + struct.pack("<HHHIIHHIII", 2, 0x201, 4, 1, 56, 0x202, 4, 1, 8, 0)
         + b"\xff\xd8secret"
     )
-    resized = exif.resized(data, 70_000, 1)
+    resized = exif.following(data, scaled_to(70_000, 1), [])
     assert b"secret" not in resized
     tags = PIL.Image.Exif()
     tags.load(resized)
@@ -51,12 +56,12 @@ def test_damaged_exif_is_passed_on(position, junk, length):
     data = exif.holding_dpi((72, 300))
     data = (data[:position] + junk + data[position + len(junk) :])[:length]
     exif.dpi(data)
-    assert len(exif.resized(exif.upright(data, True), 5, 5)) == len(data)
+    assert len(exif.following(exif.upright(data, True), scaled_to(5, 5), [])) == len(data)
 
 
 def test_xmp_loses_only_what_is_stale():
     old = b"""<d a="1" hdrgm:Version='1.0'><xmp:Thumbnails>\n<b/></xmp:Thumbnails><Container:Directory />"""
-    assert xmp.resized(old + b"<tiff:ImageLength>9</tiff:ImageLength></d>", 3, 4) == (
+    assert xmp.following(old + b"<tiff:ImageLength>9</tiff:ImageLength></d>", scaled_to(3, 4), []) == (
         b'<d a="1"><tiff:ImageLength>4</tiff:ImageLength></d>'
     )
 

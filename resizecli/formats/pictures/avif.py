@@ -73,7 +73,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
         header=_Header(depth),
     )
     # Only the container's rotation and mirroring count, and Pillow has put them in the EXIF tag.
-    return upright(image, exif.orientation(exif_data) or 1) if options.auto_orient else image
+    return upright(image, (exif.orientation(exif_data) or 1) if options.auto_orient else 0)
 
 
 def _frames(data: bytes, count: int, size: tuple[int, int]) -> Iterator[Array]:

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from resizecli.arrays import Array, Shape, whole
 from resizecli.errors import ResizeError
 from resizecli.model import exif, xmp
+from resizecli.model.placement import Placement
 from resizecli.model.raster import Metadata, Raster
 from resizecli.pipeline import colour, pixels
 from resizecli.pipeline.orientation import recorded_orientation, slice_facing_z, upright
@@ -107,7 +108,10 @@ def fitted(image: Raster, abilities: Abilities, strip: bool) -> Raster:
 def current_metadata(image: Raster) -> Metadata:
     """Return the image's metadata, with today's size in its EXIF and XMP."""
     old, size = image.metadata, (image.size["X"], image.size["Y"])
-    return replace(old, exif=old.exif and exif.resized(old.exif, *size), xmp=old.xmp and xmp.resized(old.xmp, *size))
+    still = Placement(size, size, (1, 1), (0, 0), False)
+    return replace(
+        old, exif=old.exif and exif.following(old.exif, still, []), xmp=old.xmp and xmp.following(old.xmp, still, [])
+    )
 
 
 def _with_current_tags(image: Raster, abilities: Abilities) -> Raster:
@@ -120,7 +124,7 @@ def _with_current_tags(image: Raster, abilities: Abilities) -> Raster:
 
 
 def as_displayed(image: Raster, auto_orient: bool) -> Raster:
-    return upright(image, recorded_orientation(image.metadata)) if auto_orient else image
+    return upright(image, recorded_orientation(image.metadata) if auto_orient else 0)
 
 
 def with_picture_axes(image: Raster, name: str) -> Raster:
