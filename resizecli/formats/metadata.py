@@ -21,7 +21,9 @@ def following(image: Raster, strip: bool = False) -> Raster:
     if image.metadata.exif or image.metadata.xmp or has_oblong_pixels(image):
         image = _with_picture_metadata(image, lost)
     if lost and not strip:
-        return image.noting("metadata-dropped", f"dropped, as it would no longer be true: {', '.join(dict.fromkeys(lost))}")
+        return image.noting(
+            "metadata-dropped", f"dropped, as it would no longer be true: {', '.join(dict.fromkeys(lost))}"
+        )
     return image
 
 

@@ -141,7 +141,7 @@ def with_dpi(exif: bytes, dpi: Point) -> bytes:
 
 
 def following(exif: bytes, placement: Placement, lost: list[str]) -> bytes:
-    """Make the tags that count pixels true, and drop the thumbnail. The names of tags that must go are added to `lost`."""
+    """Make the tags that count pixels true, and drop the thumbnail. What else must go is named in `lost`."""
     data = bytearray(exif)
     main = _Directory(data)
     if not main.entries:

@@ -37,7 +37,7 @@ class Placement(NamedTuple):
         (x0, y0), (x1, y1) = self.point(left, top), self.point(left + width, top + height)
         left, right = max(min(x0, x1), 0), min(max(x0, x1), self.size[0])
         top, bottom = max(min(y0, y1), 0), min(max(y0, y1), self.size[1])
-        is_shown = (right > left or right == left and x0 == x1) and (bottom > top or bottom == top and y0 == y1)
+        is_shown = (right > left or (right == left and x0 == x1)) and (bottom > top or (bottom == top and y0 == y1))
         return (left, top, right - left, bottom - top) if is_shown else None
 
     def subject(self, values: Sequence[float]) -> list[int] | None:
@@ -96,4 +96,6 @@ def placement_of(image: Raster) -> Placement:
     scales = 1 / steps[0], 1 / steps[1]
     shifts = 0.5 - (x_row[3] + 0.5) * scales[0], 0.5 - (y_row[3] + 0.5) * scales[1]
     covered = abs(size[0] * steps[0]), abs(size[1] * steps[1])
-    return Placement(size, image.metadata.size or (covered[::-1] if transposed else covered), scales, shifts, transposed)
+    return Placement(
+        size, image.metadata.size or (covered[::-1] if transposed else covered), scales, shifts, transposed
+    )
