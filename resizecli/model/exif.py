@@ -132,6 +132,21 @@ def upright(exif: bytes, transposed: bool) -> bytes:
     return bytes(data)
 
 
+def with_orientation(exif: bytes | None, value: int) -> bytes:
+    """Set the orientation. A main directory that lacks the tag is copied to the end with it, so nothing else moves."""
+    data = bytearray(exif if exif and _Directory(bytearray(exif)).entries else b"MM\0*" + bytes(4))
+    main = _Directory(data)
+    if _ORIENTATION not in main.entries:
+        entries = {tag: data[at : at + _ENTRY_BYTES] for tag, at in main.entries.items()}
+        entries[_ORIENTATION] = bytearray(struct.pack(main.order + "H10x", _ORIENTATION))
+        link = data[main.link : main.link + 4] if main.entries else bytes(4)
+        data += bytes(len(data) % 2)
+        struct.pack_into(main.order + "I", data, 4, len(data))
+        data += struct.pack(main.order + "H", len(entries)) + b"".join(entries[tag] for tag in sorted(entries)) + link
+    _Directory(data).update(_ORIENTATION, value)
+    return bytes(data)
+
+
 def with_dpi(exif: bytes, dpi: Point) -> bytes:
     data = bytearray(exif)
     main = _Directory(data)

@@ -30,7 +30,7 @@ _PRIMARIES = {
 _HEADER_BYTES = 128
 
 
-def _srgb_light(signal: Array) -> Array:
+def srgb_light(signal: Array) -> Array:
     return np.where(signal <= 0.04045, signal / 12.92, ((signal + 0.055) / 1.055) ** 2.4)
 
 
@@ -49,7 +49,7 @@ def _hlg_light(signal: Array) -> Array:
 # From signal to light, where 1 is white. For PQ and HLG that is ITU-R BT.2408's reference white, and a
 # profile clips what is brighter. Viewers show video curves (1, 6, 14, 15) and an unspecified one (2) as sRGB.
 _CURVES: dict[int, Callable[[Array], Array]] = {
-    **dict.fromkeys((1, 2, 6, 13, 14, 15), _srgb_light),
+    **dict.fromkeys((1, 2, 6, 13, 14, 15), srgb_light),
     4: lambda signal: signal**2.2,
     5: lambda signal: signal**2.8,
     8: lambda signal: signal,
@@ -68,7 +68,7 @@ def describing(metadata: Metadata, grey: bool) -> bytes | None:
     usual_curve = abs(gamma - SRGB_GAMMA) < 0.005
     if usual_curve and np.allclose(chromaticities, SRGB_CHROMATICITIES, atol=0.001):
         return None
-    return _build(chromaticities, _srgb_light if usual_curve else lambda signal: signal ** (1 / gamma), grey)
+    return _build(chromaticities, srgb_light if usual_curve else lambda signal: signal ** (1 / gamma), grey)
 
 
 def from_code_points(primaries: int, transfer: int, grey: bool, icc: bytes | None = None) -> bytes | None:
@@ -77,7 +77,7 @@ def from_code_points(primaries: int, transfer: int, grey: bool, icc: bytes | Non
         return icc if code_points(icc) else _with_code_points(icc, primaries, transfer)
     if primaries not in _PRIMARIES or transfer not in _CURVES:
         raise ResizeError(f"its colour space (CICP {primaries}/{transfer}) is not supported; convert it to sRGB first")
-    if _CURVES[transfer] is _srgb_light and (grey or _PRIMARIES[primaries] is SRGB_CHROMATICITIES):
+    if _CURVES[transfer] is srgb_light and (grey or _PRIMARIES[primaries] is SRGB_CHROMATICITIES):
         return None
     built = _build(_PRIMARIES[primaries], _CURVES[transfer], grey)
     return built and _with_code_points(built, primaries, transfer)

@@ -5,7 +5,7 @@ All are taken to be on the picture as it is stored, as the Metadata Working Grou
 
 from collections.abc import Callable
 from xml.dom import expatbuilder
-from xml.dom.minidom import Attr, Element, Node, Text
+from xml.dom.minidom import Attr, Document, Element, Node, Text
 from xml.parsers.expat import ExpatError
 
 from resizecli.model.placement import Placement, Point, Rectangle
@@ -18,7 +18,8 @@ class _Structure:
         self.element = element
         self.fields: dict[str, Attr | Element] = {}
         for holder in (element, *(child for child in _children(element) if _name(child) == "Description")):
-            self.fields |= {_name(node): node for node in (*holder.attributes.values(), *_children(holder))}
+            nodes = (*holder.attributes.values(), *holder.childNodes)
+            self.fields |= {_name(node): node for node in nodes if isinstance(node, Attr | Element)}
 
     def text(self, name: str) -> str:
         return str(self._text_node(name).nodeValue).strip() if name in self.fields else ""
@@ -50,7 +51,7 @@ class _Structure:
 def moved(fragment: bytes, placement: Placement) -> tuple[bytes, bool]:
     """Return a property with its regions moved, and whether all are left. One that cannot be understood is removed."""
     try:
-        root = _Structure(expatbuilder.parseString(fragment, namespaces=False).documentElement)
+        root = _Structure(_children(expatbuilder.parseString(fragment, namespaces=False))[0])
         for size in root.parts("AppliedToDimensions"):
             placement = placement.counted_in(*size.numbers("w", "h"))
             size.update(w=placement.size[0], h=placement.size[1])
@@ -127,7 +128,7 @@ def _decimal(number: float) -> str:
     return f"{number + 0.0:.6f}".rstrip("0").rstrip(".")
 
 
-def _children(element: Element) -> list[Element]:
+def _children(element: Element | Document) -> list[Element]:
     return [child for child in element.childNodes if isinstance(child, Element)]
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from resizecli.arrays import Array
 from resizecli.model import exif, xmp
 from resizecli.model.raster import Metadata, Raster
 
@@ -34,6 +35,12 @@ def upright(image: Raster, orientation: int) -> Raster:
         dpi=(old.dpi[1], old.dpi[0]) if old.dpi and transposed else old.dpi,
     )
     return turned(replace(image, metadata=metadata), "YXZ" if transposed else "XYZ", _REVERSED[orientation])
+
+
+def as_stored(array: Array, orientation: int) -> Array:
+    """Return a view that undoes an orientation, for pixels that a decoder has turned upright."""
+    array = array.swapaxes(0, 1) if orientation >= 5 else array
+    return np.flip(array, ["YX".index(axis) for axis in _REVERSED[orientation]])
 
 
 def slice_facing_z(image: Raster) -> Raster:

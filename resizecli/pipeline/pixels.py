@@ -70,6 +70,15 @@ def rescaled(array: Array, old_white: int, new_white: int) -> Array:
     return result
 
 
+def unpremultiplied(array: Array) -> Array:
+    """Divide the colours by alpha, which is the last channel."""
+    top, result = white(array.dtype), np.array(array)
+    for row in result:
+        straight = row[..., :-1] * (top / np.where(row[..., -1:] > 0, row[..., -1:], np.float64(top)))
+        row[..., :-1] = straight if array.dtype.kind == "f" else np.rint(straight).clip(max=top)
+    return result
+
+
 def eight_bit(image: Raster) -> Raster:
     return map_pixels(image, lambda old: rescaled(old, 65535, 255), image.channels, np.uint8)
 

@@ -33,8 +33,8 @@ KINDS = {
     "subsampled 4:2:2": lambda: by_pillow(subsampling="4:2:2"),
     "progressive with restarts": lambda: by_pillow(progressive=True, restart_marker_rows=12),
     "progressive": lambda: by_pillow(progressive=True),
-    "12 bits": lambda: bytes(imagecodecs.jpeg8_encode(DEEP, 90, bitspersample=12)),
-    "lossless": lambda: bytes(imagecodecs.jpeg8_encode(DEEP, lossless=True, bitspersample=16)),
+    "12 bits": lambda: bytes(imagecodecs.jpeg_encode(DEEP, 90, bitspersample=12)),
+    "lossless": lambda: bytes(imagecodecs.jpeg_encode(DEEP, lossless=True, bitspersample=16)),
 }
 
 
@@ -87,7 +87,7 @@ def test_corrupt_data_is_refused(kind, damage, path):
 def test_harmless_oddities_change_nothing(kind, oddity, path):
     whole = KINDS[kind]()
     path.write_bytes(HARMLESS[oddity](whole))
-    expected = imagecodecs.jpeg8_decode(whole)
+    expected = imagecodecs.jpeg_decode(whole)
     np.testing.assert_array_equal(values(path, labels=True), ~expected if kind == "cmyk" else expected)
     if levels := load(path).levels:
         with PIL.Image.open(BytesIO(whole)) as photo:
@@ -99,7 +99,7 @@ def test_a_scan_header_left_as_zeros_is_harmless(path):
     whole = by_pillow()
     path.write_bytes(whole.replace(b"\3\x11\0\x3f\0", b"\3\x11\0\0\0", 1))
     assert path.read_bytes() != whole
-    np.testing.assert_array_equal(values(path), imagecodecs.jpeg8_decode(whole))
+    np.testing.assert_array_equal(values(path), imagecodecs.jpeg_decode(whole))
 
 
 def test_a_bad_code_is_refused_though_the_data_ends_in_step(path):
@@ -128,7 +128,7 @@ def test_a_kind_that_libjpeg_lacks_is_not_called_damaged(path):
 @pytest.mark.parametrize("start", range(5000, 85000, 4000))
 def test_a_repeated_piece_is_not_taken_for_stray_bytes(start, path):
     """With one table for all channels, the decoder finds its step again but stays in the wrong channel."""
-    whole = bytes(imagecodecs.jpeg8_encode(PHOTO, lossless=True))
+    whole = bytes(imagecodecs.jpeg_encode(PHOTO, lossless=True))
     path.write_bytes(whole[: start + 700] + whole[start:])
     with pytest.raises(ResizeError, match="damaged"):
         values(path)
@@ -138,7 +138,7 @@ def test_motion_jpeg_has_the_standard_tables(path):
     whole = by_pillow()
     bare = whole[: whole.index(b"\xff\xc4")] + whole[whole.index(b"\xff\xda") :]
     path.write_bytes(bare)
-    np.testing.assert_array_equal(values(path), imagecodecs.jpeg8_decode(whole))
+    np.testing.assert_array_equal(values(path), imagecodecs.jpeg_decode(whole))
 
 
 @needs_program("convert")
@@ -147,7 +147,7 @@ def test_motion_jpeg_has_the_standard_tables(path):
 def test_unusual_subsampling(sampling, interlace, path):
     options = ["-sampling-factor", *sampling.split(), "-interlace", interlace]
     subprocess.run(["convert", "rose:", *options, path], check=True)
-    np.testing.assert_array_equal(values(path), imagecodecs.jpeg8_decode(path.read_bytes()))
+    np.testing.assert_array_equal(values(path), imagecodecs.jpeg_decode(path.read_bytes()))
 
 
 def arithmetic(picture, path, options=""):
@@ -161,7 +161,7 @@ def arithmetic(picture, path, options=""):
 @pytest.mark.parametrize("picture", [PHOTO, np.full_like(PHOTO, 255)], ids=["photo", "white"])
 def test_arithmetic_coding(picture, options, path):
     path.write_bytes(arithmetic(picture, path, options))
-    np.testing.assert_array_equal(values(path), imagecodecs.jpeg8_decode(path.read_bytes()))
+    np.testing.assert_array_equal(values(path), imagecodecs.jpeg_decode(path.read_bytes()))
 
 
 @needs_program("cjpeg")

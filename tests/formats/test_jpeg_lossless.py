@@ -48,13 +48,13 @@ def in_tiff(stream, shape, dtype, path):
 def test_every_predictor(predictor, depth, shape):
     picture = np.random.default_rng(0).integers(0, 2**depth, shape, np.uint8 if depth == 8 else np.uint16)
     picture.flat[0] = 0  # at 16 bits, this is the one difference that has no bits after its code
-    stream = imagecodecs.jpeg8_encode(picture, lossless=True, predictor=predictor, bitspersample=depth)
+    stream = imagecodecs.jpeg_encode(picture, lossless=True, predictor=predictor, bitspersample=depth)
     np.testing.assert_array_equal(jpeg_stream.decode(bytes(stream), as_stored=True), picture, strict=True)
 
 
 def test_restarts_and_a_point_transform():
     stream = by_hand(SMALL, range(15), interval=4, shift=1)
-    np.testing.assert_array_equal(imagecodecs.jpeg8_decode(stream), SMALL & 0xFE)
+    np.testing.assert_array_equal(imagecodecs.jpeg_decode(stream), SMALL & 0xFE)
     np.testing.assert_array_equal(jpeg_stream.decode(stream), SMALL & 0xFE)
 
 
@@ -66,5 +66,5 @@ def test_odd_tables(symbols, tmp_path):
 
 def test_neighbours_coded_as_two_channels(tmp_path):
     picture = np.arange(48, dtype=np.uint16).reshape(6, 8) * 80
-    stream = imagecodecs.jpeg8_encode(picture.reshape(6, 4, 2), lossless=True, bitspersample=12)
+    stream = imagecodecs.jpeg_encode(picture.reshape(6, 4, 2), lossless=True, bitspersample=12)
     np.testing.assert_array_equal(in_tiff(stream, picture.shape, "u2", tmp_path / "a.tif"), picture)

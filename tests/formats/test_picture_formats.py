@@ -131,7 +131,7 @@ def test_avif_is_cropped_to_its_clean_aperture(tmp_path):
 
 def test_twelve_bit_jpeg_and_jpeg2000_span_sixteen_bits(tmp_path):
     array = np.array([[0, 2048, 4095]] * 8, np.uint16).repeat(8, axis=1)
-    (tmp_path / "a.jpg").write_bytes(imagecodecs.jpeg8_encode(array, 100, bitspersample=12))
+    (tmp_path / "a.jpg").write_bytes(imagecodecs.jpeg_encode(array, 100, bitspersample=12))
     (tmp_path / "a.jp2").write_bytes(imagecodecs.jpeg2k_encode(array, bitspersample=12))
     for name in ("a.jpg", "a.jp2"):
         assert values(tmp_path / name)[0, ::8].tolist() == [0, 32776, 65535]

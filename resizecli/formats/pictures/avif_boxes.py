@@ -1,4 +1,4 @@
-"""What AVIF's boxes say and neither Pillow nor imagecodecs passes on: depth, colour, cropping and timing."""
+"""What the boxes of AVIF and HEIF say and their libraries do not pass on: depth, colour, turns, cropping and timing."""
 
 import struct
 from collections.abc import Iterator
@@ -29,6 +29,24 @@ def code_points(file: BinaryIO) -> tuple[int, int] | None:
             primaries, transfer = unpack_start(data, ">4xHH")
             return primaries or 2, transfer or 2  # 0 is reserved, and 2 is unspecified
     return None
+
+
+def orientation(file: BinaryIO) -> int:
+    """Return the EXIF orientation that does what the main picture's rotation and mirroring do."""
+    turns, mirrored = 0, False  # quarter turns anticlockwise, and then left for right
+    for kind, data in _primary_properties(file):
+        if kind == b"irot":
+            angle = unpack_start(data, "B")[0]
+            turns += -angle if mirrored else angle
+        elif kind == b"imir":  # top for bottom, which is mode 0, is left for right after half a turn
+            turns, mirrored = turns + (0 if unpack_start(data, "B")[0] & 1 else 2), not mirrored
+    return ((2, 7, 4, 5) if mirrored else (1, 8, 3, 6))[turns % 4]
+
+
+def most_pixels(file: BinaryIO) -> int:
+    """Return the size of the largest picture, before any cropping."""
+    sizes = (unpack_start(box.read(file), ">4xII") for box in list(find_boxes(file, b"meta/iprp/ipco/ispe")))
+    return max((int(width * height) for width, height in sizes), default=0)
 
 
 def visible_area(file: BinaryIO, width: int, height: int) -> tuple[range, range]:
@@ -137,6 +155,6 @@ def _properties(file: BinaryIO) -> dict[int, list[tuple[bytes, bytes]]]:
         code, mask = ("H", 0x7FFF) if wide & 1 else ("B", 0x7F)
         for _ in range(count):
             item, links = unpack(table, ">IB" if version else ">HB")
-            numbers = sorted(link & mask for link in unpack(table, f">{links}{code}"))
+            numbers = [link & mask for link in unpack(table, f">{links}{code}")]
             properties.setdefault(item, []).extend(every[number - 1] for number in numbers if 0 < number <= len(every))
     return properties

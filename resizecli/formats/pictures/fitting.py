@@ -19,6 +19,8 @@ from resizecli.sources.stored import Decoded, Streamed
 from resizecli.sources.views import Cropped
 from resizecli.wording import option
 
+_RESHAPE = "to keep the shape that it is shown in, set both sides with ", option("size")
+
 
 @dataclass(frozen=True)
 class Abilities:
@@ -125,6 +127,23 @@ def _with_current_tags(image: Raster, abilities: Abilities) -> Raster:
 
 def as_displayed(image: Raster, auto_orient: bool) -> Raster:
     return upright(image, recorded_orientation(image.metadata) if auto_orient else 0)
+
+
+def turned_by_container(image: Raster, orientation: int, auto_orient: bool) -> Raster:
+    """Apply the orientation of a format in which EXIF has only a copy. Without `auto_orient`, put it in the EXIF."""
+    if auto_orient:
+        return upright(image, orientation)
+    old = image.metadata
+    if (recorded_orientation(old) or 1) != orientation:
+        image = replace(image, metadata=replace(old, exif=exif.with_orientation(old.exif, orientation)))
+    return upright(image, 0)
+
+
+def noting_pixel_aspect(image: Raster, across: float, down: float) -> Raster:
+    """Note a bare ratio of a pixel's sides, which no writer keeps."""
+    if not (across and down) or abs(across - down) <= 0.01 * across:
+        return image
+    return image.noting("pixels-not-square", "its pixels are not square, and the output does not say so; ", *_RESHAPE)
 
 
 def with_picture_axes(image: Raster, name: str) -> Raster:

@@ -112,9 +112,9 @@ def write(image: Raster, destination: Destination, options: WriteOptions, resour
     room: Any = np.empty(2 * (len(array) + 16) * (array.shape[1] + 16) * image.channels + 2048, np.uint8).data
     with encoding(array.nbytes):
         if cmyk:
-            encoded = imagecodecs.jpeg8_encode(~array, quality, colorspace="CMYK", outcolorspace="CMYK", out=room)
+            encoded = imagecodecs.jpeg_encode(~array, quality, colorspace="CMYK", outcolorspace="CMYK", out=room)
         else:
-            encoded = imagecodecs.jpeg8_encode(array, quality, subsampling=subsampling, out=room)
+            encoded = imagecodecs.jpeg_encode(array, quality, subsampling=subsampling, out=room)
     # libjpeg's own JFIF segment, which CMYK may not have, gives way to one with our resolution.
     body = 2 if cmyk else 4 + int.from_bytes(encoded[4:6])
     private = image.header.private_segments if isinstance(image.header, _Header) and not options.strip else []

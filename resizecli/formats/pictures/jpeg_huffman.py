@@ -166,7 +166,7 @@ def _definitions(tables: bytes) -> Iterator[tuple[int, bytes]]:
 @cache
 def _standard_definitions() -> dict[int, bytes]:
     """The tables that Motion JPEG leaves out."""
-    sample = imagecodecs.jpeg8_encode(np.zeros((8, 8, 3), np.uint8), optimize=False)
+    sample = imagecodecs.jpeg_encode(np.zeros((8, 8, 3), np.uint8), optimize=False)
     return dict(_definitions(jpeg_segments.scans(bytes(sample))[0].huffman_tables))
 
 

@@ -80,4 +80,4 @@ def _check(data: bytes, frame: Frame) -> None:
 
 def _leniently(data: bytes, frame: Frame) -> Array:
     with decoding("the JPEG data", frame.nbytes):
-        return imagecodecs.jpeg8_decode(data)
+        return imagecodecs.jpeg_decode(data)

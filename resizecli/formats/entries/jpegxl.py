@@ -1,0 +1,11 @@
+"""JPEG XL."""
+
+from resizecli.formats.format import Format
+
+FORMAT = Format(
+    "jpegxl",
+    module="resizecli.formats.pictures.jpegxl",
+    suffixes=(".jxl",),
+    signature=rb"\xff\x0a|\0\0\0\x0cJXL ",
+    settings=("quality", "compression"),
+)

@@ -1,0 +1,78 @@
+"""HEIF, as phones and cameras write it. It is only read, through pillow-heif, whose Pillow plugin is not registered."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import PIL.Image
+import pillow_heif
+
+from resizecli.arrays import Array
+from resizecli.formats.binary import damaged, find_boxes
+from resizecli.formats.codec_errors import decoding
+from resizecli.formats.options import ReadOptions
+from resizecli.formats.pictures import avif_boxes, fitting
+from resizecli.model import exif, profiles
+from resizecli.model.raster import Metadata, Raster
+from resizecli.pipeline import pixels
+from resizecli.pipeline.orientation import as_stored, upright
+from resizecli.sources.stored import Decoded
+
+_UNSPECIFIED = 2
+_DECODER_BYTES = 30e6
+
+
+def read(path: Path, options: ReadOptions) -> Raster:
+    with path.open("rb") as file:
+        is_sequence = any(list(find_boxes(file, b"moov")))  # walking all the boxes also refuses a truncated file
+        orientation, coded_pixels = avif_boxes.orientation(file), avif_boxes.most_pixels(file)
+    with decoding("its header"):
+        container = _open(path)
+        photo = container[container.primary_index]
+    info, bands = photo.info, photo.mode.partition(";")[0]
+    channels, depth, is_premultiplied = len(bands), info["bit_depth"], photo.premultiplied_alpha
+    dtype = np.dtype(np.uint16 if depth > 8 else np.uint8)
+    width, height = photo.size[::-1] if orientation >= 5 else photo.size
+    shape = fitting.shape_for(height, width, channels)
+
+    def load(threads: int) -> Array:
+        with decoding("the HEIF data", width * height * channels):
+            container = _open(path)
+            array = np.asarray(container[container.primary_index])
+        array = as_stored(array, orientation)  # libheif has turned it
+        if array.shape != shape or array.dtype != dtype:
+            raise damaged("its HEIF data is not of the size or depth that its header says")
+        array = pixels.rescaled(array, 2**depth - 1, np.iinfo(dtype).max)
+        return pixels.unpremultiplied(array) if is_premultiplied else array
+
+    # libheif holds the coded planes, their colour conversion, and a copy for each turn or crop.
+    memory = max(coded_pixels, width * height) * dtype.itemsize * (4 + 3 * channels) + 2 * path.stat().st_size
+    image = Raster(
+        Decoded(shape, dtype, load, memory + _DECODER_BYTES),
+        fitting.axes_for(channels),
+        "heif",
+        colour="rgb" if channels > 2 else "grey",
+        alpha=channels % 2 == 0,
+        metadata=_metadata(info, grey=channels < 3),
+        lossless=False,
+        labels=options.labels,
+    )
+    if len(container) > 1 or is_sequence or info.get("aux") or info["depth_images"]:
+        image = image.noting("pictures-dropped", "only the main photo is kept, not its gain map, depth map or others")
+    image = fitting.noting_pixel_aspect(image, *info.get("pixel_aspect_ratio", (1, 1)))
+    return fitting.turned_by_container(image, orientation, options.auto_orient)
+
+
+def _open(path: Path) -> Any:
+    # Its own widening to 16 bits is a shift, which leaves white short of white.
+    return pillow_heif.open_heif(path.read_bytes(), convert_hdr_to_8bit=False, hdr_to_16bit=False)
+
+
+def _metadata(info: dict[str, Any], grey: bool) -> Metadata:
+    icc, nclx = info.get("icc_profile") or None, info.get("nclx_profile")
+    if nclx and not icc:
+        primaries, transfer = (nclx[key] or _UNSPECIFIED for key in ("color_primaries", "transfer_characteristics"))
+        icc = profiles.from_code_points(primaries, transfer, grey)
+    exif_data = (info["exif"] or b"").removeprefix(b"Exif\0\0")
+    return Metadata(icc, exif_data or None, info.get("xmp"), exif.dpi(exif_data))

@@ -1,0 +1,165 @@
+"""JPEG XL. imagecodecs codes the pixels; the container's boxes and the description of the colours are ours."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from io import BytesIO
+from pathlib import Path
+from typing import BinaryIO
+
+import imagecodecs
+import numpy as np
+
+from resizecli.arrays import Array
+from resizecli.errors import ResizeError
+from resizecli.formats.atomic import Destination
+from resizecli.formats.binary import Box, boxes, damaged, length_of, take
+from resizecli.formats.codec_errors import decoding, encoding
+from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.formats.pictures import fitting, jpegxl_header, jpegxl_profile
+from resizecli.model import exif, profiles
+from resizecli.model.raster import Metadata, Raster
+from resizecli.pipeline import colour, pixels
+from resizecli.sources.source import Resources
+from resizecli.sources.stored import Decoded
+
+_LONGEST_SIDE = 1 << 18  # this and the next are the limits of level 5, which every decoder takes
+_MOST_PIXELS = 1 << 28
+_LOSSLESS = fitting.Abilities("JPEG XL", _LONGEST_SIDE, sixteen_bits=True, alpha=True, profile=True, exif_and_xmp=True)
+# The lossy encoder converts the colours, and imagecodecs cannot tell it of a profile.
+_LOSSY = replace(_LOSSLESS, name="lossy JPEG XL", profile=False, lossy=True)
+_DEFAULT_QUALITY, _DEFAULT_EFFORT = 90, 5
+_CODESTREAM = b"\xff\x0a"
+_LONGEST_METADATA = 16 << 20
+
+
+def read(path: Path, options: ReadOptions) -> Raster:
+    with path.open("rb") as file:
+        parts = _boxes(file)
+        header = jpegxl_header.parse(_codestream(file, parts, jpegxl_header.LONGEST))
+        found = _metadata_boxes(file, parts)
+    if header.has_other_channels:
+        raise ResizeError("its channels beyond colour and alpha, such as black ink, are not read; convert it with djxl")
+    if header.depth > 16 and not header.is_float:
+        raise ResizeError(f"integers of {header.depth} bits are not read from JPEG XL; convert it with djxl")
+    channels = (1 if header.grey else 3) + header.alpha
+    itemsize = 1 if header.depth <= 8 else 2 if header.depth <= 16 else 4
+    dtype = np.dtype(f"f{max(itemsize, 2)}" if header.is_float else f"u{itemsize}")
+    shape, count = fitting.shape_for(header.height, header.width, channels), header.height * header.width
+
+    def load(threads: int) -> Array:
+        with decoding("the JPEG XL data", 4 * count * channels):
+            array: Array = imagecodecs.jpegxl_decode(path.read_bytes(), 0, keeporientation=True, numthreads=threads)
+        if array.dtype.kind == "u" and not options.labels:
+            array = pixels.rescaled(array, 2**header.depth - 1, 256**itemsize - 1)
+        return pixels.unpremultiplied(array) if header.is_premultiplied else array
+
+    if header.code_points:
+        icc = profiles.from_code_points(*header.code_points, grey=header.grey)
+    else:
+        icc = jpegxl_profile.profile_of(path.read_bytes())
+    exif_data = found.get(b"Exif", b"")
+    exif_data = exif_data[4 + int.from_bytes(exif_data[:4]) :].removeprefix(b"Exif\0\0")  # it starts with an offset
+    # Frames that refer to others, and some lossless ones, are held whole as 32-bit planes.
+    memory = count * (channels * 2 * dtype.itemsize + 12 * max(channels, 3)) + 2 * path.stat().st_size + 20e6
+    image = Raster(
+        Decoded(shape, dtype, load, memory),
+        fitting.axes_for(channels),
+        "jpegxl",
+        colour="grey" if header.grey else "rgb",
+        alpha=header.alpha,
+        metadata=Metadata(icc, exif_data or None, found.get(b"xml "), exif.dpi(exif_data)),
+        lossless=not header.is_xyb and not any(box.kind == b"jbrd" for box in parts),  # that is a repacked JPEG
+        labels=options.labels,
+    )
+    if not icc and not header.code_points:
+        image = image.noting("metadata-dropped", "its colour profile needs a newer imagecodecs, so colours may shift")
+    if header.is_animated:
+        image = image.noting("frames-dropped", "only the first frame of a JPEG XL animation is read")
+    if any(box.kind == b"jhgm" for box in parts):
+        image = image.noting("pictures-dropped", "only the main photo is kept, not its gain map")
+    return fitting.turned_by_container(image, header.orientation, options.auto_orient)
+
+
+def _boxes(file: BinaryIO) -> list[Box]:
+    """Return a container's boxes. A bare codestream counts as one."""
+    file.seek(0)
+    is_bare = take(file, 2) == _CODESTREAM
+    return [Box(b"jxlc", 0, length_of(file))] if is_bare else list(boxes(file, 0, length_of(file)))
+
+
+def _codestream(file: BinaryIO, parts: list[Box], most: int) -> bytes:
+    """Return up to `most` bytes of the codestream, which may be in several boxes that each start with their number."""
+    data = b""
+    for box in parts:
+        if box.kind in (b"jxlc", b"jxlp"):
+            start = box.start + (4 if box.kind == b"jxlp" else 0)
+            data += Box(box.kind, start, min(box.end, start + most - len(data))).read(file)
+    if not data:
+        raise damaged("it has no pixels")
+    return data
+
+
+def _metadata_boxes(file: BinaryIO, parts: list[Box]) -> dict[bytes, bytes]:
+    found: dict[bytes, bytes] = {}
+    for box in parts:
+        if box.kind in (b"Exif", b"xml "):
+            found.setdefault(box.kind, box.read(file))
+        elif box.kind == b"brob" and (data := box.read(file))[:4] in (b"Exif", b"xml "):
+            with decoding("its compressed metadata"):
+                found.setdefault(data[:4], bytes(imagecodecs.brotli_decode(data[4:], out=_LONGEST_METADATA)))
+    return found
+
+
+def _is_lossless(image: Raster, options: WriteOptions) -> bool:
+    if options.quality is not None:
+        return options.quality == 100
+    return image.lossless or image.labels or image.samples.dtype.kind == "f"
+
+
+def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
+    abilities = replace(_LOSSLESS, floats=image.samples.dtype.itemsize <= 4) if _is_lossless(image, options) else _LOSSY
+    image = fitting.fitted(image, abilities, options.strip)
+    if image.size["X"] * image.size["Y"] > _MOST_PIXELS:
+        raise ResizeError(f"JPEG XL readers may take at most {_MOST_PIXELS} pixels; use .tif or .png")
+    return image
+
+
+def encoder_memory(image: Raster, options: WriteOptions, threads: int) -> float:
+    return 60e6 + fitting.pixel_counts(image)[0] * 100
+
+
+def write(image: Raster, destination: Destination, options: WriteOptions, resources: Resources) -> None:
+    array, lossless = image.samples.read(), _is_lossless(image, options)
+    if not lossless and array.dtype == np.uint16:  # imagecodecs declares 16 bits to be linear light
+        light = np.rint(profiles.srgb_light(np.arange(65536) / 65535) * 65535).astype(np.uint16)
+        array = pixels.map_colours(image, light.take, image.channels - image.alpha).samples.read()
+    with encoding(array.nbytes):
+        encoded = imagecodecs.jpegxl_encode(
+            array,
+            None if lossless else options.quality or _DEFAULT_QUALITY,
+            lossless=lossless,
+            effort=_DEFAULT_EFFORT if options.compression is None else max(options.compression, 1),
+            photometric="RGB" if image.colour == "rgb" else "GRAY",
+            planar=False,
+            numthreads=1,
+        )
+    file = BytesIO(encoded)
+    parts = _boxes(file)
+    icc = image.metadata.icc if colour.differs_from_srgb(image) else None  # decoders refuse a damaged profile
+    codestream = jpegxl_header.relabelled(_codestream(file, parts, len(encoded)), icc)
+    level = [(box.kind, box.read(file)) for box in parts if box.kind == b"jxll"]
+    destination.open().writelines(_contained(codestream, level, image.metadata))
+
+
+def _contained(codestream: bytes, level: list[tuple[bytes, bytes]], metadata: Metadata) -> Iterator[bytes]:
+    """Yield the file: the bare codestream, unless something must go beside it."""
+    beside = list(level)
+    if metadata.exif:
+        beside.append((b"Exif", bytes(4) + metadata.exif))
+    if metadata.xmp:
+        beside.append((b"xml ", metadata.xmp))
+    if beside:
+        for kind, data in ((b"JXL ", b"\r\n\x87\n"), (b"ftyp", b"jxl \0\0\0\0jxl "), *beside):
+            yield (8 + len(data)).to_bytes(4) + kind + data
+        yield (8 + len(codestream) if len(codestream) < 2**32 - 8 else 0).to_bytes(4) + b"jxlc"  # 0 is "to the end"
+    yield codestream
