@@ -40,7 +40,7 @@ def upright(image: Raster, orientation: int) -> Raster:
 def as_stored(array: Array, orientation: int) -> Array:
     """Return a view that undoes an orientation, for pixels that a decoder has turned upright."""
     array = array.swapaxes(0, 1) if orientation >= 5 else array
-    return np.flip(array, ["YX".index(axis) for axis in _REVERSED[orientation]])
+    return np.flip(array, tuple("YX".index(axis) for axis in _REVERSED[orientation]))
 
 
 def slice_facing_z(image: Raster) -> Raster:

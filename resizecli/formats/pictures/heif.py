@@ -1,11 +1,9 @@
 """HEIF, as phones and cameras write it. It is only read, through pillow-heif, whose Pillow plugin is not registered."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import PIL.Image
 import pillow_heif
 
 from resizecli.arrays import Array
@@ -16,7 +14,7 @@ from resizecli.formats.pictures import avif_boxes, fitting
 from resizecli.model import exif, profiles
 from resizecli.model.raster import Metadata, Raster
 from resizecli.pipeline import pixels
-from resizecli.pipeline.orientation import as_stored, upright
+from resizecli.pipeline.orientation import as_stored
 from resizecli.sources.stored import Decoded
 
 _UNSPECIFIED = 2
@@ -43,7 +41,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
         array = as_stored(array, orientation)  # libheif has turned it
         if array.shape != shape or array.dtype != dtype:
             raise damaged("its HEIF data is not of the size or depth that its header says")
-        array = pixels.rescaled(array, 2**depth - 1, np.iinfo(dtype).max)
+        array = pixels.rescaled(array, 2**depth - 1, 256**dtype.itemsize - 1)
         return pixels.unpremultiplied(array) if is_premultiplied else array
 
     # libheif holds the coded planes, their colour conversion, and a copy for each turn or crop.

@@ -107,7 +107,11 @@ def parse(codestream: bytes) -> Header:
     is_xyb, start = reader.flag(), reader.at
     grey, code_points = _colour(reader)
     return header._replace(
-        alpha=bool(extra_channels), is_xyb=is_xyb, grey=grey, code_points=code_points, colour_bits=range(start, reader.at)
+        alpha=bool(extra_channels),
+        is_xyb=is_xyb,
+        grey=grey,
+        code_points=code_points,
+        colour_bits=range(start, reader.at),
     )
 
 
