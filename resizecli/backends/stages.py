@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from resizecli.arrays import Array, DType
+from resizecli.backends.marker import Marker
 from resizecli.backends.table import Table
 
 WARP_PHASES = 1024  # a warp's weights are tabulated at this many positions between two samples
@@ -46,6 +47,7 @@ class Vote(NamedTuple):
     """Give each output the label with the greatest weight in its window. There is a table for up to three axes."""
 
     tables: dict[int, Table]
+    ignored: float | None = None  # a label that gets no votes
 
 
 class Correlate(NamedTuple):
@@ -102,6 +104,7 @@ class Warp(NamedTuple):
     fill: float | None  # for outputs that lie outside the input; None repeats the edge
     renormalises: bool = False
     votes: bool = False
+    ignored: float | None = None  # a label that gets no votes
 
 
 class Convert(NamedTuple):
@@ -147,6 +150,39 @@ class EachPart(NamedTuple):
 
     chain: Chain
     dtype: DType
+
+
+class RealShare(NamedTuple):
+    """How to find the share of each output's weight that lies on real samples."""
+
+    weigh: Chain  # filters a mask into float64
+    sums_to_one: bool  # otherwise each output's whole weight must be found too
+
+
+class SkipNodata(NamedTuple):
+    """Filter with no weight on marked samples. An output is marked if under half of its weight is real.
+
+    An output that no marked sample reaches comes from `plain`. Any other is its sum over its real share.
+    """
+
+    marker: Marker
+    written: Marker  # in the result
+    reserves_marker: bool  # no real output may equal `written`
+    plain: Chain
+    reach: Chain  # filters a mask with the sizes of the weights, so that negative lobes cannot cancel
+    share: RealShare
+    decode: Chain | None  # to premultiplied or linear float64 values
+    sums: Chain  # filters the values into float64
+    finish: Chain  # from those to the result
+
+
+class VoteAmongReal(NamedTuple):
+    """Run a vote that ignores the marker, and then mark the outputs with under half of their weight real."""
+
+    marker: Marker
+    vote: Chain
+    reach: Chain
+    share: RealShare
 
 
 class Window(NamedTuple):
@@ -195,7 +231,7 @@ class FillOutside(NamedTuple):
 
 
 Stage = (
-    Pass | Recode | Vote | Correlate | Warp
+    Pass | Recode | Vote | Correlate | Warp | SkipNodata | VoteAmongReal
     | Convert | Relabel | Argmax | Multiply | Threshold | ChangeMode | EachPart | Window | Pad | Chain
     | Clamp | Truncate | Fill | FillOutside
 )  # fmt: skip

@@ -13,10 +13,12 @@ from resizecli.backends.cpu.runner import run
 from resizecli.backends.stages import Argmax, Chain
 from resizecli.errors import ResizeError
 from resizecli.model.raster import Metadata, Raster
+from resizecli.pipeline.nodata import nodata_step
 from resizecli.pipeline.real_values import real_values
+from resizecli.pipeline.recipe import Recipe
 from resizecli.pipeline.resampled import FixedValues, Resampled
 from resizecli.resample.resampler import Resampler
-from resizecli.resample.values import ValueSteps, checked_type, kernel_type
+from resizecli.resample.values import Nodata, ValueSteps, checked_type, kernel_type
 from resizecli.sources.planner import Cost, Demand
 from resizecli.sources.source import Reader, Resources, Source
 from resizecli.wording import option
@@ -27,12 +29,14 @@ _SCORES_PER_TILE = 12 << 20
 class BestClass(Source):
     """The place along `axis` of the highest score, once `scores` are resized. That axis is gone."""
 
-    def __init__(self, scores: Source, resampler: Resampler, axis: int, dtype: DTypeLike | None) -> None:
+    def __init__(
+        self, scores: Source, resampler: Resampler, axis: int, dtype: DTypeLike | None, nodata: Nodata | None = None
+    ) -> None:
         if scores.dtype.kind == "c":
             raise ResizeError("complex values have no highest one, so they cannot be class scores")
         # The kernel rounds to float16 itself, which NumPy does slowly.
         halves = scores.dtype == np.float16
-        steps = ValueSteps(scores.dtype, kernel_type(scores.dtype) if halves else scores.dtype)
+        steps = ValueSteps(scores.dtype, kernel_type(scores.dtype) if halves else scores.dtype, nodata=nodata)
         self._scores = Resampled(scores, resampler, FixedValues(steps))
         self._axis, self._classes = axis, scores.shape[axis]
         shape = self._scores.shape
@@ -91,9 +95,12 @@ def as_labels(image: Raster, resampler: Resampler, dtype: str | None) -> Raster:
             found += "; for a volume, give the target three values"
         raise ResizeError(option("argmax"), f" needs one axis of class scores, but it has {found}")
     (axis,) = places
+    scores = real_values(image)
+    nodata = nodata_step(scores, Recipe(argmax=True), resampler.method)
     labels = replace(
         image,
-        samples=BestClass(real_values(image).samples, resampler, axis, dtype),
+        samples=BestClass(scores.samples, resampler, axis, dtype, nodata),
+        nodata=None,
         axes=image.axes[:axis] + image.axes[axis + 1 :],
         labels=True,
         colour="grey" if image.colour else None,

@@ -8,15 +8,18 @@ from resizecli.arrays import DType
 from resizecli.errors import ResizeError
 from resizecli.model.raster import Raster
 from resizecli.pipeline import pixels
-from resizecli.pipeline.recipe import FillChoice
+from resizecli.pipeline.recipe import Recipe
 from resizecli.pipeline.statistics import Statistics
 from resizecli.resample.values import ValueSteps
 from resizecli.wording import option
 
 
-def with_fill(steps: ValueSteps, image: Raster, fill: FillChoice, statistics: Statistics | None) -> ValueSteps:
+def with_fill(steps: ValueSteps, image: Raster, recipe: Recipe, statistics: Statistics | None) -> ValueSteps:
     """Return `steps` with the fill in the result's own units. Without `statistics`, this only checks the fill."""
-    slope, intercept = image.rescale
+    fill, (slope, intercept) = recipe.fill, image.rescale
+    if steps.nodata and not recipe.fill_given:  # outside the input there is no data
+        marker = steps.nodata.written.value
+        return steps._replace(fill=(*[marker] * (image.channels - 1), 0) if image.alpha else marker)
     if fill is None:
         return steps._replace(fill=None)
     if isinstance(fill, tuple):

@@ -7,6 +7,8 @@ from functools import partial
 import numpy as np
 
 from resizecli.arrays import Array
+from resizecli.backends.marker import Marker
+from resizecli.backends.stages import FillValue
 from resizecli.errors import ResizeError
 from resizecli.model.raster import Raster
 from resizecli.notes import Note
@@ -28,11 +30,11 @@ _MOST_NAMED = 20
 
 
 def resampled(image: Raster, resampler: Resampler, recipe: Recipe) -> Source:
-    source, steps = image.samples, plain_steps(image, recipe)
+    source, steps = image.samples, plain_steps(image, recipe, resampler)
     if not image.axes.endswith("S"):
         slope, intercept = image.rescale
         tracker = LostLabelTracker(
-            partial(with_fill, steps, image, recipe.fill), lambda label: f"{label[0] * slope + intercept:.10g}"
+            partial(with_fill, steps, image, recipe), lambda label: f"{label[0] * slope + intercept:.10g}"
         )
         return Resampled(source, resampler, tracker)
     if steps.dst != source.dtype or recipe.fill == "min":
@@ -41,11 +43,16 @@ def resampled(image: Raster, resampler: Resampler, recipe: Recipe) -> Source:
     def colours(labels: Array) -> Array:
         return np.ascontiguousarray(labels).view(source.dtype)[..., : image.channels]
 
-    packed, fill = _packed(source), with_fill(steps, image, recipe.fill, None).fill
-    if fill is not None:
-        pixel = np.full((1, image.channels), np.rint(fill)).astype(source.dtype)
-        fill = _packed(InMemory(pixel)).read().item()
-    steps = ValueSteps(packed.dtype, packed.dtype, fill=fill)
+    def label_of(colour: FillValue) -> int:
+        pixel = np.full((1, image.channels), np.rint(colour)).astype(source.dtype)
+        return int(_packed(InMemory(pixel)).read().item())
+
+    packed, fill = _packed(source), with_fill(steps, image, recipe, None).fill
+    if nodata := steps.nodata:  # a colour is one label, so all its channels must be the marker
+        fill = fill if recipe.fill_given else nodata.marker.value
+        marker = Marker(label_of(nodata.marker.value))
+        nodata = nodata._replace(marker=marker, written=marker)
+    steps = ValueSteps(packed.dtype, packed.dtype, nodata=nodata, fill=None if fill is None else label_of(fill))
     result = Resampled(
         packed, resampler, LostLabelTracker(lambda _: steps, lambda label: str(tuple(colours(label).tolist())))
     )
@@ -82,15 +89,16 @@ class LostLabelTracker(FixedValues):
 
     @contextmanager
     def watching(self, statistics: Statistics, note: Callable[[Note], object]) -> Iterator[Callable[[Array], None]]:
-        unseen = statistics.labels[statistics.labels == statistics.labels]  # NaN is no label
+        facts = statistics.facts
+        if "unseen" not in facts:
+            facts["unseen"] = statistics.labels
 
         def watch(result: Array) -> None:
-            nonlocal unseen
-            if len(unseen):
-                unseen = np.setdiff1d(unseen, distinct(result), assume_unique=True)
+            if len(facts["unseen"]):
+                facts["unseen"] = np.setdiff1d(facts["unseen"], distinct(result), assume_unique=True)
 
         yield watch
-        if len(unseen):
+        if len(unseen := facts["unseen"]):
             names = ", ".join(map(self._name, unseen[:_MOST_NAMED, None]))
             more = f" and {len(unseen) - _MOST_NAMED} more" if len(unseen) > _MOST_NAMED else ""
             count = "1 label" if len(unseen) == 1 else f"{len(unseen)} labels"

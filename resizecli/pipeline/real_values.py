@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from resizecli.arrays import Array, DType
+from resizecli.backends.marker import held
 from resizecli.model.raster import Raster
 from resizecli.pipeline.pixels import map_values
 
@@ -15,7 +16,20 @@ def real_values(image: Raster) -> Raster:
     if image.rescale == (1.0, 0.0):
         return image
     dtype = real_type(image.samples.dtype, [image.rescale])
-    return replace(map_values(image, lambda stored: rescaled(stored, *image.rescale, dtype), dtype), rescale=(1.0, 0.0))
+
+    def real(stored: Array) -> Array:
+        return rescaled(stored, *image.rescale, dtype)
+
+    def real_marker(marker: float | None) -> float | None:
+        stored = None if marker is None else held(marker, image.samples.dtype)
+        return None if stored is None else float(real(np.array([stored], image.samples.dtype))[0].real)
+
+    return replace(
+        map_values(image, real, dtype),
+        rescale=(1.0, 0.0),
+        nodata=real_marker(image.nodata),
+        padding_value=real_marker(image.padding_value),
+    )
 
 
 def rescaled(stored: Array, slope: float, intercept: float, dtype: DType) -> Array:

@@ -51,6 +51,7 @@ class Recipe:
     padding: str | None = None
     align_corners: bool = False
     fill: FillChoice = 0.0
+    fill_given: bool = False  # otherwise a nodata marker takes its place
 
     labels: bool | None = None  # None leaves it to the header
     argmax: bool = False

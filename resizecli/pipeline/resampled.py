@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import accumulate, pairwise, product
 
 import numpy as np
@@ -12,7 +13,7 @@ from resizecli.backends.cpu.runner import run
 from resizecli.notes import Note
 from resizecli.pipeline.statistics import Statistics
 from resizecli.resample.resampler import Resampler
-from resizecli.resample.values import Ranges, ValueSteps
+from resizecli.resample.values import ValueSteps
 from resizecli.sources.planner import Cost, Demand
 from resizecli.sources.source import Reader, Resources, Source
 
@@ -61,12 +62,12 @@ class Resampled(Source):
     @contextmanager
     def open(self, demand: Demand, resources: Resources) -> Iterator[Reader]:
         needed, shape = self._base_demand(demand), self._base.shape
-        with self._base.open(needed, resources) as read_base:
-            statistics = Statistics(lambda: map(read_base, cut(whole(shape), needed.extent)))
+        with self._base.open(needed, resources._replace(facts=None)) as read_base:
+            parts, nodata = partial(cut, whole(shape), needed.extent), self._values.expected.nodata
+            statistics = Statistics(lambda: map(read_base, parts()), nodata.marker if nodata else None, resources.facts)
             values = self._values.choose(statistics, resources.note)
-            if (axes := self._resampler.range_axes(len(shape))) is not None:
-                parts = ((part, read_base(part)) for part in cut(whole(shape), needed.extent))
-                values = values._replace(ranges=Ranges.along(axes, shape, parts))
+            if (axes := self._resampler.range_axes(len(shape))) is not None and values.src.kind not in "bc":
+                values = values._replace(ranges=statistics.ranges_along(axes, shape, parts()).within(values.ranges))
             with self._values.watching(statistics, resources.note) as watch:
 
                 def read(region: Region) -> Array:

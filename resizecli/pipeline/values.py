@@ -10,13 +10,14 @@ from resizecli.errors import ResizeError
 from resizecli.model.raster import WHITE_IS_ZERO, Raster
 from resizecli.notes import Note
 from resizecli.pipeline.fill import with_fill
+from resizecli.pipeline.nodata import nodata_step
 from resizecli.pipeline.recipe import Recipe
 from resizecli.pipeline.resampled import FixedValues
 from resizecli.pipeline.statistics import Statistics
 from resizecli.resample.convention import convention_of
 from resizecli.resample.encoding import PixelEncoding
 from resizecli.resample.resampler import Resampler
-from resizecli.resample.values import ValueSteps, checked_type
+from resizecli.resample.values import Ranges, ValueSteps, checked_type
 from resizecli.wording import option
 
 _PICTURE_DEPTHS = (np.uint8, np.uint16)
@@ -40,11 +41,10 @@ def check(image: Raster, recipe: Recipe) -> None:
         raise ResizeError("its header has no window; use ", option("window", "auto"), ", or a centre and width")
 
 
-def plain_steps(image: Raster, recipe: Recipe) -> ValueSteps:
-    """Return the steps that only change the type."""
-    return ValueSteps(
-        image.samples.dtype, checked_type(np.uint8 if recipe.window else recipe.dtype or image.samples.dtype)
-    )
+def plain_steps(image: Raster, recipe: Recipe, resampler: Resampler) -> ValueSteps:
+    """Return the steps that only change the type and skip nodata."""
+    dst = checked_type(np.uint8 if recipe.window else recipe.dtype or image.samples.dtype)
+    return ValueSteps(image.samples.dtype, dst, nodata=nodata_step(image, recipe, resampler.method))
 
 
 def as_windowed(image: Raster) -> Raster:
@@ -56,7 +56,7 @@ def as_windowed(image: Raster) -> Raster:
 def noting_unreachable_fill(image: Raster, recipe: Recipe) -> Raster:
     """Note when a slope and intercept put even the default fill out of the stored type's range."""
     dtype = image.samples.dtype
-    if recipe.fill != 0 or dtype.kind not in "iu":
+    if recipe.fill != 0 or dtype.kind not in "iu" or (image.nodata is not None and not recipe.fill_given):
         return image
     slope, intercept = image.rescale
     ends = [end * slope + intercept for end in (np.iinfo(dtype).min, np.iinfo(dtype).max)]
@@ -71,7 +71,7 @@ class ValueChooser(FixedValues):
 
     def __init__(self, image: Raster, recipe: Recipe, resampler: Resampler) -> None:
         self._image, self._recipe, self._resampler = image, recipe, resampler
-        self._plain = plain = plain_steps(image, recipe)
+        self._plain = plain = plain_steps(image, recipe, resampler)
         self._premultiplies = convention_of(resampler.method).premultiplies if image.alpha else None
         # Planning allows for the costlier case: that a picture has some transparency, and that its depth is scaled.
         may_scale = image.colour is not None and plain.src != plain.dst
@@ -80,27 +80,30 @@ class ValueChooser(FixedValues):
             expected = self._with_encoding(expected)
         if recipe.window:
             expected = expected._replace(window=Window(0, 1))
-        super().__init__(with_fill(expected, image, recipe.fill, None))
+        super().__init__(with_fill(expected, image, recipe, None))
 
     def choose(self, statistics: Statistics, note: Callable[[Note], object]) -> ValueSteps:
         if self._recipe.window:
             steps = self._plain._replace(window=self._window(statistics))
         else:
             steps = self._plain._replace(gain=self._gain(statistics, note))
-        steps, method = with_fill(steps, self._image, self._recipe.fill, statistics), self._resampler.method
+        steps, method = with_fill(steps, self._image, self._recipe, statistics), self._resampler.method
         if (self._premultiplies or self._recipe.linear_light) and not self._resampler.copies:
             # Opaque pixels must come out as they would without alpha, unless the filter itself changes alpha.
             changes_alpha = method.padding == "zero" or not isinstance(method.kernel, str)
             if self._recipe.linear_light or changes_alpha or not statistics.is_opaque:
                 steps = self._with_encoding(steps)
-        if not self._recipe.clamp:
-            return steps
-        if not self._image.alpha:
-            low, high = statistics.range.tolist()
-            return steps._replace(limits=((low,), (high,)))
-        colour, alpha = (ends.tolist() for ends in statistics.ranges_with_alpha)
-        colours = self._image.channels - 1
-        return steps._replace(limits=((*[colour[0]] * colours, alpha[0]), (*[colour[1]] * colours, alpha[1])))
+        only_copies = self._resampler.copies and steps.src == steps.dst and not steps.window
+        if steps.nodata and only_copies and not steps.nodata.marker.is_huge:
+            return steps._replace(nodata=None)
+        return steps._replace(ranges=self._ranges(statistics)) if self._recipe.clamp else steps
+
+    def _ranges(self, statistics: Statistics) -> Ranges:
+        """Return the input's range. Alpha has its own."""
+        image = self._image
+        ends = statistics.ranges_with_alpha.repeat([image.channels - 1, 1], axis=0) if image.alpha else statistics.range
+        low, high = np.transpose(ends).reshape(2, *[1] * (len(image.axes) - 1), -1)
+        return Ranges(low, high)
 
     def _window(self, statistics: Statistics) -> Window:
         image, wanted = self._image, self._recipe.window

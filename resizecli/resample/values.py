@@ -1,4 +1,4 @@
-"""The stages round the filter itself: changes of type, alpha, linear light and clamping."""
+"""The stages round the filter itself: changes of type, alpha, linear light, nodata and clamping."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -8,19 +8,27 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from resizecli.arrays import FLOAT64, Array, DType, Region, Shape, index_of
+from resizecli.backends.marker import Marker
 from resizecli.backends.stages import (
     Chain,
     ChangeMode,
     Clamp,
     Convert,
+    Correlate,
     EachPart,
     FillValue,
     Multiply,
     Pass,
+    RealShare,
     Recode,
+    Relabel,
+    SkipNodata,
     Stage,
     Threshold,
     Truncate,
+    Vote,
+    VoteAmongReal,
+    Warp,
     Window,
 )
 from resizecli.backends.table import Table
@@ -34,6 +42,7 @@ Recoding = tuple[Recode, Recode]
 Filtering = Callable[[DType, DType, Recoding | None], list[Stage]]
 
 _PREMULTIPLIED_MODES = {2: ("LA", "La"), 4: ("RGBA", "RGBa")}  # Pillow's, by the number of channels
+_MASK = np.dtype(np.uint8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +62,29 @@ class Ranges:
                 ends[index] = extreme(ends[index], extreme.reduce(samples, axes, keepdims=True))
         return cls(low, high)
 
+    def within(self, other: "Ranges | None") -> "Ranges":
+        """Return what these ranges have in common with others."""
+        return Ranges(np.fmax(self.low, other.low), np.fmin(self.high, other.high)) if other else self
+
+    # Equal ranges let the files of a folder share a chain.
+    def _key(self) -> tuple[Any, ...]:
+        return self.low.shape, self.low.dtype, self.low.tobytes(), self.high.tobytes()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Ranges) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+
+class Nodata(NamedTuple):
+    """The marker of the input, and what stands for it in the result."""
+
+    marker: Marker
+    written: Marker
+    sums_to_one: bool  # as each output's weights do, except with zero padding or a custom kernel
+    reserves_marker: bool = True  # no real output may equal `written`
+
 
 class ValueSteps(NamedTuple):
     """What happens to values on the way through a resize. All of it is decided before any region is made."""
@@ -62,8 +94,8 @@ class ValueSteps(NamedTuple):
     encoding: PixelEncoding | None = None
     premultiplies_bytes: bool = False  # in place of the encoding, multiply by alpha in 8 bits as Pillow does
     gain: float = 1
-    limits: tuple[tuple[Any, ...], tuple[Any, ...]] | None = None  # the least and greatest input, to clamp to
-    ranges: Ranges | None = None  # of the input, for a convention that clips to them
+    ranges: Ranges | None = None  # of the input, to clamp to
+    nodata: Nodata | None = None
     truncates: bool = False
     window: Window | None = None  # in the input's stored values
     fill: FillValue | None = 0.0  # for outputs outside the input; None repeats the edge
@@ -87,6 +119,9 @@ class ValueSteps(NamedTuple):
 
     def memory(self, inputs: int, outputs: int) -> int:
         """Return about how many bytes these steps hold beside so many input and output samples."""
+        if self.nodata:  # masks and copies of the input, and the sums and shares of the outputs
+            floats = (4 if self.encoding else 1) * inputs + 5 * outputs
+            return floats * max(FLOAT64.itemsize, self.src.itemsize) + (3 + self.src.itemsize) * inputs
         if self.goes_through_float64:
             return 2 * FLOAT64.itemsize * outputs
         if self.premultiplies_bytes or kernel_type(self.src) != self.src or kernel_type(self.dst) != self.dst:
@@ -114,13 +149,13 @@ def kernel_type(dtype: DType) -> DType:
 
 def filtered(values: ValueSteps, filtering: Filtering) -> list[Stage]:
     """Return the stages of `filtering`, with the value steps round them. Filling is left to the caller."""
+    if values.nodata:
+        return [_skipping(values.nodata, values._replace(nodata=None), filtering)]
     src, dst, encoding = values.src, values.dst, values.encoding
     clamping: list[Stage] = []
-    if values.limits:
-        low, high = np.array(values.limits, src)
+    if values.ranges:
+        low, high = values.ranges.low, values.ranges.high
         clamping.append(Clamp(low, high) if values.gain == 1 else Clamp(low * values.gain, high * values.gain))
-    if values.ranges and src.kind not in "bc":
-        clamping.append(Clamp(values.ranges.low * values.gain, values.ranges.high * values.gain))
     if values.window:
         return [*_in_kernel_types(src, FLOAT64, None, filtering), *clamping, values.window, Convert(dst)]
     stages: list[Stage]
@@ -139,6 +174,59 @@ def filtered(values: ValueSteps, filtering: Filtering) -> list[Stage]:
     else:
         stages = _in_kernel_types(src, dst, encoding, filtering)
     return stages + clamping
+
+
+def _skipping(nodata: Nodata, values: ValueSteps, filtering: Filtering) -> SkipNodata:
+    """Return the stage that filters with no weight on the marker."""
+
+    def unfiltered(src: DType, dst: DType, recoding: Recoding | None) -> list[Stage]:
+        return [recoding[1] if recoding else Convert(kernel_type(dst))]
+
+    sums = _in_kernel_types(values.src, np.promote_types(values.src, FLOAT64), None, filtering)
+    weigh = reach = filtering(_MASK, FLOAT64, None)
+    decode = None
+    if values.encoding:
+        read = kernel_type(values.src)
+        decode = Chain([Convert(read), values.encoding.stages(read, read)[0]._replace(dtype=FLOAT64)])
+        sums = filtering(FLOAT64, FLOAT64, None)
+        weigh = sums if values.encoding.alpha else weigh
+    return SkipNodata(
+        nodata.marker,
+        nodata.written,
+        nodata.reserves_marker,
+        plain=Chain(filtered(values, filtering)),
+        reach=Chain(map(_unsigned, reach)),
+        share=RealShare(Chain(weigh), nodata.sums_to_one),
+        decode=decode,
+        sums=Chain(sums),
+        finish=Chain(filtered(values._replace(premultiplies_bytes=False), unfiltered)),
+    )
+
+
+def voted(values: ValueSteps, vote: Vote | Warp) -> list[Stage]:
+    """Return the stages that resize labels by this vote."""
+    if not values.nodata:
+        return [vote, Relabel(values.dst)]
+    marker = values.nodata.marker
+    weigh: list[Stage] = (
+        passes(vote.tables, FLOAT64, FLOAT64) if isinstance(vote, Vote) else [vote._replace(dtype=FLOAT64, votes=False)]
+    )
+    ignoring = Chain([vote._replace(ignored=marker.value)])
+    share = RealShare(Chain(weigh), values.nodata.sums_to_one)
+    return [VoteAmongReal(marker, ignoring, Chain(map(_unsigned, weigh)), share), Relabel(values.dst)]
+
+
+def _unsigned(stage: Stage) -> Stage:
+    """Return a filter's stage with the sizes of its weights, and with no weight outside the input."""
+    match stage:
+        case Pass(table=table):
+            return stage._replace(table=Table(table.indices, np.abs(table.weights)))
+        case Correlate():
+            return stage._replace(kernel=np.abs(stage.kernel), renormalises=False)
+        case Warp():
+            taps = tuple(axis._replace(weights=np.abs(axis.weights)) for axis in stage.taps)
+            return stage._replace(taps=taps, fill=None if stage.fill is None else 0.0)
+    return stage
 
 
 def _in_kernel_types(src: DType, dst: DType, encoding: PixelEncoding | None, filtering: Filtering) -> list[Stage]:

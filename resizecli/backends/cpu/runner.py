@@ -123,6 +123,20 @@ def _correlate(stage: stages.Correlate, array: Array, threads: int) -> Array:
     return converted(summed, stage.dtype)
 
 
+@_apply.register(stages.SkipNodata)
+def _skip_nodata(stage: stages.SkipNodata, array: Array, threads: int) -> Array:
+    from resizecli.backends.cpu.nodata import skip_nodata
+
+    return skip_nodata(stage, array, partial(run, threads=threads))
+
+
+@_apply.register(stages.VoteAmongReal)
+def _vote_among_real(stage: stages.VoteAmongReal, labels: Array, threads: int) -> Array:
+    from resizecli.backends.cpu.nodata import vote_among_real
+
+    return vote_among_real(stage, labels, partial(run, threads=threads))
+
+
 @_apply.register(stages.Convert)
 def _convert(stage: stages.Convert, array: Array, threads: int) -> Array:
     return converted(array, stage.dtype, stage.half_to_even)

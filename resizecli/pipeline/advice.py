@@ -1,0 +1,166 @@
+"""Notes on values that are probably not intensities: an unmarked mask, NaN, or a scanner's padding.
+
+They come from a fixed lattice of samples, which is filled in as regions are read. So they cost no pass of their own,
+and do not depend on how the work is cut.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+
+import numpy as np
+
+from resizecli.arrays import Array, Region, Shape, whole
+from resizecli.model.raster import Raster
+from resizecli.notes import Note
+from resizecli.pipeline.nodata import marker_of
+from resizecli.pipeline.recipe import Recipe
+from resizecli.resample.method import NEAREST
+from resizecli.resample.resampler import Resampler
+from resizecli.sources.planner import Cost, Demand
+from resizecli.sources.source import Reader, Resources, Source
+from resizecli.wording import option
+
+_FEWEST_POINTS, _MOST_POINTS, _SAMPLES_PER_POINT = 1 << 10, 1 << 16, 64
+_FEWEST_TO_JUDGE = 100  # points; a handful of equal values says nothing
+_MOSTLY = 0.6
+_FEW_LABELS = 8
+
+_UNMARKED_MASK = Note(
+    "unmarked-labels",
+    "it looks like a mask or label map, and filtering invents values between its labels; add ",
+    option("labels"),
+    " to keep them",
+)
+_NAN = Note(
+    "nan-spreads", "it has NaN, which spreads to every output near it; ", option("nodata", "nan"), " gives it no weight"
+)
+
+
+def may_get_advice(image: Raster) -> bool:
+    """Return whether a resize of this image can give one of these notes."""
+    kind = image.samples.dtype.kind
+    return not image.labels and (kind == "f" or (kind in "iu" and image.channels == 1))
+
+
+def inspected(image: Raster, recipe: Recipe, resampler: Resampler) -> Source:
+    """Return the image's samples. Once they have been read for `resampler`, any advice is noted."""
+    method = resampler.method
+    picks = not method.antialias and all(kernel in NEAREST for kernel in method.all_kernels)
+    if picks or not may_get_advice(image) or resampler.copies:
+        return image.samples
+    return _Inspected(image, recipe)
+
+
+class _Inspected(Source):
+    def __init__(self, image: Raster, recipe: Recipe) -> None:
+        super().__init__(image.samples.shape, image.samples.dtype)
+        self._image, self._recipe = image, recipe
+
+    def cost(self, demand: Demand) -> Cost:
+        return self._image.samples.cost(demand)
+
+    @contextmanager
+    def open(self, demand: Demand, resources: Resources) -> Iterator[Reader]:
+        axes = self._image.axes
+        pairs = _Pairs(self.shape, axes.index("X") if "X" in axes else len(axes) - 1)
+        with self._image.samples.open(demand, resources) as read:
+            yield lambda region: pairs.take(region, read(region))
+        if (seen := pairs.seen()) is not None:
+            for note in _advice(self._image, self._recipe, *seen):
+                resources.note(note)
+
+
+class _Pairs:
+    """The samples on a lattice, and the next sample along one axis for each."""
+
+    def __init__(self, shape: Shape, axis: int) -> None:
+        self._lattices, self._whole = _lattices(shape, axis), whole(shape)
+        self._values: Array | None = None
+        self._is_set: Array | None = None  # None once all are
+
+    def take(self, region: Region, samples: Array) -> Array:
+        """Keep the points that lie in a region, and return its samples."""
+        if self._values is None:
+            shape = (2, *map(len, self._lattices[0]))
+            self._values, self._is_set = np.empty(shape, samples.dtype), np.zeros(shape, bool)
+        if self._is_set is not None:
+            for side, lattice in enumerate(self._lattices):
+                points, places = zip(*map(_overlap, lattice, region), strict=True)
+                self._values[side, *points], self._is_set[side, *points] = samples[places], True
+            if region == self._whole:
+                self._is_set = None
+        return samples
+
+    def seen(self) -> tuple[Array, Array] | None:
+        """Return the first and the second samples of the pairs that were read."""
+        if self._values is None:
+            return None
+        first, second = self._values.reshape(2, -1) if self._is_set is None else self._values[:, self._is_set.all(0)]
+        return first, second
+
+
+@lru_cache(maxsize=16)
+def _lattices(shape: Shape, axis: int) -> tuple[Region, Region]:
+    """Return points that are spread evenly over a shape, and the same points one step further along `axis`."""
+    wanted = min(max(math.prod(shape) // _SAMPLES_PER_POINT, _FEWEST_POINTS), _MOST_POINTS)
+    shift = int(shape[axis] > 1)
+    lengths = [length - shift * (at == axis) for at, length in enumerate(shape)]
+    points = [range(length) for length in lengths]
+    while math.prod(counts := list(map(len, points))) > wanted:
+        densest = counts.index(max(counts))
+        step = points[densest].step + 1 + points[densest].step // 4
+        points[densest] = range((lengths[densest] - 1) % step // 2, lengths[densest], step)
+    along = points[axis]
+    return tuple(points), (
+        *points[:axis],
+        range(along.start + shift, along.stop + shift, along.step),
+        *points[axis + 1 :],
+    )
+
+
+def _overlap(points: range, span: range) -> tuple[slice, slice]:
+    """Return which of the points lie in a span, and where in the span they are."""
+    start, stop = (len(range(points.start, min(end, points.stop), points.step)) for end in (span.start, span.stop))
+    if start == stop:
+        return slice(0), slice(0)
+    return slice(start, stop), slice(points[start] - span.start, points[stop - 1] - span.start + 1, points.step)
+
+
+def _advice(image: Raster, recipe: Recipe, first: Array, second: Array) -> Iterator[Note]:
+    slope, intercept = image.rescale
+    if marker := marker_of(image):
+        real = ~(marker._replace(spares_alpha=False).found_in(np.stack([first, second])).any(axis=0))
+        first, second = first[real], second[real]
+    elif recipe.nodata is None:
+        if first.dtype.kind == "f" and (np.isnan(first).any() or np.isnan(second).any()):
+            yield _NAN
+        if image.padding_value is not None and 0 < np.count_nonzero(first == image.padding_value) < len(first):
+            wanted = option("nodata", f"{image.padding_value * slope + intercept:.10g}")
+            yield Note("padding-blended", "the scanner's padding is blended into the scan; ", wanted, " keeps it apart")
+    is_for_show = recipe.window or recipe.linear_light or not image.lossless
+    if recipe.labels is None and image.channels == 1 and not is_for_show and _is_mask(first, second, image.rescale):
+        yield _UNMARKED_MASK
+
+
+def _is_mask(first: Array, second: Array, rescale: tuple[float, float]) -> bool:
+    """Return whether pairs of neighbours come from flat areas of whole numbers, with sharp steps between them."""
+    flat = first == second
+    if len(flat) < _FEWEST_TO_JUDGE or np.count_nonzero(flat) < _MOSTLY * len(flat):
+        return False
+    values, counts = np.unique(np.concatenate([first, second]), return_counts=True)
+    real = values * float(rescale[0]) + rescale[1]
+    real = real[~np.isnan(real)]
+    if len(real) < 2 or real.min() < -1 or not np.allclose(real, np.rint(real), rtol=0, atol=1e-3):
+        return False
+    # A scan's background is flat too, so only the rest can tell.
+    foreground = first != values[counts.argmax()]
+    with_area = len(np.unique(first[flat]))
+    if len(real) == 2:  # even thin vessels
+        return with_area == 2
+    if np.count_nonzero(flat & foreground) < _MOSTLY * np.count_nonzero(foreground) or with_area < _MOSTLY * len(real):
+        return False
+    # A smooth gradient is made of flat areas as well, but they are one level apart.
+    steps = np.abs(first[~flat].astype(float) - second[~flat])
+    return len(real) <= _FEW_LABELS or bool(np.count_nonzero(steps > 1) > len(steps) / 4)

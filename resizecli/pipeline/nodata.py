@@ -1,0 +1,113 @@
+"""An image's marker of no data: which one applies, and what it becomes in the result."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from resizecli.arrays import Array, DType
+from resizecli.backends.marker import Marker, held, nearest_held
+from resizecli.errors import ResizeError
+from resizecli.model.raster import Raster
+from resizecli.pipeline import pixels
+from resizecli.pipeline.recipe import Recipe
+from resizecli.resample.method import Method
+from resizecli.resample.values import Nodata, checked_type
+from resizecli.sources.stored import InMemory
+from resizecli.wording import option
+
+_PICTURE_DEPTHS = (np.uint8, np.uint16)
+_TYPING_ERROR = 0.01  # in stored steps; a real value is typed in decimal, and its slope is often a float32
+
+
+def marked(image: Raster, recipe: Recipe) -> Raster:
+    """Return the image with the marker that the recipe gives, or else the header, as a value of its stored type."""
+    if recipe.nodata is None and image.nodata is None:
+        return image
+    if recipe.nodata == "none":
+        return replace(image, nodata=None)
+    dtype, (slope, intercept) = image.samples.dtype, image.rescale
+    wanted = image.nodata if recipe.nodata is None else (recipe.nodata - intercept) / slope
+    assert wanted is not None
+    if dtype.kind in "iu" and image.rescale != (1, 0) and math.isfinite(wanted):
+        wanted = round(wanted) if abs(wanted - round(wanted)) < _TYPING_ERROR else wanted
+    if (marker := held(wanted, dtype)) is None:
+        message = f"its {dtype} samples cannot hold the nodata marker {wanted * slope + intercept:g}, so all are real"
+        return replace(image, nodata=None).noting("nodata-unused", message)
+    # The file's own smaller copies have blended a marker that it does not know of.
+    return replace(image, nodata=float(marker), levels=image.levels if recipe.nodata is None else ())
+
+
+def marker_of(image: Raster) -> Marker | None:
+    value = None if image.nodata is None else held(image.nodata, image.samples.dtype)
+    return None if value is None else Marker(value, image.alpha)
+
+
+def keeping_marker(image: Raster, convert: Callable[[Raster], Raster]) -> Raster:
+    """Convert a picture's colours. A pixel with the marker in any colour gets it in all, and no other pixel does."""
+    converted, marker = convert(image), marker_of(image)
+    only_gains_alpha = converted.colour == image.colour and converted.alpha > image.alpha
+    if marker is None or image.colour is None or converted.samples is image.samples or only_gains_alpha:
+        return converted
+    new_marker = marker._replace(spares_alpha=converted.alpha)
+
+    def marking(old: Array) -> Array:
+        row = Raster(
+            InMemory(old if image.channels > 1 else old[:, 0]),
+            "XS" if image.channels > 1 else "X",
+            image.format,
+            colour=image.colour,
+            alpha=image.alpha,
+            metadata=image.metadata,
+            labels=image.labels,
+        )
+        new = convert(row).samples.read().reshape(len(old), -1).copy()
+        new_marker.keep_clear(new)
+        new[marker.found_in(old).any(axis=1), : converted.channels - converted.alpha] = marker.value
+        return new
+
+    return replace(converted, samples=pixels.map_pixels(image, marking, converted.channels).samples, levels=())
+
+
+def nodata_step(image: Raster, recipe: Recipe, method: Method) -> Nodata | None:
+    """Return how a resize treats the image's marker, or None if it has none."""
+    if (marker := marker_of(image)) is None:
+        return None
+    sums_to_one = method.padding != "zero" and isinstance(method.kernel, str)
+    if recipe.window:  # a picture to look at shows black, which is a real value too
+        return Nodata(marker, Marker(0), sums_to_one, reserves_marker=False)
+    if recipe.argmax:  # a class without a score cannot win
+        lowest = Marker(nearest_held(-math.inf, image.samples.dtype))
+        return Nodata(marker, lowest, sums_to_one, reserves_marker=False)
+    dtype = checked_type(recipe.dtype or image.samples.dtype)
+    return Nodata(marker, marker._replace(value=_written(image, marker.value, dtype)), sums_to_one)
+
+
+def _written(image: Raster, marker: float, dtype: DType) -> float:
+    """Return the marker in the result's type."""
+    stored = image.samples.dtype
+    if image.labels and not _is_same(held(marker, dtype), marker):  # any other value may be a label
+        raise ResizeError(f"the nodata marker {marker:g} does not fit {dtype}; choose another ", option("dtype"))
+    if dtype.kind == "b":
+        raise ResizeError("bool has no room for a nodata marker; choose another ", option("dtype"))
+    if image.colour and not image.labels and stored != dtype and stored in _PICTURE_DEPTHS and dtype in _PICTURE_DEPTHS:
+        marker *= pixels.white(dtype) / pixels.white(stored)
+    return nearest_held(marker, dtype)
+
+
+def _is_same(first: float | None, second: float) -> bool:
+    return first is not None and (first == second or (math.isnan(first) and math.isnan(second)))
+
+
+def with_result_marker(image: Raster, recipe: Recipe, method: Method) -> Raster:
+    """Return the image with the marker that its resized samples will have."""
+    if image.nodata is None and image.padding_value is None:
+        return image
+    step = nodata_step(image, recipe, method)
+    if step is None or not step.reserves_marker:
+        return replace(image, nodata=None, padding_value=None)
+    dtype, (slope, intercept) = checked_type(recipe.dtype or image.samples.dtype), image.rescale
+    old, new = (f"{marker.value * slope + intercept:.7g}" for marker in (step.marker, step.written))
+    image = replace(image, nodata=float(step.written.value), padding_value=None)
+    return image if old == new else image.noting("nodata-changed", f"the nodata marker {old} becomes {new} in {dtype}")
