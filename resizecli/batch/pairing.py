@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath
 
 from resizecli.api.request import Request
-from resizecli.batch.job import Job, Variant
+from resizecli.batch.job import Job, Outcome, Variant
+from resizecli.notes import Note
 from resizecli.errors import UsageError
 from resizecli.formats import files, registry
 from resizecli.formats.contents import input_fields, output_suffix
@@ -65,6 +66,18 @@ class Naming:
     def _needs_header(self, recipe: Recipe) -> bool:
         wanted = self._fields.intersection(TARGET_FIELDS)
         return bool(wanted - {"factor"} if recipe.target == "scale" else wanted)
+
+
+def with_note_on_format(outcome: Outcome) -> Outcome:
+    """Note that an input whose format is not written has become a lossy one, which nobody chose."""
+    if outcome.status != "ok" or outcome.job.contents:
+        return outcome
+    own = registry.by_name(outcome.job.source.name)
+    written = own and own.written_as and registry.by_name(f"a{own.written_as}")
+    if not (own and written) or written.keeps_samples:
+        return outcome
+    cause = f"{own.name.upper()} is not written, so the output is a {written.name.upper()}; choose another with "
+    return outcome._replace(notes=(*outcome.notes, Note("format-changed", cause, option("format"))))
 
 
 def _planned(found: Input, request: Request) -> Resized:

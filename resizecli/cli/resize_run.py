@@ -13,7 +13,7 @@ from resizecli.api.request import Request, resolve_request, write_options
 from resizecli.batch.inputs import find_inputs
 from resizecli.batch.job import Job, Settings, Variant
 from resizecli.batch.local import run_locally
-from resizecli.batch.pairing import DEFAULT_NAME, Naming
+from resizecli.batch.pairing import DEFAULT_NAME, Naming, with_note_on_format
 from resizecli.batch.records import recipe_record
 from resizecli.cli import console
 from resizecli.cli.report import Report
@@ -25,6 +25,7 @@ from resizecli.formats.failures import errors_prefixed_with
 from resizecli.formats.files import check_format_agrees, writable_format
 from resizecli.formats.search import Finder, Input
 from resizecli.formats.series import listing
+from resizecli.formats.templates import fields_in
 from resizecli.notes import command_text
 from resizecli.threads import usable_cores
 
@@ -58,7 +59,7 @@ def run_resize(names: list[str], output: str, targets: Sequence[Values], advice:
         advice += finder.notes.values()
         for note in [] if values.get("quiet") else advice:
             console.tell(f"note: {note}")
-        report = _run(jobs, settings, values, pipes, to_pipe=output == "-")
+        report = _run(jobs, settings, values, pipes, output)
         if output != "-":
             report.summarise(passed_over)
     return 1 if report.counts["failed"] else 0
@@ -71,12 +72,14 @@ def _names_one_output(output: str) -> bool:
     return registry.by_name(os.path.basename(output)) is not None and not os.path.isdir(output)
 
 
-def _run(jobs: Collection[Job], settings: Settings, values: Values, pipes: Pipes, to_pipe: bool) -> Report:
+def _run(jobs: Collection[Job], settings: Settings, values: Values, pipes: Pipes, output: str) -> Report:
     recipes = [
         recipe_record(request, request.recipe.method(bool(request.recipe.labels)), writing)
         for request, writing, _ in settings.variants
     ]
     modes = {name: values.get(name, False) for name in ("json", "quiet", "verbose", "dry_run")}
+    keeps_format = "format" not in values and "ext" in fields_in(values.get("name", DEFAULT_NAME))
+    named = Path(output)
     with Report(len(jobs), pipes.shown, recipes, **modes) as report:
         if "scheduler" in values:
             from resizecli.batch.cluster import run_on_cluster
@@ -85,9 +88,9 @@ def _run(jobs: Collection[Job], settings: Settings, values: Values, pipes: Pipes
         else:
             outcomes = run_locally(jobs, len(jobs), settings, values.get("jobs") or usable_cores(), report.advance)
         for outcome in outcomes:
-            if to_pipe and outcome.job.destination and outcome.status == "ok" and not settings.dry_run:
+            if output == "-" and outcome.job.destination and outcome.status == "ok" and not settings.dry_run:
                 send_to_output(outcome.job.destination)
-            report.add(outcome)
+            report.add(with_note_on_format(outcome) if keeps_format and outcome.job.destination != named else outcome)
     return report
 
 
