@@ -71,7 +71,7 @@ def _stamps(path: Path) -> tuple[str, ...]:
 
 def _held(image: Raster, as_labels: Raster | None, reading: ReadOptions) -> Raster:
     image = as_labels if reading.labels and as_labels else image
-    return upright(image, recorded_orientation(image.metadata)) if reading.auto_orient else image
+    return upright(image, recorded_orientation(image.metadata) if reading.auto_orient else 0)
 
 
 def origin_of(source: Any, axes: str | None, affine: Any, spacing: Any) -> Origin:

@@ -6,13 +6,13 @@ from pathlib import Path, PurePath
 
 from resizecli.api.request import Request
 from resizecli.batch.job import Job, Outcome, Variant
-from resizecli.notes import Note
 from resizecli.errors import UsageError
 from resizecli.formats import files, registry
 from resizecli.formats.contents import input_fields, output_suffix
 from resizecli.formats.failures import describe
 from resizecli.formats.search import Input
 from resizecli.formats.templates import TARGET_FIELDS, check_fields, fields_in, filled
+from resizecli.notes import Note
 from resizecli.pipeline.orientation import slice_facing_z
 from resizecli.pipeline.recipe import Recipe
 from resizecli.pipeline.resize import Resized, resize

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple
 
 from resizecli.errors import ResizeError, UsageError, missing_extra
-from resizecli.formats import companions, libraries, registry
+from resizecli.formats import companions, libraries, metadata, registry
 from resizecli.formats.atomic import Destination
 from resizecli.formats.corrections import corrected
 from resizecli.formats.format import Format
@@ -83,6 +83,7 @@ def adapt(image: Raster, name: str, options: WriteOptions) -> Raster:
         if format.name != "tiff":
             raise ResizeError(f"its pages differ in size or kind, which {format.name} cannot hold; write a .tif")
         image = replace(image, further_pages=tuple(adapt(page, name, options) for page in image.further_pages))
+    image = metadata.following(image, options.strip)
     if options.strip_location:
         from resizecli.model.location import without_location
 

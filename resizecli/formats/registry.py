@@ -15,8 +15,6 @@ from resizecli.formats.format import GZIP_MAGIC, Format
 UNREAD = {
     "MINC": ((".mnc", ".mnc.gz"), "mnc2nii"),
     "AFNI": ((".head", ".brik", ".brik.gz"), "3dAFNItoNIFTI"),
-    "HEIF": ((".heic", ".heif"), "heif-convert"),
-    "JPEG XL": ((".jxl",), "djxl"),
     "OpenEXR": ((".exr",), "oiiotool"),
 }
 

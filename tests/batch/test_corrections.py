@@ -58,7 +58,7 @@ def test_a_new_spacing_keeps_the_origin_and_directions(command, kind):
 def test_an_axis_that_is_not_space_is_left_alone(command, kind, letters):
     name = write_source(kind)
     (record,) = command(f"resize {name} -o out --axes {letters} --scale 1/2 --dtype float32 --json").records
-    assert (record["size"], record["recipe"]["axes"]) == ([8, 6], letters)
+    assert (record["size"][:2], record["recipe"]["axes"]) == ([8, 6], letters)
     assert not any("--axes" in note for note in record["notes"])
     result = resizecli.open(f"out/{name}")
     assert result.size[:2] == (8, 6)

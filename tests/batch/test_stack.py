@@ -32,7 +32,12 @@ def test_slices_are_joined_in_natural_order(command, how):
     result = command("resize --stack -o out.tif --json", *inputs)
     assert np.array_equal(tifffile.imread("out.tif"), VOLUME)
     (record,) = result.records
-    assert (record["input"], record["size"], record["notes"], record["recipe"]["stack"]) == ("in", [14, 10, 12], [], True)
+    assert (record["input"], record["size"], record["notes"], record["recipe"]["stack"]) == (
+        "in",
+        [14, 10, 12],
+        [],
+        True,
+    )
 
 
 @pytest.mark.parametrize("shape", [(12, 10, 14), (6, 10, 14, 3)])
@@ -43,7 +48,8 @@ def test_ties_go_as_in_a_tiff_stack(command, shape):
     command("resize in --stack -o a.tif --scale 0.7")
     command("resize whole.tif -o b.tif --scale 0.7")
     assert np.array_equal(tifffile.imread("a.tif"), tifffile.imread("b.tif"))
-    assert np.array_equal(tifffile.imread("a.tif"), imresize3(volume, 0.7, axes=(1, 2, 0)))
+    as_in_matlab = imresize3(np.moveaxis(volume, 0, 2), 0.7)
+    assert np.array_equal(tifffile.imread("a.tif"), np.moveaxis(as_in_matlab, 2, 0))
 
 
 def test_a_stack_takes_a_spacing_and_axes(command):
@@ -123,7 +129,10 @@ def test_a_tree_gives_a_volume_for_each_folder_and_can_be_resumed(command):
     assert np.array_equal(tifffile.imread("out/day2/a.tif"), VOLUME[5:])
     Path("out/day2/a.tif").unlink()
     records = command("resize in -r --stack -o out --skip-existing --json").records
-    assert sorted((each["input"], each["status"]) for each in records) == [("in/day1/a", "skipped"), ("in/day2/a", "ok")]
+    assert sorted((each["input"], each["status"]) for each in records) == [
+        ("in/day1/a", "skipped"),
+        ("in/day2/a", "ok"),
+    ]
 
 
 def test_python_gives_the_bytes_of_the_command(command):
