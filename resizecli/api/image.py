@@ -24,6 +24,7 @@ from resizecli.formats.options import ReadOptions
 from resizecli.formats.write_rule import WriteRule
 from resizecli.model.raster import Raster
 from resizecli.notes import Note
+from resizecli.pipeline.advice import may_get_advice
 from resizecli.pipeline.real_values import real_values
 from resizecli.pipeline.recipe import Recipe
 from resizecli.pipeline.reference import reference_of
@@ -180,7 +181,7 @@ class Image:
     def notes(self) -> tuple[Note, ...]:
         """What was changed or lost on the way to this image. Before any resize, also what is odd about its header.
 
-        Notes such as that of vanished labels depend on the samples. Asking for them does the resize once, unless
+        Notes on vanished labels, masks or NaN depend on the samples. Asking for them does the resize once, unless
         it has been done already.
         """
         raster = self._raster
@@ -188,6 +189,7 @@ class Image:
             return tuple(dict.fromkeys((*raster.header_warnings, *raster.notes)))
         recipes = [request.recipe for request in self._requests]
         depends_on_samples = self._original.labels or any(recipe.labels or recipe.dtype for recipe in recipes)
+        depends_on_samples = depends_on_samples or may_get_advice(self._original)
         if depends_on_samples and "_found" not in vars(self):
             with self._making(self._limits) as resources:
                 for _ in raster.samples.slabs(resources._replace(memory=budget.sample_memory(resources.memory))):

@@ -132,7 +132,7 @@ def _request(values: Mapping[str, Any], opened: ReadOptions) -> Request:
         settings["kernel"] = _custom_kernel(values, target)
     if "window" in values:
         settings.setdefault("fill", _BLACK)  # a real value of 0 is seldom black
-    recipe = Recipe(target, **settings)
+    recipe = Recipe(target, fill_given="fill" in values, **settings)
     return Request(
         recipe,
         _with_rank(reading, recipe.rank),
