@@ -8,11 +8,26 @@ import numpy as np
 from resizecli.arrays import Array
 
 
+class Uneven(NamedTuple):
+    """An axis whose slices are not evenly spaced."""
+
+    axis: str
+    sites: Array  # for each slice, the index at which the affine gives its true place; a crop leaves spare ones last
+
+    def moved(self, index_map: Array) -> "Uneven":
+        """Return the sites after a crop, a flip or a permutation, which are all that keep the slices."""
+        row = index_map["XYZ".index(self.axis)]
+        new = int(np.abs(row[:3]).argmax())
+        sign, start = round(row[new]), round(row[3])
+        return Uneven("XYZ"[new], (self.sites[start::sign] - start) * sign)
+
+
 @dataclass(frozen=True, eq=False)
 class Geometry:
     affine: Array  # 4x4, from the index (x, y, z, 1) to RAS millimetres, whatever the file's own space and unit
     placed: bool = True  # False when the file records only a spacing, and no origin or direction
     calibrated: str = "XYZ"  # the axes whose spacing the file records
+    uneven: Uneven | None = None  # such an axis is not calibrated, and pipeline/square.py must even it out
 
     @property
     def spacing(self) -> dict[str, float]:
@@ -34,7 +49,9 @@ class Geometry:
         """Return the geometry of new samples. `index_map` takes a new index to the old one."""
         old_axes = np.abs(index_map[:3, :3]).argmax(axis=0)
         calibrated = "".join(new for new, old in zip("XYZ", old_axes, strict=True) if "XYZ"[old] in self.calibrated)
-        return Geometry(compose(self.affine, index_map), self.placed, calibrated)
+        return Geometry(
+            compose(self.affine, index_map), self.placed, calibrated, self.uneven and self.uneven.moved(index_map)
+        )
 
 
 class Space(NamedTuple):

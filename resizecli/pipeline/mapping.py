@@ -154,14 +154,23 @@ def _kernel_notes(grids: dict[str, Grid], method: Method) -> Iterator[Note]:
 
 
 def _target_notes(image: Raster, recipe: Recipe, grids: dict[str, Grid]) -> Iterator[Note]:
+    shape = [image.samples.shape[at] for at in image.user_order]
     # One value reads as "every axis", so say when an axis that may be z is left alone.
-    if len(recipe.values or recipe.canvas or ()) == 1 and "Z" not in image.size:
-        shape = [image.samples.shape[at] for at in image.user_order]
-        if image.bare and len(shape) > 2 and shape[2] > MOST_CHANNELS:
-            advice = "give three values for a volume, or two for a picture"
-            yield Note("axis-not-resized", f"its third axis, of {shape[2]}, is not resized; {advice}")
-        elif unnamed := image.warning("unnamed-axes"):
-            yield Note("axis-not-resized", f"{unnamed}, so only x and y are resized; save it with axes such as TZYX")
+    one_value, unnamed = len(recipe.values or recipe.canvas or ()) == 1, image.warning("unnamed-axes")
+    if image.bare and "Z" not in image.size and len(shape) > 2 and shape[2] > MOST_CHANNELS:
+        example = option("axes", "CYX".rjust(len(shape), "Q"))
+        untouched = f"its third axis, of {shape[2]}, is not resized; "
+        if one_value:
+            advice = "give three values for a volume, or two for a picture, or name the axes, as in "
+            yield Note("axis-not-resized", untouched, advice, example)
+        elif shape[0] < shape[2]:
+            yield Note("axis-not-resized", untouched, "if y and x come last, say so, as in ", example)
+    elif unnamed and one_value and "Z" not in image.size:
+        yield Note("axis-not-resized", f"{unnamed}, so only x and y are resized; save it with axes such as TZYX")
+    elif unnamed and "Z" in grids and grids["Z"].step != 1 and len(recipe.values) < 3:
+        example = option("axes", image.axes.replace("Z", "T" if "C" in image.axes else "C"))
+        advice = "if they are channels or times, give "
+        yield Note("unnamed-axes", "its pages were taken for z, and resized along it too; ", advice, example)
     if recipe.target == "spacing" and all(grid.step > 2 * grid.inputs for grid in grids.values()):
         advice = "it is in mm unless a unit follows, as in 1um"
         yield Note("spacing-too-wide", f"the spacing is wider than the whole image; {advice}")

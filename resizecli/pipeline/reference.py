@@ -16,6 +16,10 @@ from resizecli.wording import option
 
 
 def reference_of(image: Raster, name: str) -> Reference:
+    if image.geometry and image.geometry.uneven:
+        raise ResizeError(
+            "its slices are unevenly spaced, so it has no grid; resize it with ", option("spacing"), " first"
+        )
     return Reference(name, image.space, image.index_order, image.bare, notes_on_forms(image))
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from resizecli.errors import ResizeError
 from resizecli.model.raster import Raster
-from resizecli.pipeline import labels, values
+from resizecli.pipeline import labels, square, values
 from resizecli.pipeline.channels import with_wanted_channels
 from resizecli.pipeline.draft import drafted
 from resizecli.pipeline.mapping import Mapping, method_for_spacings, resolve_mapping
@@ -33,6 +33,8 @@ def resize(image: Raster, recipe: Recipe) -> Resized:
 
 def prepared(image: Raster, recipe: Recipe) -> Raster:
     """Do the steps that come before the target. They are views that filter nothing, and all targets share them."""
+    if image.further_pages:
+        image = replace(image, further_pages=tuple(prepared(page, recipe) for page in image.further_pages))
     if recipe.labels is not None or recipe.argmax:
         image = replace(image, labels=bool(recipe.labels))
     if not all(image.samples.shape) or not image.size:
@@ -41,8 +43,11 @@ def prepared(image: Raster, recipe: Recipe) -> Raster:
 
 
 def resize_prepared(image: Raster, recipe: Recipe) -> Resized:
+    if image.further_pages:
+        image = replace(image, further_pages=tuple(resize_prepared(page, recipe).image for page in image.further_pages))
     method = recipe.method(image.labels)
     values.check(image, recipe)
+    image, recipe = square.with_square_target(image, recipe, method)
     mapping = resolve_mapping(image, recipe, method)
     method = method_for_spacings(image, mapping, recipe, method)
 
@@ -73,6 +78,8 @@ def resize_prepared(image: Raster, recipe: Recipe) -> Resized:
         result = values.as_windowed(result)
     elif mapping.fills:
         result = values.noting_unreachable_fill(result, recipe)
+    header_notes = result.header.notes_on_move(result) if result.header else ()
+    result = replace(result, notes=(*result.notes, *header_notes, *square.notes_on_shear(result)))
     return Resized(result, method, mapping)
 
 

@@ -73,3 +73,35 @@ class Grid:
         if self.bounded:
             mask |= np.abs(self.positions(index) - (self.inputs - 1) / 2) > self.inputs / 2 + EDGE_TOLERANCE
         return mask
+
+
+@dataclass(frozen=True)
+class UnevenGrid(Grid):
+    """Evenly spaced outputs among inputs that are not. `step` is the most inputs that lie between two outputs."""
+
+    sites: tuple[float, ...] = ()  # where each input lies, in the outputs' indices
+
+    @classmethod
+    def among(cls, sites: Array, outputs: int) -> "UnevenGrid":
+        step = 1 / float(np.diff(sites).min())
+        return cls(len(sites), outputs, step, 0.0, 1 / step, sites=tuple(sites.tolist()))
+
+    @property
+    def edges_meet(self) -> bool:
+        return False
+
+    @property
+    def is_shift(self) -> bool:
+        return False
+
+    @property
+    def is_identity(self) -> bool:
+        return False
+
+    def positions(self, index: Array) -> Array:
+        sites = np.array(self.sites)
+        before = np.clip(np.searchsorted(sites, index) - 1, 0, self.inputs - 2)
+        fraction = np.clip((index - sites[before]) / (sites[before + 1] - sites[before]), 0, 1)
+        # An output that lies on an input, but for rounding, is a copy of it.
+        positions: Array = before + np.round(fraction, 9)
+        return positions

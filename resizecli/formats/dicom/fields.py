@@ -1,10 +1,13 @@
 """A DICOM header's values, each of the type that it should have. pydicom parses a value when it is first used."""
 
+import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from pydicom import Dataset, Sequence
 
+from resizecli.errors import ResizeError
 from resizecli.formats.binary import damaged
 from resizecli.formats.codec_errors import decoding
 
@@ -48,3 +51,34 @@ def items(dataset: Dataset, name: str) -> list[Dataset]:
     if found and not isinstance(found, Sequence):
         raise damaged(f"its {name} is not a sequence")
     return list(found or ())
+
+
+class Fields:
+    """The values of one frame: in its own functional groups, in the shared ones, or else at the file's top level.
+
+    PS3.3, C.7.6.16 describes the groups. `sequence` is the group's name, and a classic file has none.
+    """
+
+    def __init__(self, dataset: Dataset, groups: list[Dataset]) -> None:
+        self._dataset, self._groups = dataset, groups
+
+    def places(self, sequence: str) -> list[Dataset]:
+        return [*(item for group in self._groups for item in items(group, sequence)), self._dataset]
+
+    def numbers(self, sequence: str, name: str, count: int) -> list[float]:
+        return next(filter(None, (numbers(place, name, count) for place in self.places(sequence))), [])
+
+    def number(self, sequence: str, name: str) -> float:
+        """0 if there is none."""
+        return next(iter(self.numbers(sequence, name, 1)), 0.0)
+
+    def hint(self, sequence: str, *names: str) -> float:
+        """Return the first of these numbers that there is, or 0. One that cannot be read is no reason to refuse."""
+        for name in names:
+            with suppress(ResizeError):
+                if (found := self.number(sequence, name)) and math.isfinite(found):
+                    return found
+        return 0.0
+
+    def text(self, sequence: str, name: str) -> str:
+        return next(filter(None, (text(place, name) for place in self.places(sequence))), "")

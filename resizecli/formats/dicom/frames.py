@@ -1,91 +1,113 @@
-"""Where DICOM frames lie, and whether they make one even grid (PS3.3, C.7.6.2 and C.7.6.16)."""
+"""Each frame of a file: where its modality keeps its place, its spacing and its scaling (PS3.3)."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
-from pydicom import Dataset
+from pydicom import Dataset, uid
 
 from resizecli.arrays import Array
 from resizecli.errors import ResizeError
-from resizecli.formats.dicom import pixels as dicom_pixels
-from resizecli.formats.dicom.fields import items, number, numbers, text
-from resizecli.formats.volumes import affines
+from resizecli.formats.dicom import pixels, tiles
+from resizecli.formats.dicom.fields import Fields, items, number, numbers, text
+from resizecli.formats.dicom.meaning import Meaning, meaning_of
 from resizecli.model.raster import window_between
-from resizecli.model.space import Geometry
 
-_ROUNDING_MM = 0.02  # positions are decimal text, often with two places
-_UNEVENNESS = 0.03  # of a step: how far beyond that a slice may be from its place on the grid
+Rescale = tuple[float, float]
+
+_MEASURES = "PixelMeasuresSequence"
+_CENTIMETRES = 3  # the code of that unit in an ultrasound region
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Frame:
     path: Path
     index: int  # within its file
+    instance: float  # the file's InstanceNumber
     position: Array | None  # of the first pixel's centre, in LPS
     orientation: Array | None  # unit vectors along x, y and the normal, as rows
     spacing: tuple[float, float] | None  # x and y
-    thickness: float
-    rescale: tuple[float, float]
-    window: tuple[float, float] | None
+    rescale: Rescale
+    meaning: Meaning
+    segment: int
+    tile: tiles.Tile | None
+
+
+def fields_of(dataset: Dataset, index: int) -> Fields:
+    own = items(dataset, "PerFrameFunctionalGroupsSequence")[index : index + 1]
+    return Fields(dataset, [*own, *items(dataset, "SharedFunctionalGroupsSequence")])
 
 
 def frames_of(path: Path, dataset: Dataset) -> Iterator[Frame]:
-    count = dicom_pixels.frame_count(dataset)
+    count = pixels.frame_count(dataset)
     per_frame = items(dataset, "PerFrameFunctionalGroupsSequence")
     shared = items(dataset, "SharedFunctionalGroupsSequence")
-    offsets = numbers(dataset, "GridFrameOffsetVector")  # of a dose grid
-    if not 0 < count < path.stat().st_size or any(0 < len(listed) < count for listed in (per_frame, offsets)):
-        raise ResizeError(f"{path.name} claims {count} frames, which it does not have; the file is damaged")
-    window = _window(dataset, [*per_frame[count // 2 : count // 2 + 1], *shared])
+    if not 0 < count < 8 * path.stat().st_size:
+        raise _too_few_frames(path, count)
+    heights, time_slots = _heights(dataset, count), numbers(dataset, "TimeSlotVector")
+    if any(0 < len(listed) < count for listed in (per_frame, heights, time_slots)):
+        raise _too_few_frames(path, count)
     for index in range(count):
-        find = partial(_find, dataset, [*per_frame[index : index + 1], *shared])
-        orientation = _orientation(find("PlaneOrientationSequence", "ImageOrientationPatient", 6))
-        corner, position = find("PlanePositionSequence", "ImagePositionPatient", 3), None
-        if corner and orientation is not None and (count == 1 or per_frame or offsets):
-            shift = offsets[index] - offsets[0] if offsets else 0
-            position = np.array(corner) + shift * orientation[2]
-        spacing = find("PixelMeasuresSequence", "PixelSpacing", 2) or numbers(dataset, "ImagerPixelSpacing", 2)
-        (thickness,) = find("PixelMeasuresSequence", "SliceThickness", 1) or [0]
-        (slope,) = find("PixelValueTransformationSequence", "RescaleSlope", 1) or [0]
-        (intercept,) = find("PixelValueTransformationSequence", "RescaleIntercept", 1) or [0.0]
+        fields = Fields(dataset, [*per_frame[index : index + 1], *shared])
+        corner, orientation = _plane(dataset, fields)
+        position = None
+        if corner and orientation is not None and (count == 1 or per_frame or heights):
+            position = np.array(corner) + (heights[index] if heights else 0) * orientation[2]
+        tile = tiles.tile_of(dataset, fields, index)
+        segment = fields.hint("SegmentIdentificationSequence", "ReferencedSegmentNumber")
         yield Frame(
             path,
             index,
-            position,
+            fields.hint("FrameContentSequence", "InstanceNumber"),
+            None if tile else position,
             orientation,
-            (spacing[1], spacing[0]) if spacing and all(spacing) else None,  # rows come first
-            abs(thickness or 1.0),
-            (slope or number(dataset, "DoseGridScaling") or 1.0, intercept),
-            window,
+            _spacing(dataset, fields),
+            _rescale(dataset, fields),
+            meaning_of(dataset, fields, time_slots[index] if time_slots else 0),
+            int(segment or (tile.segment if tile else 1)),
+            tile,
         )
 
 
-def _window(dataset: Dataset, groups: list[Dataset]) -> tuple[float, float] | None:
-    """Return the first window that an image suggests. One that cannot be read is no reason to refuse the image."""
-    with suppress(ResizeError):
-        for place in _places(dataset, groups, "FrameVOILUTSequence"):
-            if width := number(place, "WindowWidth"):
-                low = number(place, "WindowCenter") - width / 2
-                # The usual function counts whole values, so a width of 256 spans 0 to 255 (PS3.3, C.11.2.1.2).
-                counts = width > 1 and text(place, "VOILUTFunction") in ("", "LINEAR")
-                return window_between(low, low + width - 1 if counts else low + width)
-    return None
+def _too_few_frames(path: Path, count: int) -> ResizeError:
+    return ResizeError(f"{path.name} claims {count} frames, which it does not have; the file is damaged")
 
 
-def _find(dataset: Dataset, groups: list[Dataset], sequence: str, name: str, count: int) -> list[float]:
-    """An enhanced file's numbers for this frame, or for all frames, or else a classic file's."""
-    return next(filter(None, (numbers(place, name, count) for place in _places(dataset, groups, sequence))), [])
+def is_reconstructed_spect(dataset: Dataset) -> bool:
+    return "DetectorInformationSequence" in dataset and (
+        "SliceVector" in dataset or "RECON" in text(dataset, "ImageType")
+    )
 
 
-def _places(dataset: Dataset, groups: list[Dataset], sequence: str) -> list[Dataset]:
-    return [*(item for group in groups for item in items(group, sequence)), dataset]
+def _heights(dataset: Dataset, count: int) -> list[float]:
+    """Return how far each frame lies along the normal from the file's one position, if the file lists that."""
+    if offsets := numbers(dataset, "GridFrameOffsetVector"):  # a dose grid (C.8.8.3.2)
+        return [offset - offsets[0] for offset in offsets]
+    if is_reconstructed_spect(dataset) and (step := number(dataset, "SpacingBetweenSlices")):  # signed (C.8.4.15)
+        return [(slice_number - 1) * step for slice_number in numbers(dataset, "SliceVector") or range(1, count + 1)]
+    return []
 
 
-def _orientation(cosines: Sequence[float]) -> Array | None:
+def _plane(dataset: Dataset, fields: Fields) -> tuple[list[float], Array | None]:
+    """Return a frame's first corner and its axes."""
+    corner = fields.numbers("PlanePositionSequence", "ImagePositionPatient", 3)
+    cosines = fields.numbers("PlaneOrientationSequence", "ImageOrientationPatient", 6)
+    if not corner and is_reconstructed_spect(dataset):
+        for detector in items(dataset, "DetectorInformationSequence")[:1]:
+            corner = numbers(detector, "ImagePositionPatient", 3)
+            cosines = numbers(detector, "ImageOrientationPatient", 6)
+    if not corner and (corner := fields.numbers("PlanePositionVolumeSequence", "ImagePositionVolume", 3)):
+        cosines = fields.numbers("PlaneOrientationVolumeSequence", "ImageOrientationVolume", 6)
+    if not np.isfinite(corner).all():
+        raise ResizeError("its position is not a number; the header is damaged")
+    return corner, _orientation(tuple(cosines))
+
+
+@lru_cache(maxsize=64)
+def _orientation(cosines: tuple[float, ...]) -> Array | None:
     """Made exactly perpendicular, so that rounding is not taken for shear."""
     if not any(cosines):
         return None
@@ -98,45 +120,66 @@ def _orientation(cosines: Sequence[float]) -> Array | None:
     return unit
 
 
-def stacked(frames: Sequence[Frame]) -> tuple[list[Frame], Geometry]:
-    """Frames that all have a position, in order along their normal, and their grid."""
-    first = frames[0]
-    assert first.orientation is not None
-    if not np.allclose(np.array([frame.orientation for frame in frames]), first.orientation, rtol=0, atol=1e-3):
-        raise ResizeError("the slices differ in orientation, as a localizer's do; keep one stack in the folder")
-    spacings = np.array([frame.spacing or (np.nan, np.nan) for frame in frames])
-    if np.isnan(spacings).any():
-        raise ResizeError("a slice has a position but no pixel spacing; the header is damaged")
-    if not np.allclose(spacings, spacings[0], rtol=1e-4, atol=0):
-        raise ResizeError("the slices differ in pixel spacing; keep one stack in the folder")
-    x, y, normal = first.orientation
-    positions = np.array([frame.position for frame in frames])
-    order = np.argsort(positions @ normal, kind="stable")
-    step = _step(positions[order], normal) if len(frames) > 1 else normal * first.thickness
-    columns = np.transpose([x * spacings[0, 0], y * spacings[0, 1], step])
-    return [frames[at] for at in order], affines.placed(columns, positions[order[0]], affines.LPS_TO_RAS)
+def _spacing(dataset: Dataset, fields: Fields) -> tuple[float, float] | None:
+    spacing = (
+        fields.numbers(_MEASURES, "PixelSpacing", 2)
+        or fields.numbers("FramePixelDataPropertiesSequence", "ImagerPixelSpacing", 2)
+        or numbers(dataset, "ImagePlanePixelSpacing", 2)
+        or numbers(dataset, "NominalScannedPixelSpacing", 2)
+        or _ultrasound_spacing(dataset)
+    )
+    return (spacing[1], spacing[0]) if spacing and all(spacing) else None  # rows come first
 
 
-def _step(positions: Array, normal: Array) -> Array:
-    heights = positions @ normal
-    gaps = np.diff(heights)
-    if gaps.min() < 1e-4:
-        raise ResizeError(
-            f"several images share the position {heights[gaps.argmin()]:g} mm (times, echoes or copies); "
-            "keep one of each in the folder, or convert them with dcm2niix"
+def _ultrasound_spacing(dataset: Dataset) -> list[float]:
+    """Return the spacing that all regions share. A Doppler trace beside the image has none (C.8.5.5)."""
+    found = {
+        tuple(
+            10 * abs(number(region, f"PhysicalDelta{axis}"))
+            if number(region, f"PhysicalUnits{axis}Direction") == _CENTIMETRES
+            else 0
+            for axis in "YX"
         )
-    step: Array = (positions[-1] - positions[0]) / len(gaps)
-    errors = positions - positions[0] - np.outer(range(len(positions)), step)
-    allowed = min(_ROUNDING_MM, gaps.mean() / 10) + _UNEVENNESS * gaps.mean()
-    if np.abs(errors @ normal).max() > allowed:
-        usual = np.sort(gaps)[(len(gaps) - 1) // 2]
-        at = np.abs(gaps - usual).argmax()
-        raise ResizeError(
-            f"the slices are unevenly spaced: a gap of {gaps[at]:.4g} mm from {heights[at]:g} to "
-            f"{heights[at + 1]:g}, where others are {usual:.4g} mm; add what is missing, or keep an even run"
-        )
-    if np.linalg.norm(errors, axis=1).max() > allowed:
-        raise ResizeError("the slices do not lie along one line; keep one stack in the folder")
-    upright: Array = normal * (step @ normal)
-    drift = np.linalg.norm(step - upright) * len(gaps)
-    return step if drift > _ROUNDING_MM else upright  # a tilted gantry shears the grid
+        for region in items(dataset, "SequenceOfUltrasoundRegions")
+    }
+    return list(found.pop()) if len(found) == 1 else []
+
+
+def _rescale(dataset: Dataset, fields: Fields) -> Rescale:
+    """Return the slope and intercept from stored values to real ones."""
+    if "ModalityLUTSequence" in dataset or pixels.is_colour(dataset):
+        return 1.0, 0.0
+    if text(dataset, "SegmentationType") == "FRACTIONAL":
+        return 1 / (number(dataset, "MaximumFractionalValue") or 255), 0.0
+    slope = number(dataset, "DoseGridScaling") or fields.number("PixelValueTransformationSequence", "RescaleSlope")
+    intercept = fields.number("PixelValueTransformationSequence", "RescaleIntercept")
+    return _real_world_rescale(dataset, fields) or (slope or 1.0, intercept)
+
+
+def _real_world_rescale(dataset: Dataset, fields: Fields) -> Rescale | None:
+    """Return the scaling of a parametric map or of quantitative SPECT, which keep it in a mapping (C.7.6.16.2.11)."""
+    is_spect = text(dataset, "Modality") == "NM" and "RescaleSlope" not in dataset
+    if is_spect or text(dataset, "SOPClassUID") == uid.ParametricMapStorage:
+        for mapping in [
+            *fields.places("RealWorldValueMappingSequence"),
+            *items(dataset, "RealWorldValueMappingSequence"),
+        ]:
+            if "RealWorldValueLUTData" in mapping:
+                raise ResizeError("its real values come from a real-world look-up table, which is not supported")
+            if slope := number(mapping, "RealWorldValueSlope"):
+                return slope, number(mapping, "RealWorldValueIntercept")
+    return None
+
+
+def window_of(dataset: Dataset, fields: Fields) -> tuple[float, float] | None:
+    """Return the first window that an image suggests. One that cannot be read is no reason to refuse the image."""
+    with suppress(ResizeError):
+        for place in fields.places("FrameVOILUTSequence"):
+            if width := number(place, "WindowWidth"):
+                low = number(place, "WindowCenter") - width / 2
+                # The usual function counts whole values, so a width of 256 spans 0 to 255 (C.11.2.1.2).
+                counts = width > 1 and text(place, "VOILUTFunction") in ("", "LINEAR")
+                slope, intercept = _real_world_rescale(dataset, fields) or (1, 0)  # a window comes before that
+                ends = (low, low + width - 1 if counts else low + width)
+                return window_between(*sorted(end * slope + intercept for end in ends))
+    return None

@@ -11,17 +11,20 @@ import numpy as np
 import pydicom
 from pydicom import Dataset, encaps, uid
 from pydicom.filereader import read_dataset
-from pydicom.pixels.processing import apply_color_lut, convert_color_space
-from pydicom.pixels.utils import pixel_array
+from pydicom.pixels.decoders.base import get_decoder
+from pydicom.pixels.processing import apply_color_lut, apply_modality_lut, convert_color_space
+from pydicom.pixels.utils import as_pixel_options, get_j2k_parameters
 
 from resizecli.arrays import Array
 from resizecli.errors import ResizeError
 from resizecli.formats.binary import damaged, unpack
 from resizecli.formats.codec_errors import decoding
-from resizecli.formats.dicom.fields import integer, text, value
+from resizecli.formats.dicom.fields import integer, items, text, value
 
 _JPEG_FAMILIES = (*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes, *uid.JPEG2000TransferSyntaxes)
 _LOSSY_JPEG = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
+_PIXEL_FIELDS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
+_OVERLAY_BITS = 0x60000100
 _PIXEL_GROUP = 0x7FE0
 _META_START = 144  # after the preamble, the signature and the length of the file's own fields
 _MOST_HEADER_BYTES = 32 << 20  # of a deflated file
@@ -45,42 +48,78 @@ def frame_count(dataset: Dataset) -> int:
 
 
 def layout(dataset: Dataset) -> tuple[tuple[int, ...], np.dtype[Any]]:
-    """The shape and type of a frame as `decode` gives it."""
+    """The shape and type of a frame as `Pixels` gives it."""
     syntax, colour = _syntax(dataset), text(dataset, "PhotometricInterpretation")
     if syntax not in (*_JPEG_FAMILIES, *uid.UncompressedTransferSyntaxes, uid.RLELossless):
         raise ResizeError(f"its compression, {syntax.name}, is not supported; convert it to plain DICOM")
-    if "ModalityLUTSequence" in dataset:
-        raise ResizeError("its real values come from a modality look-up table, which is not supported")
     rows, columns, samples = _stored_shape(dataset)
     if min(rows, columns) < 1:
         raise damaged("its header gives no rows or no columns")
     if samples not in (1, 3):
         raise ResizeError(f"{colour} pixels, of {samples} samples, are not supported")
-    if colour == "PALETTE COLOR":
-        return (rows, columns, 3), _through_palette(np.zeros((1, 1), _stored_type(dataset)), dataset).dtype
-    return ((rows, columns) if samples == 1 else (rows, columns, 3)), _stored_type(dataset)
+    dtype = _looked_up(np.zeros((1, 1), _stored_type(dataset)), dataset).dtype
+    return ((rows, columns, 3) if is_colour(dataset) else (rows, columns)), dtype
 
 
-def decode(path: Path) -> Array:
-    """All the frames of a file, as stored values or RGB."""
-    dataset = load(path, header_only=False)
-    if not any(name in dataset for name in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
-        raise ResizeError(f"the pixel data of {path.name} is missing; the file is truncated")
-    shape, dtype = layout(dataset)
-    count, syntax = frame_count(dataset), _syntax(dataset)
-    if syntax in _JPEG_FAMILIES:
-        frames = np.stack([_decode_jpeg(frame, dataset) for frame in _packed_frames(dataset)])
-    else:
-        if syntax == uid.RLELossless:
-            for frame in _packed_frames(dataset):
-                _check_runs(frame, shape[0] * shape[1])
+def is_colour(dataset: Dataset) -> bool:
+    return integer(dataset, "SamplesPerPixel") == 3 or _has_palette(dataset)
+
+
+def memory(path: Path, dataset: Dataset) -> int:
+    """Return about how many bytes a file's `Pixels` hold."""
+    unpacked = math.prod(_stored_shape(dataset)) * frame_count(dataset) * integer(dataset, "BitsAllocated") // 8
+    return path.stat().st_size + (3 * unpacked if _syntax(dataset).is_deflated else 0)
+
+
+class Pixels:
+    """The pixel data of a file, from which any thread may decode any frame."""
+
+    def __init__(self, path: Path) -> None:
+        self._name, self._dataset = path.name, load(path, header_only=False)
+        dataset = self._dataset
+        if not any(name in dataset for name in _PIXEL_FIELDS):
+            raise ResizeError(f"the pixel data of {path.name} is missing; the file is truncated")
+        self._shape, self._dtype = layout(dataset)
+        self._syntax, self._count = _syntax(dataset), frame_count(dataset)
+        self.may_exceed_bits_stored = self._syntax in _JPEG_FAMILIES
+        self._packed = _packed_frames(dataset) if self._syntax.is_compressed else []
         with decoding(f"the pixel data of {path.name}"):
-            frames = pixel_array(dataset)
-    if text(dataset, "PhotometricInterpretation") == "PALETTE COLOR":
-        frames = _through_palette(frames, dataset)
-    if frames.shape[-len(shape) :] != shape or frames.size != count * np.prod(shape):
-        raise ResizeError(f"the pixels of {path.name} do not agree with its header; the file is damaged")
-    return frames.reshape(count, *shape).astype(dtype, copy=False)
+            self._options = as_pixel_options(dataset)
+            self._options["pixel_keyword"] = keyword = next(name for name in _PIXEL_FIELDS if name in dataset)
+            self._options["pixel_vr"], self._plain = (
+                dataset[keyword].VR,
+                b"" if self._packed else dataset[keyword].value,
+            )
+        del dataset[keyword]
+
+    def frame(self, index: int) -> Array:
+        """Return a frame as stored values, as RGB, or as its modality's table has it."""
+        if index >= self._count:
+            raise ResizeError(f"{self._name} has changed since its header was read")
+        if self._syntax in _JPEG_FAMILIES:
+            frame = _decode_jpeg(self._packed[index], self._dataset)
+        else:
+            with decoding(f"the pixel data of {self._name}"):
+                frame = self._decode_plain(index)
+        frame = _looked_up(frame, self._dataset)
+        if frame.shape != self._shape:
+            raise ResizeError(f"the pixels of {self._name} do not agree with its header; the file is damaged")
+        return frame.astype(self._dtype, copy=False)
+
+    def _decode_plain(self, index: int) -> Array:
+        decoder, size = get_decoder(self._syntax), self._shape[0] * self._shape[1]
+        if self._packed:
+            _check_runs(self._packed[index], size)
+            options: dict[str, Any] = self._options | {"number_of_frames": 1, "extended_offsets": None}
+            return decoder.as_array(encaps.encapsulate([self._packed[index]]), index=0, **options)[0]
+        if self._options["bits_allocated"] == 1:  # frames of single bits need not start at a whole byte
+            start, skipped = divmod(index * size, 8)
+            data = np.frombuffer(self._plain, np.uint8, math.ceil((skipped + size) / 8), start)
+            return np.unpackbits(data, bitorder="little")[skipped : skipped + size].reshape(self._shape)
+        expected = self._count * math.prod(_stored_shape(self._dataset)) * self._options["bits_allocated"] // 8
+        if len(self._plain) >= expected + max(2, expected // self._count):
+            raise ResizeError(f"the pixels of {self._name} do not agree with its header; the file is damaged")
+        return decoder.as_array(self._plain, index=index, **self._options)[0]
 
 
 def _syntax(dataset: Dataset) -> uid.UID:
@@ -99,9 +138,18 @@ def _stored_type(dataset: Dataset) -> np.dtype[Any]:
     return np.dtype(f"{kind}{max(bits // 8, 1)}")
 
 
-def _through_palette(indices: Array, dataset: Dataset) -> Array:
-    with decoding("its palette"):
-        return apply_color_lut(indices, dataset)
+def _has_palette(dataset: Dataset) -> bool:
+    """A label map's palette only suggests colours for its segments."""
+    return text(dataset, "PhotometricInterpretation") == "PALETTE COLOR" and "SegmentationType" not in dataset
+
+
+def _looked_up(stored: Array, dataset: Dataset) -> Array:
+    with decoding("its look-up table"):
+        if _has_palette(dataset):
+            return apply_color_lut(stored, dataset)
+        if items(dataset, "ModalityLUTSequence"):
+            return apply_modality_lut(stored.astype(np.int64), dataset)
+    return stored
 
 
 def _check_inflated_size(file: BinaryIO) -> None:
@@ -165,9 +213,22 @@ def _decode_jpeg(data: bytes, dataset: Dataset) -> Array:
         if frame.dtype != np.uint8:
             raise ResizeError("YCbCr of more than 8 bits is not supported; convert it to plain DICOM")
         frame = convert_color_space(frame, "YBR_FULL", "RGB")
-    # These codecs may not know that the values are signed, so the top stored bit is spread upwards.
-    unused = 8 * dtype.itemsize - integer(dataset, "BitsStored")
-    if not 0 <= unused < 8 * dtype.itemsize:
+    bits, most = integer(dataset, "BitsStored"), 8 * dtype.itemsize
+    if not 0 < bits <= most:
         raise damaged("its BitsStored is impossible")
+    # Where the stream and the header disagree, the stream is right (PS3.5, 8.2), unless the top bits are an overlay.
+    if syntax in uid.JPEG2000TransferSyntaxes:
+        bits = max(bits, int(get_j2k_parameters(data).get("precision", 0)))
+    elif int(frame.max()) >> bits and not _has_overlay_bits(dataset):
+        bits = 8 * frame.itemsize
+    if bits > most and int(frame.max()) >> most:
+        raise damaged("its compressed pixels have more bits than its header allows")
+    # These codecs may not know that the values are signed, so the top stored bit is spread upwards.
+    unused = max(most - bits, 0)
     stored: Array = frame.astype(dtype) << unused >> unused
     return stored
+
+
+def _has_overlay_bits(dataset: Dataset) -> bool:
+    with decoding("its overlay"):
+        return _OVERLAY_BITS in dataset and dataset[_OVERLAY_BITS].value != 1

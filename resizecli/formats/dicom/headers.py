@@ -1,0 +1,172 @@
+"""The few facts that are kept of each file's header, so that a large folder is parsed once and costs little memory."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from pydicom import Dataset
+from pydicom.tag import Tag
+from pydicom.uid import UID
+
+from resizecli.arrays import DType, Shape
+from resizecli.errors import ResizeError
+from resizecli.formats.dicom import pixels, tiles
+from resizecli.formats.dicom.fields import Fields, integer, items, number, numbers, text, value
+from resizecli.formats.dicom.frames import Frame, fields_of, frames_of, is_reconstructed_spect, window_of
+
+_PRIVATE_FIELDS = ("PatientName", "OtherPatientNames", "PatientID", "PatientBirthDate", "AccessionNumber")
+_NO_KIND = UID("")
+_FRAME_VECTORS = {
+    "EnergyWindowVector": "energy windows",
+    "DetectorVector": "detectors",
+    "AngularViewVector": "projection angles",
+}
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Image:
+    """What a header says of its pixels."""
+
+    frames: tuple[Frame, ...]
+    plane: Shape  # of a frame, with any colours
+    dtype: DType
+    bits: int
+    memory: int  # what the file takes while its frames are being decoded
+    inverted: bool  # MONOCHROME1
+    window: tuple[float, float] | None
+    padding: tuple[float, float] | None  # the stored value, and the other end of its range
+    thickness: float  # this and the next two are 0 if unknown
+    slice_step: float
+    time_step: float  # seconds
+    keeps_order: bool  # its slices run as stored, even against the normal
+    in_patient: bool  # its positions are the patient's, and not an ultrasound probe's
+    counts: tuple[str, ...]  # what its frames run through, if that is neither space nor time
+    segmentation: str  # BINARY, FRACTIONAL or LABELMAP, if it is one
+    segments: tuple[int, ...]
+    whole_size: tuple[int, int] | None  # of a slide
+    lacks_no_tile: bool
+    concatenation: str  # the same for the files that one image was cut into
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Header:
+    path: Path
+    kind: UID = _NO_KIND  # its SOP class
+    uid: str = ""
+    series_uid: str = ""
+    number: int | None = None
+    description: str = ""
+    modality: str = ""
+    image: Image | None = None
+    has_pixels: bool = False
+    error: ResizeError | None = None
+
+
+def read_header(path: Path) -> Header:
+    """Read a file's header. Whatever is wrong with it is kept for when its series is read."""
+    header = Header(path)
+    try:
+        dataset = pixels.load(path, header_only=True)
+        header = Header(
+            path,
+            UID(text(dataset.file_meta, "MediaStorageSOPClassUID") or text(dataset, "SOPClassUID")),
+            text(dataset, "SOPInstanceUID"),
+            text(dataset, "SeriesInstanceUID"),
+            _series_number(dataset),
+            _description(dataset),
+            "".join(filter(str.isalnum, text(dataset, "Modality"))),
+            has_pixels="BitsAllocated" in dataset,
+        )
+        if header.has_pixels:
+            return replace(header, image=_image(path, dataset))
+        if not dataset or "Image Storage" in header.kind.name:
+            raise no_image(path)
+    except ResizeError as error:
+        return replace(header, error=error.with_traceback(None))
+    return header  # a report, a directory or contours
+
+
+def no_image(path: Path) -> ResizeError:
+    return ResizeError(f"{path.name} has no image in it; the file is truncated or damaged")
+
+
+def _series_number(dataset: Dataset) -> int | None:
+    with suppress(ResizeError):
+        return integer(dataset, "SeriesNumber") if numbers(dataset, "SeriesNumber") else None
+    return None
+
+
+def _description(dataset: Dataset) -> str:
+    """Return the series' description, less any of the patient's details that were typed into it."""
+    with suppress(ResizeError):
+        description = text(dataset, "SeriesDescription")
+        details = [text(dataset, name).strip() for name in _PRIVATE_FIELDS] if description else []
+        words = {*details, *re.findall(r"[^\W_]+", " ".join(details[:2]))}
+        for word in sorted((word for word in words if len(word) > 1), key=lambda word: (-len(word), word)):
+            # A short word, such as the name Li, counts only where it stands alone.
+            pattern = re.escape(word) if len(word) > 4 else rf"(?<![^\W_]){re.escape(word)}(?![^\W_])"
+            description = re.sub(pattern, " ", description, flags=re.IGNORECASE)
+        return " ".join("".join(c if c.isprintable() and c != "^" else " " for c in description).split())
+    return ""
+
+
+def _image(path: Path, dataset: Dataset) -> Image:
+    if "MOSAIC" in text(dataset, "ImageType"):
+        raise ResizeError(f"{path.name} is a Siemens mosaic, with all slices in one picture; convert it with dcm2niix")
+    plane, dtype = pixels.layout(dataset)
+    frames = tuple(frames_of(path, dataset))
+    middle = fields_of(dataset, len(frames) // 2)
+    counts = tuple(words for name, words in _FRAME_VECTORS.items() if len(set(numbers(dataset, name))) > 1)
+    is_cine = "FrameTime" in dataset and value(dataset, "FrameIncrementPointer") == Tag("FrameTime")
+    is_planar = is_cine or ("DetectorInformationSequence" in dataset and not is_reconstructed_spect(dataset))
+    segments = {integer(segment, "SegmentNumber") for segment in items(dataset, "SegmentSequence")}
+    return Image(
+        frames=frames,
+        plane=plane,
+        dtype=dtype,
+        bits=0 if "ModalityLUTSequence" in dataset else integer(dataset, "BitsStored"),
+        memory=pixels.memory(path, dataset),
+        inverted=text(dataset, "PhotometricInterpretation") == "MONOCHROME1",
+        window=window_of(dataset, middle),
+        padding=_padding(dataset, dtype),
+        thickness=abs(middle.number("PixelMeasuresSequence", "SliceThickness")),
+        slice_step=0 if is_planar else abs(middle.hint("PixelMeasuresSequence", "SpacingBetweenSlices")),
+        time_step=0 if counts else _time_step(dataset, middle),
+        keeps_order=is_reconstructed_spect(dataset),
+        in_patient=not middle.numbers("PlanePositionVolumeSequence", "ImagePositionVolume", 3)
+        or bool(middle.numbers("PlanePositionSequence", "ImagePositionPatient", 3)),
+        counts=counts,
+        segmentation=text(dataset, "SegmentationType"),
+        segments=tuple(sorted(segments | {frame.segment for frame in frames})),
+        whole_size=tiles.whole_size(dataset),
+        lacks_no_tile=text(dataset, "DimensionOrganizationType") == "TILED_FULL",
+        concatenation=text(dataset, "ConcatenationUID"),
+    )
+
+
+def _padding(dataset: Dataset, dtype: DType) -> tuple[float, float] | None:
+    if pixels.is_colour(dataset) or "ModalityLUTSequence" in dataset:
+        return None
+    with suppress(ResizeError):
+        for prefix in ("", "Float", "DoubleFloat"):
+            if first := numbers(dataset, f"{prefix}PixelPaddingValue", 1):
+                ends = np.array(first + (numbers(dataset, f"{prefix}PixelPaddingRangeLimit", 1) or first))
+                if dtype.kind != "f":  # writers often give it the wrong signedness
+                    ends = ends.astype(np.int64).astype(dtype)
+                return float(ends[0]), float(ends[1])
+    return None
+
+
+def _time_step(dataset: Dataset, fields: Fields) -> float:
+    """Return the seconds between frames as the header states them, for frames that have no times of their own."""
+    with suppress(ResizeError):
+        if steps := numbers(dataset, "FrameTimeVector")[1:]:  # the first is always 0
+            return float(np.mean(steps)) / 1000 if np.ptp(steps) <= 0.05 * np.mean(steps) else 0
+        phases = {number(phase, "ActualFrameDuration") for phase in items(dataset, "PhaseInformationSequence")}
+        if phases:
+            return phases.pop() / 1000 if len(phases) == 1 else 0
+    rate = fields.hint("MRTimingAndRelatedParametersSequence", "CineRate")
+    step = fields.hint("MRTimingAndRelatedParametersSequence", "FrameTime", "TemporalResolution", "RepetitionTime")
+    return step / 1000 or (1 / rate if rate else 0)

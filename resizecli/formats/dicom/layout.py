@@ -1,0 +1,165 @@
+"""Which frames go where in an image's array: slices, times, echoes, segments or tiles."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from resizecli.errors import ResizeError
+from resizecli.formats.dicom import positions
+from resizecli.formats.dicom.frames import Frame
+from resizecli.formats.dicom.headers import Image
+from resizecli.formats.dicom.meaning import Moment
+from resizecli.formats.dicom.pixels import Pixels
+from resizecli.formats.dicom.stacks import Stack, grouped, is_placed
+from resizecli.formats.volumes import affines
+from resizecli.model.space import Geometry
+from resizecli.notes import Note
+
+Place = tuple[int, ...]  # an index along each outer axis, and then the row and column among the tiles
+
+
+class Layout(NamedTuple):
+    outer: dict[str, int]  # the lengths of the axes that come before y and x
+    places: dict[Frame, Place]
+    geometry: Geometry | None
+    time_step: float | None = None
+    notes: tuple[Note, ...] = ()
+    numbers_segments: bool = False  # a frame is a mask, and its samples become the number of its segment
+
+
+def layout_of(stack: Stack, image: Image) -> Layout:
+    if image.whole_size:
+        layout = _slide(stack.frames, image, image.whole_size)
+    elif is_placed(stack.frames):
+        layout = _volumes(stack, image)
+    else:
+        layout = _without_positions(stack.frames, image)
+    if image.segmentation in ("BINARY", "FRACTIONAL"):
+        layout = _with_segments(layout, image)
+    if not layout.numbers_segments and len(set(layout.places.values())) < len(layout.places):
+        raise ResizeError("two of its frames claim the same place; the header is damaged")
+    kept = [at for at, length in enumerate(layout.outer.values()) if length > 1]
+    return layout._replace(
+        outer={axis: length for axis, length in layout.outer.items() if length > 1},
+        places={frame: (*(place[at] for at in kept), *place[-2:]) for frame, place in layout.places.items()},
+    )
+
+
+def _volumes(stack: Stack, image: Image) -> Layout:
+    levels = positions.by_height(stack.frames)
+    if image.keeps_order and levels[0][0].index > levels[-1][0].index:
+        levels.reverse()
+    slices = [level[0] for level in levels]
+    heights: Sequence[int] = range(len(slices))
+    if image.segmentation:
+        if not positions.lie_in_line(stack.frames):
+            raise ResizeError("the frames of the segmentation do not lie along one line, which is not supported")
+        heights = positions.places_with_gaps(slices, image.slice_step, image.thickness)
+    geometry = positions.geometry_of(slices, heights, image.thickness)
+    places: dict[Frame, Place] = {
+        frame: (0 if image.segmentation else at, height, 0, 0)
+        for level, height in zip(levels, heights, strict=True)
+        for at, frame in enumerate(level)
+    }
+    layout = Layout(
+        {"T": stack.volumes, "Z": heights[-1] + 1},
+        places,
+        geometry if image.in_patient else affines.unplaced(list(geometry.spacing.values())),
+    )
+    return layout if stack.volumes == 1 else _with_fourth_axis(layout, levels[0], image)
+
+
+def _with_fourth_axis(layout: Layout, frames: Sequence[Frame], image: Image) -> Layout:
+    """Say what the frames at one position run through, and give their time step if that is time."""
+    meanings = [frame.meaning for frame in frames]
+    if len({meaning.weighting[:2] for meaning in meanings}) > 1:
+        b_values = _listed(sorted({meaning.weighting.b_value for meaning in meanings}))
+        what = (
+            f"diffusion weightings (b = {b_values}), as acquired; dcm2niix writes their gradients, which are not kept"
+        )
+    elif len({meaning.echo for meaning in meanings}) == len(frames):
+        times = [meaning.echo[0] for meaning in meanings]
+        what = f"echoes, at {_listed(times)} ms" if all(times) else "echoes"
+    elif len({meaning.weighting for meaning in meanings}) > 1:
+        what = f"inversion times, of {_listed([meaning.weighting.inversion_time for meaning in meanings])} ms"
+    else:
+        if step := _time_step([meaning.moment for meaning in meanings], image.time_step):
+            return layout._replace(time_step=step)
+        what = "images of each position, in the order of acquisition; they have no even time step"
+    return layout._replace(notes=(Note("fourth-axis", f"its fourth axis holds {len(frames)} {what}"),))
+
+
+def _listed(values: Sequence[float]) -> str:
+    shown = [f"{value:g}" for value in values]
+    return ", ".join(shown if len(shown) <= 8 else [*shown[:7], "...", shown[-1]])
+
+
+def _time_step(moments: Sequence[Moment], stated: float) -> float:
+    """Return the seconds between frames, or 0 if they are uneven or unknown."""
+    for name in ("offset", "clock", "trigger"):
+        steps = np.diff([getattr(moment, name) for moment in moments])
+        if steps.any():
+            mean = round(float(steps.mean()), 6)
+            return mean if np.abs(steps - mean).max() <= 0.05 * mean else 0
+    return stated
+
+
+def _without_positions(frames: Sequence[Frame], image: Image) -> Layout:
+    spacing = frames[0].spacing or (0, 0)
+    if image.segmentation:  # of a picture, or of a cine loop
+        runs = grouped(frames, lambda frame: frame.segment)
+        if len(runs) > 1 and len(runs) < len(frames):
+            raise ResizeError(
+                "the segmentation's frames have no positions, so its segments cannot be laid on one another"
+            )
+        places = {frame: (at, 0, 0) for run in runs for at, frame in enumerate(run)}
+        return Layout({"T": len(runs[0])}, dict(places), affines.unplaced(spacing))
+    places = {frame: (at, 0, 0) for at, frame in enumerate(frames)}
+    if image.slice_step and len(frames) > 1:
+        return Layout({"Z": len(frames)}, dict(places), affines.unplaced([*spacing, image.slice_step]))
+    layout = Layout({"T": len(frames)}, dict(places), affines.unplaced(spacing))
+    if image.counts:
+        note = Note("fourth-axis", f"its {len(frames)} frames run through {' and '.join(image.counts)}, as stored")
+        return layout._replace(notes=(note,))
+    step = _time_step([frame.meaning.moment for frame in frames], image.time_step) if len(frames) > 1 else 0
+    return layout._replace(time_step=step or None)
+
+
+def _slide(frames: Sequence[Frame], image: Image, size: tuple[int, int]) -> Layout:
+    tiles = {frame: frame.tile for frame in frames if frame.tile}
+    depths = {depth: at for at, depth in enumerate(sorted({tile.depth for tile in tiles.values()}))}
+    places = {frame: (tile.optical_path, depths[tile.depth], tile.row, tile.column) for frame, tile in tiles.items()}
+    outer = {"Q" if image.segmentation else "C": max(place[0] for place in places.values()) + 1, "Z": len(depths)}
+    counts = [*outer.values(), *(math.ceil(whole / part) for whole, part in zip(size, image.plane, strict=False))]
+    is_short = image.lacks_no_tile and len(set(places.values())) < math.prod(counts)
+    if is_short or not all(
+        0 <= at < count for place in places.values() for at, count in zip(place, counts, strict=True)
+    ):
+        raise ResizeError("its tiles do not make up the whole slide; a part is missing, or the header is damaged")
+    spacings = [*(frames[0].spacing or (0, 0)), image.slice_step if len(depths) > 1 else 0]
+    return Layout(outer, dict(places), affines.unplaced(spacings))
+
+
+def _with_segments(layout: Layout, image: Image) -> Layout:
+    """Make one label map of binary segments that do not overlap, and otherwise a channel of each segment."""
+    if image.segmentation == "BINARY" and not _overlap(layout.places):
+        return layout._replace(numbers_segments=True)
+    channels = {segment: at for at, segment in enumerate(image.segments)}
+    cause = "its segments overlap" if image.segmentation == "BINARY" else "its segments are fractions"
+    note = Note("channels-rearranged", f"{cause}, so each is a channel: segments {_listed(image.segments)}")
+    return layout._replace(
+        outer={"C": len(channels)} | layout.outer,
+        places={frame: (channels[frame.segment], *place) for frame, place in layout.places.items()},
+        notes=(note,) if len(channels) > 1 else (),
+    )
+
+
+def _overlap(places: dict[Frame, Place]) -> bool:
+    """Return whether any sample is in two segments. Headers often leave that undefined, so the pixels decide."""
+    opened = lru_cache(maxsize=2)(Pixels)
+    shared = [same for same in grouped(places, places.__getitem__) if len({frame.segment for frame in same}) > 1]
+    masks = ((opened(frame.path).frame(frame.index) > 0 for frame in same) for same in shared)
+    return any(np.max(sum(mask.astype(np.uint16) for mask in same)) > 1 for same in masks)

@@ -1,0 +1,95 @@
+"""What tells apart frames that lie in one place: their time, echo, diffusion weighting and component."""
+
+from contextlib import suppress
+from datetime import datetime
+from typing import NamedTuple
+
+from pydicom import Dataset
+from pydicom.multival import MultiValue
+from pydicom.valuerep import DT
+
+from resizecli.errors import ResizeError
+from resizecli.formats.dicom.fields import Fields, items, numbers, text, value
+
+_CONTENT, _CARDIAC = "FrameContentSequence", "CardiacSynchronizationSequence"
+_COMPONENTS = {
+    **dict.fromkeys(("P", "PHASE"), "phase"),
+    **dict.fromkeys(("R", "REAL"), "real"),
+    **dict.fromkeys(("I", "IMAGINARY"), "imaginary"),
+    **dict.fromkeys(("W", "WATER"), "water"),
+    **dict.fromkeys(("F", "FAT"), "fat"),
+    **dict.fromkeys(("IP", "IN_PHASE"), "in-phase"),
+    **dict.fromkeys(("OP", "OPP_PHASE", "OUT_OF_PHASE"), "opposed-phase"),
+    "ADC": "adc",
+    "LOCALIZER": "localizer",
+}
+
+
+class Moment(NamedTuple):
+    """When a frame was taken, with the surest signs first, so that moments sort by time. What is unknown is 0."""
+
+    ordinal: float
+    cardiac_phase: float  # in percent
+    offset: float  # seconds from the start of the series
+    acquisition: float
+    clock: float  # seconds
+    trigger: float  # seconds after the heart's R wave
+
+
+class Weighting(NamedTuple):
+    b_value: float
+    gradient: tuple[float, ...]
+    inversion_time: float
+
+
+class Meaning(NamedTuple):
+    component: str  # such as "phase"; empty for an ordinary image
+    echo: tuple[float, float]  # its time in milliseconds, and its number
+    moment: Moment
+    weighting: Weighting
+
+
+def meaning_of(dataset: Dataset, fields: Fields, time_slot: float) -> Meaning:
+    moment = Moment(
+        time_slot or fields.hint(_CONTENT, "TemporalPositionIndex", "TemporalPositionIdentifier"),
+        fields.hint(_CARDIAC, "NominalPercentageOfCardiacPhase"),
+        fields.hint("TemporalPositionSequence", "TemporalPositionTimeOffset")
+        or fields.hint(_CONTENT, "FrameReferenceTime") / 1000,
+        fields.hint(_CONTENT, "FrameAcquisitionNumber", "AcquisitionNumber"),
+        _clock(dataset, fields),
+        fields.hint(_CARDIAC, "NominalCardiacTriggerDelayTime", "TriggerTime") / 1000,
+    )
+    weighting = Weighting(
+        fields.hint("MRDiffusionSequence", "DiffusionBValue"),
+        _gradient(fields),
+        fields.hint("MRModifierSequence", "InversionTimes", "InversionTime"),
+    )
+    echo = fields.hint("MREchoSequence", "EffectiveEchoTime", "EchoTime"), fields.hint("MREchoSequence", "EchoNumbers")
+    return Meaning(_component(dataset, fields), echo, moment, weighting)
+
+
+def _component(dataset: Dataset, fields: Fields) -> str:
+    place = fields.places("MRImageFrameTypeSequence")[0]
+    kinds = value(place, "FrameType") or value(dataset, "ImageType") or ()
+    words = [text(place, "ComplexImageComponent"), *map(str, kinds if isinstance(kinds, MultiValue) else ())]
+    return next((_COMPONENTS[word] for word in words if word in _COMPONENTS), "")
+
+
+def _gradient(fields: Fields) -> tuple[float, ...]:
+    with suppress(ResizeError):
+        for place in fields.places("MRDiffusionSequence"):
+            for inner in (*items(place, "DiffusionGradientDirectionSequence"), place):
+                if direction := numbers(inner, "DiffusionGradientOrientation", 3):
+                    return tuple(round(part, 3) for part in direction)
+    return ()
+
+
+def _clock(dataset: Dataset, fields: Fields) -> float:
+    with suppress(ResizeError, ValueError):
+        stamp = fields.text(_CONTENT, "FrameAcquisitionDateTime") or text(dataset, "AcquisitionDateTime")
+        if not stamp and (time := text(dataset, "AcquisitionTime")):
+            stamp = (text(dataset, "AcquisitionDate") or "20000101") + time.replace(":", "")
+        if stamp.strip():
+            moment: datetime = DT(stamp)
+            return (datetime.combine(moment.date(), moment.time()) - datetime(2000, 1, 1)).total_seconds()
+    return 0.0

@@ -1,0 +1,91 @@
+"""The grid that parallel frames lie on (PS3.3, C.7.6.2)."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from resizecli.arrays import Array
+from resizecli.errors import ResizeError
+from resizecli.formats.dicom.frames import Frame
+from resizecli.formats.volumes import affines
+from resizecli.model.space import Geometry, Uneven
+
+_ROUNDING_MM = 0.02  # positions are decimal text, often with two places
+_UNEVENNESS = 0.03  # of a step: how far beyond that a slice may be from its place on the grid
+_MOST_SLICES = 1 << 16  # of a segmentation, with the empty ones that it leaves out
+
+
+def axes_of(frame: Frame) -> Array:
+    assert frame.orientation is not None
+    return frame.orientation
+
+
+def corners(frames: Sequence[Frame]) -> Array:
+    return np.array([frame.position for frame in frames])
+
+
+def by_height(frames: Sequence[Frame]) -> list[list[Frame]]:
+    """Return the frames at each position along the normal, lowest first."""
+    heights = corners(frames) @ axes_of(frames[0])[2]
+    order = np.argsort(heights, kind="stable")
+    same = max(1e-4, min(_ROUNDING_MM, min(frames[0].spacing or (0,)) / 20))
+    groups = np.split(order, np.flatnonzero(np.diff(heights[order]) >= same) + 1)
+    return [[frames[at] for at in sorted(group)] for group in groups]
+
+
+def lie_in_line(frames: Sequence[Frame]) -> bool:
+    """Return whether the frames' corners lie on one line, which a tilted gantry slants."""
+    points = corners(frames)
+    heights = points @ axes_of(frames[0])[2]
+    low, high, gaps = heights.argmin(), heights.argmax(), len(by_height(frames)) - 1
+    if not gaps:
+        return bool(np.ptp(points, axis=0).max() <= min(frames[0].spacing or (0,)) / 2)
+    span = heights[high] - heights[low]
+    errors = points - points[low] - np.outer((heights - heights[low]) / span, points[high] - points[low])
+    return bool(np.linalg.norm(errors, axis=1).max() <= _allowed(span / gaps))
+
+
+def _allowed(step: float) -> float:
+    return min(_ROUNDING_MM, step / 10) + _UNEVENNESS * step
+
+
+def _fits(heights: Array, places: Array) -> bool:
+    step = heights[-1] / places[-1]
+    return bool(np.abs(heights - places * step).max() <= _allowed(step))
+
+
+def places_with_gaps(slices: Sequence[Frame], slice_step: float, thickness: float) -> list[int]:
+    """Return each slice's index on the grid of a segmentation, which leaves out its empty slices."""
+    heights, plain = (corners(slices) - slices[0].position) @ axes_of(slices[0])[2], np.arange(len(slices))
+    if len(slices) > 1:
+        # Slices may be thinner than their spacing, so a run of even gaps says more than the thickness does.
+        smallest, is_even = np.diff(heights).min(), len(slices) > 2 and _fits(heights, plain)
+        for step in (slice_step, smallest) if is_even else (slice_step, thickness, smallest):
+            if step and heights[-1] / step < _MOST_SLICES:
+                places = np.append(0, np.cumsum(np.rint(np.diff(heights) / step)))
+                is_whole = np.diff(places).all() and abs(heights[-1] / places[-1] - step) <= _allowed(step)
+                if is_whole and _fits(heights, places):
+                    return [int(place) for place in places]
+    return list(range(len(slices)))
+
+
+def geometry_of(slices: Sequence[Frame], places: Sequence[int], thickness: float) -> Geometry:
+    """Return the grid of slices that are in order, and have these indices along z."""
+    first = slices[0]
+    if not first.spacing:
+        raise ResizeError("a slice has a position but no pixel spacing; the header is damaged")
+    x, y, normal = axes_of(first)
+    points, uneven = corners(slices), None
+    step = normal * (thickness or 1.0)
+    if len(slices) > 1:
+        step = (points[-1] - points[0]) / places[-1]
+        upright = normal * (step @ normal)
+        if np.linalg.norm(step - upright) * places[-1] <= _ROUNDING_MM:  # or else a tilted gantry shears the grid
+            step = upright
+        heights = np.abs((points - points[0]) @ normal)
+        if not _fits(heights, np.array(places)):
+            uneven = Uneven("Z", heights * places[-1] / heights[-1])
+    columns = np.transpose([x * first.spacing[0], y * first.spacing[1], step])
+    geometry = affines.placed(columns, points[0], affines.LPS_TO_RAS)
+    return replace(geometry, calibrated="XY", uneven=uneven) if uneven or len(slices) == 1 else geometry

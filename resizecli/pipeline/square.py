@@ -1,0 +1,183 @@
+"""Slices that are unevenly spaced or tilted, sampled by their true positions onto square axes.
+
+A spacing becomes a reference grid that has square axes and holds the whole volume. Uneven slices are then interpolated
+onto even ones, which include the planes of that grid, by one more tap table. From there on it is any other `--like`.
+"""
+
+import math
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from resizecli.arrays import Array
+from resizecli.errors import ResizeError
+from resizecli.model.raster import Raster
+from resizecli.model.space import Geometry, Space, Uneven, solve
+from resizecli.notes import Note
+from resizecli.pipeline.recipe import Recipe, Reference
+from resizecli.pipeline.resampled import Resampled
+from resizecli.pipeline.targets import target_grids
+from resizecli.pipeline.values import ValueChooser
+from resizecli.resample.grid import UnevenGrid
+from resizecli.resample.method import NEAREST, CustomKernel, Method
+from resizecli.resample.separable import separable
+from resizecli.sources.stored import InMemory
+from resizecli.wording import Part, Spelling, option, options
+
+_FINEST = 4  # even slices are at most this many times closer than the median gap, however close two uneven ones lie
+_ROUNDING = 1e-3  # of a sample
+
+
+def uneven_warnings(geometry: Geometry | None) -> tuple[Note, ...]:
+    if not (geometry and geometry.uneven):
+        return ()
+    return (Note("uneven-slices", _gaps_in_words(geometry, geometry.uneven.sites)),)
+
+
+def _gaps_in_words(geometry: Geometry, sites: Array) -> str:
+    assert geometry.uneven
+    gaps = np.diff(sites) * np.linalg.norm(_across(geometry, geometry.uneven.axis))
+    at = int(gaps.argmax())
+    return (
+        f"the slices are unevenly spaced, with gaps of {gaps.min():.3g} to {gaps.max():.3g} mm "
+        f"(the widest follows slice {at + 1} of {len(sites)})"
+    )
+
+
+def check_even(image: Raster) -> None:
+    """Refuse uneven slices, for whatever needs them to lie on a grid."""
+    if image.geometry and (uneven := image.geometry.uneven):
+        gaps = _gaps_in_words(image.geometry, _sites(image, uneven))
+        raise ResizeError(f"{gaps}; use ", option("spacing"), " or ", option("like"), " to sample them by position")
+
+
+def with_square_target(image: Raster, recipe: Recipe, method: Method) -> tuple[Raster, Recipe]:
+    """Return an image whose slices are even, and a recipe whose target is square wherever that is called for."""
+    geometry = image.geometry
+    if geometry is None:
+        return image, recipe
+    if geometry.uneven and image.size.get(geometry.uneven.axis, 1) == 1:  # --region has kept one slice
+        return replace(image, geometry=replace(geometry, uneven=None)), recipe
+    squares = geometry.uneven or (image.warning("sheared") and method.match == "itk")
+    if recipe.target == "spacing" and squares and len(image.size) == 3:
+        recipe = replace(recipe, target="like", values=(), reference=_square_reference(image, recipe, method))
+    if not geometry.uneven:
+        return image, recipe
+    if not (recipe.reference and recipe.reference.space.is_placed):
+        check_even(image)
+    return _evened(image, geometry.uneven, recipe, method), recipe
+
+
+def notes_on_shear(result: Raster) -> tuple[Note, ...]:
+    """Say how to get square axes, if a tilted stack has kept its shear."""
+    if result.format != "dicom" or not result.warning("sheared") or result.on_reference_grid:
+        return ()
+    assert result.geometry
+    spacing = _square_axes(result.geometry, _stacked_axis(result.geometry))
+    lengths = "x".join(f"{length:.4g}" for length in np.linalg.norm(spacing, axis=0))
+    advice: tuple[Part, ...] = (option("spacing", lengths), Spelling(" ", ", "), option("match", "itk"))
+    return (
+        Note(
+            "sheared",
+            "the gantry was tilted, so the axes are sheared, which ITK rejects; for square axes use ",
+            *advice,
+        ),
+    )
+
+
+def _sites(image: Raster, uneven: Uneven) -> Array:
+    return uneven.sites[: image.size.get(uneven.axis, 1)]
+
+
+def _stacked_axis(geometry: Geometry) -> str:
+    """Return the axis that slices follow one another along. The other two are the most nearly perpendicular."""
+    if geometry.uneven:
+        return geometry.uneven.axis
+    x, y, z = (column / np.linalg.norm(column) for column in geometry.affine[:3, :3].T)
+    cosines = {"Z": (x * y).sum(), "Y": (x * z).sum(), "X": (y * z).sum()}
+    return min(cosines, key=lambda axis: round(abs(cosines[axis]), 4))
+
+
+def _across(geometry: Geometry, axis: str) -> Array:
+    """Return the part of a step along `axis` that is perpendicular to the slices."""
+    at = "XYZ".index(axis)
+    normal = np.cross(*np.delete(geometry.affine[:3, :3], at, axis=1).T)
+    across: Array = normal * (geometry.affine[:3, at] * normal).sum() / (normal * normal).sum()
+    return across
+
+
+def _square_axes(geometry: Geometry, axis: str) -> Array:
+    columns = geometry.affine[:3, :3].copy()
+    columns[:, "XYZ".index(axis)] = _across(geometry, axis)
+    return columns
+
+
+def _smallest_gap(sites: Array) -> float:
+    gaps = np.diff(sites)
+    return float(max(gaps.min(), np.median(gaps) / _FINEST))
+
+
+def _square_reference(image: Raster, recipe: Recipe, method: Method) -> Reference:
+    """Return the grid that the spacing gives to a square box round the volume. The slices keep their plane."""
+    if recipe.modcrop or recipe.align_corners or isinstance(method.kernel, CustomKernel):
+        refused = options(["modcrop", "align_corners", "kernel_file"], ", ")
+        raise ResizeError("its slices are sampled by their true positions, so none of these can apply: ", refused)
+    assert image.geometry
+    axis, ends = _stacked_axis(image.geometry), np.subtract(image.space.lengths, 1.0)
+    at, box = "XYZ".index(axis), image.geometry.affine.copy()
+    box[:3, :3] = _square_axes(image.geometry, axis)
+    if image.geometry.uneven:
+        sites = _sites(image, image.geometry.uneven)
+        ends[at] = sites[-1]
+        box[:3, at] *= sites[-1] / round(sites[-1] / _smallest_gap(sites))
+    to_box = solve(box, image.geometry.affine)[:3]
+    corners = np.array([(to_box * [*corner, 1]).sum(axis=1) for corner in product(*((0, end) for end in ends))])
+    first, last = np.floor(corners.min(axis=0) + _ROUNDING), np.ceil(corners.max(axis=0) - _ROUNDING)
+    size = dict(zip("XYZ", map(int, last - first + 1), strict=True))
+
+    shape = [size.get(letter, length) for letter, length in zip(image.axes, image.samples.shape, strict=True)]
+    square = Geometry(box).moved(_index_map(np.ones(3), first))
+    grids = target_grids(replace(image, samples=InMemory(np.broadcast_to(0, shape)), geometry=square), recipe, method)
+    steps = [grids[letter].step if letter in grids else 1 for letter in "XYZ"]
+    offsets = [grids[letter].offset if letter in grids else 0 for letter in "XYZ"]
+    size |= {letter: grid.outputs for letter, grid in grids.items()}
+    return Reference("its square grid", Space(size, square.moved(_index_map(np.array(steps), np.array(offsets)))))
+
+
+def _index_map(steps: Array, offsets: Array) -> Array:
+    index_map = np.diag([*steps, 1.0])
+    index_map[:3, 3] = offsets
+    return index_map
+
+
+def _evened(image: Raster, uneven: Uneven, recipe: Recipe, method: Method) -> Raster:
+    """Interpolate the slices onto even ones, no further apart than the closest two, that meet the target's planes."""
+    assert image.geometry
+    assert recipe.reference
+    assert recipe.reference.space.geometry
+    at, sites = "XYZ".index(uneven.axis), _sites(image, uneven)
+    row = solve(image.geometry.affine, recipe.reference.space.geometry.affine)[at]
+    if not (np.isfinite(row).all() and row[:3].any()):
+        raise ResizeError("the reference's affine is degenerate, so their grids cannot be related")
+    coarseness = math.hypot(*row[:3])
+    step = coarseness / math.ceil(coarseness / _smallest_gap(sites) - _ROUNDING)
+    # The first and last slices reach half of their gap outwards.
+    low, high = 1.5 * sites[0] - 0.5 * sites[1], 1.5 * sites[-1] - 0.5 * sites[-2]
+    start = row[3] + step * math.ceil((low - row[3]) / step - _ROUNDING)
+    count = math.floor((high - start) / step + _ROUNDING) + 1
+
+    picks = image.labels or method.along(at).kernel in NEAREST
+    along = Recipe(kernel="nearest" if picks else "linear", antialias=False, padding="replicate", nodata=recipe.nodata)
+    if recipe.dtype and not picks and np.dtype(recipe.dtype).kind == "f":
+        along = replace(along, dtype=recipe.dtype)
+    grid = UnevenGrid.among((sites - start) / step, count)
+    resampler = separable((image.axes.index(uneven.axis),), (grid,), along.method(labels=False))
+    is_axis = np.arange(3) == at
+    even = Geometry(image.geometry.affine).moved(_index_map(np.where(is_axis, step, 1), np.where(is_axis, start, 0)))
+    return replace(
+        image,
+        samples=Resampled(image.samples, resampler, ValueChooser(image, along, resampler)),
+        geometry=even,
+        to_input=np.full((4, 4), np.nan),  # no matrix leads to the indices of uneven slices
+    ).noting("uneven-slices", f"{_gaps_in_words(image.geometry, sites)}; they are sampled by their true positions")
