@@ -3,7 +3,7 @@
 open                 a file, an array, or a nibabel, Pillow or SimpleITK image, as an Image to resize and save
 imresize, imresize3  an array or a torch tensor, by default exactly as MATLAB does
 plan                 a reusable resize for arrays of one shape, with its adjoint and matrices
-compat               a module of stand-ins for the functions of SciPy, scikit-image and nnU-Net
+compat               a module of stand-ins for the functions of SciPy, scikit-image, torch and nnU-Net
 """
 
 from importlib import import_module
@@ -13,11 +13,12 @@ from resizecli.errors import ResizeError
 from resizecli.notes import Note
 
 if TYPE_CHECKING:
-    from resizecli.api.arrays import Plan, imresize, imresize3, plan
+    from resizecli.api.arrays import imresize, imresize3
     from resizecli.api.blocks import batch_to_space, space_to_batch
     from resizecli.api.image import Image as Image
     from resizecli.api.image import open as open
     from resizecli.api.onnx import onnx_resize
+    from resizecli.api.plan import Plan, plan
 
 __version__ = "0.1.0"
 # `open` and `Image` are left out, so that `from resizecli import *` replaces neither the builtin nor Pillow's.
@@ -34,7 +35,8 @@ __all__ = [
 ]
 
 _MODULES = {
-    **dict.fromkeys(("Plan", "imresize", "imresize3", "plan"), "arrays"),
+    **dict.fromkeys(("imresize", "imresize3"), "arrays"),
+    **dict.fromkeys(("Plan", "plan"), "plan"),
     **dict.fromkeys(("batch_to_space", "space_to_batch"), "blocks"),
     **dict.fromkeys(("Image", "open"), "image"),
     "onnx_resize": "onnx",

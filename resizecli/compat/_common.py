@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 from numpy.typing import DTypeLike
 
-from resizecli.api.arrays import resample_array
+from resizecli.api.resampling import resample_array
 from resizecli.arrays import Array
 from resizecli.resample.conventions.scipy import ORDERS
 from resizecli.resample.method import Method

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from resizecli.api.arrays import as_array
+from resizecli.api.checks import as_array
 from resizecli.arrays import FLOAT64, Array
 from resizecli.backends.cpu.runner import truncated
 from resizecli.compat._common import KERNELS, to_shape

@@ -1,5 +1,9 @@
+"""Tensors on the CPU, against the results of arrays and torch's own numerical derivatives."""
+
 import subprocess
 import sys
+import warnings
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -9,34 +13,176 @@ from tests.support import noise
 
 torch = pytest.importorskip("torch")
 
-OPTIONS = [
+LINEAR = [
     {"scale": 0.6},
     {"size": (20, 5), "match": "torch"},
+    {"scale": 1},
     {"scale": 2, "output_size": (19, 23)},
+    {"scale": 0.25, "kernel": "nearest"},
+    {"scale": 1.3, "kernel": ["bspline", "linear"], "padding": "wrap"},
     {"scale": 0.5, "kernel": np.arange(12.0).reshape(3, 4), "padding": "exclude"},
+]
+CLIPPED = [
+    {"scale": 2, "match": "skimage", "kernel": "bspline", "output_size": (19, 23)},
+    {"scale": 1.5, "match": "nnunet", "kernel": ["nearest", "bspline"]},
 ]
 
 
-def check(device, options):
-    array = noise((2, 3, 9, 12), "f8")
-    resize = plan(array.shape, axes=(2, 3), **options)
-    tensor, gradient = torch.tensor(array, device=device, requires_grad=True), noise(resize.shape, "f8")
-    result = imresize(tensor, axes=(2, 3), **options)
-    result.backward(torch.tensor(gradient, device=device))
-    assert result.device == tensor.device
-    np.testing.assert_allclose(result.numpy(force=True), resize(array), atol=1e-8)
-    np.testing.assert_allclose(tensor.grad.cpu(), resize.adjoint(gradient), atol=1e-8)
+def batch(dtype="f8"):
+    return torch.from_numpy(noise((2, 3, 9, 12), dtype))
 
 
-@pytest.mark.parametrize("options", OPTIONS)
-def test_forward_and_backward(options):
-    check("cpu", options)
+def shrink(tensor):
+    return imresize(tensor, 0.6, axes=(-2, -1))
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-def test_on_a_gpu():
-    for options in OPTIONS:
-        check("cuda", options)
+@pytest.mark.parametrize("options", LINEAR + CLIPPED)
+@pytest.mark.parametrize(
+    ("src", "dst"), [("f2", None), ("f4", None), ("f8", None), ("c8", None), ("u1", None), ("u1", "f4"), ("f8", "f4")]
+)
+def test_a_tensor_gets_the_bits_of_an_array(options, src, dst):
+    array = (noise((2, 3, 9, 12), "f4") * (1 - 2j)).astype(src) if src == "c8" else noise((2, 3, 9, 12), src)
+    result = imresize(torch.from_numpy(array), axes=(2, 3), dtype=dst, **options)
+    np.testing.assert_array_equal(result.numpy(), imresize(array, axes=(2, 3), dtype=dst, **options), strict=True)
+
+
+@pytest.mark.parametrize("options", LINEAR)
+def test_the_gradient_is_the_transpose(options):
+    resize, tensor = plan((2, 3, 9, 12), axes=(2, 3), **options), batch().requires_grad_()
+    gradient = noise(resize.shape, "f8")
+    resize(tensor).backward(torch.from_numpy(gradient))
+    basis = np.eye(9 * 12).reshape(-1, 1, 9, 12)
+    matrix = imresize(basis, axes=(2, 3), **options).reshape(9 * 12, -1)
+    np.testing.assert_allclose(tensor.grad.reshape(6, -1), gradient.reshape(6, -1) @ matrix.T, atol=1e-9)
+
+
+@pytest.mark.parametrize("options", [LINEAR[0], LINEAR[-1]])
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
+def test_first_and_second_derivatives(options, dtype):
+    tensor = torch.rand(5, 4, dtype=dtype, requires_grad=True)
+
+    def squared(x):
+        return imresize(x, **options) ** 2
+
+    assert torch.autograd.gradcheck(squared, tensor, check_forward_ad=True, fast_mode=True)
+    assert torch.autograd.gradgradcheck(squared, tensor, check_fwd_over_rev=True, fast_mode=True)
+
+
+def test_clipped_outputs_pass_no_gradient():
+    step = torch.tensor([0.0, 0, 0, 1, 1, 1], dtype=torch.float64, requires_grad=True)
+    options = {"scale": 2, "axes": 0, "match": "skimage", "kernel": "bspline"}
+    imresize(step, **options).sum().backward()
+    (matrix,) = plan(step.shape, **options).matrices()
+    unclipped = matrix @ step.numpy(force=True)
+    inside = (unclipped >= 0) & (unclipped <= 1)
+    assert not inside.all()
+    np.testing.assert_allclose(step.grad, inside @ matrix, atol=1e-12)
+
+
+def test_function_transforms():
+    resize, line = plan((7,), 0.6, axes=0), torch.rand(7, dtype=torch.float64)
+    (matrix,) = resize.matrices()
+    np.testing.assert_allclose(torch.func.jacrev(resize)(line), matrix, atol=1e-14)
+    np.testing.assert_allclose(torch.func.jacfwd(resize)(line), matrix, atol=1e-14)
+    hessian = torch.func.hessian(lambda x: resize(x).square().sum())(line)
+    np.testing.assert_allclose(hessian, 2 * matrix.T @ matrix, atol=1e-14)
+    np.testing.assert_allclose(torch.autograd.functional.jacobian(resize, line, vectorize=True), matrix, atol=1e-14)
+    assert torch.equal(torch.vmap(shrink, in_dims=1, out_dims=1)(batch()), shrink(batch()))
+
+
+def test_channels_last_is_kept_and_not_copied(monkeypatch):
+    from resizecli.backends.cpu.program import Program
+
+    tensor, addresses, run = batch("f4").contiguous(memory_format=torch.channels_last), [], Program.__call__
+    monkeypatch.setattr(Program, "__call__", lambda self, x: addresses.append(x.ctypes.data) or run(self, x))
+    result = shrink(tensor.requires_grad_())
+    gradient = torch.ones_like(result)
+    (back,) = torch.autograd.grad(result, tensor, gradient)
+    assert addresses == [tensor.data_ptr(), gradient.data_ptr()]
+    assert all(each.is_contiguous(memory_format=torch.channels_last) for each in (result, back))
+    assert torch.equal(result, shrink(batch("f4")))
+
+
+def test_threads_follow_torch_unless_they_are_given(monkeypatch):
+    from resizecli.backends.cpu.runner import _Fused
+
+    counts, run = [], _Fused.__call__
+    monkeypatch.setattr(_Fused, "__call__", lambda self, x, threads: counts.append(threads) or run(self, x, threads))
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 5)
+    shrink(batch())
+    imresize(batch(), 0.6, axes=(2, 3), threads=3)
+    assert counts == [5, 3]
+
+
+def test_autocast_changes_nothing_and_bfloat16_is_rounded_once():
+    tensor = batch("f4").bfloat16().requires_grad_()
+    expected = shrink(tensor.float())
+    with torch.autocast("cpu"):
+        assert torch.equal(shrink(tensor.float()), expected)
+        assert torch.equal(shrink(tensor), expected.bfloat16())
+    ours, theirs = (torch.autograd.grad(result.sum(), tensor)[0] for result in (shrink(tensor), expected))
+    assert torch.equal(ours, theirs)
+
+
+def test_a_nan_stays_near_its_place():
+    tensor = torch.ones(16, 20000)
+    tensor[8, 10000] = torch.nan
+    assert 0 < imresize(tensor, 0.25, axes=1).isnan().sum() <= 5
+
+
+def test_the_result_may_be_changed_in_place_and_is_no_view():
+    tensor = batch().requires_grad_()
+    imresize(tensor, 1, axes=(2, 3)).mul_(2).sum().backward()
+    assert torch.equal(tensor, batch())
+    assert (tensor.grad == 2).all()
+
+
+def test_a_plan_made_in_inference_mode_still_trains():
+    with torch.inference_mode():
+        imresize(batch(), 0.61, axes=(2, 3))
+    assert imresize(batch().requires_grad_(), 0.61, axes=(2, 3)).requires_grad
+
+
+def test_kept_plans_are_told_apart():
+    tensor, kernel = batch(), np.ones((3, 3))
+    first = imresize(tensor, 0.5, axes=(2, 3), kernel=kernel)
+    kernel *= 2
+    assert torch.equal(imresize(tensor, 0.5, axes=(2, 3), kernel=kernel), 2 * first)
+    assert imresize(tensor, Fraction(1, 3), axes=(2, 3)).shape == (2, 3, 3, 4)
+    imresize(tensor, 1, axes=(2, 3))
+    for scale in (True, lambda: 1):
+        with pytest.raises(ResizeError, match="positive number"):
+            imresize(tensor, scale, axes=(2, 3))
+
+
+def test_labels_masks_and_empty_batches():
+    labels = noise((9, 12), "u1") % 4
+    for array in (labels, labels.astype("f4"), labels > 1):
+        result = imresize(torch.from_numpy(array), 1.7, labels=True)
+        np.testing.assert_array_equal(result.numpy(), imresize(array, 1.7, labels=True), strict=True)
+    empty = torch.ones(0, 3, 9, 12, requires_grad=True)
+    shrink(empty).sum().backward()
+    assert (shrink(empty).shape, empty.grad.shape) == ((0, 3, 6, 8), empty.shape)
+
+
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+def test_in_data_loader_workers():
+    expected = shrink(batch())
+    loader = torch.utils.data.DataLoader(
+        [batch()] * 2, batch_size=None, num_workers=1, collate_fn=shrink, multiprocessing_context="fork"
+    )
+    assert [torch.equal(result, expected) for result in loader] == [True, True]
+
+
+@pytest.mark.parametrize(("function", "shape"), [(imresize, (4, 4, 4, 4)), (imresize3, (4, 4, 4, 4, 4))])
+def test_a_batch_without_axes_warns(function, shape):
+    with pytest.warns(UserWarning, match="axes=") as caught:
+        result = function(torch.ones(shape), 0.5)
+    assert caught[0].filename == __file__
+    with warnings.catch_warnings(action="error"):
+        assert result.shape == function(np.ones(shape), 0.5).shape
+        function(torch.ones(shape), 0.5, axes=(0, 1))
+        function(torch.ones(shape[:3]), 0.5)
 
 
 def test_a_tensor_stays_on_its_device_and_keeps_its_type():
@@ -44,14 +190,11 @@ def test_a_tensor_stays_on_its_device_and_keeps_its_type():
     assert (result.device.type, result.dtype, result.shape) == ("meta", torch.bfloat16, (4, 4, 4))
 
 
-def test_integer_tensors_are_exact():
-    array = noise((20, 30), "u1")
-    np.testing.assert_array_equal(imresize(torch.from_numpy(array), 0.7).numpy(), imresize(array, 0.7), strict=True)
-
-
 def test_arrays_do_not_import_torch():
-    code = "import resizecli, sys; resizecli.imresize([[1.0]], 2); sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+    code = "from resizecli.compat import *; import resizecli, sys; resizecli.imresize([[1.0]], 2)\n"
+    assert (
+        subprocess.run([sys.executable, "-c", code + "sys.exit('torch' in sys.modules)"], check=False).returncode == 0
+    )
 
 
 def test_a_complex_tensor_does_not_lose_its_imaginary_part():

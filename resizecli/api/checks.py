@@ -1,0 +1,74 @@
+"""Checking what callers pass: arrays, tensors, axes and numbers."""
+
+import math
+import numbers
+import operator
+import sys
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from resizecli.arrays import Array, DType
+from resizecli.errors import ResizeError
+from resizecli.resample.grid import Scale
+
+
+def check_fits(shape: tuple[int, ...], dtype: DType) -> None:
+    """Refuse a mistyped scale before minutes go on its tables. Pages that are never touched cost nothing."""
+    size = math.prod(shape) * dtype.itemsize
+    try:
+        np.empty(size if size > 1 << 30 else 0, np.uint8)
+    except (MemoryError, ValueError) as error:
+        raise ResizeError(f"a result of the shape {shape} needs {size / 1e9:,.0f} GB; check the scale") from error
+
+
+def is_tensor(array: Any) -> bool:
+    return "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor)
+
+
+def is_compiling() -> bool:
+    """Return whether torch.compile is tracing the caller, which has been given a tensor."""
+    return bool(sys.modules["torch"].compiler.is_dynamo_compiling())
+
+
+def as_array(array: Any) -> Array:
+    try:
+        return np.asarray(array.numpy(force=True) if is_tensor(array) else array)
+    except (ValueError, TypeError) as error:
+        raise ResizeError(f"not an array: {error}") from error
+
+
+def of_shape(array: Any, shape: tuple[int, ...]) -> Any:
+    if tuple(array.shape) != shape:
+        raise ResizeError(f"this plan needs the shape {shape}, not {tuple(array.shape)}")
+    return array
+
+
+def as_list(values: Any) -> list[Any]:
+    if hasattr(values, "tolist"):
+        values = values.tolist()
+    return list(values) if isinstance(values, Sequence) and not isinstance(values, str) else [values]
+
+
+def checked_axes(axes: Any, rank: int) -> tuple[int, ...]:
+    listed = [whole_number("an axis", axis, least=-math.inf) for axis in as_list(axes)]
+    if not listed or not all(-rank <= axis < rank for axis in listed):
+        raise ResizeError(f"the axes {tuple(listed)} do not fit an array of rank {rank}; pass axes that do")
+    if len({axis % rank for axis in listed}) < len(listed):
+        raise ResizeError(f"the axes {tuple(listed)} name one axis twice")
+    return tuple(axis % rank for axis in listed)
+
+
+def whole_number(name: str, value: Any, least: float = 1) -> int:
+    if not isinstance(value, numbers.Integral) or value < least:
+        bound = f" of at least {least}" if least > -math.inf else ""
+        raise ResizeError(f"{name} must be a whole number{bound}, not {value!r}")
+    return operator.index(value)
+
+
+def positive_number(name: str, value: Any) -> Scale:
+    if not isinstance(value, numbers.Real) or isinstance(value, bool) or not 0 < float(value) < math.inf:
+        raise ResizeError(f"{name} must be a positive number, not {value!r}")
+    return value if isinstance(value, Fraction) else float(value)

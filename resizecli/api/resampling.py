@@ -1,0 +1,49 @@
+"""Running a resampler on a whole array in memory."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from resizecli.api.checks import check_fits
+from resizecli.arrays import Array, index_of, whole
+from resizecli.backends.cpu.runner import run
+from resizecli.backends.stages import Chain
+from resizecli.resample.separable import Separable
+from resizecli.resample.values import ValueSteps, checked_type
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+
+def resample_array(array: Array, resampler: Separable, dtype: "DTypeLike", threads: int) -> Array:
+    steps, shape = ValueSteps(checked_type(array.dtype), checked_type(dtype)), resampler.output_shape(array.shape)
+    check_fits(shape, steps.dst)
+    if not array.size:
+        return np.zeros(shape, steps.dst)
+    # The tables of a very long axis would dwarf the array, and a clip needs the array's range first.
+    if any(axis.is_long for axis in resampler.taps.values()) or resampler.range_axes(array.ndim) is not None:
+        from resizecli.pipeline.resampled import FixedValues, Resampled
+        from resizecli.sources.source import Resources
+        from resizecli.sources.stored import InMemory
+
+        return Resampled(InMemory(array), resampler, FixedValues(steps)).read(Resources(threads))
+    inputs, chain = whole_task(resampler, array.shape, steps)
+    return run(chain, array[inputs].astype(steps.src, copy=False), threads)
+
+
+def whole_task(resampler: Separable, shape: tuple[int, ...], steps: ValueSteps) -> tuple[tuple[slice, ...], Chain]:
+    """Return the part of the input that the whole result needs, and the stages that make the result from it."""
+    task = resampler.task(shape, whole(resampler.output_shape(shape)), steps)
+    return index_of(tuple(span for (span,) in task.inputs)), task.chain
+
+
+def best_classes(scores: Array, resampler: Separable, axis: int, dtype: "DTypeLike | None", threads: int) -> Array:
+    """Resize class scores, and return the place of the highest along `axis`."""
+    from resizecli.pipeline.argmax import BestClass
+    from resizecli.sources.source import Resources
+    from resizecli.sources.stored import InMemory
+
+    checked_type(scores.dtype)
+    source = BestClass(InMemory(scores), resampler, axis, dtype)
+    check_fits(source.shape, source.dtype)
+    return source.read(Resources(threads)) if scores.size else np.zeros(source.shape, source.dtype)

@@ -1,0 +1,1 @@
+"""Resizing torch tensors. Nothing imports these modules until it is given a tensor."""

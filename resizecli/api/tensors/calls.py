@@ -1,0 +1,39 @@
+"""`imresize` on a tensor. Plans are kept, since making one takes longer than a resize on a GPU."""
+
+import pickle
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from resizecli.api.checks import checked_axes
+from resizecli.api.plan import Plan
+from resizecli.api.tensors.resizing import TensorResize
+from resizecli.api.tensors.settings import plain_number
+
+_MOST_PLANS = 128
+
+_plans: dict[bytes, TensorResize] = {}
+
+
+def resize(tensor: Tensor, options: dict[str, Any]) -> Tensor:
+    if type(tensor) is not Tensor or torch.compiler.is_compiling():
+        return _planned(tensor, options)(tensor)
+    try:
+        key = pickle.dumps((tuple(tensor.shape), options))  # it takes lists and arrays, and tells 1 from True
+    except (pickle.PicklingError, TypeError, AttributeError):  # the plan will say what is wrong
+        return _planned(tensor, options)(tensor)
+    if (planned := _plans.get(key)) is None:
+        if len(_plans) >= _MOST_PLANS:
+            _plans.clear()
+        planned = _plans[key] = _planned(tensor, options)
+    return planned(tensor)
+
+
+def _planned(tensor: Tensor, options: dict[str, Any]) -> TensorResize:
+    """Make a plan. Of the lengths that are symbolic in a graph, it fixes only those that are resized."""
+    options = tree_map_only((torch.SymInt, torch.SymFloat), plain_number, options)
+    axes = checked_axes(options["axes"], tensor.ndim)
+    shape = [int(n) if axis in axes or not isinstance(n, torch.SymInt) else 1 for axis, n in enumerate(tensor.shape)]
+    return TensorResize(*Plan(shape, **options)._for_tensors())

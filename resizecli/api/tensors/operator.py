@@ -1,0 +1,81 @@
+"""The operator `resizecli::resize`. It is linear, and its backward pass is itself with the tables transposed."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from resizecli.api.tensors.running import Work, plain_backend, prepare, prepared
+
+_library = torch.library.Library("resizecli", "DEF")
+# The compiler's CUDA graphs cannot own the tables, which outlive a call.
+_library.define(
+    "resize(Tensor input, int[] axes, str settings, ScalarType dtype, bool transposed) -> Tensor",
+    tags=(torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe),
+)
+OPERATOR = torch.ops.resizecli.resize.default
+
+
+def resize(tensor: Tensor, axes: Sequence[int], settings: str, dtype: torch.dtype, transposed: bool = False) -> Tensor:
+    """Resize a real tensor along `axes`, which are not negative. The result is contiguous."""
+    if torch.compiler.is_dynamo_compiling():
+        return OPERATOR(tensor, axes, settings, dtype, transposed)
+    if torch.jit.is_tracing() or (torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export()):
+        # These graphs are made to run where there is no Python.
+        work = Work(
+            tuple(map(int, tensor.shape)), tensor.device, tensor.dtype, dtype, tuple(axes), settings, transposed
+        )
+        return prepare(work, plain_backend(work))(tensor)
+    return _Derivatives.apply(tensor, axes, settings, dtype, transposed)
+
+
+def _run(tensor: Tensor, axes: Sequence[int], settings: str, dtype: torch.dtype, transposed: bool) -> Tensor:
+    step = prepared(tensor.shape, tensor.device, tensor.dtype, dtype, tuple(axes), settings, transposed)
+    if tensor.is_cuda and tensor.get_device() != torch.cuda.current_device():
+        with torch.cuda.device(tensor.device):  # Triton launches on the current device
+            return step(tensor).contiguous()
+    return step(tensor).contiguous()
+
+
+def _empty_result(tensor: Tensor, axes: Sequence[int], settings: str, dtype: torch.dtype, transposed: bool) -> Tensor:
+    work = Work(tensor.shape, tensor.device, tensor.dtype, dtype, tuple(axes), settings, transposed)
+    return tensor.new_empty(work.result_shape(), dtype=dtype)
+
+
+def _batched(_: Any, dims: Any, tensor: Tensor, axes: Sequence[int], *others: Any) -> tuple[Tensor, int]:
+    return resize(tensor.movedim(dims[0], 0), [axis + 1 for axis in axes], *others), 0
+
+
+class _Derivatives(torch.autograd.Function):  # type: ignore[misc]
+    """Unlike `torch.library.register_autograd`, this serves forward mode and the transforms of `torch.func` too."""
+
+    @staticmethod
+    def forward(*arguments: Any) -> Tensor:
+        with torch._C._AutoDispatchBelowAutograd():
+            return OPERATOR(*arguments)
+
+    @staticmethod
+    def setup_context(context: Any, arguments: tuple[Any, ...], result: Tensor) -> None:
+        context.src, context.arguments = arguments[0].dtype, arguments[1:]
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        axes, settings, _, transposed = context.arguments
+        return resize(gradient, axes, settings, context.src, not transposed), None, None, None, None
+
+    @staticmethod
+    def jvp(context: Any, tangent: Tensor, *_: None) -> Tensor:
+        return resize(tangent, *context.arguments)
+
+    vmap = staticmethod(_batched)
+
+
+# torch asks for this on every call, and working it out takes longer than a small resize on a GPU.
+_Derivatives.forward.__signature__ = inspect.signature(_Derivatives.forward)  # type: ignore[attr-defined]
+
+_library.impl("resize", _run, "CompositeExplicitAutograd")
+_library.impl("resize", _Derivatives.apply, "Autograd")
+torch.library.register_fake(OPERATOR, _empty_result, lib=_library)
+torch.library.register_vmap(OPERATOR, _batched, lib=_library)

@@ -1,0 +1,155 @@
+"""Choosing the back end for a tensor, and preparing a resize or its transpose to run there."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from importlib.util import find_spec
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from resizecli.api.checks import check_fits
+from resizecli.api.resampling import resample_array, whole_task
+from resizecli.api.tensors.settings import from_text
+from resizecli.arrays import FLOAT32, FLOAT64, Array, DType, Shape
+from resizecli.backends.cpu.runner import run
+from resizecli.backends.stages import Chain
+from resizecli.backends.table import Table
+from resizecli.backends.torch import Step, TorchBackend, torch_type
+from resizecli.errors import ResizeError
+from resizecli.resample.adjoint import Adjoint
+from resizecli.resample.separable import Separable, separable
+from resizecli.resample.values import ValueSteps, checked_type, passes
+
+
+class Work(NamedTuple):
+    """One call of the operator, less the tensor's values."""
+
+    shape: Shape
+    device: torch.device
+    src: torch.dtype
+    dst: torch.dtype
+    axes: tuple[int, ...]
+    settings: str
+    transposed: bool
+
+    def result_shape(self) -> Shape:
+        shape = list(self.shape)
+        for axis, grid in zip(self.axes, from_text(self.settings).grids, strict=True):
+            taken, given = (len(grid.kept), grid.inputs) if self.transposed else (grid.inputs, len(grid.kept))
+            if shape[axis] != taken:
+                raise ResizeError(f"this resize needs a length of {taken} along axis {axis}, not {shape[axis]}")
+            shape[axis] = given
+        return tuple(shape)
+
+
+@lru_cache(maxsize=128)
+def prepared(*fields: object) -> Step:
+    """Return the function that does the `Work` with these fields on the best back end for its device."""
+    work = Work._make(fields)
+    return prepare(work, _backend_for(work))
+
+
+def prepare(work: Work, backend: TorchBackend | None) -> Step:
+    """Return the function that does some work on a back end, where None is the CPU's kernels."""
+    shape, (grids, method, threads) = work.result_shape(), from_text(work.settings)
+    if 0 in shape:
+        return lambda tensor: tensor.new_zeros(shape, dtype=work.dst)
+    if work.device.type == "cpu":
+        check_fits(shape, _array_type(work.dst))
+    resampler = separable(work.axes, grids, method)
+    return (_backward if work.transposed else _forward)(work, resampler, backend, threads)
+
+
+def plain_backend(work: Work) -> TorchBackend:
+    """Return the back end of plain operations. It avoids float64, which some devices lack."""
+    return TorchBackend(work.device, torch.float64 if torch.float64 in (work.src, work.dst) else torch.float32)
+
+
+def _backend_for(work: Work) -> TorchBackend | None:
+    name = os.environ.get("RESIZECLI_BACKEND")
+    if not name and work.device.type == "cpu":
+        return None
+    if name == "triton" or (not name and work.device.type == "cuda" and _has_triton(work.device)):
+        from resizecli.backends.triton import TritonBackend
+
+        return TritonBackend(work.device)
+    if name and name != "torch":
+        raise ResizeError(f"RESIZECLI_BACKEND must be torch or triton, not {name!r}")
+    return plain_backend(work)
+
+
+@cache
+def _has_triton(device: torch.device) -> bool:
+    """Return whether Triton works here. It builds its launcher with a C compiler, which many containers lack."""
+    has_compiler = "CC" in os.environ or any(map(shutil.which, ("gcc", "clang")))
+    return bool(has_compiler and find_spec("triton") and torch.cuda.get_device_capability(device) >= (8, 0))
+
+
+def _forward(work: Work, resampler: Separable, backend: TorchBackend | None, threads: int | None) -> Step:
+    src, dst = _array_type(work.src), _array_type(work.dst)
+    if resampler.method.labels and work.dst == torch.float16:
+        dst = checked_type("float16")  # so that labels which do not fit are refused
+    # Floats are clipped after the operator, which must stay linear. Integers are clipped here, by the CPU.
+    is_linear = dst.kind == "f" and not resampler.method.labels
+    if is_linear or (backend and resampler.range_axes(len(work.shape)) is None):
+        inputs, chain = whole_task(resampler, work.shape, ValueSteps(src, dst))
+        if not backend or all(map(backend.can_run, chain.stages)):
+            step = _chain_step(chain, work.dst, backend, threads)
+            takes_all = all(span.stop - span.start == length for span, length in zip(inputs, work.shape, strict=True))
+            return step if takes_all else lambda tensor: step(tensor[inputs])
+
+    def on_the_cpu(tensor: Tensor) -> Tensor:
+        array = resample_array(_as_array(tensor), resampler, dst, threads or torch.get_num_threads())
+        return torch.from_numpy(array).to(work.device, work.dst)
+
+    return on_the_cpu
+
+
+def _backward(work: Work, resampler: Separable, backend: TorchBackend | None, threads: int | None) -> Step:
+    between = FLOAT64 if torch.float64 in (work.src, work.dst) else FLOAT32
+    gain, terms = Adjoint.of(resampler, len(work.shape))
+    chains = [Chain(passes(_smallest_first(term, work.shape), between, _array_type(work.dst))) for term in terms]
+    if gain is None and len(chains) == 1:
+        return _chain_step(chains[0], work.dst, backend, threads)
+    steps = [_chain_step(chain, torch_type(_array_type(work.dst)), backend, threads) for chain in chains]
+    factors = None if gain is None else torch.tensor(gain.copy(), dtype=torch_type(between), device=work.device)
+
+    def add_terms(gradient: Tensor) -> Tensor:
+        weighted = gradient if factors is None else gradient * factors
+        total = steps[0](weighted)
+        for step in steps[1:]:
+            total += step(weighted)
+        return total.to(work.dst)
+
+    return add_terms
+
+
+def _smallest_first(tables: dict[int, Table], shape: Sequence[int]) -> dict[int, Table]:
+    """Order passes so that intermediates stay small, and the slow pass along memory gets the fewest samples."""
+
+    def cost(axis: int) -> tuple[bool, int]:
+        grows = len(tables[axis]) > shape[axis]
+        return grows, -axis if grows else axis
+
+    return {axis: tables[axis] for axis in sorted(tables, key=cost)}
+
+
+def _chain_step(chain: Chain, dtype: torch.dtype, backend: TorchBackend | None, threads: int | None) -> Step:
+    if backend:
+        return backend.prepare(chain, dtype)
+    return lambda tensor: torch.from_numpy(run(chain, _as_array(tensor), threads or torch.get_num_threads())).to(dtype)
+
+
+def _array_type(dtype: torch.dtype) -> DType:
+    """Return the type in which the stages see a tensor. Half floats are filtered as float32."""
+    if dtype.is_floating_point and dtype.itemsize < 4:
+        return FLOAT32
+    return checked_type(str(dtype).removeprefix("torch."))
+
+
+def _as_array(tensor: Tensor) -> Array:
+    array: Array = tensor.to(torch_type(_array_type(tensor.dtype))).numpy(force=True)
+    return array
