@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from resizecli.errors import ResizeError
-from resizecli.formats.registry import by_content, by_name, is_data_name, split_name
+from resizecli.formats.registry import by_content, by_name, is_data_name, split_name, store_format
 
 _NRRD_FIELD = re.compile(rb"data ?file: (.*)", re.IGNORECASE)
 _METAIMAGE_FIELD = re.compile(rb"\s*ElementDataFile\s*[=:](.*)")
@@ -22,7 +22,7 @@ def input_files(path: Path) -> list[Path]:
     """Return every file that reading `path` uses: a header and then its data, or a DICOM folder's slices."""
     files = [header_of(path) or path]
     with suppress(OSError, ValueError, TypeError):  # whatever is wrong with it is for its reader to say
-        if path.is_dir():
+        if path.is_dir() and not store_format(path):
             return list(filter(is_slice, path.iterdir()))
         format = by_name(path.name) or (by_content(path) if path.is_file() else None)
         if format and format.name in ("nrrd", "metaimage") and path.is_file():

@@ -2,46 +2,43 @@
 
 from collections.abc import Mapping
 
-# Keys are case-folded, which makes the micro sign a Greek mu.
-_PREFIXES = {"kilo": 1e6, "": 1e3, "deci": 100.0, "centi": 10.0, "milli": 1.0, "micro": 1e-3, "nano": 1e-6}
+# SI's prefixes, as powers of ten. Keys are case-folded, which makes the micro sign a Greek mu.
+_NAMES = {
+    **dict(zip(("yocto", "zepto", "atto", "femto", "pico", "nano", "micro", "milli"), range(-24, 0, 3), strict=True)),
+    "centi": -2,
+    "deci": -1,
+    "": 0,
+    "deca": 1,
+    "hecto": 2,
+    **dict(zip(("kilo", "mega", "giga", "tera", "peta", "exa", "zetta", "yotta"), range(3, 27, 3), strict=True)),
+}
+_SYMBOLS = {"a": -18, "f": -15, "p": -12, "n": -9, "u": -6, "\u03bc": -6, "m": -3, "c": -2, "d": -1, "": 0, "k": 3}
+
+
+def _prefixed(prefixes: Mapping[str, int], unit: str, power: int = 0) -> dict[str, float]:
+    return {prefix + unit: float(f"1e{own + power}") for prefix, own in prefixes.items()}
+
+
 _MILLIMETRES = {
-    "km": 1e6,
-    "m": 1e3,
-    "dm": 100.0,
-    "cm": 10.0,
-    "mm": 1.0,
-    "\u03bcm": 1e-3,
-    "um": 1e-3,
-    "nm": 1e-6,
-    "pm": 1e-9,
-    **{prefix + metre: length for prefix, length in _PREFIXES.items() for metre in ("meter", "metre")},
+    **_prefixed(_SYMBOLS, "m", 3),
+    **_prefixed(_NAMES, "meter", 3),
+    **_prefixed(_NAMES, "metre", 3),
     "micron": 1e-3,
-    "å": 1e-7,
-    "angstrom": 1e-7,
-    "ångström": 1e-7,
-    "in": 25.4,
-    "inch": 25.4,
-    "inches": 25.4,
+    **dict.fromkeys(("a", "å", "ang", "angstrom", "angstroem", "ångstrom", "ångström"), 1e-7),
+    **dict.fromkeys(("in", "inch", "inches"), 25.4),
+    **dict.fromkeys(("ft", "foot", "feet"), 304.8),
+    **dict.fromkeys(("yd", "yard"), 914.4),
+    **dict.fromkeys(("mi", "mile"), 1609344.0),
+    "thou": 0.0254,
+    "parsec": 3.0856775814913673e19,
 }
 _SECONDS = {
-    "d": 86400.0,
-    "h": 3600.0,
-    "min": 60.0,
-    "s": 1.0,
-    "ms": 1e-3,
-    "\u03bcs": 1e-6,
-    "us": 1e-6,
-    "ns": 1e-9,
-    "day": 86400.0,
-    "hour": 3600.0,
-    "hr": 3600.0,
-    "minute": 60.0,
-    "second": 1.0,
-    "sec": 1.0,
-    "millisecond": 1e-3,
-    "msec": 1e-3,
-    "microsecond": 1e-6,
-    "usec": 1e-6,
+    **_prefixed(_SYMBOLS, "s"),
+    **_prefixed(_SYMBOLS, "sec"),
+    **_prefixed(_NAMES, "second"),
+    **dict.fromkeys(("min", "minute"), 60.0),
+    **dict.fromkeys(("h", "hr", "hour"), 3600.0),
+    **dict.fromkeys(("d", "day"), 86400.0),
 }
 
 

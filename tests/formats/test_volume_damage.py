@@ -22,7 +22,8 @@ BY_HAND = {
     "rows.nhdr": NRRD + b"encoding: raw\ndata file: row%d.raw 1 2 1\n",
     "text.mha": METAIMAGE + b"BinaryData = False\nElementDataFile = LOCAL\n1 2 3 4 5 6\n",
 }
-WRITTEN = [f"a.{suffix}" for suffix in ("nii", "nii.gz", "hdr", "mgh", "mgz", "nrrd", "nhdr", "mha", "mhd", "npy")]
+SUFFIXES = ("nii", "nii.gz", "hdr", "mgh", "mgz", "nrrd", "nhdr", "mha", "mhd", "npy", "mrc", "map.gz")
+WRITTEN = [f"a.{suffix}" for suffix in SUFFIXES]
 
 
 @pytest.mark.parametrize("name", [*WRITTEN, *BY_HAND])

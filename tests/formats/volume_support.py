@@ -6,6 +6,7 @@ import nibabel
 import numpy as np
 import pytest
 
+from resizecli.cli.app import run
 from resizecli.model.raster import Raster
 from resizecli.model.space import Geometry
 from resizecli.sources.stored import InMemory
@@ -47,6 +48,14 @@ def subsampled(image, steps=(2, 3, 2)):
         geometry=image.geometry and replace(image.geometry, affine=image.geometry.affine @ move),
         to_input=image.to_input @ move,
     )
+
+
+def codes(notes):
+    return [note.code for note in notes]
+
+
+def command(*arguments, status=0):
+    assert run(list(map(str, arguments))) == status
 
 
 def itk():

@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from resizecli.arrays import Array
 from resizecli.errors import ResizeError
+from resizecli.formats.options import WriteOptions
 from resizecli.model.raster import AxisLayout, Raster
 from resizecli.pipeline.pixels import map_values
 from resizecli.pipeline.real_values import real_values
 from resizecli.sources.source import Source
 from resizecli.sources.views import Mapped
+from resizecli.wording import option
 
 
 def spacings_of(image: Raster) -> list[float]:
@@ -40,7 +43,18 @@ def as_measurements(image: Raster, format: str) -> Raster:
         *(["frame timing"] if image.animation else []),
         *(image.header.format_only_metadata if image.header and image.format != format else ()),
     ]
-    return image.noting("metadata-dropped", f"not kept in this format: {', '.join(lost)}") if lost else image
+    if lost:
+        image = image.noting("metadata-dropped", f"not kept in this format: {', '.join(lost)}")
+    told = any(note.code == "forms-disagree" for note in image.notes)
+    if format != "nifti" and image.warning("forms-disagree") and not told:
+        image = image.noting("forms-disagree", "its sform and qform disagree; this format keeps only the sform")
+    return image
+
+
+def check_compression(suffix: str, options: WriteOptions) -> None:
+    """Refuse a level of compression for a format that is compressed only when its name ends in .gz."""
+    if options.compression and not suffix.endswith(".gz"):
+        raise ResizeError(f"{suffix} is not compressed; write {suffix}.gz, or drop ", option("compression"))
 
 
 def with_every_spacing(image: Raster) -> Raster:
@@ -64,6 +78,27 @@ def with_real_values(image: Raster) -> Raster:
 def with_type(image: Raster, dtype: DTypeLike) -> Raster:
     """Widen the samples, which loses nothing."""
     return image if image.samples.dtype == dtype else map_values(image, np.asarray, dtype)
+
+
+def with_nearest_type(image: Raster, dtype: DTypeLike, format: str) -> Raster:
+    """Store the samples in a type that the format has, with a note. Floats may round, but integers must not change."""
+    old, new = image.samples.dtype, np.dtype(dtype)
+
+    def converted(values: Array) -> Array:
+        with np.errstate(over="ignore", invalid="ignore"):
+            result = values.astype(new)
+            if old.kind in "fc":
+                changed = np.isinf(result) != np.isinf(values)
+            else:
+                changed = (result != values) | (result.astype(old) != values)
+        if changed.any():
+            raise ResizeError(f"some values do not fit {format}'s {new}; write .nii.gz or .nrrd")
+        return result
+
+    if image.nodata is not None and new.kind == "f":
+        image = replace(image, nodata=float(converted(np.array(image.nodata).astype(old))))
+    image = map_values(image, converted, new)
+    return image.noting("type-changed", f"{format} has no {old}, so the values are stored as {new}")
 
 
 def with_c_type(image: Raster) -> Raster:

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-from resizecli.arrays import Array
 from resizecli.errors import ResizeError
 from resizecli.formats import deflate, raw
 from resizecli.formats.atomic import Destination
@@ -18,7 +17,6 @@ from resizecli.formats.volumes import affines, fitting
 from resizecli.model.raster import FormatHeader, Raster
 from resizecli.model.space import Geometry
 from resizecli.notes import Note
-from resizecli.pipeline.pixels import map_values
 from resizecli.sources.source import Resources
 from resizecli.wording import option
 
@@ -98,17 +96,7 @@ def _with_mgh_type(image: Raster) -> Raster:
         return fitting.with_type(image, "i4")
     if dtype.name in _CODES:
         return image
-    narrow = np.dtype("f4" if dtype.kind == "f" else "i4")
-
-    def narrowed(chunk: Array) -> Array:
-        with np.errstate(over="ignore"):
-            result = chunk.astype(narrow)
-        if np.any(np.isinf(result) != np.isinf(chunk) if dtype.kind == "f" else result != chunk):
-            raise ResizeError(f"some values do not fit MGH's {narrow}; write .nii.gz or .nrrd")
-        return result
-
-    image = map_values(image, narrowed, narrow)
-    return image.noting("type-changed", f"MGH has no {dtype}, so the values are stored as {narrow}")
+    return fitting.with_nearest_type(image, "f4" if dtype.kind == "f" else "i4", "MGH")
 
 
 def write(image: Raster, destination: Destination, options: WriteOptions, resources: Resources) -> None:

@@ -25,7 +25,6 @@ from resizecli.model.raster import FormatHeader, Raster, window_between
 from resizecli.model.units import seconds
 from resizecli.notes import Note
 from resizecli.sources.source import Resources, Source
-from resizecli.wording import option
 
 _VERSIONS: dict[int, Any] = {348: nifti1.Nifti1Header, 540: nifti2.Nifti2Header}  # by the header's size
 _COLOUR_TYPES = {3: 128, 4: 2304}  # datatype codes, by the number of bytes in a voxel
@@ -176,8 +175,7 @@ def _read_extensions(stream: BinaryIO, order: str, room: int) -> tuple[tuple[int
 
 
 def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
-    if options.compression and not suffix.endswith(".gz"):
-        raise ResizeError(f"{suffix} is not compressed; write {suffix}.gz, or drop ", option("compression"))
+    fitting.check_compression(suffix, options)
     image = fitting.with_c_type(fitting.as_measurements(image, "nifti"))
     if not isinstance(image.header, Header):
         image = fitting.with_every_spacing(image)

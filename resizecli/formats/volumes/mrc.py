@@ -1,0 +1,193 @@
+"""MRC and CCP4 maps, plain or gzipped: volumes, stacks of images and stacks of volumes.
+
+The samples bypass mrcfile, so that they are read and written by region.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from mrcfile import utils
+
+from resizecli.arrays import Array, Shape
+from resizecli.errors import ResizeError
+from resizecli.formats import deflate, raw, registry
+from resizecli.formats.atomic import Destination
+from resizecli.formats.binary import damaged
+from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.formats.volumes import affines, fitting, marks, mrc_cell, mrc_header
+from resizecli.formats.volumes.mrc_header import STACK, VOLUME, VOLUME_STACK, Fields, Header
+from resizecli.formats.volumes.mrc_statistics import Statistics
+from resizecli.model.raster import Raster
+from resizecli.notes import Note
+from resizecli.sources.source import Resources, Source
+from resizecli.sources.views import Cropped, Mapped
+from resizecli.wording import option
+
+_VOLUME_SUFFIXES, _TILT_SUFFIXES = (".map", ".ccp4", ".rec"), (".st", ".ali")
+_TYPES = ("int8", "int16", "uint16", "float16", "float32", "complex64")
+_MOST_TITLES = 10
+
+
+def read(path: Path, options: ReadOptions) -> Raster:
+    codec = raw.codec_of(path)
+    with raw.opened(path, codec) as stream:
+        header = Header.read(stream)
+    shape, axes, notes = _layout(header.fields, registry.split_name(path.name)[1].lower().removesuffix(".gz"))
+    if options.axes:  # the user says whether the sections are z
+        notes = []
+    is_volume = "Z" in (options.axes or axes)
+    geometry, geometry_notes = mrc_cell.read_geometry(header, "XYZ" if is_volume else "XY")
+    is_rgb = header.fields["mode"] == mrc_header.RGB
+    image = Raster(
+        _samples(path, codec, header, shape),
+        f"{axes}S" if is_rgb else axes,
+        "mrc",
+        pass_order="ZYX",
+        colour="rgb" if is_rgb else None,
+        geometry=geometry,
+        header=header,
+        header_warnings=affines.shear_warnings(geometry),
+        notes=(*notes, *geometry_notes),
+    )
+    return marks.applied(image, header.marks)
+
+
+def _layout(fields: Fields, suffix: str) -> tuple[Shape, str, list[Note]]:
+    """Return the shape and the axes, with a note if it is not sure whether the sections are z."""
+    x, y, sections, depth, group = (int(fields[name]) for name in ("nx", "ny", "nz", "mz", "ispg"))
+    if utils.spacegroup_is_volume_stack(group):
+        if depth < 1 or sections % depth:
+            raise damaged(f"its {sections} sections do not make volumes of {depth}")
+        return (sections // depth, depth, y, x), "QZYX", []
+    if group == STACK and sections == 1:
+        return (y, x), "YX", []
+    # Before 2014, volumes had the space group of stacks. And particle stacks are known by their suffix alone.
+    if group == STACK:
+        is_sure = depth != sections or suffix in (".mrcs", *_TILT_SUFFIXES, *_VOLUME_SUFFIXES)
+        is_stack = depth != sections or not (suffix in _VOLUME_SUFFIXES or (x == y == sections and not is_sure))
+    else:
+        is_sure, is_stack = suffix not in (".mrcs", *_TILT_SUFFIXES), suffix == ".mrcs"
+    taken, other = ("separate images", "ZYX") if is_stack else ("one volume", "QYX")
+    doubt = Note("unnamed-axes", f"its sections are taken for {taken}; if that is wrong, use ", option("axes", other))
+    return (sections, y, x), "QYX" if is_stack else "ZYX", [] if is_sure else [doubt]
+
+
+def _samples(path: Path, codec: raw.Codec, header: Header, shape: Shape) -> Source:
+    def stored(shape: Shape) -> Source:
+        skip = mrc_header.LAYOUT.itemsize + int(header.fields["nsymbt"])
+        return raw.stored_samples(path, shape, header.stored_type, codec, skip=skip)
+
+    mode = header.fields["mode"]
+    if mode == mrc_header.COMPLEX_SHORTS:
+        return Mapped(stored((*shape, 2)), lambda pairs: pairs[..., 0] + 1j * pairs[..., 1], "c8", rank=len(shape))
+    if mode == mrc_header.NIBBLES:  # each row starts on a whole byte
+        row_bytes = math.ceil(shape[-1] / 2)
+        rows = Mapped(stored((*shape[:-1], row_bytes)), _nibbles, "u1", rank=len(shape) - 1, channels=(2 * row_bytes,))
+        return Cropped(rows, tuple(map(range, shape)))
+    return stored((*shape, 3) if mode == mrc_header.RGB else shape)
+
+
+def _nibbles(packed: Array) -> Array:
+    return np.stack([packed & 15, packed >> 4], axis=-1)
+
+
+def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
+    fitting.check_compression(suffix, options)
+    image = _with_mrc_type(fitting.with_real_values(fitting.as_measurements(image, "mrc")))
+    is_own = isinstance(image.header, Header)
+    others = [at for at in fitting.positions(image, "TCSQ") if is_own or image.samples.shape[at] > 1]
+    if len(others) > 1:
+        raise ResizeError("MRC holds one axis besides x, y and z; write .nii.gz or .nrrd")
+    if others and image.axes[others[0]] in "CS":
+        image = image.noting("channels-rearranged", "MRC2014 has no channels, so they are stored as a stack")
+    if others and image.time_step:
+        image = image.noting("metadata-dropped", "not kept in this format: time step")
+    image = image.arranged([*(("Q", at) for at in others), *fitting.space(image, 2)])
+    own = _own_header(image)
+    place = mrc_cell.placement(image, own)
+    if place.is_turned:
+        cause = "MRC has no place for flipped or tilted axes, so their directions are lost; "
+        image = image.noting("geometry-dropped", cause, option("orient", "RAS"), " keeps those that are only flipped")
+    if own.space_group > VOLUME and not place.keeps_cell:
+        image = image.noting(
+            "metadata-dropped", "the new grid does not divide the crystal's cell, so its symmetry goes"
+        )
+    if own.space_group > VOLUME and not any(own.fields["origin"].item()) and np.any(place.fields["origin"]):
+        cause = "the first voxel is now off the cell's grid, so its place is in the header's origin"
+        image = image.noting("position-ignored", f"{cause}, which some crystallographic programs ignore")
+    return replace(image, colour=None, alpha=False, column_major=False)
+
+
+def _with_mrc_type(image: Raster) -> Raster:
+    dtype = image.samples.dtype
+    if dtype.name in _TYPES:
+        return image
+    if dtype.name == "bool":
+        return fitting.with_type(image, "i1")
+    return fitting.with_nearest_type(image, {"uint8": "u2", "complex128": "c8"}.get(dtype.name, "f4"), "MRC")
+
+
+def _own_header(image: Raster) -> Header:
+    return image.header if isinstance(image.header, Header) else Header.blank()
+
+
+def write(image: Raster, destination: Destination, options: WriteOptions, resources: Resources) -> None:
+    fields, extended = _fields(image, options.strip)
+    file, statistics = destination.open(), Statistics(image.samples)
+    little = image.samples.dtype.newbyteorder("<")
+
+    def store(parts: Iterable[deflate.Bytes], compression: int | None) -> None:
+        if destination.path.suffix.lower() == ".gz":
+            deflate.write_gzip(file, parts, compression, resources.threads)
+        else:
+            file.writelines(parts)
+
+    # The statistics are known last. In a gzip file the header is an uncompressed member, so that it keeps its length.
+    store([fields.tobytes(), extended], 0)
+    blocks = (np.ascontiguousarray(block, little).view("u1").data for block in statistics.blocks(resources))
+    store(blocks, options.compression)
+    for name, value in statistics.fields.items():
+        fields[name] = value
+    file.seek(0)
+    store([fields.tobytes(), extended], 0)
+
+
+def _fields(image: Raster, strip: bool) -> tuple[Fields, bytes]:
+    """Return the header to write, without its statistics, and the extended header."""
+    own, (*sections, y, x) = _own_header(image), image.samples.shape
+    place = mrc_cell.placement(image, own)
+    group = own.space_group if place.keeps_cell else VOLUME
+    if "Z" not in image.axes:
+        group = STACK
+    elif "Q" in image.axes:
+        group += VOLUME_STACK
+    keeps_extended = place.keeps_cell if own.extended_type == b"CCP4" else not strip
+    own = own if keeps_extended else replace(own, extended=b"")
+    mark = [marks.as_text(needed)] if (needed := marks.of_image(image)) else []
+    titles = [] if strip else [title for title in own.titles if not marks.in_text(title)]
+    titles = titles[: _MOST_TITLES - len(mark)] + mark
+    values = place.fields | {
+        "nx": x,
+        "ny": y,
+        "nz": math.prod(sections),
+        "mode": utils.mode_from_dtype(image.samples.dtype),
+        "ispg": group,
+        "nsymbt": len(own.extended),
+        "exttyp": own.extended_type if own.extended else b"",
+        "nversion": 20141,
+        "extra2": own.imod_fields,
+        "map": b"MAP ",
+        "machst": list(utils.machine_stamp_from_byte_order("<")),
+        "nlabl": len(titles),
+        "label": titles + [b""] * (_MOST_TITLES - len(titles)),
+    }
+    fields = Header.blank().fields
+    for name, value in values.items():
+        fields[name] = value
+    if group > VOLUME_STACK:  # here mz is the depth of a volume, whichever edge of the cell it divides
+        fields["cella"]["z"] *= image.size["Z"] / fields["mz"]
+        fields["mz"] = image.size["Z"]
+    return fields, own.extended
