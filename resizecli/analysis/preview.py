@@ -4,6 +4,7 @@ import colorsys
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 
 import numpy as np
 import PIL.Image
@@ -13,7 +14,9 @@ import PIL.ImageFont
 from resizecli.analysis import slices
 from resizecli.arrays import Array
 from resizecli.model.raster import Raster
+from resizecli.pipeline.bands import without_extra_bands
 from resizecli.pipeline.colour import stripped, to_rgb
+from resizecli.pipeline.draft import nearest_level
 from resizecli.pipeline.recipe import Recipe
 from resizecli.pipeline.resize import resize
 from resizecli.sources.source import UNLIMITED, Resources
@@ -23,6 +26,7 @@ _CELL, _GAP, _CAPTION = 256, 8, 38
 _WIDTH = 3 * _CELL + 4 * _GAP
 _BACKGROUND, _TEXT, _FAINT_TEXT, _MARK = (32, 32, 36), (240, 240, 240), (170, 170, 176), (255, 210, 60)
 _CHANNEL_COLOURS = np.array([(1, 0, 0), (0, 1, 0), (0, 0, 1), (1, 1, 1), (0, 1, 1), (1, 0, 1), (1, 1, 0)], "f4")
+_LARGEST_HELD = 4096  # a picture of more pixels than this square is shrunk as it is read
 _WINDOW_PERCENTILES = (0.5, 99.5)
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
@@ -42,7 +46,27 @@ def sheet(rows: Iterable[Array]) -> Raster:
     return Raster(InMemory(np.concatenate([*rows, footer])), "YXS", "png", colour="rgb")
 
 
-def row(name: str, image: Raster, resources: Resources = UNLIMITED) -> Array:
+def reduced(image: Raster) -> Raster:
+    """Return what a row is drawn from: the nearest stored level, shrunk further if it is still a large picture."""
+    image = without_extra_bands(image)
+    if level := nearest_level(image, _steps(image)):
+        scaling = np.diag([level.factors.get(axis, 1.0) for axis in "XYZ1"])
+        image = replace(image.moved(scaling), samples=level.samples(), levels=())
+    if image.size.keys() != {"X", "Y"} or image.size["X"] * image.size["Y"] <= _LARGEST_HELD**2:
+        return image
+    scales = tuple(Fraction(1, max(1, int(step / 2))) for step in _steps(image).values())
+    return resize(image, Recipe("scale", scales, kernel="nearest" if image.labels else "box")).image
+
+
+def _steps(image: Raster) -> dict[str, float]:
+    """Return how many samples along each axis fall on one pixel of the sheet, at least."""
+    spacing, across = _spacing(image), _CELL if image.size.get("Z", 1) > 1 else _WIDTH - 2 * _GAP
+    pixel = max(length * spacing[axis] / (across if axis == "X" else _CELL) for axis, length in image.size.items())
+    return {axis: pixel / spacing[axis] for axis in image.size}
+
+
+def row(name: str, original: Raster, resources: Resources = UNLIMITED) -> Array:
+    image = reduced(original)
     views = _views(image)
     planes = _planes(image, views, resources)
     labels = image.labels or _looks_like_labels(image, planes)
@@ -64,7 +88,7 @@ def row(name: str, image: Raster, resources: Resources = UNLIMITED) -> Array:
     while draw.textlength(printable, font) > _WIDTH - 2 * _GAP:
         printable = "..." + printable[4:]
     draw.text((_GAP, _GAP), printable, _TEXT, font)
-    draw.text((_GAP, _GAP + 17), _summary(image, labels), _FAINT_TEXT, font)
+    draw.text((_GAP, _GAP + 17), _summary(original, labels), _FAINT_TEXT, font)
     for column, (view, colours, size) in enumerate(zip(views, shown, sizes, strict=True)):
         left, top = _GAP + column * (_CELL + _GAP), _GAP + _CAPTION
         blocky = labels or (len(views) == 1 and size[0] >= len(colours))

@@ -10,7 +10,7 @@ from resizecli.batch.inputs import Finder, Input
 from resizecli.batch.local import interruptibly
 from resizecli.cli import console
 from resizecli.cli.streams import Pipes
-from resizecli.errors import UsageError
+from resizecli.errors import ResizeError, UsageError
 from resizecli.formats import files, registry
 from resizecli.formats.failures import describe, errors_prefixed_with
 from resizecli.formats.options import ReadOptions, WriteOptions
@@ -44,6 +44,8 @@ def load(path: Path, name: str, options: ReadOptions | None = None) -> Raster:
     with errors_prefixed_with(name):
         refuse_special(path)
         image = files.read(path, options) if options else files.read_header(path)
+        if image.further_pages:
+            raise ResizeError("its pages differ in size or kind; split the file and take them one by one")
         resources = allowance_to_hold(image, default_resources(), _COPIES_HELD)
         return replace(image, samples=InMemory(image.samples.read(resources)), levels=())
 

@@ -18,7 +18,7 @@ def preview(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing sheet.")] = False,
 ) -> int:
     """Draw one sheet with a row for each file: pictures as they are, volumes as three slices."""
-    from resizecli.analysis.preview import row, sheet
+    from resizecli.analysis.preview import reduced, row, sheet
     from resizecli.api import budget
     from resizecli.arrays import Array
     from resizecli.cli.files import check_output, default_resources, headers, inputs_named, save
@@ -38,10 +38,10 @@ def preview(
             try:
                 if isinstance(image, str):
                     raise ResizeError(image)
-                resources = default_resources()
+                resources, samples = default_resources(), reduced(image).samples
                 # A picture is drawn from all of its pixels, and a volume from three slices.
-                planes = 0 if "Z" in image.size else image.samples.nbytes
-                needed = image.samples.plan(resources, in_one_slab=False).memory + planes
+                planes = 0 if "Z" in image.size else samples.nbytes
+                needed = samples.plan(resources, in_one_slab=False).memory + planes
                 budget.check_memory(needed, resources.memory, "reading it")
                 rows.append(row(name, image, resources))
             except Exception as error:

@@ -1,4 +1,4 @@
-"""Reading regions from a file that holds an array uncompressed, in C order."""
+"""Reading and writing regions of a file that holds an array uncompressed, in C order."""
 
 import math
 from typing import BinaryIO
@@ -16,6 +16,20 @@ def read_region(file: BinaryIO, offset: int, shape: Shape, stored: DType, region
     samples = np.empty(extent_of(region), stored.newbyteorder("="))
     _fill(file, offset, shape, region, samples)
     return samples if stored.isnative else samples.byteswap(inplace=True)
+
+
+def write_region(file: BinaryIO, offset: int, shape: Shape, region: Region, samples: Array) -> None:
+    stride = math.prod(shape[1:]) * samples.itemsize
+    offset += region[0].start * stride
+    if samples.shape[1:] == shape[1:] and (samples.flags.c_contiguous or samples.ndim == 1):
+        file.seek(offset)
+        file.write(np.ascontiguousarray(samples).reshape(-1).view(np.uint8).data)
+        return
+    for at, part in enumerate(samples):
+        is_whole = part.shape == shape[1:]
+        write_region(
+            file, offset + at * stride, shape[1:], region[1:], np.ascontiguousarray(part) if is_whole else part
+        )
 
 
 def work(shape: Shape, dtype: DType, extent: Shape) -> float:

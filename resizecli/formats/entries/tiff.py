@@ -7,7 +7,8 @@ FORMAT = Format(
     module="resizecli.formats.tiff",
     suffixes=(".tif", ".tiff", ".ome.tif", ".ome.tiff"),
     signature=rb"II[*+]\0|MM\0[*+]",
-    settings=("compression",),
+    settings=("compression", "pyramid", "chunks"),
+    tile_settings=("quality",),
     writes_in_order=True,
     keeps_samples=True,
 )

@@ -8,11 +8,14 @@ import numpy as np
 from resizecli.errors import ResizeError
 from resizecli.formats.options import WriteOptions
 from resizecli.formats.pictures.fitting import current_metadata
-from resizecli.formats.tiff import imagej, ome, tags
+from resizecli.formats.tiff import geo, imagej, ome, tags
+from resizecli.formats.tiff.encoding import tile_of
 from resizecli.formats.tiff.header import Header, Kind, is_big
 from resizecli.formats.volumes import fitting
 from resizecli.model import profiles
 from resizecli.model.raster import Raster
+from resizecli.pipeline.bands import without_extra_bands
+from resizecli.pipeline.pixels import flattened
 from resizecli.pipeline.colour import stripped, to_rgb
 from resizecli.wording import option
 
@@ -20,30 +23,62 @@ from resizecli.wording import option
 def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
     if not {"X", "Y"} <= image.size.keys():
         raise ResizeError("a TIFF needs both a width and a height; write a .npy")
-    wants_ome = suffix.startswith(".ome.")
+    wants_ome, is_tiled = suffix.startswith(".ome."), tile_of(image, options) is not None
+    if image.further_pages and (wants_ome or options.pyramid):
+        raise ResizeError("its pages differ in size or kind, so they make no OME-TIFF or pyramid; write a plain .tif")
     image = stripped(image) if options.strip else _with_current_metadata(image)
     image = _with_palette(to_rgb(image) if wants_ome else image)
     if image.samples.dtype == bool:
         image = fitting.with_c_type(image)
-    if not _keeps_kind(image, wants_ome):
-        image = _as_new_kind(image, wants_ome)
+    if options.quality:
+        image = _for_jpeg(image)
+    if not _keeps_kind(image, wants_ome, options):
+        image = _as_new_kind(image, wants_ome, options)
+    if options.quality and image.channels not in (1, 3 if image.colour else 1):
+        raise _no_jpeg(f"{image.channels} bands")
     header = image.header
     assert isinstance(header, Header)
-    lost = tags.unwritable(image.metadata, header.kind == "plain", is_big(image))
+    header = replace(header, planar=header.planar and not is_tiled, geo_tags={} if options.strip else header.geo_tags)
+    notes = dict.fromkeys(note for page in (image, *image.further_pages) for note in page.notes)
+    image, big = replace(image, header=header, notes=tuple(notes)), is_big(image, options)
+    lost = tags.unwritable(image.metadata, header.kind == "plain", big)
+    if any(tags.has_directories(page.metadata) for page in image.further_pages):
+        lost.append("the later pages' exposure and GPS data")
     if image.geometry and image.geometry.placed:
         lost.append("the position and direction in the world")
     if image.animation:
         lost.append("the frames' timing")
     valid = imagej.valid_extras(image, header, strip=False)
     lost += [name for key, name in imagej.NAMES.items() if key in header.extras and key not in valid]
-    if header.xml and not header.has_grid_of(image) and ome.has_regions(header.xml):
-        lost.append("OME's regions of interest")
-    if header.kind == "imagej" and is_big(image):
+    lost += ome.losses(image, header)
+    if header.kind == "imagej" and big:
         image = image.noting("bigtiff", "this is a BigTIFF, which ImageJ opens through Bio-Formats")
     return image.noting("metadata-dropped", f"not kept in the TIFF: {', '.join(lost)}") if lost else image
 
 
-def _keeps_kind(image: Raster, wants_ome: bool) -> bool:
+def _for_jpeg(image: Raster) -> Raster:
+    """Fit the pixels to JPEG tiles, which hold 8-bit grey or RGB."""
+    if image.labels or image.nodata is not None:
+        raise _no_jpeg("labels" if image.labels else "a nodata value")
+    if image.samples.dtype != np.uint8:
+        advice = "add ", option("dtype", "uint8"), " or ", option("window", "auto"), ", or leave out ", option("quality")
+        raise ResizeError(f"JPEG tiles cannot hold {image.samples.dtype}; ", *advice)
+    image = without_extra_bands(image)
+    if image.colour == "cmyk":
+        image = to_rgb(image).noting("colours-converted", "CMYK is converted to RGB for JPEG tiles")
+    if image.alpha:
+        image = flattened(image).noting("alpha-flattened", "alpha is flattened onto white, as JPEG tiles have none")
+    if isinstance(image.header, Header) and image.header.colormap is not None:  # libtiff takes no palette with JPEG
+        image = replace(image, header=replace(image.header, colormap=None))
+        image = image.noting("metadata-dropped", "the look-up table is not kept with JPEG tiles")
+    return image
+
+
+def _no_jpeg(what: str) -> ResizeError:
+    return ResizeError(f"JPEG tiles cannot hold {what}; leave out ", option("quality"))
+
+
+def _keeps_kind(image: Raster, wants_ome: bool, options: WriteOptions) -> bool:
     """Tell whether the image was read from a kind of TIFF that can still hold it."""
     header = image.header
     if not isinstance(header, Header) or not header.describes(image):
@@ -53,6 +88,12 @@ def _keeps_kind(image: Raster, wants_ome: bool) -> bool:
         return image.samples.dtype.name in ome.TYPES and samples == header.samples
     if wants_ome:
         return False
+    # ImageJ reads no tiles, and viewers find levels only in a plain picture or in OME.
+    is_plain_picture = header.kind == "plain" and image.axes in ("YX", "YXS")
+    if (options.pyramid and not is_plain_picture) or (options.chunks and header.kind == "imagej"):
+        return False
+    if header.tag_unit and "Z" in image.size and image.geometry and "Z" in image.geometry.calibrated:
+        return False
     if image.geometry:
         _, resolution = imagej.calibration(image, header)
         if resolution is None:  # the resolution tags cannot leave just x or just y unknown
@@ -61,36 +102,48 @@ def _keeps_kind(image: Raster, wants_ome: bool) -> bool:
         in_order = re.fullmatch("T?Z?C?YXS?", image.axes) is not None
         return in_order and imagej.holds(image)
     if header.kind == "plain":
-        return not image.geometry
+        return not image.geometry or bool(header.tag_unit)
     return image.axes not in ("YX", "YXS") or not tags.description(image.metadata)
 
 
-def _as_new_kind(image: Raster, wants_ome: bool) -> Raster:
+def _as_new_kind(image: Raster, wants_ome: bool, options: WriteOptions) -> Raster:
     """Give the image a fresh header, of the plainest kind of TIFF that holds it."""
     own = image.header if isinstance(image.header, Header) else None
     wants_ome = wants_ome or (own is not None and own.kind == "ome" and image.samples.dtype.name in ome.TYPES)
     image = _with_planes_last(fitting.with_real_values(image))
-    kind = _kind(image, wants_ome)
+    kind = _kind(image, wants_ome, options, in_tags=bool(own and own.tag_unit))
     if kind == "ome":
         image = fitting.with_c_type(image)
         if image.samples.dtype.name not in ome.TYPES:
             advice = "add ", option("dtype", "int32"), ", or write a plain .tif"
             raise ResizeError(f"OME-TIFF has no {image.samples.dtype}; ", *advice)
         image = _transposed(image, sorted(range(len(image.axes)), key=lambda at: image.axes[at] != "Q"))
-    if image.header and (lost := image.header.format_only_metadata):
+    unit = "centimeter" if kind == "plain" and image.geometry else None
+    header = Header(kind, image.axes, image.samples.shape, image.samples.dtype, tag_unit=unit)
+    if own:
+        header = replace(header, inverted=own.inverted, geo_tags=own.geo_tags)
+    had = image.header.format_only_metadata if image.header else ()
+    lost = [name for name in had if name not in geo.names(header.geo_tags)]
+    if own and own.kind == "shaped" and options.pyramid and own.fields.keys() - {"shape", "axes", *imagej.CALIBRATION_KEYS}:
+        lost.append("the other keys of tifffile's JSON")
+    if lost:
         image = image.noting("metadata-dropped", f"not kept in the TIFF: {', '.join(lost)}")
-    header = Header(kind, image.axes, image.samples.shape, image.samples.dtype)
-    return replace(image, header=replace(header, inverted=own.inverted) if own else header)
+    return replace(image, header=header)
 
 
-def _kind(image: Raster, wants_ome: bool) -> Kind:
+def _kind(image: Raster, wants_ome: bool, options: WriteOptions, in_tags: bool) -> Kind:
+    """Choose the kind. With `in_tags`, the input had its pixel size in the resolution tags alone."""
     if wants_ome:
         return "ome"
-    if not image.geometry and not image.time_step:
-        return "plain" if image.axes in ("YX", "YXS") else "shaped"
-    # ImageJ has one unit for all of space, so it cannot leave an axis uncalibrated.
+    is_tiled = options.pyramid or options.chunks
+    # ImageJ and the resolution tags have one unit for all of space, so they cannot leave an axis uncalibrated.
     evenly_calibrated = not image.geometry or image.size.keys() <= set(image.geometry.calibrated)
-    if evenly_calibrated and re.fullmatch("T?Z?C?YXS?", image.axes) and imagej.holds(image) and not image.alpha:
+    if image.axes in ("YX", "YXS") and evenly_calibrated and (is_tiled or in_tags):
+        return "plain"
+    if not image.geometry and not image.time_step and not options.pyramid:
+        return "plain" if image.axes in ("YX", "YXS") else "shaped"
+    in_order = re.fullmatch("T?Z?C?YXS?", image.axes)
+    if evenly_calibrated and in_order and imagej.holds(image) and not image.alpha and not is_tiled:
         return "imagej"
     fits_ome = image.samples.dtype.name in ome.TYPES and image.colour != "cmyk"
     return "ome" if fits_ome and "Q" not in image.axes.lstrip("Q") else "shaped"

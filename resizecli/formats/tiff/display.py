@@ -43,6 +43,7 @@ class Display:
     dtype: np.dtype[Any]
     colour: Colour | None
     alpha: bool = False
+    visible_bands: tuple[Colour, tuple[int, ...]] | None = None
     inverted: bool = False  # WhiteIsZero, and left so
     colormap: Array | None = field(default=None, compare=False)  # not applied
     steps: tuple[Callable[[Array], Array], ...] = field(default=(), compare=False)
@@ -158,22 +159,22 @@ def _with_extra_samples(shown: Display, page: TiffPage, inks: int) -> Display:
     alphas = [index for index, kind in enumerate(kinds) if kind != EXTRASAMPLE.UNSPECIFIED][:1]
     if inks == 1 and spare > len(alphas):
         return replace(shown, colour=None)  # bands of measurements
-    if spare > len(alphas):
-        kept = [*range(inks), *(inks + index for index in alphas)]
-        note = Note("channels-dropped", f"extra channels beside the colours were dropped ({spare - len(alphas)})")
-        shown = shown.then(lambda band: band[:, kept], samples=len(kept), notes=(note,))
     if alphas and kinds[alphas[0]] == EXTRASAMPLE.ASSOCALPHA:
-        shown = shown.then(_straighten)
+        shown = shown.then(partial(_straighten, inks=inks, at=inks + alphas[0]))
+    if spare > len(alphas):  # such as infrared, which makes them all measurements
+        assert shown.colour
+        visible = (*range(inks), *(inks + index for index in alphas))
+        return replace(shown, colour=None, visible_bands=(shown.colour, visible))
     return replace(shown, alpha=bool(alphas))
 
 
-def _straighten(band: Array) -> Array:
-    """Divide premultiplied colours by their alpha."""
-    colour, alpha = band[:, :-1].astype(np.float64), band[:, -1:]
+def _straighten(band: Array, inks: int, at: int) -> Array:
+    """Divide premultiplied colours by their alpha, which is the sample `at`."""
+    colour, alpha, others = band[:, :inks].astype(np.float64), band[:, at : at + 1], band[:, inks:]
     if band.dtype.kind == "f":
-        return np.hstack([np.divide(colour, alpha, out=colour, where=alpha != 0), alpha])
+        return np.hstack([np.divide(colour, alpha, out=colour, where=alpha != 0), others])
     white = np.iinfo(band.dtype).max
-    return np.hstack([np.minimum(np.floor(colour * white / np.maximum(alpha, 1) + 0.5), white), alpha])
+    return np.hstack([np.minimum(np.floor(colour * white / np.maximum(alpha, 1) + 0.5), white), others])
 
 
 def _lab_to_srgb(band: Array) -> Array:

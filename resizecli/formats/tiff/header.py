@@ -1,13 +1,16 @@
 """What the TIFF reader tells the TIFF writer, and how stacks are calibrated."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
 
 from resizecli.arrays import Array
+from resizecli.formats.options import WriteOptions
+from resizecli.formats.tiff import geo
+from resizecli.formats.tiff.encoding import tile_of
 from resizecli.model.raster import FormatHeader, Raster
 from resizecli.model.space import Geometry
 
@@ -29,6 +32,9 @@ class Header(FormatHeader):
     xml: str | None = None
     samples: int = 1  # per stored pixel
     resolution: tuple[float, float] = (1.0, 1.0)  # samples per unit
+    tag_unit: str | None = None  # the unit of `resolution`, if those tags alone hold the pixel size
+    is_document: bool = False  # its pages are not slices
+    geo_tags: geo.Tags = field(default_factory=dict)
     planar: bool = False
     inverted: bool = False  # the samples were left as WhiteIsZero stores them
     colormap: Array | None = None  # the look-up table through which intensities are shown
@@ -37,21 +43,30 @@ class Header(FormatHeader):
 
     @property
     def format_only_metadata(self) -> tuple[str, ...]:
+        names = tuple(geo.names(self.geo_tags))
         if self.xml:
-            return ("the OME metadata",)
-        return ("ImageJ's labels and colours",) if self.extras or self.colormap is not None else ()
+            return ("the OME metadata", *names)
+        return ("ImageJ's labels and colours", *names) if self.extras or self.colormap is not None else names
+
+    def following(self, image: Raster) -> tuple["Header", Sequence[str]]:
+        if not self.geo_tags or self.has_grid_of(image):
+            return self, ()
+        moved, lost = geo.following(self.geo_tags, image.to_input)
+        return replace(self, geo_tags=moved), lost
 
     def without_location(self) -> "Header":
         from resizecli.model.location import iptc_without_location
 
         iptc = self.iptc and iptc_without_location(self.iptc)
-        return self if iptc == self.iptc else replace(self, iptc=iptc)
+        kept = geo.without_location(self.geo_tags)
+        return self if (iptc, kept) == (self.iptc, self.geo_tags) else replace(self, iptc=iptc, geo_tags=kept)
 
     def windowed(self) -> "Header":
         return replace(
             self,
             fields={key: value for key, value in self.fields.items() if key not in _ABOUT_VALUES},
             extras={key: value for key, value in self.extras.items() if key not in _ABOUT_VALUES},
+            geo_tags=geo.windowed(self.geo_tags),
         )
 
     def length(self, axis: str) -> int:
@@ -73,11 +88,21 @@ class Header(FormatHeader):
             and all(image.size.get(axis, 1) == self.length(axis) for axis in axes)
         )
 
+    def has_corner_of(self, image: Raster) -> bool:
+        """Tell whether each plane still starts where it did, and runs the same way."""
+        steps = image.to_input.diagonal()[:2]
+        return bool((steps > 0).all() and (np.abs(image.to_input[:2, 3] - (steps - 1) / 2) <= steps / 2).all())
 
-def is_big(image: Raster) -> bool:
+
+def is_big(image: Raster, options: WriteOptions) -> bool:
     """Tell whether the file might pass 4 GiB. Deflate can add a little to noise, and each page has a directory."""
     pages = math.prod(image.samples.shape[: -3 if image.axes.endswith("S") else -2])
-    return image.samples.nbytes * 1.01 + pages * 512 > _CLASSIC_BYTES
+    nbytes = sum(page.samples.nbytes for page in (image, *image.further_pages)) * 1.01 + pages * 512
+    if tile := tile_of(image, options):
+        padded = math.prod(-(-image.size[axis] // side) * side for axis, side in zip("YX", tile, strict=True))
+        nbytes *= padded / (image.size["X"] * image.size["Y"])
+    # Levels add a third, or as much again if the image is one tile high.
+    return nbytes * (2 if options.pyramid else 1) > _CLASSIC_BYTES
 
 
 def measured(value: object, unit: float | None = 1.0) -> float | None:

@@ -135,6 +135,8 @@ def valid_extras(image: Raster, header: Header, strip: bool) -> dict[str, Any]:
 
 
 def _unit(header: Header, axis: str) -> str:
+    if header.tag_unit and axis != "Z":
+        return header.tag_unit
     return _unescaped(header.fields.get(f"{axis.lower()}unit", header.fields.get("unit", "")))
 
 

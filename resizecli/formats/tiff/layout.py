@@ -6,19 +6,19 @@ import logging
 import math
 import struct
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import tifffile
-from tifffile import TiffFile, TiffFrame, TiffPage
+from tifffile import COMPRESSION, TiffFile, TiffFrame, TiffPage
 
 from resizecli.errors import ResizeError
 from resizecli.formats.binary import damaged
 from resizecli.formats.codec_errors import decoding
-from resizecli.formats.tiff import ome
+from resizecli.formats.tiff import ome, tags
 from resizecli.formats.tiff.header import Kind
 from resizecli.notes import Note
 
@@ -27,10 +27,9 @@ _TRUNCATED = "the data ends early; the file is truncated or damaged"
 # Those that say what the samples are: depth, description, resolution, palette, type, JPEG tables, profile.
 _ESSENTIAL_TAGS = {258, 270, 282, 283, 320, 339, 347, 34675}
 # Instruments' dialects, whose axes tifffile knows.
-_DIALECTS = (
-    *("lsm", "fluoview", "stk", "sis", "scanimage", "nih"),
-    *("svs", "scn", "qpi", "ndpi", "bif", "philips"),
-)
+_SLIDES = ("svs", "scn", "qpi", "ndpi", "bif", "philips")
+_DIALECTS = ("lsm", "fluoview", "stk", "sis", "scanimage", "nih", *_SLIDES)
+_FAX = (COMPRESSION.CCITTFAX3, COMPRESSION.CCITTFAX4)
 
 
 @dataclass(frozen=True)
@@ -56,25 +55,53 @@ class Layout:
     notes: tuple[Note, ...] = ()
     squeezed: tuple[int, ...] | None = None  # where the JSON's shape has further axes, of length 1
     previews: tuple[int, ...] = ()  # which of the OME images are left out
+    is_dialect: bool = False  # its description and XMP are an instrument's own
+    # Where the levels of a pyramid may be: in tifffile's series, or else below the pages or among these others.
+    series: Sequence[tifffile.TiffPageSeries] = ()
+    reduced: Sequence[TiffPage] = ()
+
+
+def page_layout(page: TiffPage) -> Layout:
+    return Layout("plain", [Run(page)], page.axes, page.shape)
+
+
+def is_document_page(page: TiffPage) -> bool:
+    """Tell whether a page is a fax's, or is tagged as a document's. Some writers of volumes tag their slices so too."""
+    is_tagged = page.is_multipage or "PageNumber" in page.tags
+    is_slice = page.software == tags.ITK or page.description.startswith("shape=")
+    is_measured = page.samplesperpixel == 1 and page.dtype not in (bool, "u1")
+    return page.compression in _FAX or (is_tagged and not is_slice and not is_measured)
+
+
+def _file(path: Path) -> TiffFile:
+    # One input is one file: these flags stop tifffile from reading its neighbours.
+    with decoding("its header"), unlogged():
+        return TiffFile(path, is_mmstack=False, is_ndtiff=False)
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[tuple[TiffFile, Layout]]:
-    # One input is one file: these flags stop tifffile from reading its neighbours.
-    with decoding("its header"), _unlogged():
-        tiff = TiffFile(path, is_mmstack=False, is_ndtiff=False)
-    with tiff:
-        with _unlogged():
+def opened_page(path: Path, index: int) -> Iterator[Layout]:
+    """Open one page of a file that `opened` has checked, without reading the others' tags."""
+    with _file(path) as tiff:
+        with decoding("its list of pages"), unlogged():
+            page = tiff.pages[index].aspage()
+        yield page_layout(page)
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Layout]:
+    with _file(path) as tiff:
+        with unlogged():
             directories = _count_directories(tiff)
             _check_tags(tiff)
             layout = _layout(tiff, directories)
         for run in layout.runs:
-            _check_extent(run, tiff.filehandle.size)
-        yield tiff, layout
+            check_extent(run)
+        yield layout
 
 
 @contextmanager
-def _unlogged() -> Iterator[None]:
+def unlogged() -> Iterator[None]:
     """Drop what tifffile logs on this thread, since our own errors and notes say what matters."""
     thread = threading.get_ident()
 
@@ -89,7 +116,7 @@ def _unlogged() -> Iterator[None]:
 
 
 def _layout(tiff: TiffFile, directories: int) -> Layout:
-    first = _checked(tiff.pages.first)
+    first = checked(tiff.pages.first)
     if first.is_dng or "CFAPattern" in first.tags:
         raise ResizeError("this is a camera raw file; develop it first")
     if tiff.is_ome and (
@@ -101,7 +128,7 @@ def _layout(tiff: TiffFile, directories: int) -> Layout:
         dialect = any(getattr(tiff, f"is_{name}") for name in _DIALECTS)
         series = list(tiff.series) if dialect or tiff.is_ome or tiff.is_imagej or tiff.is_shaped else []
     for each in series:
-        _checked(each.keyframe)
+        checked(each.keyframe)
         if len(each.axes) != len(each.shape) or not all(isinstance(size, int) and size > 0 for size in each.shape):
             raise damaged("its description gives an impossible shape")
     kind = series[0].kind if series else "generic"
@@ -114,15 +141,21 @@ def _layout(tiff: TiffFile, directories: int) -> Layout:
         return _plain(tiff, directories, (foreign,) if first.is_ome else ())
     if kind not in ("shaped", "imagej", "ome"):
         note = f"only the main image of this {kind.upper()} file is kept, without the instrument's metadata"
-        return Layout("shaped", _runs(series[0]), *_squeezed(series[0]), notes=(Note("pictures-dropped", note),))
+        # A Leica slide begins with its overview.
+        main = max(series, key=lambda each: each.size) if kind == "scn" else series[0]
+        runs, notes = runs_of(main), (Note("pictures-dropped", note),)
+        kind = "plain" if main.size == main.keyframe.size else "shaped"
+        return Layout(kind, runs, *_squeezed(main), notes=notes, is_dialect=True, series=[main])
+    if kind == "shaped" and _are_single_pages(series):
+        return _plain(tiff, directories, ())
 
     previews = tuple(at for at, each in enumerate(series) if kind == "ome" and _is_preview(each, series[0]))
     notes = tuple(Note("pictures-dropped", f"the image named {series[at].name!r} is not kept") for at in previews)
     series = [each for at, each in enumerate(series) if at not in previews]
     series = [each for each in series if not each.keyframe.is_reduced] or series
     if len({(each.shape, each.axes) for each in series}) > 1:
-        raise _unequal([each.keyframe for each in series], "images")
-    runs = [run for each in series for run in _runs(each)]
+        raise _unequal([each.keyframe for each in series])
+    runs = [run for each in series for run in runs_of(each)]
     axes, shape = _squeezed(series[0])
     fields: dict[str, Any] = {}
     squeezed = None
@@ -150,6 +183,13 @@ def _layout(tiff: TiffFile, directories: int) -> Layout:
     return Layout(kinds[kind], runs, axes, shape, fields, notes=notes, squeezed=squeezed, previews=previews)
 
 
+def _are_single_pages(series: list[tifffile.TiffPageSeries]) -> bool:
+    """Tell whether pictures that tifffile saved one by one are a document's pages, or cannot be stacked."""
+    if len(series) == 1 or any(each.size != each.keyframe.size for each in series):
+        return False
+    return len({each.shape for each in series if not each.keyframe.is_reduced}) > 1 or is_document_page(series[0].keyframe)
+
+
 def _is_preview(series: tifffile.TiffPageSeries, main: tifffile.TiffPageSeries) -> bool:
     """Tell whether this is one of the small pictures of a slide and its label that scanners add."""
     named = series.name.lower().removesuffix(" image") in ("thumbnail", "label", "macro", "overview")
@@ -162,21 +202,24 @@ def _plain(tiff: TiffFile, directories: int, notes: tuple[Note, ...]) -> Layout:
         every = [page.aspage() for page in tiff.pages]
     if len(every) < directories:
         raise damaged("some of its pages cannot be read")
-    pages = [page for page in map(_checked, every) if not page.is_reduced and not page.is_mask]
+    pages = [page for page in map(checked, every) if not page.is_reduced and not page.is_mask]
     if not pages and every[0].subifds:
         raise ResizeError("only a thumbnail is readable, as in a camera raw file; export it as a plain TIFF")
     pages = pages or every[:1]
     if any(page.is_mask for page in every):
         notes += (Note("channels-dropped", "the separate transparency mask is not kept"),)
-    if len(pages) > 1 and all(_is_half(*pair) for pair in itertools.pairwise(pages)):
-        pages = pages[:1]
-        notes += (Note("pictures-dropped", "pages that halve the first were taken for a pyramid, and left out"),)
-    if len({(page.imagedepth, page.imagelength, page.imagewidth) for page in pages}) > 1:
-        raise _unequal(pages, "pages")
-    runs, first = [Run(page) for page in pages], pages[0]
-    if len(pages) == 1:
-        return Layout("plain", runs, first.axes, first.shape, notes=notes)
-    return Layout("plain", runs, "I" + first.axes, (len(pages), *first.shape), notes=notes)
+    first, *others = pages
+    if others and not is_document_page(first):
+        if all(_is_half(*pair) for pair in itertools.pairwise(pages)):
+            others = []
+            notes += (Note("pictures-dropped", "pages that halve the first were taken for a pyramid, and left out"),)
+        elif first.is_tiled and all(2 * page.size < first.size for page in others):
+            others = []
+            notes += (Note("pictures-dropped", "the smaller pages were taken for a slide's previews, and left out"),)
+    if not others:
+        reduced = [page for page in every if page is not first and not page.is_mask]
+        return replace(page_layout(first), notes=notes, reduced=reduced)
+    return Layout("plain", [Run(page) for page in pages], "I" + first.axes, (len(pages), *first.shape), notes=notes)
 
 
 def _is_half(page: TiffPage, following: TiffPage) -> bool:
@@ -184,10 +227,10 @@ def _is_half(page: TiffPage, following: TiffPage) -> bool:
     return following.size < page.size and all(abs(2 * half - whole) <= 1 for whole, half in pairs)
 
 
-def _unequal(pages: list[TiffPage], noun: str) -> ResizeError:
+def _unequal(pages: list[TiffPage]) -> ResizeError:
     sizes = list(dict.fromkeys(f"{page.imagewidth}x{page.imagelength}" for page in pages))
     detail = " and ".join(sizes[:2]) if len(sizes) > 1 else "in their planes or channels"
-    return ResizeError(f"the {noun} differ in size ({detail}); split the file and resize them one by one")
+    return ResizeError(f"the images differ in size ({detail}); split the file and resize them one by one")
 
 
 def _squeezed(series: tifffile.TiffPageSeries) -> tuple[str, tuple[int, ...]]:
@@ -197,7 +240,7 @@ def _squeezed(series: tifffile.TiffPageSeries) -> tuple[str, tuple[int, ...]]:
     return "".join(axis for axis, _ in kept), tuple(length for _, length in kept)
 
 
-def _runs(series: tifffile.TiffPageSeries) -> list[Run]:
+def runs_of(series: tifffile.TiffPageSeries) -> list[Run]:
     with decoding("its list of pages"):
         first = series[0]
         if first is not None and series.dataoffset is not None:
@@ -219,8 +262,8 @@ def _count_directories(tiff: TiffFile) -> int:
         seen.add(offset)
         try:
             file.seek(offset)
-            (tags,) = struct.unpack(form.tagnoformat, file.read(form.tagnosize))
-            file.seek(min(offset + form.tagnosize + tags * form.tagsize, file.size))
+            (count,) = struct.unpack(form.tagnoformat, file.read(form.tagnosize))
+            file.seek(min(offset + form.tagnosize + count * form.tagsize, file.size))
             (offset,) = struct.unpack(form.offsetformat, file.read(form.offsetsize))
         except struct.error:
             raise ResizeError(_TRUNCATED) from None
@@ -237,7 +280,7 @@ def _check_tags(tiff: TiffFile) -> None:
         raise ResizeError(_TRUNCATED)
 
 
-def _checked(page: TiffPage) -> TiffPage:
+def checked(page: TiffPage) -> TiffPage:
     """Refuse tags of the wrong type or count, which tifffile passes on as tuples, text or floats."""
     sizes = (*page.shaped, page.samplesperpixel, page.rowsperstrip, page.tilewidth, page.tilelength, page.tiledepth)
     codes = (page.compression, page.predictor, page.photometric, page.sampleformat, page.subfiletype, page.fillorder)
@@ -253,7 +296,7 @@ def _are_counts(values: object) -> bool:
     return isinstance(values, tuple) and all(isinstance(value, int) and value >= 0 for value in values)
 
 
-def _check_extent(run: Run, file_size: int) -> None:
+def check_extent(run: Run) -> None:
     """Refuse strips that are missing or cut off. tifffile would fill in zeros, and JPEG decoders make up the rest."""
     page, keyframe = run.page, run.keyframe
     if not keyframe.size or not page.dataoffsets:
@@ -266,5 +309,5 @@ def _check_extent(run: Run, file_size: int) -> None:
         raise ResizeError(_TRUNCATED)
     else:
         end = max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=False)))
-    if end > file_size:
+    if end > page.parent.filehandle.size:
         raise ResizeError(_TRUNCATED)

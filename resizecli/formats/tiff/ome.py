@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterable
 from dataclasses import replace
+from itertools import product
 from xml.dom import minidom
 
 from resizecli.formats.binary import damaged
@@ -20,6 +21,7 @@ TYPES = {
     "complex128": "double-complex",
 }
 _NAMESPACE = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
+_POSITIONS = ("PositionX", "PositionY", "PositionXUnit", "PositionYUnit")
 
 Node = minidom.Document | minidom.Element
 
@@ -59,8 +61,18 @@ def without_images(xml: str, indices: Collection[int]) -> str:
     return document.toxml()
 
 
-def has_regions(xml: str) -> bool:
-    return bool(_all(minidom.parseString(xml), "ROI"))
+def losses(image: Raster, header: Header) -> list[str]:
+    """Return the names of what the XML holds and the resize has made untrue."""
+    if not header.xml or header.has_grid_of(image):
+        return []
+    document = minidom.parseString(header.xml)
+    planes = _all(document, "Plane")
+    lost = ["OME's regions of interest"] if _all(document, "ROI") else []
+    if not header.has_grid_of(image, "Z") and any(plane.attributes.length > len("ZCT") for plane in planes):
+        lost.append("the times and positions of OME's planes")
+    elif not header.has_corner_of(image) and any(plane.hasAttribute(name) for plane in planes for name in _POSITIONS):
+        lost.append("OME's stage positions")
+    return lost
 
 
 def calibrated(image: Raster, xml: str) -> Raster:
@@ -104,6 +116,11 @@ def _update(pixels: minidom.Element, image: Raster, header: Header) -> None:
     _remove(_all(pixels, "TiffData", "BinData", "MetadataOnly"))
     if not header.has_grid_of(image, "Z"):
         _remove(_all(pixels, "Plane"))
+    if not header.has_corner_of(image):
+        for plane, name in product(_all(pixels, "Plane"), _POSITIONS):
+            _unset(plane, name)
+    if header.samples > 1 and not header.planar and pixels.hasAttribute("Interleaved"):
+        pixels.setAttribute("Interleaved", "true")
     _unset(pixels, "SignificantBits")  # filters overshoot
     pixels.setAttribute("PixelType" if pixels.hasAttribute("PixelType") else "Type", _type(image))
     pixels.setAttribute("BigEndian", "false")
@@ -142,7 +159,7 @@ def _outline(image: Raster) -> str:
 
 
 def _remove_annotations(root: minidom.Element, strip: bool) -> None:
-    """Remove the list of pyramid levels, which are not written. With `strip`, keep only what defines an axis."""
+    """Remove the list of the old pyramid's levels. With `strip`, keep only what defines an axis."""
     removed = set()
     for group in _all(root, "StructuredAnnotations"):
         for annotation in [node for node in group.childNodes if isinstance(node, minidom.Element)]:

@@ -1,21 +1,24 @@
 """A TIFF's header as a Raster."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from tifffile import TiffFile
 
 from resizecli.errors import ResizeError
 from resizecli.formats.options import ReadOptions
-from resizecli.formats.tiff import codecs, imagej, ome, tags
+from resizecli.formats.tiff import codecs, geo, imagej, ome, slides, tags
 from resizecli.formats.tiff.display import Display, colours, display
 from resizecli.formats.tiff.header import Header
-from resizecli.formats.tiff.layout import Layout, opened
-from resizecli.formats.tiff.samples import array_source, planes_source
-from resizecli.model.raster import Raster
+from resizecli.formats.tiff.layout import Layout, is_document_page, opened, opened_page, page_layout
+from resizecli.formats.tiff.levels import opened_level, stored_levels
+from resizecli.formats.tiff.samples import Opener, array_source, planes_source
+from resizecli.model.raster import Level, Raster
 from resizecli.notes import Note
 from resizecli.pipeline.orientation import upright
+from resizecli.sources.source import Source
+from resizecli.wording import option
 
 # tifffile's other letters for what are channels here.
 _CHANNELS = str.maketrans("E", "C")
@@ -23,34 +26,104 @@ _UNNAMED_AXES = Note("unnamed-axes", "the file does not say what its axes are")
 
 
 def read(path: Path, options: ReadOptions) -> Raster:
-    with opened(path) as (tiff, layout):
-        page = layout.runs[0].keyframe
-        displays = _displays(layout, options)
-        shown = displays[page.offset]
-        axes, shape = _dimensions(layout, shown)
-        header = _header(tiff, layout, shown, axes, shape)
-        orientation = tags.orientation(page)
-        has_spacing = header.kind == "ome" or imagej.has_unit(header)
-        image = Raster(
-            planes_source(path, layout, displays, shape) if _is_paged(layout) else array_source(path, layout, shape),
-            axes,
-            "tiff",
-            colour=shown.colour,
-            alpha=shown.alpha,
-            metadata=tags.metadata(page, with_dpi=not has_spacing),
-            lossless=page.compression not in codecs.JPEG,
-            header=header,
-            header_warnings=(_UNNAMED_AXES,) if "II" in layout.axes else (),
-            notes=(*layout.notes, *shown.notes, *tags.losses(page)),
-        )
+    with opened(path) as layout:
+        if tags.marks_labels(layout.runs[0].keyframe):
+            options = replace(options, labels=True)
+        if not _has_unlike_pages(layout, options):
+            return _image(partial(opened, path), layout, options, _levels(path, layout, options))
+        pages = (run.keyframe for run in layout.runs)
+        first, *others = (_image(partial(opened_page, path, page.index), page_layout(page), options) for page in pages)
+    return replace(first, further_pages=tuple(others), notes=(*layout.notes, *first.notes))
+
+
+def _image(opener: Opener, layout: Layout, options: ReadOptions, levels: tuple[Level, ...] = ()) -> Raster:
+    page, displays = layout.runs[0].keyframe, _displays(layout, options)
+    shown = displays[page.offset]
+    axes, shape = _dimensions(layout, shown, options)
+    header = _header(layout, shown, axes, shape, _is_document(layout, options))
+    metadata = tags.metadata(page, with_dpi=header.kind != "ome" and not imagej.has_unit(header))
+    is_unnamed = "I" in layout.axes and not header.is_document and page.software != tags.ITK
+    image = Raster(
+        planes_source(opener, layout, displays, shape) if _is_paged(layout) else array_source(opener, layout, shape),
+        axes,
+        "tiff",
+        colour=shown.colour,
+        alpha=shown.alpha,
+        visible_bands=shown.visible_bands,
+        # An instrument's own text would go on stating the old size, and readers would believe it.
+        metadata=replace(metadata, text={}, xmp=None) if layout.is_dialect else metadata,
+        lossless=page.compression not in codecs.JPEG,
+        levels=levels,
+        labels=options.labels and tags.marks_labels(page),
+        header=header,
+        header_warnings=(_UNNAMED_AXES,) if is_unnamed else (),
+        notes=(*layout.notes, *shown.notes, *tags.losses(page)),
+    )
     if options.labels and shown.colormap is not None:
         table = colours(shown.colormap)
         palette = (table >> 8 * (table.itemsize - 1)).astype(np.uint8)
         image = replace(image, palette=palette, labels=True)
+    if (marker := geo.nodata(page, shown.dtype)) is not None:
+        lost = "its nodata value is not kept, as the stored values are converted to colours"
+        image = image.noting("metadata-dropped", lost) if shown.steps else replace(image, nodata=marker)
     image = ome.calibrated(image, header.xml) if header.xml else imagej.calibrated(image, header)
+    if options.axes and page.shaped[0] > 1 and axes.endswith("YXS") and not options.axes.endswith("S"):
+        return _with_planes_as_stored(image)
     # Microscopes' software ignores the tag, and its calibration and regions are in the stored order.
-    is_stored_order = header.kind in ("imagej", "ome") or image.geometry
-    return upright(image, orientation) if options.auto_orient and not is_stored_order else image
+    is_stored_order = header.kind in ("imagej", "ome") or (image.geometry and not header.tag_unit)
+    return upright(image, tags.orientation(page)) if options.auto_orient and not is_stored_order else image
+
+
+def _with_planes_as_stored(image: Raster) -> Raster:
+    """Put separately stored samples back before Y and X, where whoever names the axes expects them."""
+    *pages, y, x, (_, samples) = image.axis_layout(range(len(image.axes)))
+    image = image.arranged([*pages, ("Q" if "C" in image.axes else "C", samples), y, x])
+    return replace(image, colour=None, alpha=False, visible_bands=None)
+
+
+def _levels(path: Path, layout: Layout, options: ReadOptions) -> tuple[Level, ...]:
+    """Return the stored levels whose pixels are of the image's kind. The file is opened again when one is used."""
+
+    def samples(number: int) -> Source:
+        opener = partial(opened_level, path, number)
+        with opener() as level:
+            displays = _displays(level, options)
+            _, shape = _dimensions(level, displays[level.runs[0].keyframe.offset], options)
+            return planes_source(opener, level, displays, shape)
+
+    def shown(layout: Layout) -> Display | None:
+        try:
+            return _displays(layout, options)[layout.runs[0].keyframe.offset]
+        except ResizeError:
+            return None
+
+    return tuple(
+        Level(factors, partial(samples, number))
+        for number, (level, factors) in enumerate(stored_levels(layout))
+        if _is_paged(layout) and shown(level) == shown(layout)
+    )
+
+
+def _is_document(layout: Layout, options: ReadOptions) -> bool:
+    """Tell whether the pages are a document's. Asking for three lengths makes them slices all the same."""
+    return layout.axes.count("I") == 1 and options.array_rank < 3 and is_document_page(layout.runs[0].keyframe)
+
+
+def _has_unlike_pages(layout: Layout, options: ReadOptions) -> bool:
+    """Tell whether plain pages differ so much that they make no one array."""
+    if layout.kind != "plain" or len(layout.runs) == 1:
+        return False
+    is_document = _is_document(layout, options)
+    looks = {
+        (
+            (page.imagedepth, page.imagelength, page.imagewidth),
+            display(page, stack=True, keep_values=options.labels),
+            tags.orientation(page),
+            tags.dpi(page) if is_document else None,
+        )
+        for page in (run.keyframe for run in layout.runs)
+    }
+    return len(looks) > 1
 
 
 def _displays(layout: Layout, options: ReadOptions) -> dict[int, Display]:
@@ -61,6 +134,7 @@ def _displays(layout: Layout, options: ReadOptions) -> dict[int, Display]:
         assert first.dtype is not None
         return dict.fromkeys(pages, Display(first.samplesperpixel, first.dtype, None))
     stack = any(axis not in "YXS" for axis in layout.axes[: -first.ndim] + first.axes)
+    stack = stack and not _is_document(layout, options)
     # In a microscope's stack, a palette or WhiteIsZero is only a way to look at the intensities.
     keep_values = options.labels or (stack and layout.kind in ("imagej", "ome"))
     displays = {offset: display(page, stack=stack, keep_values=keep_values) for offset, page in pages.items()}
@@ -77,16 +151,16 @@ def _is_paged(layout: Layout) -> bool:
     return layout.axes.endswith(endings) and layout.shape[-page.ndim :] == page.shape
 
 
-def _dimensions(layout: Layout, shown: Display) -> tuple[str, tuple[int, ...]]:
+def _dimensions(layout: Layout, shown: Display, options: ReadOptions) -> tuple[str, tuple[int, ...]]:
     axes, shape = layout.axes, layout.shape
     if _is_paged(layout):
         page = layout.runs[0].keyframe
         plane = {"Z": page.imagedepth, "Y": page.imagelength, "X": page.imagewidth, "S": shown.samples}
         plane = {axis: length for axis, length in plane.items() if axis in "YX" or length > 1}
         axes, shape = axes[: -page.ndim] + "".join(plane), (*shape[: -page.ndim], *plane.values())
-    if "X" not in axes or "Y" not in axes:
-        raise ResizeError(f"the axes {axes} have no X and Y to resize")
-    if axes.count("I") == 1 and "Z" not in axes:
+    if not options.axes and ("X" not in axes or "Y" not in axes):
+        raise ResizeError(f"the axes {axes} have no X and Y to resize; name them with ", option("axes"))
+    if axes.count("I") == 1 and "Z" not in axes and not _is_document(layout, options):
         axes = axes.replace("I", "Z")
     axes = axes[:-1].replace("S", "C").translate(_CHANNELS) + axes[-1]
     return "".join(
@@ -94,11 +168,18 @@ def _dimensions(layout: Layout, shown: Display) -> tuple[str, tuple[int, ...]]:
     ), shape
 
 
-def _header(tiff: TiffFile, layout: Layout, shown: Display, axes: str, shape: tuple[int, ...]) -> Header:
+def _header(layout: Layout, shown: Display, axes: str, shape: tuple[int, ...], is_document: bool) -> Header:
     page, fields, extras = layout.runs[0].keyframe, layout.fields, {}
     if layout.kind == "imagej":
         fields = imagej.parse(page.imagej_description or "")
         extras = page.tags.valueof("IJMetadata")
+    resolution, unit = tags.resolution(page) or (1.0, 1.0), None
+    if size := slides.pixel_size(page) if layout.is_dialect else None:
+        resolution, unit = (10 / size[0], 10 / size[1]), "centimeter"
+    elif layout.kind != "ome" and "unit" not in fields and (dpi := tags.dpi(page)):
+        is_stack = any(axis not in "YXS" for axis in axes) and not is_document
+        if unit := tags.spacing_unit(page, is_stack or layout.is_dialect):
+            resolution = dpi if unit == "inch" else (dpi[0] / 2.54, dpi[1] / 2.54)
     return Header(
         layout.kind,
         axes,
@@ -106,9 +187,12 @@ def _header(tiff: TiffFile, layout: Layout, shown: Display, axes: str, shape: tu
         shown.dtype,
         fields=fields,
         extras=extras if isinstance(extras, dict) else {},
-        xml=ome.without_images(tiff.ome_metadata or "", layout.previews) if layout.kind == "ome" else None,
+        xml=ome.without_images(page.parent.ome_metadata or "", layout.previews) if layout.kind == "ome" else None,
         samples=page.samplesperpixel,
-        resolution=tags.resolution(page) or (1.0, 1.0),
+        resolution=resolution,
+        tag_unit=unit,
+        is_document=is_document,
+        geo_tags=geo.read(page),
         planar=page.shaped[0] > 1
         and axes.endswith("YXS")
         and _is_paged(layout)

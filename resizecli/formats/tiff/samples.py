@@ -1,11 +1,10 @@
 """A TIFF's samples as a source, which decodes only the strips or tiles that a region needs."""
 
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 
@@ -13,26 +12,28 @@ from resizecli.arrays import Array, Region, Shape, cut, index_of
 from resizecli.formats.tiff import segments
 from resizecli.formats.tiff.codecs import JPEG, Codec
 from resizecli.formats.tiff.display import Display
-from resizecli.formats.tiff.layout import Layout, Run, opened
+from resizecli.formats.tiff.layout import Layout, Run
 from resizecli.sources.cache import Filler
 from resizecli.sources.source import Source
 from resizecli.sources.stored import CHUNK_BYTES, Chunked, Streamed
 
+Opener = Callable[[], AbstractContextManager[Layout]]  # opens the file again, and finds the same pages
 
-def planes_source(path: Path, layout: Layout, displays: Mapping[int, Display], shape: Shape) -> Source:
+
+def planes_source(opener: Opener, layout: Layout, displays: Mapping[int, Display], shape: Shape) -> Source:
     """Return the source for a file in which each page is a plane. `displays` are by the offset of a keyframe."""
     first = layout.runs[0].keyframe
-    shown, codec = displays[first.offset], Codec(first)
+    shown, codec, file_bytes = displays[first.offset], Codec(first), first.parent.filehandle.size
     rows, columns = 1 if codec.has_plain_rows else codec.extent[1], codec.extent[2]
-    memory = 0 if codec.has_plain_rows else _segment_memory(codec, shown, path.stat().st_size)
+    memory = 0 if codec.has_plain_rows else _segment_memory(codec, shown, file_bytes)
     if segments.decodes_whole_page(first):
         rows, columns = first.imagelength, first.imagewidth
-        memory = 2 * path.stat().st_size + 8 * rows * columns
+        memory = 2 * file_bytes + 8 * rows * columns
     depth = (first.imagedepth,) if first.imagedepth > 1 else ()
     plane = (*depth, rows, columns, shown.samples) if shown.samples > 1 else (*depth, rows, columns)
     pages = shape[: -len(plane)]
     chunk = tuple(map(min, (1,) * len(pages) + plane, shape))
-    return Chunked(shape, shown.dtype, chunk, partial(_filler, path, displays, pages, (rows, columns)), memory)
+    return Chunked(shape, shown.dtype, chunk, partial(_filler, opener, displays, pages, (rows, columns)), memory)
 
 
 def _segment_memory(codec: Codec, shown: Display, file_bytes: int) -> int:
@@ -45,8 +46,8 @@ def _segment_memory(codec: Codec, shown: Display, file_bytes: int) -> int:
 
 
 @contextmanager
-def _filler(path: Path, displays: Mapping[int, Display], pages: Shape, unit: Shape, threads: int) -> Iterator[Filler]:
-    with opened(path) as (_, layout):
+def _filler(opener: Opener, displays: Mapping[int, Display], pages: Shape, unit: Shape, threads: int) -> Iterator[Filler]:
+    with opener() as layout:
         places = [(run, following) for run in layout.runs for following in range(run.count)]
         numbers = np.arange(len(places)).reshape(pages)
         has_depth = layout.runs[0].keyframe.imagedepth > 1
@@ -81,13 +82,13 @@ def _fill_plane(run: Run, following: int, shown: Display, area: Region, unit: Sh
         target[...] = shown(np.moveaxis(stored, 0, -1).reshape(-1, page.samplesperpixel)).reshape(target.shape)
 
 
-def array_source(path: Path, layout: Layout, shape: Shape) -> Source:
+def array_source(opener: Opener, layout: Layout, shape: Shape) -> Source:
     """Return the source for an array whose pages mean nothing, and only hold its values in order."""
     first = layout.runs[0].keyframe
     assert first.dtype is not None
 
     def pages(threads: int) -> Iterator[Array]:
-        with opened(path) as (_, layout):
+        with opener() as layout:
             for run in layout.runs:
                 rows, columns = range(run.keyframe.imagelength), range(run.keyframe.imagewidth)
                 for following in range(run.count):

@@ -4,7 +4,7 @@ import io
 import struct
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Literal
 
 from tifffile import DATATYPE, PHOTOMETRIC, RESUNIT, TiffFile, TiffPage
 
@@ -19,8 +19,15 @@ _EXIF, _GPS, _MAKER_NOTE, _INTEROPERABILITY = 34665, 34853, 37500, 40965
 _TEXT = {"Description": _DESCRIPTION, "Title": 269, "Author": 315, "Copyright": 33432}
 _CAMERA = (271, 272, 305, 306, 315, 33432)  # Make, Model, Software, DateTime, Artist, Copyright
 _WINDOWS = range(40091, 40096)  # the title, comment, author, keywords and subject that Explorer shows
-_PER_INCH = {RESUNIT.INCH: 1.0, RESUNIT.CENTIMETER: 2.54}
-_LOST = {"ImageSourceData": "Photoshop's layers", "GeoKeyDirectoryTag": "GeoTIFF's map coordinates"}
+_PER_INCH = {RESUNIT.INCH: 1.0, RESUNIT.CENTIMETER: 2.54, RESUNIT.MILLIMETER: 25.4, RESUNIT.MICROMETER: 25400.0}
+# The resolutions of screens, printers, faxes and flatbeds, and writers' defaults of one pixel to a unit.
+_CUSTOMARY_DPI = {1, 3, 25, 72, 75, 96, 120, 144, 150, 180, 200, 204, 240, 300, 350, 360, 400, 600, 720, 800, 1200}
+_CUSTOMARY_DPI |= {1440, 1600, 2400, 3200, 3600, 4000, 4800, 6400, 7200, 9600, 12800}
+_FINEST_PRINT, _FINEST_SCAN = 1000, 10000  # in dpi
+_PAGE_NAME, _SOFTWARE = 285, 305
+_LABEL_MARK, _SPACING_MARK = "label map", "resizecli"
+ITK = "InsightToolkit"
+_LOST = {"ImageSourceData": "Photoshop's layers"}
 # What Pillow raises for damaged EXIF, which is no reason to refuse the picture.
 _DAMAGED = (OSError, ValueError, TypeError, SyntaxError, ArithmeticError, AttributeError, struct.error)
 
@@ -37,6 +44,34 @@ def resolution(page: TiffPage) -> tuple[float, float] | None:
     return None
 
 
+def dpi(page: TiffPage) -> tuple[float, float] | None:
+    per_unit, per_inch = resolution(page), _PER_INCH.get(page.tags.valueof(296, RESUNIT.INCH))
+    return (per_unit[0] * per_inch, per_unit[1] * per_inch) if per_unit and per_inch else None
+
+
+def spacing_unit(page: TiffPage, is_stack: bool) -> Literal["inch", "centimeter"] | None:
+    """Return the unit to write the resolution in if it is a pixel size, or None if it is only a print size."""
+    per_inch = dpi(page)
+    if per_inch is None:
+        return None
+    least = 0 if is_stack else _FINEST_PRINT if page.is_tiled else _FINEST_SCAN
+    is_measured = per_inch[0] > least and round(per_inch[0]) not in _CUSTOMARY_DPI
+    if not is_measured and page.software not in (ITK, _SPACING_MARK):
+        return None
+    return "inch" if page.resolutionunit == RESUNIT.INCH else "centimeter"
+
+
+def marks_labels(page: TiffPage) -> bool:
+    return str(page.tags.valueof(_PAGE_NAME)) == _LABEL_MARK
+
+
+def with_marks(tags: list[Tag], *, labels: bool, spacing: bool) -> list[Tag]:
+    """Add our marks for a label map, and for a resolution that is a pixel size. Private tags would make libtiff warn."""
+    marks = ({_PAGE_NAME: _LABEL_MARK} if labels else {}) | ({_SOFTWARE: _SPACING_MARK} if spacing else {})
+    others = [tag for tag in tags if tag[0] not in marks]
+    return others + [(code, DATATYPE.ASCII, 0, mark, True) for code, mark in marks.items()]
+
+
 def binary(page: TiffPage, name: str | int) -> bytes | None:
     """A tag's bytes, whichever type its writer gave it."""
     tag = page.tags.get(name)
@@ -51,13 +86,12 @@ def losses(page: TiffPage) -> list[Note]:
 
 
 def metadata(page: TiffPage, with_dpi: bool) -> Metadata:
-    per_unit, per_inch = resolution(page), _PER_INCH.get(page.tags.valueof(296, RESUNIT.INCH))
     text = {"Description": page.description, "Title": page.tags.valueof(_TEXT["Title"])}
     return Metadata(
         icc=None if page.photometric == PHOTOMETRIC.CIELAB else binary(page, "InterColorProfile"),
         exif=_exif(page),
         xmp=binary(page, _XMP),
-        dpi=(per_unit[0] * per_inch, per_unit[1] * per_inch) if with_dpi and per_unit and per_inch else None,
+        dpi=dpi(page) if with_dpi else None,
         text={key: value for key, value in text.items() if isinstance(value, str) and _is_prose(value)},
     )
 
@@ -80,7 +114,11 @@ def unwritable(metadata: Metadata, described: bool, big: bool) -> list[str]:
     return lost
 
 
-def extra(metadata: Metadata, iptc: bytes | None, big: bool) -> list[Tag]:
+def has_directories(metadata: Metadata) -> bool:
+    return bool({_EXIF, _GPS} & _parsed(metadata.exif).keys())
+
+
+def extra(metadata: Metadata, iptc: bytes | None, with_directories: bool) -> list[Tag]:
     """The tags for tifffile to write. `append_directories` completes them."""
     exif = _parsed(metadata.exif)
     strings = {code: _raw(exif[code]) for code in _CAMERA if isinstance(exif.get(code), str)}
@@ -94,7 +132,7 @@ def extra(metadata: Metadata, iptc: bytes | None, big: bool) -> list[Tag]:
     if exif.get(_ORIENTATION) in range(2, 9):
         tags.append((_ORIENTATION, DATATYPE.SHORT, 1, int(exif[_ORIENTATION]), False))
     # tifffile will not write pointers to directories, so the unused code before each holds its place.
-    return tags + [(code - 1, DATATYPE.LONG, 1, 0, True) for code in (_EXIF, _GPS) if code in exif and not big]
+    return tags + [(code - 1, DATATYPE.LONG, 1, 0, True) for code in (_EXIF, _GPS) if code in exif and with_directories]
 
 
 def append_directories(file: BinaryIO, metadata: Metadata) -> None:

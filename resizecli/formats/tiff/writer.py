@@ -1,74 +1,118 @@
-"""Writing an adapted image, a strip at a time."""
+"""Writing an adapted image, a strip or a few tiles at a time."""
 
 import json
-import math
-from collections.abc import Iterator
-from itertools import chain, cycle
+import tempfile
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-import imagecodecs
 import numpy as np
-from tifffile import EXTRASAMPLE, TiffWriter, imagej_metadata_tag
+from tifffile import DATATYPE, EXTRASAMPLE, FILETYPE, TiffWriter, imagej_metadata_tag
 
-from resizecli.arrays import Array
 from resizecli.formats.atomic import Destination
 from resizecli.formats.options import WriteOptions
-from resizecli.formats.tiff import imagej, ome, tags
+from resizecli.formats.tiff import encoding, geo, imagej, ome, tags
 from resizecli.formats.tiff.header import Header, is_big
 from resizecli.model.raster import Raster
-from resizecli.sources.source import Resources, regrouped
+from resizecli.pipeline import pyramid
+from resizecli.sources.source import Resources
+from resizecli.sources.tiles import Recorded
 from resizecli.sources.views import Rearranged
-from resizecli.threads import ordered_map
 
-# Deflate is the one compression that every reader has. There is no predictor: ImageJ would ignore it.
-_LEVEL = 4
-_STRIP_BYTES = 256 << 10
+_PAGE_NUMBER = 297
 
 
 def write(image: Raster, destination: Destination, options: WriteOptions, resources: Resources) -> None:
-    header = image.header
-    assert isinstance(header, Header)
-    file, big = destination.open(), is_big(image)
-    level = _LEVEL if options.compression is None else options.compression
-    extra = tags.extra(image.metadata, None if options.strip else header.iptc, big)
-    if header.kind == "imagej":
-        extra += imagej_metadata_tag(imagej.valid_extras(image, header, options.strip), "<")
-    rows, strips = _strips(image, header, level, resources)
+    file, big, pages = destination.open(), is_big(image, options), (image, *image.further_pages)
     with TiffWriter(file, bigtiff=big, byteorder="<", ome=False, shaped=False) as tiff:
-        tiff.write(
-            strips,
-            shape=_stored_shape(image.samples.shape, header),
-            dtype=image.samples.dtype,
-            compression="zlib" if level else None,
-            rowsperstrip=rows if level else None,
-            iccprofile=image.metadata.icc,
-            software=False,
-            metadata=None,
-            extratags=extra,
-            **_colour_tags(image, header),
-            **_layout_tags(image, header, options.strip),
-        )
-    next(strips, None)  # the source checks itself at its end
+        for number, page in enumerate(pages):
+            keywords = _own_tags(page, options, with_directories=not big and not number)
+            if image.further_pages:
+                keywords["subfiletype"] = FILETYPE.PAGE
+                keywords["extratags"].append((_PAGE_NUMBER, DATATYPE.SHORT, 2, (number, len(pages)), True))
+            if options.pyramid:
+                _write_pyramid(tiff, page, keywords, options, resources, destination.path.parent)
+            else:
+                share = resources._replace(advance=lambda done: resources.advance(done / len(pages)))
+                _write_samples(tiff, page, keywords, options, share)
     if not big:
         tags.append_directories(file, image.metadata)
 
 
-def _strips(image: Raster, header: Header, level: int, resources: Resources) -> tuple[int, Iterator[bytes]]:
-    """Return the rows in a strip, and the bytes of each strip."""
-    samples = image.samples
+def _write_pyramid(
+    tiff: TiffWriter, image: Raster, keywords: dict[str, Any], options: WriteOptions, resources: Resources, folder: Path
+) -> None:
+    """Write the image and its levels. Each waits for the next, unencoded, in a nameless file in `folder`."""
+    chunk = dict(zip("YX", encoding.tile_of(image, options) or (), strict=True))
+    resolution, unit = keywords["resolution"], keywords["resolutionunit"]
+    # Viewers take one factor for both x and y, so neither may wait for the other on account of its spacing.
+    level = replace(image, geometry=None, to_input=np.eye(4))
+    count = len(pyramid.levels(level, chunk, options.recipe)) - 1
+    if _header(image).kind != "plain":  # OpenSlide looks for a plain file's levels among its pages
+        keywords["subifds"] = count or None
+    with ExitStack() as files:
+        before = None
+        for _ in range(count):
+            file = files.enter_context(tempfile.TemporaryFile(dir=folder))
+            recorded = Recorded(level.samples, file)
+            _write_samples(tiff, replace(level, samples=recorded), keywords, options, resources)
+            if before:
+                before.close()
+            before = file
+            level = pyramid.halved(replace(level, samples=recorded.recording()), chunk, options.recipe)
+            resources = Resources(resources.threads, resources.memory)  # progress and notes are about the first level
+            keywords = {
+                "subfiletype": FILETYPE.REDUCEDIMAGE,
+                "resolution": resolution and tuple(np.divide(resolution, level.to_input.diagonal()[:2]).tolist()),
+                "resolutionunit": unit,
+                "extratags": geo.to_write({}, image.nodata),
+            }
+        _write_samples(tiff, level, keywords, options, resources)
+
+
+def _write_samples(
+    tiff: TiffWriter, image: Raster, keywords: dict[str, Any], options: WriteOptions, resources: Resources
+) -> None:
+    header, samples, at = _header(image), image.samples, image.axes.index("Y")
     if header.planar:
-        samples = Rearranged(samples, _stored_shape(tuple(range(len(samples.shape))), header))
-    height, *columns = samples.shape[-3 if image.axes.endswith("S") and not header.planar else -2 :]
-    row = math.prod(columns)
-    rows = min(height, max(1, _STRIP_BYTES // (row * samples.dtype.itemsize)))
-    shapes = cycle([(min(rows, height - top), row) for top in range(0, height, rows)])
+        samples, at = Rearranged(samples, _stored_shape(tuple(range(len(samples.shape))), header)), at + 1
+    encoder, rows = encoding.encoder_for(image, options), None
+    if tile := encoding.tile_of(image, options):
+        segments = encoding.tiles(samples, at, tile, encoder, resources)
+    else:
+        rows, segments = encoding.strips(samples, at, encoder, resources)
+    tiff.write(
+        segments,
+        shape=samples.shape,
+        dtype=samples.dtype,
+        tile=tile,
+        rowsperstrip=rows if encoder.tags["compression"] else None,
+        metadata=None,
+        **{"software": False, **encoder.tags, **_colour_tags(image, header), **keywords},
+    )
+    next(segments, None)  # the source checks itself at its end
 
-    def encode(strip: Array) -> bytes:
-        stored = strip.astype(strip.dtype.newbyteorder("<"), copy=False).tobytes()
-        return bytes(imagecodecs.deflate_encode(stored, level)) if level else stored
 
-    strips = ordered_map(encode, regrouped(samples.chunks(resources), shapes), resources.threads if level else 1)
-    return rows, chain(strips)  # tifffile would close a bare generator after the last strip
+def _header(image: Raster) -> Header:
+    assert isinstance(image.header, Header)
+    return image.header
+
+
+def _own_tags(image: Raster, options: WriteOptions, with_directories: bool) -> dict[str, Any]:
+    """Return, as tifffile's keywords, the tags that the image has and its levels do not repeat."""
+    header = _header(image)
+    extra = tags.extra(image.metadata, None if options.strip else header.iptc, with_directories)
+    extra = tags.with_marks(extra, labels=image.labels, spacing=bool(header.tag_unit))
+    extra += geo.to_write(header.geo_tags, image.nodata)
+    if header.kind == "imagej":
+        extra += imagej_metadata_tag(imagej.valid_extras(image, header, options.strip), "<")
+    return {
+        "iccprofile": image.metadata.icc,
+        "subfiletype": FILETYPE.PAGE if header.is_document else None,
+        "extratags": extra,
+        **_layout_tags(image, header, options.strip),
+    }
 
 
 def _stored_shape(shape: tuple[int, ...], header: Header) -> tuple[int, ...]:
@@ -77,12 +121,13 @@ def _stored_shape(shape: tuple[int, ...], header: Header) -> tuple[int, ...]:
 
 def _colour_tags(image: Raster, header: Header) -> dict[str, Any]:
     if image.axes.endswith("S"):
-        model, inks = {"rgb": ("rgb", 3), "cmyk": ("separated", 4)}.get(str(image.colour), ("minisblack", 1))
-        extras = [EXTRASAMPLE.UNSPECIFIED] * (image.samples.shape[-1] - inks - image.alpha)
+        colour, visible = image.visible_bands or (image.colour, (image.channels - 1,) if image.alpha else ())
+        model, inks = {"rgb": ("rgb", 3), "cmyk": ("separated", 4)}.get(str(colour), ("minisblack", 1))
+        extras = range(inks, image.channels)
         return {
             "photometric": model,
             "planarconfig": "separate" if header.planar else "contig",
-            "extrasamples": extras + [EXTRASAMPLE.UNASSALPHA] * image.alpha,
+            "extrasamples": [EXTRASAMPLE.UNASSALPHA if at in visible else EXTRASAMPLE.UNSPECIFIED for at in extras],
         }
     entries = 1 << 8 * image.samples.dtype.itemsize
     if image.palette is not None:
@@ -101,7 +146,7 @@ def _layout_tags(image: Raster, header: Header, strip: bool) -> dict[str, Any]:
         unit = "centimeter"
     else:
         fields, resolution = imagej.calibration(image, header)
-        unit = "none"
+        unit = header.tag_unit or "none"
         if header.kind == "imagej":
             text = imagej.description(image, header, fields)
         elif header.kind == "shaped":

@@ -1,0 +1,134 @@
+"""GeoTIFF's map coordinates and GDAL's tags, and how they follow a resize."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from tifffile import DATATYPE, TiffPage
+
+from resizecli.arrays import Array, DType
+from resizecli.model.space import compose, solve
+
+Tags = Mapping[int, Any]  # by code: text, or a tuple of numbers
+
+_SCALE, _TIE_POINTS, _TRANSFORMATION = 33550, 33922, 34264
+_KEYS, _KEY_NUMBERS, _KEY_TEXT = 34735, 34736, 34737
+_GDAL_METADATA, _GDAL_NODATA, _POLYNOMIALS = 42112, 42113, 50844
+# The type of each tag, and what its count is a multiple of.
+_FORMS = {
+    _SCALE: (DATATYPE.DOUBLE, 3),
+    _TIE_POINTS: (DATATYPE.DOUBLE, 6),
+    _TRANSFORMATION: (DATATYPE.DOUBLE, 16),
+    _KEYS: (DATATYPE.SHORT, 4),
+    _KEY_NUMBERS: (DATATYPE.DOUBLE, 1),
+    _KEY_TEXT: (DATATYPE.ASCII, 1),
+    _GDAL_METADATA: (DATATYPE.ASCII, 1),
+    _POLYNOMIALS: (DATATYPE.DOUBLE, 92),
+}
+_PIXEL_IS_POINT = (1025, 0, 1, 2)  # the key that puts whole coordinates at the centres of pixels, not their corners
+_STATISTICS = re.compile(r'\s*<Item name="STATISTICS_[^>]*>[^<]*</Item>')
+_ABOUT_VALUES = re.compile(r'\s*<Item [^>]*role="(?:scale|offset|unittype)"[^>]*>[^<]*</Item>')
+
+
+def read(page: TiffPage) -> Tags:
+    """Return those of the page's tags that are well formed."""
+    found: dict[int, Any] = {}
+    for code, (kind, multiple) in _FORMS.items():
+        tag = page.tags.get(code)
+        if tag is None or tag.dtype != kind or not tag.count or tag.count % multiple:
+            continue
+        if kind != DATATYPE.ASCII:
+            found[code] = tuple(np.ravel(tag.value).tolist())
+        elif isinstance(tag.value, str):
+            found[code] = tag.value
+    return found
+
+
+def nodata(page: TiffPage, dtype: DType) -> float | None:
+    """Return the stored value that GDAL's tag marks, if the type has such a value."""
+    try:
+        value = float(str(page.tags.valueof(_GDAL_NODATA)).replace(",", "."))
+    except ValueError:
+        return None
+    if dtype.kind == "f":
+        top = float(np.finfo(dtype).max)
+        if math.isclose(abs(value), top, rel_tol=1e-5):  # the usual marker, which some writers cut to six digits
+            return math.copysign(top, value)
+        return None if top < abs(value) < math.inf else float(dtype.type(value))
+    fits = dtype.kind in "iu" and value.is_integer() and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
+    return value if fits else None
+
+
+def names(tags: Tags) -> list[str]:
+    return [
+        *(["GeoTIFF's map coordinates"] if tags.keys() - {_GDAL_METADATA} else []),
+        *(["GDAL's metadata"] if _GDAL_METADATA in tags else []),
+    ]
+
+
+def without_location(tags: Tags) -> Tags:
+    return {code: value for code, value in tags.items() if code == _GDAL_METADATA}
+
+
+def windowed(tags: Tags) -> Tags:
+    return _without_items(tags, _ABOUT_VALUES)
+
+
+def following(tags: Tags, to_input: Array) -> tuple[Tags, list[str]]:
+    """Return the tags for new pixels, and the names of what had to go. `to_input` takes their index to the old one."""
+    new, lost = dict(_without_items(tags, _STATISTICS)), []
+    if new.get(_GDAL_METADATA) != tags.get(_GDAL_METADATA):
+        lost.append("GDAL's statistics")
+    keys = tags.get(_KEYS, ())
+    centre = 0.0 if _PIXEL_IS_POINT in (keys[at : at + 4] for at in range(4, len(keys), 4)) else 0.5
+    to_old = np.eye(4)  # in GeoTIFF's raster coordinates
+    to_old[:2, :2] = to_input[:2, :2]
+    to_old[:2, 3] = to_input[:2, 3] + centre - centre * to_input[:2, :2].sum(axis=1)
+    is_upright = bool((to_old.diagonal() > 0).all())
+
+    if _SCALE in tags and _TIE_POINTS in tags:
+        model = np.diag([tags[_SCALE][0], -tags[_SCALE][1], tags[_SCALE][2], 1])  # rows run down, and north is up
+        model[:3, 3] = tags[_TIE_POINTS][3:6] - model.diagonal()[:3] * tags[_TIE_POINTS][:3]
+        model = compose(model, to_old)
+        if is_upright:
+            new[_SCALE], new[_TIE_POINTS] = (model[0, 0], -model[1, 1], model[2, 2]), (0, 0, 0, *model[:3, 3])
+        else:
+            del new[_SCALE], new[_TIE_POINTS]
+            new[_TRANSFORMATION] = tuple(model.ravel())
+    elif _TIE_POINTS in tags:  # control points
+        points, to_new = np.reshape(tags[_TIE_POINTS], (-1, 6)), solve(to_old, np.eye(4))
+        points[:, :2] = (points[:, None, :2] * to_new[:2, :2]).sum(axis=2) + to_new[:2, 3]
+        new[_TIE_POINTS] = tuple(points.ravel())
+    elif _SCALE in tags:
+        new[_SCALE] = tuple((np.abs(to_old[:3, :3].T) * tags[_SCALE][:3]).sum(axis=1))
+    if _TRANSFORMATION in tags:
+        new[_TRANSFORMATION] = tuple(compose(np.reshape(tags[_TRANSFORMATION][:16], (4, 4)), to_old).ravel())
+    if _POLYNOMIALS in tags and is_upright:
+        new[_POLYNOMIALS] = _polynomials_following(tags[_POLYNOMIALS], to_input)
+    elif new.pop(_POLYNOMIALS, None):
+        lost.append("the satellite's rational polynomials")
+    return new, lost
+
+
+def to_write(tags: Tags, marker: float | None) -> list[tuple[int, int, int, Any, bool]]:
+    """Return the tags as tifffile takes them, with `marker` as the nodata value."""
+    written = [
+        (code, int(_FORMS[code][0]), len(value), value.encode() if isinstance(value, str) else value, True)
+        for code, value in tags.items()
+    ]
+    return written if marker is None else [*written, (_GDAL_NODATA, DATATYPE.ASCII, 0, f"{marker:.17g}", False)]
+
+
+def _polynomials_following(coefficients: tuple[float, ...], to_input: Array) -> tuple[float, ...]:
+    """Move the offset and scale of the rows and of the columns, which count from the centre of the first pixel."""
+    moved = list(coefficients)
+    for axis, offset, scale in ((1, 2, 7), (0, 3, 8)):
+        moved[offset] = (moved[offset] - to_input[axis, 3]) / to_input[axis, axis]
+        moved[scale] /= to_input[axis, axis]
+    return tuple(moved)
+
+
+def _without_items(tags: Tags, items: re.Pattern[str]) -> Tags:
+    return {code: items.sub("", value) if code == _GDAL_METADATA else value for code, value in tags.items()}
