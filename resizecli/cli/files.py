@@ -1,18 +1,15 @@
 """Reading and writing single files, for the commands that are not batches."""
 
-from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from resizecli.api import budget
 from resizecli.api.output import allowance_to_hold
-from resizecli.batch.inputs import Finder, Input
 from resizecli.batch.local import interruptibly
 from resizecli.cli import console
-from resizecli.cli.streams import Pipes
 from resizecli.errors import ResizeError, UsageError
 from resizecli.formats import files, registry
-from resizecli.formats.failures import describe, errors_prefixed_with
+from resizecli.formats.failures import errors_prefixed_with
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.paths import refuse_special
 from resizecli.formats.write_rule import WriteRule
@@ -23,21 +20,6 @@ from resizecli.sources.stored import InMemory
 from resizecli.threads import usable_cores
 
 _COPIES_HELD = 4
-
-
-def inputs_named(names: list[str], pipes: Pipes, recursive: bool = False) -> Iterator[Input]:
-    """Yield the inputs in order. Folders stand for the files in them."""
-    for name in names:
-        yield from sorted(Finder(recursive).find([pipes.source(name)]))
-
-
-def headers(inputs: Iterable[Input], pipes: Pipes) -> Iterator[tuple[str, Raster | str]]:
-    """Yield each input's name, and its image or what is wrong with it."""
-    for found in inputs:
-        try:
-            yield pipes.shown(found.path), found.error or files.read_header(found.path)
-        except Exception as error:
-            yield pipes.shown(found.path), describe(error, found.path)
 
 
 def load(path: Path, name: str, options: ReadOptions | None = None) -> Raster:

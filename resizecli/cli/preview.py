@@ -1,38 +1,45 @@
 """`resizecli preview`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from resizecli.api import options
 from resizecli.cli import console
+from resizecli.cli.option_table import with_options
 from resizecli.errors import ResizeError, UsageError
 
 MOST_ROWS = 1000
 _LOSSY_ERROR = 8  # of a flat colour in a JPEG or WebP sheet
 
 
+@with_options({"Reading": options.READING}, repeatable=[options.OPTIONS["series"]])
 def preview(
     files: Annotated[list[str], Argument(metavar="FILE...", help="Files, folders, or - for standard input.")],
     output: Annotated[Path, Option("-o", "--output", metavar="SHEET.png", help="The picture to write.")],
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing sheet.")] = False,
+    **given: Any,
 ) -> int:
     """Draw one sheet with a row for each file: pictures as they are, volumes as three slices."""
     from resizecli.analysis.preview import reduced, row, sheet
     from resizecli.api import budget
     from resizecli.arrays import Array
-    from resizecli.cli.files import check_output, default_resources, headers, inputs_named, save
+    from resizecli.cli.files import check_output, default_resources, save
+    from resizecli.cli.inputs import headers, inputs_named
     from resizecli.cli.streams import Pipes
     from resizecli.formats.failures import describe
     from resizecli.formats.write_rule import WriteRule
 
+    values = options.parsed(given, options.OPTIONS)
     rows: list[Array] = []
     status = 0
     with Pipes() as pipes:
-        inputs = [found for found in inputs_named(files, pipes) if not _is_earlier_sheet(found.path, output)]
-        rule = WriteRule(overwrite, other_inputs=[found.path for found in inputs])
+        inputs = [found for found in inputs_named(files, pipes, values) if not _is_earlier_sheet(found.path, output)]
+        slices = [path for found in inputs if found.contents for path in found.contents.slices]
+        rule = WriteRule(overwrite, other_inputs=[*(found.path for found in inputs), *slices])
         check_output(output, rule)
-        for name, image in headers(inputs, pipes):
+        for name, image in headers(inputs, pipes, values):
             if len(rows) == MOST_ROWS:
                 raise UsageError(f"a sheet has at most {MOST_ROWS} rows; name fewer files")
             try:

@@ -7,7 +7,6 @@ import numpy as np
 
 from resizecli.errors import ResizeError
 from resizecli.formats.options import WriteOptions
-from resizecli.formats.pictures.fitting import current_metadata
 from resizecli.formats.tiff import geo, imagej, ome, tags
 from resizecli.formats.tiff.encoding import tile_of
 from resizecli.formats.tiff.header import Header, Kind, is_big
@@ -15,8 +14,8 @@ from resizecli.formats.volumes import fitting
 from resizecli.model import profiles
 from resizecli.model.raster import Raster
 from resizecli.pipeline.bands import without_extra_bands
-from resizecli.pipeline.pixels import flattened
 from resizecli.pipeline.colour import stripped, to_rgb
+from resizecli.pipeline.pixels import flattened
 from resizecli.wording import option
 
 
@@ -26,7 +25,7 @@ def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
     wants_ome, is_tiled = suffix.startswith(".ome."), tile_of(image, options) is not None
     if image.further_pages and (wants_ome or options.pyramid):
         raise ResizeError("its pages differ in size or kind, so they make no OME-TIFF or pyramid; write a plain .tif")
-    image = stripped(image) if options.strip else _with_current_metadata(image)
+    image = stripped(image) if options.strip else _with_profile(image)
     image = _with_palette(to_rgb(image) if wants_ome else image)
     if image.samples.dtype == bool:
         image = fitting.with_c_type(image)
@@ -61,7 +60,14 @@ def _for_jpeg(image: Raster) -> Raster:
     if image.labels or image.nodata is not None:
         raise _no_jpeg("labels" if image.labels else "a nodata value")
     if image.samples.dtype != np.uint8:
-        advice = "add ", option("dtype", "uint8"), " or ", option("window", "auto"), ", or leave out ", option("quality")
+        advice = (
+            "add ",
+            option("dtype", "uint8"),
+            " or ",
+            option("window", "auto"),
+            ", or leave out ",
+            option("quality"),
+        )
         raise ResizeError(f"JPEG tiles cannot hold {image.samples.dtype}; ", *advice)
     image = without_extra_bands(image)
     if image.colour == "cmyk":
@@ -91,6 +97,8 @@ def _keeps_kind(image: Raster, wants_ome: bool, options: WriteOptions) -> bool:
     # ImageJ reads no tiles, and viewers find levels only in a plain picture or in OME.
     is_plain_picture = header.kind == "plain" and image.axes in ("YX", "YXS")
     if (options.pyramid and not is_plain_picture) or (options.chunks and header.kind == "imagej"):
+        return False
+    if options.chunks and not image.axes.endswith(("YX", "YXS")):
         return False
     if header.tag_unit and "Z" in image.size and image.geometry and "Z" in image.geometry.calibrated:
         return False
@@ -124,7 +132,12 @@ def _as_new_kind(image: Raster, wants_ome: bool, options: WriteOptions) -> Raste
         header = replace(header, inverted=own.inverted, geo_tags=own.geo_tags)
     had = image.header.format_only_metadata if image.header else ()
     lost = [name for name in had if name not in geo.names(header.geo_tags)]
-    if own and own.kind == "shaped" and options.pyramid and own.fields.keys() - {"shape", "axes", *imagej.CALIBRATION_KEYS}:
+    if (
+        own
+        and own.kind == "shaped"
+        and options.pyramid
+        and own.fields.keys() - {"shape", "axes", *imagej.CALIBRATION_KEYS}
+    ):
         lost.append("the other keys of tifffile's JSON")
     if lost:
         image = image.noting("metadata-dropped", f"not kept in the TIFF: {', '.join(lost)}")
@@ -135,15 +148,14 @@ def _kind(image: Raster, wants_ome: bool, options: WriteOptions, in_tags: bool) 
     """Choose the kind. With `in_tags`, the input had its pixel size in the resolution tags alone."""
     if wants_ome:
         return "ome"
-    is_tiled = options.pyramid or options.chunks
     # ImageJ and the resolution tags have one unit for all of space, so they cannot leave an axis uncalibrated.
     evenly_calibrated = not image.geometry or image.size.keys() <= set(image.geometry.calibrated)
-    if image.axes in ("YX", "YXS") and evenly_calibrated and (is_tiled or in_tags):
+    if image.axes in ("YX", "YXS") and evenly_calibrated and (options.tiled or in_tags):
         return "plain"
     if not image.geometry and not image.time_step and not options.pyramid:
         return "plain" if image.axes in ("YX", "YXS") else "shaped"
     in_order = re.fullmatch("T?Z?C?YXS?", image.axes)
-    if evenly_calibrated and in_order and imagej.holds(image) and not image.alpha and not is_tiled:
+    if evenly_calibrated and in_order and imagej.holds(image) and not image.alpha and not options.tiled:
         return "imagej"
     fits_ome = image.samples.dtype.name in ome.TYPES and image.colour != "cmyk"
     return "ome" if fits_ome and "Q" not in image.axes.lstrip("Q") else "shaped"
@@ -178,8 +190,8 @@ def _with_palette(image: Raster) -> Raster:
     return image
 
 
-def _with_current_metadata(image: Raster) -> Raster:
-    metadata = current_metadata(image)
+def _with_profile(image: Raster) -> Raster:
+    metadata = image.metadata
     # Gamma and chromaticities become a profile, which is what TIFF's readers understand.
     icc = metadata.icc or (profiles.describing(metadata, grey=image.colour == "grey") if image.colour else None)
     return replace(image, metadata=replace(metadata, icc=icc))

@@ -35,7 +35,7 @@ class Encoder(NamedTuple):
 
 def tile_of(image: Raster, options: WriteOptions) -> tuple[int, int] | None:
     """Return the rows and columns of a tile, or None for strips. Tiles are flat, so a length for z is not used."""
-    if not (options.pyramid or options.chunks):
+    if not options.tiled:
         return None
     given = options.chunks or (_TILE,)
     sides = {axis: given[at % len(given)] or _TILE for at, axis in enumerate("XY")}
@@ -65,7 +65,7 @@ def _jpeg(quality: int, tile: tuple[int, ...], channels: int) -> Encoder:
     subsampling = (1, 1) if quality >= _FULL_CHROMA_FROM or channels == 1 else (2, 2)
 
     def whole_jpeg(pixels: Array) -> bytes:
-        return bytes(imagecodecs.jpeg8_encode(pixels, quality, subsampling=subsampling, optimize=False))
+        return bytes(imagecodecs.jpeg_encode(pixels, quality, subsampling=subsampling, optimize=False))
 
     # The header depends only on the size and the quality, so it is the same for every tile.
     tables, own, length = _split_header(whole_jpeg(np.zeros((*tile, channels), np.uint8)))

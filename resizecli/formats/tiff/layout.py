@@ -143,9 +143,9 @@ def _layout(tiff: TiffFile, directories: int) -> Layout:
         note = f"only the main image of this {kind.upper()} file is kept, without the instrument's metadata"
         # A Leica slide begins with its overview.
         main = max(series, key=lambda each: each.size) if kind == "scn" else series[0]
-        runs, notes = runs_of(main), (Note("pictures-dropped", note),)
-        kind = "plain" if main.size == main.keyframe.size else "shaped"
-        return Layout(kind, runs, *_squeezed(main), notes=notes, is_dialect=True, series=[main])
+        own: Kind = "plain" if main.size == main.keyframe.size else "shaped"
+        dropped = Note("pictures-dropped", note)
+        return Layout(own, runs_of(main), *_squeezed(main), notes=(dropped,), is_dialect=True, series=[main])
     if kind == "shaped" and _are_single_pages(series):
         return _plain(tiff, directories, ())
 
@@ -180,14 +180,18 @@ def _layout(tiff: TiffFile, directories: int) -> Layout:
     if sum(run.count * run.keyframe.size for run in runs) != math.prod(shape):
         raise ResizeError("the number of pages does not agree with the header; the file is damaged")
     kinds: dict[str, Kind] = {"shaped": "shaped", "imagej": "imagej", "ome": "ome"}
-    return Layout(kinds[kind], runs, axes, shape, fields, notes=notes, squeezed=squeezed, previews=previews)
+    return Layout(
+        kinds[kind], runs, axes, shape, fields, notes=notes, squeezed=squeezed, previews=previews, series=series
+    )
 
 
 def _are_single_pages(series: list[tifffile.TiffPageSeries]) -> bool:
     """Tell whether pictures that tifffile saved one by one are a document's pages, or cannot be stacked."""
     if len(series) == 1 or any(each.size != each.keyframe.size for each in series):
         return False
-    return len({each.shape for each in series if not each.keyframe.is_reduced}) > 1 or is_document_page(series[0].keyframe)
+    return len({each.shape for each in series if not each.keyframe.is_reduced}) > 1 or is_document_page(
+        series[0].keyframe
+    )
 
 
 def _is_preview(series: tifffile.TiffPageSeries, main: tifffile.TiffPageSeries) -> bool:

@@ -71,7 +71,7 @@ def _image(opener: Opener, layout: Layout, options: ReadOptions, levels: tuple[L
         return _with_planes_as_stored(image)
     # Microscopes' software ignores the tag, and its calibration and regions are in the stored order.
     is_stored_order = header.kind in ("imagej", "ome") or (image.geometry and not header.tag_unit)
-    return upright(image, tags.orientation(page)) if options.auto_orient and not is_stored_order else image
+    return upright(image, tags.orientation(page) if options.auto_orient and not is_stored_order else 0)
 
 
 def _with_planes_as_stored(image: Raster) -> Raster:

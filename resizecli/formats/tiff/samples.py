@@ -46,7 +46,9 @@ def _segment_memory(codec: Codec, shown: Display, file_bytes: int) -> int:
 
 
 @contextmanager
-def _filler(opener: Opener, displays: Mapping[int, Display], pages: Shape, unit: Shape, threads: int) -> Iterator[Filler]:
+def _filler(
+    opener: Opener, displays: Mapping[int, Display], pages: Shape, unit: Shape, threads: int
+) -> Iterator[Filler]:
     with opener() as layout:
         places = [(run, following) for run in layout.runs for following in range(run.count)]
         numbers = np.arange(len(places)).reshape(pages)

@@ -66,7 +66,7 @@ def marks_labels(page: TiffPage) -> bool:
 
 
 def with_marks(tags: list[Tag], *, labels: bool, spacing: bool) -> list[Tag]:
-    """Add our marks for a label map, and for a resolution that is a pixel size. Private tags would make libtiff warn."""
+    """Mark a label map, and a resolution that is a pixel size. Private tags would make libtiff warn."""
     marks = ({_PAGE_NAME: _LABEL_MARK} if labels else {}) | ({_SOFTWARE: _SPACING_MARK} if spacing else {})
     others = [tag for tag in tags if tag[0] not in marks]
     return others + [(code, DATATYPE.ASCII, 0, mark, True) for code, mark in marks.items()]

@@ -74,7 +74,8 @@ def _write_pyramid(
 def _write_samples(
     tiff: TiffWriter, image: Raster, keywords: dict[str, Any], options: WriteOptions, resources: Resources
 ) -> None:
-    header, samples, at = _header(image), image.samples, image.axes.index("Y")
+    header, samples = _header(image), image.samples
+    at = len(image.axes.removesuffix("S")) - 2  # the axis of a page's rows
     if header.planar:
         samples, at = Rearranged(samples, _stored_shape(tuple(range(len(samples.shape))), header)), at + 1
     encoder, rows = encoding.encoder_for(image, options), None

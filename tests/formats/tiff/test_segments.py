@@ -41,7 +41,7 @@ BYTE_CODECS = {
     "packbits": imagecodecs.packbits_encode,
 }
 PICTURE_CODECS = {
-    "jpeg": imagecodecs.jpeg8_encode,
+    "jpeg": imagecodecs.jpeg_encode,
     "jpeg2000": imagecodecs.jpeg2k_encode,
     "jpegxl": imagecodecs.jpegxl_encode,
     "jpegxr": imagecodecs.jpegxr_encode,
@@ -166,7 +166,7 @@ def test_a_stream_of_another_size_is_refused_before_it_is_decoded(name, shape, p
 
 
 def test_a_jpeg_that_claims_a_huge_size(path):
-    small = bytes(imagecodecs.jpeg8_encode(noise(32, 48, 3)))
+    small = bytes(imagecodecs.jpeg_encode(noise(32, 48, 3)))
     huge = small.replace(struct.pack(">BHH", 8, 32, 48), struct.pack(">BHH", 8, 9000, 9000))
     with pytest.raises(ResizeError, match="not of the size"):
         read(holding(path, huge, "jpeg", rowsperstrip=32)).samples.read()
