@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from resizecli.errors import ResizeError
 from resizecli.model.raster import Raster
-from resizecli.pipeline import labels, square, values
+from resizecli.pipeline import advice, labels, nodata, square, values
 from resizecli.pipeline.channels import with_wanted_channels
 from resizecli.pipeline.draft import drafted
 from resizecli.pipeline.mapping import Mapping, method_for_spacings, resolve_mapping
@@ -39,7 +39,8 @@ def prepared(image: Raster, recipe: Recipe) -> Raster:
         image = replace(image, labels=bool(recipe.labels))
     if not all(image.samples.shape) or not image.size:
         raise ResizeError(f"there is nothing to resize in the shape {image.samples.shape}")
-    return with_wanted_channels(selected(image, recipe), recipe)
+    image = nodata.marked(selected(image, recipe), recipe)
+    return nodata.keeping_marker(image, lambda picture: with_wanted_channels(picture, recipe))
 
 
 def resize_prepared(image: Raster, recipe: Recipe) -> Resized:
@@ -68,7 +69,9 @@ def resize_prepared(image: Raster, recipe: Recipe) -> Resized:
     elif image.labels:
         samples = labels.resampled(image, resampler, recipe)
     else:
-        samples = Resampled(image.samples, resampler, values.ValueChooser(image, recipe, resampler))
+        inputs = advice.inspected(image, recipe, resampler)
+        samples = Resampled(inputs, resampler, values.ValueChooser(image, recipe, resampler))
+    image = nodata.with_result_marker(image, recipe, method)
 
     result = replace(image.moved(mapping.to_input), samples=samples, levels=(), notes=image.notes + mapping.notes)
     if mapping.geometry:

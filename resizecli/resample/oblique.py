@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from resizecli.arrays import FLOAT64, Array, DType, Region, Shape
-from resizecli.backends.stages import WARP_PHASES, Chain, FillOutside, ObliqueAxisTaps, Pass, Relabel, Stage, Warp
+from resizecli.backends.stages import WARP_PHASES, Chain, FillOutside, ObliqueAxisTaps, Pass, Stage, Warp
 from resizecli.backends.table import Table
 from resizecli.resample import filters, splines, taps
 from resizecli.resample.convention import convention_of
 from resizecli.resample.method import NEAREST, Method
 from resizecli.resample.resampler import Resampler, Task, gathered, inputs_to_take
-from resizecli.resample.values import Recoding, ValueSteps, filtered, kernel_type
+from resizecli.resample.values import Recoding, ValueSteps, filtered, kernel_type, voted
 
 _BYTES_PER_WEIGHT = 64  # while the table of phases is being built
 
@@ -79,7 +79,7 @@ class Oblique(Resampler):
 
     def _stages(self, warp: Warp, prefilters: dict[int, Table], values: ValueSteps) -> list[Stage]:
         if self.method.labels:
-            return [warp._replace(votes=True), Relabel(values.dst)]
+            return voted(values, warp._replace(votes=True))
 
         def filtering(src: DType, dst: DType, recoding: Recoding | None) -> list[Stage]:
             read, written = (recoding[0].dtype,) * 2 if recoding else (kernel_type(src), kernel_type(dst))
