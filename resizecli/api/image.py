@@ -163,9 +163,9 @@ class Image:
 
     @property
     def affine(self) -> Array | None:
-        """The 4x4 matrix from the index (x, y, z, 1) to RAS millimetres, or None if it has no place in the world."""
+        """The 4x4 matrix from the index (x, y, z, 1) to RAS millimetres, or None if it is unplaced or uneven."""
         geometry = self._raster.geometry
-        return geometry.affine.copy() if geometry and geometry.placed else None
+        return geometry.affine.copy() if geometry and geometry.placed and not geometry.uneven else None
 
     @property
     def labels(self) -> bool:
@@ -173,9 +173,12 @@ class Image:
         return bool(self._raster.labels)
 
     @property
-    def to_input(self) -> Array:
-        """The matrix from its index (x, y, [z,] 1) to the position in the source as stored, before any EXIF turn."""
-        return self._raster.index_map_to(self._original)
+    def to_input(self) -> Array | None:
+        """The matrix from its index (x, y, [z,] 1) to the position in the source as stored, before any EXIF turn.
+
+        It is None once uneven slices have been sampled by position, since no matrix leads to those.
+        """
+        return None if np.isnan(self._raster.to_input).any() else self._raster.index_map_to(self._original)
 
     @property
     def notes(self) -> tuple[Note, ...]:
@@ -261,6 +264,7 @@ class Image:
         """Return the nibabel image that loading the command's NIfTI output would give."""
         from resizecli.api.libraries import nibabel
 
+        files.check_even(self._raster)
         return nibabel.export(self._raster, self._read)
 
     def to_pillow(self) -> Any:
@@ -273,6 +277,7 @@ class Image:
         """Return a SimpleITK image of real values, with its spacing, origin and direction."""
         from resizecli.api.libraries import simpleitk
 
+        files.check_even(self._raster)
         return simpleitk.export(self._raster, self._read)
 
     @cached_property

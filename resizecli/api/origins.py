@@ -108,9 +108,11 @@ def stack_origin(source: Any) -> Origin:
 
 
 def series_origin(source: Any, wanted: Sequence[int | str]) -> Origin:
-    """Return the origin of the one series of a DICOM folder that is wanted."""
-    if not isinstance(source, str | os.PathLike) or not os.path.isdir(source) or registry.store_format(Path(source)):
-        raise ResizeError("series chooses among the series of a DICOM folder; give the folder")
+    """Return the origin of the one series of a DICOM folder or file that is wanted."""
+    if isinstance(source, str | os.PathLike):
+        paths.refuse_special(Path(source))
+    if not isinstance(source, str | os.PathLike) or not series.is_dicom(Path(source)):
+        raise ResizeError("series chooses among the series of a DICOM folder or file, and this is neither")
     folder = Path(source).absolute()
     images = series.images_among(files.series_in(folder))
     chosen = [each for each in images if any(each in series.matching(images, term) for term in wanted)]

@@ -24,6 +24,8 @@ def _by_series(found: Iterable[Input], finder: Finder, wanted: Sequence[int | st
     first, took_any = None, False
     for item in found:
         first = first or item
+        if wanted and item.named and not item.error and series.is_dicom(item.path):
+            item = item._replace(holds_series=True)  # one file may hold several, as a localiser does
         if not wanted and not item.holds_series:
             took_any = True
             yield item
@@ -38,7 +40,7 @@ def _by_series(found: Iterable[Input], finder: Finder, wanted: Sequence[int | st
                 yield item
             elif item.named:
                 took_any = True
-                yield item._replace(error="--series chooses among the series of a DICOM folder; name the folder")
+                yield item._replace(error="--series chooses among the series of a DICOM folder or file, and this is neither")
             else:
                 finder.passed_over += 1
             continue

@@ -17,6 +17,7 @@ from resizecli.wording import option
 def with_median_spacing(request: Request, inputs: Iterable[Input]) -> Request:
     """Return the request with the median along each axis, over the inputs whose headers give a spacing."""
     spacings: dict[str, list[float]] = {axis: [] for axis in "XYZ"}
+    uneven = set()
     for found in inputs:
         if found.error:
             continue
@@ -25,11 +26,17 @@ def with_median_spacing(request: Request, inputs: Iterable[Input]) -> Request:
             image = files.read(found.path, reading)
             if request.recipe.orient:
                 image = oriented(image, request.recipe.orient)
+            if image.geometry and image.geometry.uneven:
+                uneven.add(image.geometry.uneven.axis)
             for axis, step in image.geometry.spacing.items() if image.geometry else ():
                 if axis in image.size:
                     spacings[axis].append(step)
-    if not spacings["X"]:
+    if not spacings["X"] and "X" not in uneven:
         raise ResizeError(option("spacing", "median"), " needs an input that records its spacing")
     # The figures that are printed are the ones that are used. Headers hold about seven.
-    values = tuple(float(f"{np.median(steps):.7g}") for steps in spacings.values() if steps)
+    values = tuple(
+        float(f"{np.median(steps):.7g}") if steps else None
+        for axis, steps in spacings.items()
+        if steps or axis in uneven
+    )
     return replace(request, recipe=replace(request.recipe, values=values, spacing_rule=None))

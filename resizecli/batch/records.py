@@ -24,7 +24,9 @@ def details(
     if request.recipe.orient or request.recipe.region:
         selection = solve(source.to_input, prepared.to_input)
         to_source = compose(selection, to_source)
-    rows = sorted(int(np.abs(selection[:3, "XYZ".index(axis)]).argmax()) for axis in resized.mapping.grids)
+    to_input = None if np.isnan(result.to_input).any() else result.index_map_to(source)  # uneven slices have none
+    axes = () if to_input is None else resized.mapping.grids
+    rows = sorted(int(np.abs(selection[:3, "XYZ".index(axis)]).argmax()) for axis in axes)
     return {
         "input_size": list(source.size.values()),
         "size": list(result.size.values()),
@@ -34,7 +36,7 @@ def details(
             "XYZ"[row]: {"offset": float(to_source[row, 3]), "step": float(to_source[row, :3].sum())} for row in rows
         },
         **_position(result),
-        "to_input": result.index_map_to(source).tolist(),
+        "to_input": None if to_input is None else to_input.tolist(),
         "recipe": recipe_record(request, resized.method, writing),
     }
 
@@ -43,7 +45,7 @@ def _position(image: Raster) -> dict[str, Any]:
     geometry = image.geometry
     return {
         "spacing": geometry and [geometry.spacing.get(axis) for axis in image.size],
-        "affine": geometry.affine.tolist() if geometry and geometry.placed else None,
+        "affine": geometry.affine.tolist() if geometry and geometry.placed and not geometry.uneven else None,
     }
 
 

@@ -99,7 +99,7 @@ def _with_median(request: Request, found: Iterable[Input], advice: list[str]) ->
 
     if request.recipe.spacing_rule == "median":
         request = with_median_spacing(request, found)
-        spacing = "x".join(f"{step:.7g}" for step in request.recipe.values)
+        spacing = "x".join(f"{step:.7g}" if step else "" for step in request.recipe.values)
         advice.append(f"the median spacing is {spacing} mm; to use it again, give --spacing {spacing}")
     return request
 

@@ -81,7 +81,9 @@ def _renamed(geometry: Geometry, old_names: dict[str, str]) -> Geometry | None:
     affine = geometry.affine[:, [*columns, 3]]
     calibrated = "".join(axis for axis in "XYZ" if axis in kept and kept[axis] in geometry.calibrated)
     if geometry.placed:
-        return Geometry(affine, calibrated=calibrated)
+        uneven = geometry.uneven
+        renamed = (uneven._replace(axis=new) for new, old in kept.items() if uneven and old == uneven.axis)
+        return Geometry(affine, calibrated=calibrated, uneven=next(renamed, None))
     return _unplaced({axis: geometry.spacing[kept[axis]] for axis in calibrated})
 
 
@@ -104,9 +106,10 @@ def _with_spacing(image: Raster, steps: tuple[float | None, ...]) -> Raster:
         column = affine[:3, "XYZ".index(axis)]
         column[:] = column / np.sqrt(np.square(column).sum()) * step
     calibrated = "".join(axis for axis in "XYZ" if axis in given or axis in old.calibrated)
+    uneven = None if old.uneven and old.uneven.axis in given else old.uneven  # a step declares the slices even
     return replace(
         image,
-        geometry=Geometry(affine, old.placed, calibrated),
+        geometry=Geometry(affine, old.placed, calibrated, uneven),
         on_reference_grid=True,  # so writers take nothing of the geometry from the old header
         metadata=replace(image.metadata, dpi=None),
     )

@@ -22,7 +22,7 @@ from resizecli.sources.stored import InMemory
 from resizecli.wording import option
 
 if TYPE_CHECKING:
-    from typing import Any as Series
+    from resizecli.formats.dicom.reader import Series
 
 _LIKELY_COMPRESSION = 4
 
@@ -57,9 +57,9 @@ def read_uncorrected(path: Path, options: ReadOptions) -> Raster:
     return image
 
 
-def series_in(folder: Path) -> list["Series"]:
-    """List the series of a DICOM folder, from their headers."""
-    found: list[Series] = _module(registry.by_content(folder)).series_in(folder)
+def series_in(path: Path) -> list["Series"]:
+    """List the series of a DICOM folder or file, from their headers."""
+    found: list[Series] = _module(registry.by_content(path)).series_in(path)
     return found
 
 
@@ -79,6 +79,7 @@ def with_likely_rank(read: Callable[[ReadOptions], Raster], options: ReadOptions
 def adapt(image: Raster, name: str, options: WriteOptions) -> Raster:
     """Return `image` as a file called `name` will hold it."""
     format = writable_format(name, options)
+    check_even(image)
     if image.further_pages:
         if format.name != "tiff":
             raise ResizeError(f"its pages differ in size or kind, which {format.name} cannot hold; write a .tif")
@@ -90,6 +91,14 @@ def adapt(image: Raster, name: str, options: WriteOptions) -> Raster:
         image = without_location(image)
     adapted: Raster = _module(format).adapt(image, registry.split_name(name)[1].lower(), options)
     return adapted
+
+
+def check_even(image: Raster) -> None:
+    """Refuse uneven slices, which no format can hold."""
+    if image.geometry and image.geometry.uneven:
+        from resizecli.pipeline import square
+
+        square.check_even(image)
 
 
 def write_needs(image: Raster, name: str, options: WriteOptions, threads: int) -> WriteNeeds:

@@ -2,14 +2,21 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
+from resizecli.formats import registry
 from typing import TYPE_CHECKING
 
 from resizecli.formats.contents import Contents
 
 if TYPE_CHECKING:
-    from typing import Any as Series
+    from resizecli.formats.dicom.reader import Series
 
 _MOST_LISTED = 20
+
+
+def is_dicom(path: Path) -> bool:
+    """Tell whether a path is a DICOM file, or a folder that would be read as DICOM."""
+    return not registry.store_format(path) if path.is_dir() else registry.is_part_of_folder(path)
 
 
 def images_among(found: Sequence["Series"]) -> list["Series"]:

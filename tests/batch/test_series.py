@@ -132,6 +132,27 @@ class TestExport:
         assert values("out") == {"a_12_T2_FLAIR.nii.gz": 12}
 
 
+def test_uneven_slices_have_no_affine_until_they_are_sampled_or_declared_even(command):
+    series("in", 3, "T1")
+    Path("in/IM2003").unlink()
+    assert command("info in --json").records[0]["affine"] is None
+    (record,) = command("resize in -o out.nii --spacing median --json").records
+    assert (record["to_input"], record["grid"], record["spacing"][:2]) == (None, {}, [1, 1])
+    image = resizecli.open("in", input_spacing=(2, 2))
+    assert (image.affine, image.spacing, image.resize(spacing=2).to_input) == (None, (2, 2, None), None)
+    for export in (image.to_nibabel, lambda: image.save("plain.nii")):
+        with pytest.raises(ResizeError, match="spacing"):
+            export()
+    assert resizecli.open("in", input_spacing="xx5").to_nibabel().header.get_zooms() == (1, 1, 5)
+
+
+def test_named_files_are_chosen_by_series_too(command):
+    series("in", 3, "T1")
+    series("in", 4, "T2")
+    command("resize in/IM0003 in/IM0004 -o out --scale 1/2 --series t2")
+    assert values("out") == {"IM0004.nii.gz": 4}
+
+
 def test_a_folder_with_no_image_is_an_error(command):
     report("in")
     assert "not images" in command("resize in -o out --scale 1/2", status=1).messages
