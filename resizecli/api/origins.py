@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from resizecli.api import options, parsing
-from resizecli.api.arrays import as_array
+from resizecli.api.checks import as_array
 from resizecli.arrays import Array
 from resizecli.errors import ResizeError
-from resizecli.formats import companions, files, paths, registry, remote, series
+from resizecli.formats import companions, files, paths, remote, series
 from resizecli.formats.contents import Contents
 from resizecli.formats.options import ReadOptions
 from resizecli.formats.volumes import affines, fitting, npy

@@ -40,7 +40,9 @@ def _by_series(found: Iterable[Input], finder: Finder, wanted: Sequence[int | st
                 yield item
             elif item.named:
                 took_any = True
-                yield item._replace(error="--series chooses among the series of a DICOM folder or file, and this is neither")
+                yield item._replace(
+                    error="--series chooses among the series of a DICOM folder or file, and this is neither"
+                )
             else:
                 finder.passed_over += 1
             continue

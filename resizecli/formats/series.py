@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from resizecli.formats import registry
 from typing import TYPE_CHECKING
 
+from resizecli.formats import registry
 from resizecli.formats.contents import Contents
 
 if TYPE_CHECKING:

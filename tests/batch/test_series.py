@@ -124,7 +124,9 @@ class TestExport:
         command("resize in/a -o like --like out/{series}x2.nii.gz")
         command("resize in/a -o like2 --like like/{stem}.nii.gz")
         for name in ("3_T1_axial", "12_T2_FLAIR"):
-            assert np.allclose(nibabel.load(f"like2/a_{name}.nii.gz").affine, nibabel.load(f"out/{name}x2.nii.gz").affine)
+            assert np.allclose(
+                nibabel.load(f"like2/a_{name}.nii.gz").affine, nibabel.load(f"out/{name}x2.nii.gz").affine
+            )
 
     def test_a_damaged_series_fails_alone(self, command):
         Path("in/a/IM2003").write_bytes(Path("in/a/IM2003").read_bytes()[:-20])
