@@ -66,6 +66,7 @@ class Codec:
         self.stored_type = self.dtype.newbyteorder(page.parent.byteorder)
         if page.predictor not in (PREDICTOR.NONE, PREDICTOR.HORIZONTAL) and self.dtype.kind == "f":
             self.stored_type = self.dtype  # the floating-point predictor has a byte order of its own
+        self._jpeg_tables = (page.jpegtables or b"").rpartition(jpeg_segments.END)[0]
         self.is_verbatim = page.is_final and not self.is_packed and self.stored_type.isnative
 
     def row_bytes(self, width: int) -> int:
@@ -182,7 +183,7 @@ class Codec:
         if self.page.compression == COMPRESSION.OJPEG and not data.startswith(jpeg_segments.START):
             raise _unsupported("compression", self.page.compression)
         if self.page.jpegtables:
-            return self.page.jpegtables.rpartition(jpeg_segments.END)[0] + data.removeprefix(jpeg_segments.START)
+            return self._jpeg_tables + data.removeprefix(jpeg_segments.START)
         return data
 
     def _is_untransformed(self, jpeg: bytes) -> bool:

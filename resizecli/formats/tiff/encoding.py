@@ -100,9 +100,10 @@ def strips(samples: Source, at: int, encoder: Encoder, resources: Resources) -> 
 def tiles(samples: Source, at: int, tile: tuple[int, int], encoder: Encoder, resources: Resources) -> Iterator[bytes]:
     """Return the bytes of each tile. `at` is the axis of rows."""
     shape = (*tile, *samples.shape[at + 2 :])
-    count = max(1, _TASK_BYTES // samples.bytes_in(shape))
-    # The tiles that wait for a thread, and their bytes, come out of the budget.
-    waiting = 2 * (resources.threads + 1) * count * samples.bytes_in(shape)
+    # The tasks that wait for a thread, and their results, may take an eighth of the budget.
+    held = 2 * (resources.threads + 1)
+    count = max(1, min(_TASK_BYTES, resources.memory // (8 * held)) // samples.bytes_in(shape))
+    waiting = held * count * samples.bytes_in(shape)
     pieces = Tiled(samples, at, tile).pieces(shape, resources._replace(memory=max(resources.memory - waiting, 1)))
     tasks = iter(lambda: list(islice(pieces, count)), [])
     return chain.from_iterable(ordered_map(lambda task: list(map(encoder.encode, task)), tasks, resources.threads))

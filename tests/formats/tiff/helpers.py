@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 
+import resizecli
 from resizecli.formats import files
 from resizecli.formats.options import ReadOptions
 from resizecli.sources.stored import InMemory
@@ -34,3 +35,14 @@ def halved(image, axes="XYZ", dtype=None):
         to_input=index_map,
         geometry=image.geometry and replace(image.geometry, affine=image.geometry.affine @ index_map),
     )
+
+
+def resized(path, out, saving=None, **options):
+    """Resize as a user does, and return the codes of the notes."""
+    return [note.code for note in resizecli.open(path).resize(**options).save(out, overwrite=True, **saving or {})]
+
+
+def smooth(height, width):
+    """An RGB picture that JPEG keeps well, and in which a shift shows."""
+    y, x = np.indices((height, width))
+    return np.stack([128 + 100 * np.sin(x / 9), 128 + 100 * np.cos(y / 11), (x + y) / 4], axis=-1).astype(np.uint8)

@@ -6,14 +6,13 @@ import PIL.Image
 import PIL.ImageCms
 import pytest
 
-from resizecli.errors import ResizeError
 from tests.formats.tiff.helpers import halved, read, save
 from tests.support import CORPUS, needs_program, needs_shared
 
 pytestmark = needs_shared
 
-REFUSED = {"multipage.tiff": "pages differ in size"}
-NAMES = sorted(path.name for path in CORPUS.glob("tiff/*") if path.name not in REFUSED)
+DOCUMENT = "multipage.tiff"  # test_meaning.py has it
+NAMES = sorted(path.name for path in CORPUS.glob("tiff/*") if path.name != DOCUMENT)
 
 
 def by_imagemagick(path, image, depth=None):
@@ -100,9 +99,3 @@ def test_ome_spacing_agrees_with_simpleitk():
     sitk = pytest.importorskip("SimpleITK")
     path = CORPUS / "tiff/giatools_input11.ome.tiff"
     assert tuple(read(path).geometry.spacing.values()) == pytest.approx(sitk.ReadImage(path).GetSpacing()[:2])
-
-
-@pytest.mark.parametrize(("name", "cause"), REFUSED.items())
-def test_refused_by_cause(name, cause):
-    with pytest.raises(ResizeError, match=cause):
-        read(CORPUS / "tiff" / name)

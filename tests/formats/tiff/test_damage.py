@@ -5,9 +5,16 @@ import pytest
 import tifffile
 
 from resizecli.errors import ResizeError
-from tests.formats.damage import is_refused, spoilt
-from tests.formats.tiff.helpers import noise, read
+from tests.formats.damage import COUNT, is_refused, spoilt
+from tests.formats.tiff.helpers import noise, read, resized
 
+MAP_TAGS = [
+    (33550, "d", 3, (10, 20, 0), True),
+    (33922, "d", 6, (0, 0, 0, 5000, 9000, 0), True),
+    (34735, "H", 8, (1, 1, 0, 1, 1025, 0, 1, 2), True),
+    (34737, "s", 0, "WGS 84|", True),
+    (42113, "s", 0, "255", True),
+]
 KINDS = {
     "picture": ((16, 24, 3), {"metadata": None, "compression": "lzw", "rowsperstrip": 4}),
     "jpeg": ((16, 24, 3), {"metadata": None, "compression": "jpeg"}),
@@ -22,6 +29,7 @@ KINDS = {
         {"imagej": True, "truncate": True, "metadata": {"unit": "um", "cf": 0, "c1": 2, "Info": "a"}},
     ),
     "ome": ((5, 8, 12), {"ome": True, "compression": "zlib"}),
+    "map": ((8, 12), {"metadata": None, "extratags": MAP_TAGS}),
 }
 
 
@@ -65,6 +73,43 @@ def test_a_tag_of_any_type_or_count_gives_a_result_or_a_refusal(path):
         for at, value in changes:
             path.write_bytes(whole[: entry + at] + bytes([value]) + whole[entry + at + 1 :])
             refusals.add(is_refused(path, "out.tif"))
+    assert refusals == {False, True}
+
+
+def write_slide(tiff):
+    text = "Aperio Image Library\n64x32 (16x16) JPEG/RGB Q=30|MPP = 0.5"
+    for step, tile in ((1, (16, 16)), (8, None), (2, (16, 16))):
+        tiff.write(noise(32 // step, 64 // step, 3), tile=tile, description=text, metadata=None)
+
+
+def write_levels_below(tiff):
+    tiff.write(noise(32, 32), tile=(16, 16), subifds=1, metadata=None, extratags=MAP_TAGS)
+    tiff.write(noise(16, 16), tile=(16, 16), subfiletype=1, metadata=None)
+
+
+def write_document(tiff):
+    for shape in ((8, 12), (12, 8, 3)):
+        tiff.write(noise(*shape), subfiletype=2, resolution=(200, 100), metadata=None)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("write", [write_slide, write_levels_below, write_document])
+def test_changed_tags_of_any_page_give_a_result_or_a_refusal(tmp_path, write):
+    path, refusals, random = tmp_path / "in.tif", set(), np.random.default_rng(3)
+    with tifffile.TiffWriter(path) as tiff:
+        write(tiff)
+    with tifffile.TiffFile(path) as tiff:
+        entries = [tag.offset for top in tiff.pages for page in (top, *(top.pages or ())) for tag in page.tags]
+    whole = path.read_bytes()
+    for entry in random.choice(entries, COUNT):
+        at = entry + random.choice([2, 4, 8])  # the low byte of the type, the count or the value
+        path.write_bytes(whole[:at] + bytes([random.integers(13)]) + whole[at + 1 :])
+        try:
+            resized(path, tmp_path / "out.tif", {"max_memory": "20MB"}, scale="1/4", draft=True)
+            refusals.add(False)
+        except ResizeError as error:
+            assert isinstance(error.__cause__, ResizeError | None), error  # noqa: PT017
+            refusals.add(True)
     assert refusals == {False, True}
 
 

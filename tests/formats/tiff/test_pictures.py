@@ -118,13 +118,15 @@ def test_associated_alpha_is_made_straight(path, out):
         assert np.asarray(written).tolist() == [[[255, 50, 0, 51], [0, 0, 0, 0]]]
 
 
-def test_a_spare_channel_is_not_alpha(path):
-    array = noise(4, 5, 4)
-    tifffile.imwrite(path, array, photometric="rgb", extrasamples=["unspecified"])
+def test_spare_channels_are_kept_beside_alpha(path, tmp_path):
+    array = noise(4, 5, 5)
+    tifffile.imwrite(path, array, photometric="rgb", extrasamples=["unspecified", "unassalpha"])
     image = read(path)
-    assert not image.alpha
-    assert "dropped" in image.notes[0].message
-    np.testing.assert_array_equal(image.samples.read(), array[..., :3])
+    assert (image.alpha, image.visible_bands) == (False, ("rgb", (0, 1, 2, 4)))
+    save(image, tmp_path / "out.tif")
+    with tifffile.TiffFile(tmp_path / "out.tif") as tiff:
+        assert tiff.pages.first.extrasamples == (0, 2)
+        np.testing.assert_array_equal(tiff.asarray(), array)
 
 
 @pytest.mark.parametrize("planar", ["contig", "separate"])
@@ -194,15 +196,6 @@ def test_thumbnails_are_passed_over(path, thumbnail_first):
         for array, kind in pages[::-1] if thumbnail_first else pages:
             tiff.write(array, subfiletype=kind, metadata=None)
     np.testing.assert_array_equal(read(path).samples.read(), noise(20, 30))
-
-
-@pytest.mark.parametrize("metadata", [None, {}])
-def test_pages_of_different_sizes_are_refused(path, metadata):
-    with tifffile.TiffWriter(path) as tiff:
-        tiff.write(noise(20, 30), metadata=metadata)
-        tiff.write(noise(5, 7), metadata=metadata)
-    with pytest.raises(ResizeError, match="30x20 and 7x5"):
-        read(path)
 
 
 def test_an_animation_becomes_pages(out):

@@ -1,0 +1,141 @@
+import numpy as np
+import pytest
+import tifffile
+
+import resizecli
+from resizecli import imresize
+from resizecli.errors import ResizeError
+from resizecli.formats.tiff.codecs import Codec
+from resizecli.sources.source import Resources
+from resizecli.sources.stored import InMemory
+from resizecli.sources.tiles import Recorded, Tiled
+from tests.formats.tiff.helpers import noise, read, resized, save, smooth
+from tests.support import run
+
+
+def levels_of(path):
+    with tifffile.TiffFile(path) as tiff:
+        (series,) = tiff.series
+        assert all(level.keyframe.is_tiled for level in series.levels)
+        return [level.asarray() for level in series.levels]
+
+
+@pytest.mark.parametrize("name", ["out.tif", "out.ome.tif"])
+@pytest.mark.parametrize("kernel", ["cubic", "lanczos3"])
+def test_each_level_is_the_one_before_it_halved(tmp_path, name, kernel):
+    picture = noise(150, 203, 3)
+    resizecli.open(picture).resize(scale="2/3", kernel=kernel).save(tmp_path / name, pyramid=True, chunks=32)
+    expected, levels = imresize(picture, 2 / 3, kernel=kernel), levels_of(tmp_path / name)
+    assert [level.shape[1] for level in levels] == [136, 68, 34, 17]
+    for level in levels:
+        np.testing.assert_array_equal(level, expected)
+        expected = imresize(expected, 0.5, kernel=kernel)
+    with tifffile.TiffFile(tmp_path / name) as tiff:
+        assert len(tiff.pages.first.subifds or ()) == (3 if "ome" in name else 0)
+    assert [file.name for file in tmp_path.iterdir()] == [name]
+
+
+def test_a_stack_becomes_ome_and_keeps_its_planes(tmp_path):
+    stack, fields = noise(3, 2, 40, 70, dtype=np.uint16), {"axes": "ZCYX", "unit": "um", "spacing": 3}
+    tifffile.imwrite(tmp_path / "in.tif", stack, imagej=True, resolution=(2, 4), metadata=fields)
+    save(read(tmp_path / "in.tif"), tmp_path / "out.tif", pyramid=True, chunks=(48, 32))
+    levels, again = levels_of(tmp_path / "out.tif"), read(tmp_path / "out.tif")
+    assert len(levels) == 2
+    np.testing.assert_array_equal(levels[1], imresize(stack, 0.5, axes=(2, 3)))
+    np.testing.assert_array_equal(again.levels[0].samples().read(), levels[1])
+    assert (again.header.kind, again.axes) == ("ome", "ZCYX")
+    assert again.geometry.spacing == pytest.approx({"X": 0.0005, "Y": 0.00025, "Z": 0.003})
+
+
+def test_levels_of_labels_are_labels(tmp_path):
+    labels = (noise(9, 9) > 128).astype(np.uint16).repeat(7, 0).repeat(7, 1) * 500
+    resizecli.open(labels).resize(scale=1, labels=True).save(tmp_path / "out.tif", pyramid=True, chunks=16)
+    assert [set(level.ravel()) for level in levels_of(tmp_path / "out.tif")] == [{0, 500}] * 3
+
+
+@pytest.mark.parametrize("options", [{}, {"imagej": True}, {"planarconfig": "separate", "photometric": "rgb"}])
+@pytest.mark.parametrize("compression", [0, 4])
+def test_chunks_alone_give_tiles(tmp_path, options, compression):
+    tifffile.imwrite(tmp_path / "in.tif", noise(3, 40, 50), **{"photometric": "minisblack"} | options)
+    image = read(tmp_path / "in.tif")
+    save(image, tmp_path / "out.tif", chunks=(32, 16, 8), compression=compression)
+    with tifffile.TiffFile(tmp_path / "out.tif") as tiff:
+        assert (tiff.pages.first.tile, len(tiff.series[0].levels)) == ((16, 32), 1)
+        np.testing.assert_array_equal(tiff.asarray(), image.samples.read())
+
+
+@pytest.mark.parametrize("quality", [None, 80])
+def test_the_bytes_depend_on_neither_threads_nor_memory(tmp_path, quality):
+    tifffile.imwrite(tmp_path / "in.tif", smooth(100, 330), tile=(16, 16))
+    for name, threads, memory in (("a.tif", 1, 1 << 40), ("b.tif", 2, 1)):
+        options = {"pyramid": True, "chunks": (64,), "quality": quality}
+        save(read(tmp_path / "in.tif"), tmp_path / name, threads=threads, memory=memory, **options)
+    assert (tmp_path / "a.tif").read_bytes() == (tmp_path / "b.tif").read_bytes()
+
+
+def test_a_row_of_tiles_need_not_fit_in_memory(tmp_path):
+    picture = noise(40, 8000, 3)
+    with (tmp_path / "kept").open("w+b") as file:
+        recorded = Recorded(InMemory(picture), file)
+        tiled, resources = Tiled(recorded, 0, (32, 32)), Resources(memory=300_000)
+        assert tiled.plan(resources, in_one_slab=False).memory <= resources.memory < picture[:32].nbytes
+        tiles = list(tiled.pieces((32, 32, 3), resources))
+        np.testing.assert_array_equal(recorded.recording().read(), picture)
+    np.testing.assert_array_equal(tiles[251], picture[np.arange(32, 64).clip(max=39), 32:64])
+
+
+def test_each_input_tile_is_decoded_once(tmp_path, monkeypatch):
+    tifffile.imwrite(tmp_path / "in.tif", smooth(1024, 256), tile=(64, 64), compression="jpeg")
+    decoded, decode = [], Codec.decode
+    monkeypatch.setattr(Codec, "decode", lambda *given: decoded.append(given[2]) or decode(*given))
+    options = {"pyramid": True, "chunks": 32, "quality": 80, "max_memory": "3MB"}
+    resized(tmp_path / "in.tif", tmp_path / "out.tif", options, scale="1/2")
+    assert sorted(decoded) == list(range(64))
+
+
+@pytest.mark.parametrize(("quality", "grey"), [(80, False), (95, False), (80, True)])
+def test_jpeg_levels_are_made_from_unencoded_ones(tmp_path, quality, grey):
+    import imagecodecs
+
+    picture = smooth(128, 128)[..., 0] if grey else smooth(128, 128)
+    resizecli.open(picture).save(tmp_path / "out.tif", pyramid=True, chunks=64, quality=quality)
+    jpeg = imagecodecs.jpeg_encode(imresize(picture, 0.5), quality, subsampling="444" if quality > 90 else "420")
+    np.testing.assert_array_equal(levels_of(tmp_path / "out.tif")[1], imagecodecs.jpeg_decode(jpeg))
+    assert np.abs(read(tmp_path / "out.tif").samples.read() - picture.astype(int)).mean() < 3
+
+
+@pytest.mark.parametrize("name", ["out.tif", "out.ome.tif"])
+@pytest.mark.parametrize("quality", [None, 85, 95])
+def test_openslide_finds_the_pixels_and_their_size(tmp_path, name, quality):
+    openslide = pytest.importorskip("openslide")
+    picture = smooth(200, 300)
+    tifffile.imwrite(tmp_path / "in.tif", picture, ome=False)
+    image = resizecli.open(tmp_path / "in.tif", input_spacing="0.25um").resize(spacing="0.5um")
+    image.save(tmp_path / name, pyramid=True, chunks=64, quality=quality)
+    with openslide.OpenSlide(tmp_path / name) as slide:
+        assert [float(slide.properties[f"openslide.mpp-{axis}"]) for axis in "xy"] == pytest.approx([0.5, 0.5])
+        assert slide.level_count == (1 if "ome" in name else 3)  # it does not look in SubIFDs
+        for number, level in enumerate(levels_of(tmp_path / name)[: slide.level_count]):
+            pixels = np.asarray(slide.read_region((0, 0), number, slide.level_dimensions[number]))
+            np.testing.assert_array_equal(pixels[..., :3], level)
+    assert resizecli.open(tmp_path / name).spacing == pytest.approx((0.0005, 0.0005))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "resizing", "saving", "cause"),
+    [
+        ("uint8", {}, {"quality": 80}, "does not apply to tiff"),
+        ("uint8", {}, {"chunks": 100}, "multiple of 16"),
+        ("uint16", {}, {"pyramid": True, "quality": 80}, "cannot hold uint16"),
+        ("uint8", {"labels": True}, {"chunks": 16, "quality": 80}, "cannot hold labels"),
+    ],
+)
+def test_refusals(tmp_path, dtype, resizing, saving, cause):
+    with pytest.raises(ResizeError, match=cause):
+        resizecli.open(noise(20, 20, dtype=dtype)).resize(scale=1, **resizing).save(tmp_path / "out.tif", **saving)
+
+
+def test_a_quality_for_another_format_leaves_strips_lossless(tmp_path):
+    tifffile.imwrite(tmp_path / "in.tif", noise(20, 20, 3))
+    run("resize", tmp_path / "in.tif", "-o", tmp_path / "out", "--scale", 1, "--format", "jpg,tif", "--quality", 50)
+    np.testing.assert_array_equal(tifffile.imread(tmp_path / "out/in.tif"), noise(20, 20, 3))
