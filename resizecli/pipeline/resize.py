@@ -48,14 +48,15 @@ def resize_prepared(image: Raster, recipe: Recipe) -> Resized:
         image = replace(image, further_pages=tuple(resize_prepared(page, recipe).image for page in image.further_pages))
     method = recipe.method(image.labels)
     values.check(image, recipe)
-    image, recipe = square.with_square_target(image, recipe, method)
+    if by_position := square.applies(image, recipe, method):
+        image, recipe = square.with_square_target(image, recipe, method)
     mapping = resolve_mapping(image, recipe, method)
     method = method_for_spacings(image, mapping, recipe, method)
 
     image, grids = drafted(image, mapping.grids, recipe, method)
     if mapping.geometry:
         image = with_spatial_axes(image, "XYZ")
-    resampler = _resampler(image, mapping, grids, method)
+    resampler = _resampler(image, mapping, grids, method, by_position)
     if mapping.canvas:
         origins = dict(zip(mapping.becomes, "XYZ", strict=True))
         resampler = OnCanvas(
@@ -86,7 +87,7 @@ def resize_prepared(image: Raster, recipe: Recipe) -> Resized:
     return Resized(result, method, mapping)
 
 
-def _resampler(image: Raster, mapping: Mapping, grids: dict[str, Grid], method: Method) -> Resampler:
+def _resampler(image: Raster, mapping: Mapping, grids: dict[str, Grid], method: Method, in_planes: bool) -> Resampler:
     if grids:
         method = method.for_axes(map("XYZ".index, grids))
         return separable(tuple(map(image.axes.index, grids)), tuple(grids.values()), method)
@@ -96,7 +97,7 @@ def _resampler(image: Raster, mapping: Mapping, grids: dict[str, Grid], method: 
     rows = ["XYZ".index(image.axes[at]) for at in axes]
     lengths = tuple(mapping.size.get(image.axes[at], 1) for at in axes)
     method = convention_of(method).method_for(image.samples.dtype).for_axes(rows)
-    return Oblique(axes, lengths, mapping.matrix[rows][:, [*rows, 3]], method)
+    return Oblique(axes, lengths, mapping.matrix[rows][:, [*rows, 3]], method, in_planes)
 
 
 def _permuted(image: Raster, becomes: str) -> Raster:

@@ -7,6 +7,7 @@ import numpy as np
 from resizecli.errors import ResizeError
 from resizecli.model.box import Box
 from resizecli.model.raster import Raster
+from resizecli.pipeline.draft import cropped_levels
 from resizecli.pipeline.orientation import turned
 from resizecli.pipeline.recipe import Recipe
 from resizecli.sources.views import Cropped
@@ -48,7 +49,7 @@ def cropped(image: Raster, box: Box) -> Raster:
     index_map = np.eye(4)
     index_map[:3, 3] = [spans[axis].start if axis in spans else 0 for axis in "XYZ"]
     region = tuple(spans.get(axis, range(n)) for axis, n in zip(image.axes, image.samples.shape, strict=True))
-    return replace(image.moved(index_map), samples=Cropped(image.samples, region), levels=())
+    return replace(image.moved(index_map), samples=Cropped(image.samples, region), levels=cropped_levels(image, spans))
 
 
 def with_spatial_axes(image: Raster, spatial: str) -> Raster:

@@ -52,21 +52,25 @@ def check_even(image: Raster) -> None:
         raise ResizeError(f"{gaps}; use ", option("spacing"), " or ", option("like"), " to sample them by position")
 
 
+def applies(image: Raster, recipe: Recipe, method: Method) -> bool:
+    """Return whether an image's slices must be sampled by position. A shear alone is kept, where it can be."""
+    if image.geometry and image.geometry.uneven:
+        return True
+    is_tilted = image.warning("sheared") is not None and len(image.size) == 3
+    return is_tilted and recipe.target == "spacing" and method.match == "itk"
+
+
 def with_square_target(image: Raster, recipe: Recipe, method: Method) -> tuple[Raster, Recipe]:
-    """Return an image whose slices are even, and a recipe whose target is square wherever that is called for."""
-    geometry = image.geometry
-    if geometry is None:
-        return image, recipe
-    if geometry.uneven and image.size.get(geometry.uneven.axis, 1) == 1:  # --region has kept one slice
-        return replace(image, geometry=replace(geometry, uneven=None)), recipe
-    squares = geometry.uneven or (image.warning("sheared") and method.match == "itk")
-    if recipe.target == "spacing" and squares and len(image.size) == 3:
+    """Return the image with even slices, and the recipe with a square grid in place of a spacing."""
+    assert image.geometry
+    uneven = image.geometry.uneven
+    if uneven and len(_sites(image, uneven)) == 1:  # --region has kept one slice
+        return replace(image, geometry=replace(image.geometry, uneven=None)), recipe
+    if recipe.target == "spacing":
         recipe = replace(recipe, target="like", values=(), reference=_square_reference(image, recipe, method))
-    if not geometry.uneven:
-        return image, recipe
     if not (recipe.reference and recipe.reference.space.is_placed):
         check_even(image)
-    return _evened(image, geometry.uneven, recipe, method), recipe
+    return (_evened(image, uneven, recipe, method) if uneven else image), recipe
 
 
 def notes_on_shear(result: Raster) -> tuple[Note, ...]:
@@ -80,7 +84,7 @@ def notes_on_shear(result: Raster) -> tuple[Note, ...]:
     return (
         Note(
             "sheared",
-            "the gantry was tilted, so the axes are sheared, which ITK rejects; for square axes use ",
+            "the gantry was tilted, so the axes are sheared, which ITK rejects; for square axes, resize it with ",
             *advice,
         ),
     )
@@ -168,7 +172,7 @@ def _evened(image: Raster, uneven: Uneven, recipe: Recipe, method: Method) -> Ra
     count = math.floor((high - start) / step + _ROUNDING) + 1
 
     picks = image.labels or method.along(at).kernel in NEAREST
-    along = Recipe(kernel="nearest" if picks else "linear", antialias=False, padding="replicate", nodata=recipe.nodata)
+    along = Recipe(kernel="nearest" if picks else "linear", antialias=False, padding="replicate")
     if recipe.dtype and not picks and np.dtype(recipe.dtype).kind == "f":
         along = replace(along, dtype=recipe.dtype)
     grid = UnevenGrid.among((sites - start) / step, count)

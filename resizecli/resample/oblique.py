@@ -18,6 +18,7 @@ from resizecli.resample.resampler import Resampler, Task, gathered, inputs_to_ta
 from resizecli.resample.values import Recoding, ValueSteps, filtered, kernel_type, voted
 
 _BYTES_PER_WEIGHT = 64  # while the table of phases is being built
+_PARALLEL = 1e-4  # the slope between planes that float32 headers can leave
 
 
 class _AxisFilter(NamedTuple):
@@ -40,6 +41,9 @@ class Oblique(Resampler):
     lengths: tuple[int, ...]  # of the output along them
     placement: Array  # 3x4, from an output's index along `axes` to its position in the input
     method: Method
+    in_planes: bool = (
+        False  # where output planes are parallel to the slices, a shift between them needs no antialiasing
+    )
 
     @property
     def copies(self) -> bool:
@@ -103,7 +107,11 @@ class Oblique(Resampler):
 
     @cached_property
     def _filters(self) -> list[_AxisFilter]:
-        coarsenesses = (math.hypot(*placement[:3]) for placement in self.placement)
+        steps = np.abs(self.placement[:, :3])
+        for axis, row in enumerate(steps if self.in_planes else ()):
+            if np.count_nonzero(row > _PARALLEL * row.max()) == 1:
+                steps[np.arange(3) != axis, row.argmax()] = 0
+        coarsenesses = (math.hypot(*row) for row in steps)
         return [_axis_filter(self.method.along(place), coarseness) for place, coarseness in enumerate(coarsenesses)]
 
     @cached_property

@@ -11,33 +11,13 @@ from resizecli.formats import files
 from resizecli.formats.options import ReadOptions
 from resizecli.sources.stored import Chunked
 from tests.formats.damage import is_refused, spoilt, zeroed
+from tests.formats.dicom_support import item, pydicom, uid, write
 from tests.formats.pictures import noise
 from tests.formats.saving import save
 from tests.formats.volume_support import LPS, assert_same_places, itk, itk_affine, peer_read, ramp, subsampled
 from tests.support import CORPUS, needs_shared
 
-pydicom = pytest.importorskip("pydicom")
-uid = pydicom.uid
-
 TURNED = [0.6, 0.8, 0, 0, 0, -1]
-
-
-def item(**fields):
-    dataset = pydicom.Dataset()
-    dataset.update(fields)
-    return dataset
-
-
-def write(path, array, colour="MONOCHROME2", bits=None, packed=None, **fields):
-    dataset = item(**{"SOPClassUID": uid.CTImageStorage, "Modality": "CT", "SeriesInstanceUID": "1.2.3"} | fields)
-    dataset.set_pixel_data(array, colour, bits or 8 * array.itemsize)
-    if packed:
-        dataset.file_meta.TransferSyntaxUID, dataset.PixelData = (
-            packed[0],
-            pydicom.encaps.encapsulate(packed[1:]),
-        )
-    dataset.save_as(path, enforce_file_format=True)
-    return path
 
 
 def series(folder, heights, orientation=(1, 0, 0, 0, 1, 0), step=(0, 0, 1), last=None):

@@ -50,26 +50,25 @@ def frames_of(path: Path, dataset: Dataset) -> Iterator[Frame]:
     heights, time_slots = _heights(dataset, count), numbers(dataset, "TimeSlotVector")
     if any(0 < len(listed) < count for listed in (per_frame, heights, time_slots)):
         raise _too_few_frames(path, count)
+    tiling = tiles.Tiling(dataset) if tiles.whole_size(dataset) else None
     for index in range(count):
-        fields = Fields(dataset, [*per_frame[index : index + 1], *shared])
-        corner, orientation = _plane(dataset, fields)
-        position = None
-        if corner and orientation is not None and (count == 1 or per_frame or heights):
+        if per_frame or not index:  # or else all frames share these fields, and a slide has very many frames
+            fields = Fields(dataset, [*per_frame[index : index + 1], *shared])
+            corner, orientation = _plane(dataset, fields)
+            spacing, rescale, meaning = (
+                _spacing(dataset, fields),
+                _rescale(dataset, fields),
+                meaning_of(dataset, fields),
+            )
+            instance = fields.hint("FrameContentSequence", "InstanceNumber")
+            segment = int(fields.hint("SegmentIdentificationSequence", "ReferencedSegmentNumber"))
+        position, tile = None, tiling.tile(fields, index) if tiling else None
+        if corner and orientation is not None and (count == 1 or per_frame or heights) and not tile:
             position = np.array(corner) + (heights[index] if heights else 0) * orientation[2]
-        tile = tiles.tile_of(dataset, fields, index)
-        segment = fields.hint("SegmentIdentificationSequence", "ReferencedSegmentNumber")
-        yield Frame(
-            path,
-            index,
-            fields.hint("FrameContentSequence", "InstanceNumber"),
-            None if tile else position,
-            orientation,
-            _spacing(dataset, fields),
-            _rescale(dataset, fields),
-            meaning_of(dataset, fields, time_slots[index] if time_slots else 0),
-            int(segment or (tile.segment if tile else 1)),
-            tile,
-        )
+        if time_slots:
+            meaning = meaning._replace(moment=meaning.moment._replace(ordinal=time_slots[index]))
+        own_segment = segment or (tile.segment if tile else 1)
+        yield Frame(path, index, instance, position, orientation, spacing, rescale, meaning, own_segment, tile)
 
 
 def _too_few_frames(path: Path, count: int) -> ResizeError:

@@ -41,6 +41,7 @@ class Image:
     slice_step: float
     time_step: float  # seconds
     keeps_order: bool  # its slices run as stored, even against the normal
+    is_whole: bool  # its kind has all its slices in one file, so other files of the series are other volumes
     in_patient: bool  # its positions are the patient's, and not an ultrasound probe's
     counts: tuple[str, ...]  # what its frames run through, if that is neither space nor time
     segmentation: str  # BINARY, FRACTIONAL or LABELMAP, if it is one
@@ -73,7 +74,7 @@ def read_header(path: Path) -> Header:
             path,
             UID(text(dataset.file_meta, "MediaStorageSOPClassUID") or text(dataset, "SOPClassUID")),
             text(dataset, "SOPInstanceUID"),
-            text(dataset, "SeriesInstanceUID"),
+            text(dataset, "SeriesInstanceUID") or text(dataset, "SeriesNumber"),
             _series_number(dataset),
             _description(dataset),
             "".join(filter(str.isalnum, text(dataset, "Modality"))),
@@ -135,6 +136,7 @@ def _image(path: Path, dataset: Dataset) -> Image:
         slice_step=0 if is_planar else abs(middle.hint("PixelMeasuresSequence", "SpacingBetweenSlices")),
         time_step=0 if counts else _time_step(dataset, middle),
         keeps_order=is_reconstructed_spect(dataset),
+        is_whole=is_reconstructed_spect(dataset) or "GridFrameOffsetVector" in dataset or "SegmentationType" in dataset,
         in_patient=not middle.numbers("PlanePositionVolumeSequence", "ImagePositionVolume", 3)
         or bool(middle.numbers("PlanePositionSequence", "ImagePositionPatient", 3)),
         counts=counts,

@@ -13,12 +13,14 @@ from resizecli.formats.dicom.frames import Frame
 from resizecli.formats.dicom.headers import Image
 from resizecli.formats.dicom.meaning import Moment
 from resizecli.formats.dicom.pixels import Pixels
-from resizecli.formats.dicom.stacks import Stack, grouped, is_placed
+from resizecli.formats.dicom.stacks import grouped, is_placed
 from resizecli.formats.volumes import affines
 from resizecli.model.space import Geometry
 from resizecli.notes import Note
 
 Place = tuple[int, ...]  # an index along each outer axis, and then the row and column among the tiles
+
+_UNEVENNESS = 0.05  # of a time step
 
 
 class Layout(NamedTuple):
@@ -30,16 +32,16 @@ class Layout(NamedTuple):
     numbers_segments: bool = False  # a frame is a mask, and its samples become the number of its segment
 
 
-def layout_of(stack: Stack, image: Image) -> Layout:
+def layout_of(frames: Sequence[Frame], image: Image) -> Layout:
     if image.whole_size:
-        layout = _slide(stack.frames, image, image.whole_size)
-    elif is_placed(stack.frames):
-        layout = _volumes(stack, image)
+        layout = _slide(frames, image, image.whole_size)
+    elif is_placed(frames):
+        layout = _volumes(frames, image)
     else:
-        layout = _without_positions(stack.frames, image)
+        layout = _without_positions(frames, image)
     if image.segmentation in ("BINARY", "FRACTIONAL"):
         layout = _with_segments(layout, image)
-    if not layout.numbers_segments and len(set(layout.places.values())) < len(layout.places):
+    if len({(place, frame.segment) for frame, place in layout.places.items()}) < len(layout.places):
         raise ResizeError("two of its frames claim the same place; the header is damaged")
     kept = [at for at, length in enumerate(layout.outer.values()) if length > 1]
     return layout._replace(
@@ -48,28 +50,24 @@ def layout_of(stack: Stack, image: Image) -> Layout:
     )
 
 
-def _volumes(stack: Stack, image: Image) -> Layout:
-    levels = positions.by_height(stack.frames)
+def _volumes(frames: Sequence[Frame], image: Image) -> Layout:
+    levels = positions.by_height(frames)
     if image.keeps_order and levels[0][0].index > levels[-1][0].index:
         levels.reverse()
     slices = [level[0] for level in levels]
     heights: Sequence[int] = range(len(slices))
-    if image.segmentation:
-        if not positions.lie_in_line(stack.frames):
-            raise ResizeError("the frames of the segmentation do not lie along one line, which is not supported")
+    times = {frame: at for level in levels for at, frame in enumerate(level)}
+    if image.segmentation:  # it leaves out empty frames, so counting them tells nothing
         heights = positions.places_with_gaps(slices, image.slice_step, image.thickness)
+        ordinals = sorted({frame.meaning.moment.ordinal for frame in frames})
+        times = {frame: ordinals.index(frame.meaning.moment.ordinal) for frame in frames}
     geometry = positions.geometry_of(slices, heights, image.thickness)
-    places: dict[Frame, Place] = {
-        frame: (0 if image.segmentation else at, height, 0, 0)
-        for level, height in zip(levels, heights, strict=True)
-        for at, frame in enumerate(level)
-    }
     layout = Layout(
-        {"T": stack.volumes, "Z": heights[-1] + 1},
-        places,
+        {"T": max(times.values()) + 1, "Z": heights[-1] + 1},
+        {frame: (times[frame], z, 0, 0) for level, z in zip(levels, heights, strict=True) for frame in level},
         geometry if image.in_patient else affines.unplaced(list(geometry.spacing.values())),
     )
-    return layout if stack.volumes == 1 else _with_fourth_axis(layout, levels[0], image)
+    return layout if layout.outer["T"] == 1 or image.segmentation else _with_fourth_axis(layout, levels[0], image)
 
 
 def _with_fourth_axis(layout: Layout, frames: Sequence[Frame], image: Image) -> Layout:
@@ -99,12 +97,10 @@ def _listed(values: Sequence[float]) -> str:
 
 def _time_step(moments: Sequence[Moment], stated: float) -> float:
     """Return the seconds between frames, or 0 if they are uneven or unknown."""
-    for name in ("offset", "clock", "trigger"):
-        steps = np.diff([getattr(moment, name) for moment in moments])
-        if steps.any():
-            mean = round(float(steps.mean()), 6)
-            return mean if np.abs(steps - mean).max() <= 0.05 * mean else 0
-    return stated
+    clocks = [np.diff([getattr(moment, name) for moment in moments]) for name in ("offset", "trigger", "clock")]
+    running = [steps for steps in clocks if steps.any()]
+    even = (steps.mean() for steps in running if np.abs(steps - steps.mean()).max() <= _UNEVENNESS * steps.mean())
+    return round(float(next(even, 0)), 6) if running else stated
 
 
 def _without_positions(frames: Sequence[Frame], image: Image) -> Layout:
@@ -130,16 +126,24 @@ def _without_positions(frames: Sequence[Frame], image: Image) -> Layout:
 
 def _slide(frames: Sequence[Frame], image: Image, size: tuple[int, int]) -> Layout:
     tiles = {frame: frame.tile for frame in frames if frame.tile}
-    depths = {depth: at for at, depth in enumerate(sorted({tile.depth for tile in tiles.values()}))}
-    places = {frame: (tile.optical_path, depths[tile.depth], tile.row, tile.column) for frame, tile in tiles.items()}
-    outer = {"Q" if image.segmentation else "C": max(place[0] for place in places.values()) + 1, "Z": len(depths)}
+    # The focus follows the tissue, so a plane has no one depth, and only the order at each place counts.
+    columns = grouped(tiles.values(), lambda tile: (tile.row, tile.column))
+    depths = {(same[0].row, same[0].column): sorted({tile.depth for tile in same}) for same in columns}
+    places = {
+        frame: (tile.optical_path, depths[tile.row, tile.column].index(tile.depth), tile.row, tile.column)
+        for frame, tile in tiles.items()
+    }
+    planes = max(map(len, depths.values()))
+    if any(len(own) < planes for own in depths.values()) and not image.lacks_no_tile:
+        raise ResizeError("it is a whole slide whose focal planes cover different areas, which is not supported")
+    outer = {"Q" if image.segmentation else "C": max(place[0] for place in places.values()) + 1, "Z": planes}
     counts = [*outer.values(), *(math.ceil(whole / part) for whole, part in zip(size, image.plane, strict=False))]
     is_short = image.lacks_no_tile and len(set(places.values())) < math.prod(counts)
     if is_short or not all(
         0 <= at < count for place in places.values() for at, count in zip(place, counts, strict=True)
     ):
         raise ResizeError("its tiles do not make up the whole slide; a part is missing, or the header is damaged")
-    spacings = [*(frames[0].spacing or (0, 0)), image.slice_step if len(depths) > 1 else 0]
+    spacings = [*(frames[0].spacing or (0, 0)), image.slice_step if planes > 1 else 0]
     return Layout(outer, dict(places), affines.unplaced(spacings))
 
 

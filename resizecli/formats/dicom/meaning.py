@@ -32,8 +32,8 @@ class Moment(NamedTuple):
     cardiac_phase: float  # in percent
     offset: float  # seconds from the start of the series
     acquisition: float
-    clock: float  # seconds
     trigger: float  # seconds after the heart's R wave
+    clock: float  # seconds
 
 
 class Weighting(NamedTuple):
@@ -49,15 +49,15 @@ class Meaning(NamedTuple):
     weighting: Weighting
 
 
-def meaning_of(dataset: Dataset, fields: Fields, time_slot: float) -> Meaning:
+def meaning_of(dataset: Dataset, fields: Fields) -> Meaning:
     moment = Moment(
-        time_slot or fields.hint(_CONTENT, "TemporalPositionIndex", "TemporalPositionIdentifier"),
+        fields.hint(_CONTENT, "TemporalPositionIndex", "TemporalPositionIdentifier"),
         fields.hint(_CARDIAC, "NominalPercentageOfCardiacPhase"),
         fields.hint("TemporalPositionSequence", "TemporalPositionTimeOffset")
         or fields.hint(_CONTENT, "FrameReferenceTime") / 1000,
         fields.hint(_CONTENT, "FrameAcquisitionNumber", "AcquisitionNumber"),
-        _clock(dataset, fields),
         fields.hint(_CARDIAC, "NominalCardiacTriggerDelayTime", "TriggerTime") / 1000,
+        _clock(dataset, fields),
     )
     weighting = Weighting(
         fields.hint("MRDiffusionSequence", "DiffusionBValue"),

@@ -68,7 +68,9 @@ def is_colour(dataset: Dataset) -> bool:
 def memory(path: Path, dataset: Dataset) -> int:
     """Return about how many bytes a file's `Pixels` hold."""
     unpacked = math.prod(_stored_shape(dataset)) * frame_count(dataset) * integer(dataset, "BitsAllocated") // 8
-    return path.stat().st_size + (3 * unpacked if _syntax(dataset).is_deflated else 0)
+    syntax = _syntax(dataset)
+    copies = 2 if syntax.is_compressed else 1  # while the data is being cut into frames
+    return copies * path.stat().st_size + (3 * unpacked if syntax.is_deflated else 0)
 
 
 class Pixels:

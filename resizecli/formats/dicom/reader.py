@@ -35,12 +35,14 @@ def read(path: Path, options: ReadOptions) -> Raster:
     assert entry.stack
     images = [image for file in entry.series.files if (image := entry.headers[file].image)]
     first, middle = images[0], images[len(images) // 2]
-    layout = layout_of(entry.stack, replace(first, segments=tuple(sorted({n for one in images for n in one.segments}))))
+    layout = layout_of(
+        entry.stack.frames, replace(first, segments=tuple(sorted({n for one in images for n in one.segments})))
+    )
     samples, rgb = Frames(layout, images), len(first.plane) == 3
     padding_value = None
     if middle.padding and not first.segmentation:
         padding_value = float(rescaled(np.array(middle.padding[0]), *middle.frames[0].rescale, samples.dtype))
-    remarks = (*([_INVERTED] if first.inverted else []), *layout.notes)
+    remarks = (_INVERTED,) if first.inverted else ()
     return fitting.volume(
         samples,
         "".join(layout.outer) + ("YXS" if rgb else "YX"),
@@ -52,7 +54,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
         window=middle.window,
         time_step=layout.time_step,
         header_warnings=(*affines.shear_warnings(layout.geometry), *uneven_warnings(layout.geometry), *remarks),
-        notes=(*remarks, *entry.notes),
+        notes=(*remarks, *layout.notes, *entry.notes),
     )
 
 

@@ -15,6 +15,7 @@ from resizecli.errors import ResizeError
 from resizecli.formats.dicom import positions
 from resizecli.formats.dicom.frames import Frame
 from resizecli.formats.dicom.headers import Header, Image
+from resizecli.formats.dicom.meaning import Moment
 from resizecli.formats.dicom.pixels import Pixels
 
 Item = TypeVar("Item")
@@ -22,14 +23,12 @@ Digest = Callable[[Frame], bytes]
 
 # What may tell one volume of a series from the next, when they do not all have the same slices.
 _VOLUME_LABELS = [
-    attrgetter(f"meaning.{name}")
-    for name in ("echo", "moment.ordinal", "moment.cardiac_phase", "moment.offset", "moment.acquisition", "weighting")
-] + [attrgetter("meaning.moment.trigger"), attrgetter("meaning.moment.clock")]
+    attrgetter(f"meaning.{name}") for name in ("echo", "weighting", *(f"moment.{part}" for part in Moment._fields))
+]
 
 
 class Stack(NamedTuple):
-    frames: list[Frame]
-    volumes: int = 1  # the frames are those of one volume after another, each from its lowest slice up
+    frames: list[Frame]  # those of one volume after another
     label: str = ""  # what sets it apart from the series' other stacks, such as "phase"
 
 
@@ -66,9 +65,7 @@ def is_placed(frames: Sequence[Frame]) -> bool:
 
 def _kind(path: Path, image: Image) -> Hashable:
     """Return what files must share to be stacked. A cine loop, a radiograph, a slide or a dose grid stands alone."""
-    is_whole = not is_placed(image.frames) or (image.keeps_order and len(image.frames) > 1)
-    # A segmentation numbers its segments for itself, unless it has a file for each slice.
-    if is_whole or (image.segmentation and len(image.frames) > 1):
+    if not is_placed(image.frames) or (image.is_whole and len(image.frames) > 1):
         return image.concatenation or path
     return image.plane, image.inverted, image.segmentation
 
@@ -141,10 +138,15 @@ def _by_meaning(frames: list[Frame], digest: Digest) -> Iterator[Stack]:
 def _as_volumes(frames: list[Frame], digest: Digest) -> list[Stack]:
     levels = positions.by_height(frames)
     if len(set(map(len, levels))) > 1:  # a slice may have been sent twice, under another number
-        levels = [[same[0] for same in _copies(level, digest)] for level in levels]
+        levels = [_distinct(level, digest) for level in levels]
     if len(set(map(len, levels))) == 1:
-        volumes = zip(*_in_step(levels), strict=True)
-        return [Stack([frame for volume in volumes for frame in volume], len(levels[0]))]
+        volumes: list[tuple[Frame, ...]] = []
+        for volume in zip(*_in_step(levels), strict=True):
+            if not (
+                volumes and all(len(_distinct(pair, digest)) == 1 for pair in zip(volumes[-1], volume, strict=True))
+            ):
+                volumes.append(volume)
+        return [Stack([frame for volume in volumes for frame in volume])]
     # A scan was stopped early, or two runs overlap. Volumes that have the same slices stay together.
     heights = {frame: at for at, level in enumerate(levels) for frame in level}
     for label in _VOLUME_LABELS:
@@ -160,9 +162,12 @@ def _as_volumes(frames: list[Frame], digest: Digest) -> list[Stack]:
     )
 
 
-def _copies(level: list[Frame], digest: Digest) -> Iterator[list[Frame]]:
-    for alike in grouped(level, _claim):
-        yield from grouped(alike, digest) if len(alike) > 1 else [alike]
+def _distinct(frames: Sequence[Frame], digest: Digest) -> list[Frame]:
+    """Return the frames less any that repeats one of another file."""
+    kept = []
+    for alike in grouped(frames, lambda frame: (frame.index, _claim(frame))):
+        kept += [same[0] for same in grouped(alike, digest)] if len(alike) > 1 else alike
+    return kept
 
 
 def _in_step(levels: list[list[Frame]]) -> list[list[Frame]]:

@@ -14,7 +14,7 @@ _POSITION = "PlanePositionSlideSequence"
 class Tile(NamedTuple):
     row: int  # counted in tiles
     column: int
-    depth: float  # the same for all tiles of a focal plane, and rising with it
+    depth: float  # it rises from one focal plane to the next
     optical_path: int
     segment: int
 
@@ -25,25 +25,31 @@ def whole_size(dataset: Dataset) -> tuple[int, int] | None:
     return size if min(size) > 0 else None
 
 
-def tile_of(dataset: Dataset, fields: Fields, index: int) -> Tile | None:
-    if not (size := whole_size(dataset)):
-        return None
-    height, width = integer(dataset, "Rows"), integer(dataset, "Columns")
-    paths = [text(path, "OpticalPathIdentifier") for path in items(dataset, "OpticalPathSequence")]
-    if top := fields.number(_POSITION, "RowPositionInTotalImagePixelMatrix"):
-        row, column = (
-            (top - 1) / height,
-            (fields.number(_POSITION, "ColumnPositionInTotalImagePixelMatrix") - 1) / width,
-        )
+class Tiling:
+    def __init__(self, dataset: Dataset) -> None:
+        self._height, self._width = integer(dataset, "Rows"), integer(dataset, "Columns")
+        self._rows = math.ceil(integer(dataset, "TotalPixelMatrixRows") / self._height)
+        self._columns = math.ceil(integer(dataset, "TotalPixelMatrixColumns") / self._width)
+        self._planes = integer(dataset, "TotalPixelMatrixFocalPlanes")
+        self._paths = [text(path, "OpticalPathIdentifier") for path in items(dataset, "OpticalPathSequence")]
+        self._first = integer(dataset, "ConcatenationFrameOffsetNumber")
+        self._lists_places = bool(items(dataset, "PerFrameFunctionalGroupsSequence"))
+
+    def tile(self, fields: Fields, index: int) -> Tile:
+        if self._lists_places and fields.numbers(_POSITION, "RowPositionInTotalImagePixelMatrix", 1):
+            return self._listed(fields)
+        # Without positions, the frames run along rows, then through focal planes, optical paths and segments.
+        rest, column = divmod(self._first + index, self._columns)
+        rest, row = divmod(rest, self._rows)
+        rest, depth = divmod(rest, self._planes or 1)
+        segment, path = divmod(rest, len(self._paths) or 1)
+        return Tile(row, column, depth, path, segment + 1)
+
+    def _listed(self, fields: Fields) -> Tile:
+        row = (fields.number(_POSITION, "RowPositionInTotalImagePixelMatrix") - 1) / self._height
+        column = (fields.number(_POSITION, "ColumnPositionInTotalImagePixelMatrix") - 1) / self._width
         if not (row.is_integer() and column.is_integer()):
             raise ResizeError("it is a whole slide whose tiles overlap or lie off one grid, which is not supported")
         path = fields.text("OpticalPathIdentificationSequence", "OpticalPathIdentifier")
         depth = fields.hint(_POSITION, "ZOffsetInSlideCoordinateSystem")
-        has_planes = integer(dataset, "TotalPixelMatrixFocalPlanes") != 1  # tiles of one plane may follow the tissue
-        return Tile(int(row), int(column), depth if has_planes else 0, paths.index(path) if path in paths else 0, 1)
-    # Without positions, the frames run along rows, then through focal planes, optical paths and segments.
-    rest, column = divmod(index + integer(dataset, "ConcatenationFrameOffsetNumber"), math.ceil(size[1] / width))
-    rest, row = divmod(rest, math.ceil(size[0] / height))
-    rest, depth = divmod(rest, integer(dataset, "TotalPixelMatrixFocalPlanes") or 1)
-    segment, path_number = divmod(rest, len(paths) or 1)
-    return Tile(int(row), int(column), depth, path_number, segment + 1)
+        return Tile(int(row), int(column), depth, self._paths.index(path) if path in self._paths else 0, 1)
