@@ -30,7 +30,7 @@ from tests.support import noise, run, save_picture
         ("000.png -o out.dcm --scale 2", "not written"),
         ("000.png -o - --scale 2 --json", "both need standard output"),
         (". -o - --scale 2", "exactly one input"),
-        (". -o out --scale 2 --name {name}{ext}", "{stem}, {ext}, {width}, {height} and {factor}"),
+        (". -o out --scale 2 --name {name}{ext}", "{stem}, {ext}, {series}, {width}, {height} and {factor}"),
         (". -o out --scale 2 --name ../{stem}{ext}", "leads out"),
         (". -o out --scale 2 --name {stem}", "gives no format"),
         ("- -o out --scale 2 --scheduler tcp://127.0.0.1:0", "not pipes"),
