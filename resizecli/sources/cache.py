@@ -26,7 +26,7 @@ def rounded_out(region: Region, chunk: Shape, shape: Shape) -> Region:
 
 
 class ChunkCache:
-    """Holds the block of whole chunks that covers the last region."""
+    """Holds the chunks that cover the last region."""
 
     def __init__(self, fill: Filler, chunk: Shape, shape: Shape, dtype: DType) -> None:
         self._fill, self._chunk, self._shape, self._dtype = fill, chunk, shape, dtype
@@ -38,8 +38,20 @@ class ChunkCache:
 
     def read(self, region: Region) -> Array:
         if overlap(region, self._held) != region:
-            self._hold(rounded_out(region, self._chunk, self._shape))
+            self._hold(self._block_for(region))
         return self._samples[index_of(region, self._held)]
+
+    def _block_for(self, region: Region) -> Region:
+        """Return the whole chunks that cover the region, less any part that it has moved on from."""
+        block = rounded_out(region, self._chunk, self._shape)
+        shared = overlap(block, self._held)
+        moved = [axis for axis, span in enumerate(block) if shared[axis] != span]
+        if len(moved) == 1 and region[moved[0]].start in self._held[moved[0]]:
+            (axis,) = moved
+            return (*block[:axis], range(region[axis].start, block[axis].stop), *block[axis + 1 :])
+        if any(span.start % unit for span, unit in zip(self._held, self._chunk, strict=True)):
+            self._forget()  # what it lacks is not whole chunks
+        return block
 
     def _hold(self, block: Region) -> None:
         shared = overlap(block, self._held)

@@ -4,7 +4,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from resizecli.arrays import Array, Region, Shape, index_of, whole
+from resizecli.arrays import Array, Region, Shape, extent_of, index_of, whole
 from resizecli.sources import flat_files
 from resizecli.sources.planner import Demand
 from resizecli.sources.source import Reader, Source
@@ -28,7 +28,10 @@ class Tiled(View):
         return demand._replace(extent=tuple(map(len, self._base_region(whole(demand.extent)))))
 
     def _memory(self, extent: Shape) -> int:
-        return 2 * self.bytes_in(extent[: self._at + 2] + self.shape[self._at + 2 :])
+        return self.bytes_in(self._whole_tiles(extent))
+
+    def _whole_tiles(self, extent: Shape) -> Shape:
+        return extent[: self._at + 2] + self.shape[self._at + 2 :]
 
     def _base_region(self, region: Region) -> Region:
         at, shape = self._at, self.base.shape
@@ -39,15 +42,16 @@ class Tiled(View):
         return (*region[:at], *area, *whole(shape[at + 2 :]))
 
     def _read(self, read_base: Reader, region: Region) -> Array:
-        at, (height, width) = self._at, self._tile
-        samples, down, across = read_base(self._base_region(region)), len(region[at]), len(region[at + 1])
-        padding = [(0, 0)] * samples.ndim
-        padding[at : at + 2] = (0, down * height - samples.shape[at]), (0, across * width - samples.shape[at + 1])
-        if any(after for _, after in padding):
-            samples = np.pad(samples, padding, "edge")
-        split = samples.reshape(*samples.shape[:at], down, height, across, width, *samples.shape[at + 2 :])
-        within = (slice(None),) * (at + 2) + index_of(region[at + 2 :])
-        return np.ascontiguousarray(split.swapaxes(at + 1, at + 2)[within])
+        samples, (height, width) = read_base(self._base_region(region)), self._tile
+        tiles = np.empty(self._whole_tiles(extent_of(region)), self.dtype)
+        pages = (slice(None),) * self._at
+        for row, column in np.ndindex(tiles.shape[self._at : self._at + 2]):
+            tile = tiles[*pages, row, column]
+            part = samples[*pages, row * height : (row + 1) * height, column * width : (column + 1) * width]
+            if part.shape != tile.shape:
+                part = np.pad(part, [(0, lacking) for lacking in np.subtract(tile.shape, part.shape)], "edge")
+            tile[...] = part
+        return tiles[*pages, :, :, *index_of(region[self._at + 2 :])]
 
 
 class Recorded(View):

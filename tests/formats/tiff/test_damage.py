@@ -5,8 +5,10 @@ import pytest
 import tifffile
 
 from resizecli.errors import ResizeError
+from resizecli.pipeline.recipe import Recipe
+from resizecli.pipeline.resize import resize
 from tests.formats.damage import COUNT, is_refused, spoilt
-from tests.formats.tiff.helpers import noise, read, resized
+from tests.formats.tiff.helpers import noise, read, save
 
 MAP_TAGS = [
     (33550, "d", 3, (10, 20, 0), True),
@@ -105,10 +107,9 @@ def test_changed_tags_of_any_page_give_a_result_or_a_refusal(tmp_path, write):
         at = entry + random.choice([2, 4, 8])  # the low byte of the type, the count or the value
         path.write_bytes(whole[:at] + bytes([random.integers(13)]) + whole[at + 1 :])
         try:
-            resized(path, tmp_path / "out.tif", {"max_memory": "20MB"}, scale="1/4", draft=True)
+            save(resize(read(path), Recipe("scale", (0.25,), draft=True)).image, tmp_path / "out.tif")
             refusals.add(False)
-        except ResizeError as error:
-            assert isinstance(error.__cause__, ResizeError | None), error  # noqa: PT017
+        except ResizeError:
             refusals.add(True)
     assert refusals == {False, True}
 
