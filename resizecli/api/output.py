@@ -4,8 +4,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from resizecli.api import budget
-from resizecli.formats import files
+from resizecli.formats import files, registry
 from resizecli.formats.options import WriteOptions
+from resizecli.formats.partial_folder import work_folder
 from resizecli.model.raster import Raster
 from resizecli.sources.source import Resources
 
@@ -22,7 +23,14 @@ def allowance_to_write(
     what = f"making {_size(image)} of its {_size(original)}"
     needs = files.write_needs(image, path.name, options, resources.threads)
     left = resources._replace(memory=budget.sample_memory(resources.memory))
-    memory = image.samples.plan(left, needs.in_one_slab).memory
+    if registry.is_store_name(path.name):
+        from resizecli.formats.zarr.writer import plans
+
+        memory = max(plan.memory for _, plan in plans(image, options, left))
+        if original.format == "zarr" or work_folder(path).exists():  # it may be nearly empty, or nearly written
+            needs = needs._replace(disk=0)
+    else:
+        memory = image.samples.plan(left, needs.in_one_slab).memory
     if needs.in_one_slab:  # the input and its decoder are gone before the encoder starts
         memory = max(memory, image.samples.nbytes + needs.memory)
     budget.check_memory(memory, resources.memory, what)

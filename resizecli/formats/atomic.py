@@ -8,8 +8,9 @@ from pathlib import Path
 from types import TracebackType
 from typing import BinaryIO, Self
 
-from resizecli.formats import companions, partial
+from resizecli.formats import companions, partial, registry
 from resizecli.formats.partial import OutputBusyError, PosixPartial, WindowsPartial, partial_path
+from resizecli.formats.partial_folder import PartialFolder, remove_work
 from resizecli.formats.write_rule import OutputExistsError, WriteRule, is_orphan, journal_path, stamp
 
 _unfinished: "set[Destination]" = set()
@@ -31,6 +32,8 @@ def remove_leftovers(output: Path) -> None:
             partial.Partial.remove_leftover(file)
         if len(files) > 1 and os.path.lexists(files[0]):
             _remove_journal(files)
+        if registry.is_store_name(output.name):
+            remove_work(output)
 
 
 def _set_aside_path(path: Path) -> Path:
@@ -52,6 +55,7 @@ class Destination:
         self._rule = rule
         self._files = companions.output_files(path)
         self._partials: dict[Path, PosixPartial | WindowsPartial] = {}
+        self._folder: PartialFolder | None = None
         self._named: set[Path] = set()
         self._changing = threading.RLock()  # keeps Ctrl-C from missing a file, or parting a header and its data
 
@@ -74,10 +78,25 @@ class Destination:
             self._partials[path] = partial.Partial(path)
             return self._partials[path].file
 
-    def __exit__(self, kind: type[BaseException] | None, error: object, trace: TracebackType | None) -> None:
+    def open_folder(self, description: str) -> PartialFolder:
+        """Return the folder that becomes the output, with what a killed run of the same work had finished.
+
+        `description` tells this output apart from others of the same input and settings.
+        """
+        from resizecli.formats.fingerprint import fingerprint
+
+        self.open()  # this file stays empty, and is only the lock
+        self._folder = PartialFolder(self.path, fingerprint(self._rule, description))
+        return self._folder
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
         try:
             if kind is None:
                 self._commit()
+            elif self._folder:
+                self._folder.leave(error)
         finally:
             with self._changing:
                 for path, written in self._partials.items():
@@ -100,6 +119,10 @@ class Destination:
                     written.close()
 
     def _commit(self) -> None:
+        if self._folder:
+            self._rule.check(self.path)  # hours may have passed
+            self._folder.rename(self._rule.overwrite)
+            return
         for path, written in self._partials.items():
             written.file.flush()
             if self._rule.overwrite and os.path.exists(path):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from resizecli.errors import ResizeError
-from resizecli.formats import companions, paths
+from resizecli.formats import companions, paths, registry
 from resizecli.formats.partial import partial_path
 from resizecli.wording import option
 
@@ -51,11 +51,34 @@ class WriteRule:
         except OSError:  # a broken link
             return
         if stat.S_ISDIR(status.st_mode):
-            raise ResizeError(f"{file} is a folder; move it, or choose another output")
+            self._check_folder(file)
+        for store in self._input_stores:
+            if store in file.resolve().parents:
+                raise ResizeError(
+                    f"{file} is a part of the input {store}, and is never replaced; choose another output"
+                )
         for read, owner in self._input_files.get(stamp(status), ()):
             if paths.same_file(file, read) and not self._is_in_place(file, output, read, owner):
                 role = "the input" if read == owner else "a file of the input"
                 raise ResizeError(f"{file} is {role} {owner}, and is never replaced; choose another output")
+
+    def _check_folder(self, folder: Path) -> None:
+        """Refuse to replace a folder, unless it is a store that holds no input but the source itself."""
+        if not registry.is_store_name(folder.name):
+            raise ResizeError(f"{folder} is a folder; move it, or choose another output")
+        if not registry.store_format(folder):
+            raise ResizeError(f"{folder} is a folder that is no Zarr store; move it, or choose another output")
+        real = folder.resolve()
+        for path in filter(None, (self.source, *self.other_inputs)):
+            if path != self.source and paths.same_file(folder, path):
+                raise ResizeError(f"{folder} is the input {path}, and is never replaced; choose another output")
+            if any(paths.same_file(real, parent) for name in paths.real_names(path) for parent in Path(name).parents):
+                raise ResizeError(f"{folder} holds the input {path}, and is never replaced; choose another output")
+
+    @cached_property
+    def _input_stores(self) -> list[Path]:
+        inputs = filter(None, (self.source, *self.other_inputs))
+        return [path.resolve() for path in inputs if os.path.isdir(path) and registry.store_format(path)]
 
     def _is_in_place(self, file: Path, output: Path, read: Path, owner: Path) -> bool:
         """Tell whether `file`, which is the file `read` of the input `owner`, is replaced as part of the source."""
@@ -108,4 +131,6 @@ def is_orphan(file: Path, output: Path) -> bool:
 
 def is_finished(output: Path) -> bool:
     """Tell whether a resumed run has nothing to do for `output`."""
-    return os.path.lexists(output) and not os.path.isdir(output) and not is_orphan(output, output)
+    if os.path.isdir(output):
+        return registry.is_store_name(output.name) and registry.store_format(output) is not None
+    return os.path.lexists(output) and not is_orphan(output, output)

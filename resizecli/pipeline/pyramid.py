@@ -1,26 +1,31 @@
 """The levels of a pyramid. Each is the one before it, halved with the filter of the run."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from fractions import Fraction
 
 from resizecli.model.raster import Raster
 from resizecli.pipeline.recipe import Recipe
 from resizecli.pipeline.resize import resize
+from resizecli.resample.settings import kernel_names
+from resizecli.sources.source import Source
 
 # Halving an axis that is over √2 times as coarse as the finest would leave it further from them than waiting does.
 _MUCH_COARSER = 2**0.5
 
 
-def levels(image: Raster, chunk: Mapping[str, int], recipe: Recipe) -> list[Raster]:
+def levels(
+    image: Raster, chunk: Mapping[str, int], recipe: Recipe, kept: Callable[[Raster, int], Source] | None = None
+) -> list[Raster]:
     """Return the image and its halved levels, down to the first that fits a chunk.
 
     `chunk` has a length for each axis that may be halved. The levels are planned from headers. A writer makes each
-    from the samples that it kept of the one before: `halved(replace(before, samples=kept), chunk, recipe)`.
+    from the samples that it kept of the one before. `kept` gives those, for a level and its number.
     """
     found = [image]
     while any(found[-1].size[axis] > length for axis, length in chunk.items()):
-        found.append(halved(found[-1], chunk, recipe))
+        last = replace(found[-1], samples=kept(found[-1], len(found) - 1)) if kept else found[-1]
+        found.append(halved(last, chunk, recipe))
     return found
 
 
@@ -34,7 +39,7 @@ def halved(image: Raster, chunk: Mapping[str, int], recipe: Recipe) -> Raster:
         "scale",
         scales,
         match=recipe.match,
-        kernel=recipe.kernel,
+        kernel=_kernel(image, recipe),
         sigma=recipe.sigma,
         antialias=recipe.antialias,
         padding=recipe.padding,
@@ -43,3 +48,14 @@ def halved(image: Raster, chunk: Mapping[str, int], recipe: Recipe) -> Raster:
         linear_light=recipe.linear_light,
     )
     return resize(replace(image, notes=()), filtering).image
+
+
+def _kernel(image: Raster, recipe: Recipe) -> str | None:
+    """Return the run's kernel, or None for the default where the run's cannot halve its result.
+
+    A custom kernel is made for one scale, and the kernel of an argmax was for scores, which are now labels.
+    """
+    names = [] if recipe.argmax else kernel_names(recipe.kernel)
+    if len(names) > 1:  # a format may have added or dropped an axis of length 1
+        names = [*names, "nearest"][: len(image.size)]
+    return ",".join(names) or None

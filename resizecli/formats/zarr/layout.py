@@ -1,0 +1,189 @@
+"""What a new store will hold: its metadata, and its arrays with the samples of each. This needs only headers."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from resizecli.arrays import Shape
+from resizecli.errors import ResizeError
+from resizecli.formats.options import WriteOptions
+from resizecli.formats.zarr import label_images, ngff, nodes
+from resizecli.formats.zarr.adapter import with_ngff_axes
+from resizecli.formats.zarr.chunks import ZarrSamples
+from resizecli.formats.zarr.location import Json, Location
+from resizecli.formats.zarr.ngff import Axis, Header
+from resizecli.formats.zarr.nodes import StoredArray
+from resizecli.formats.zarr.reader import label_image
+from resizecli.model import units
+from resizecli.model.raster import Raster
+from resizecli.model.space import Geometry, compose, solve
+from resizecli.pipeline import pyramid
+from resizecli.pipeline.pixels import white
+from resizecli.sources.source import Source
+from resizecli.sources.views import Rearranged
+from resizecli.wording import option
+
+_VOLUME_CHUNK, _PICTURE_CHUNK = 128, 512
+_COMPRESSION = 1
+_LARGEST_CHUNK_BYTES = (1 << 31) - 32  # Blosc's limit
+_FINEST_MILLIMETRES = 0.05  # a finer spacing is written in micrometres
+_TYPES = {"T": "time", "C": "channel", "X": "space", "Y": "space", "Z": "space"}
+_COLOURS = {"red": "FF0000", "green": "00FF00", "blue": "0000FF"}
+
+
+class NewArray(NamedTuple):
+    stored: StoredArray
+    samples: Source
+    unit: Shape  # the least that is made at once: a chunk, with all the samples of its pixels
+    level: int
+
+
+class Layout:
+    """The files and arrays of a store in `folder`. Each smaller level reads the array that comes before it."""
+
+    def __init__(self, image: Raster, options: WriteOptions, folder: Path) -> None:
+        self.arrays: list[NewArray] = []
+        self.files: list[tuple[Location, str, Json]] = []
+        self._options, root = options, Location(folder)
+        header = image.header if isinstance(image.header, Header) else None
+        self._version = header.node.version if header else 3
+        self._chunk = _chunk_lengths(image, options.chunks)
+
+        self._space = _spatial_axes(image, header)
+        first = replace(image, to_input=np.eye(4), geometry=image.geometry or self._geometry_without_units())
+        halved = {axis: length for axis, length in self._chunk.items() if length > 1 and options.pyramid}
+        self._levels = pyramid.levels(first, halved, options.recipe, lambda level, at: self._kept(root, level, at))
+        self._add_image(root, self._levels)
+        if header and header.label_paths:
+            self._add_group(root.child("labels"), {"labels": list(header.label_paths)})
+            for path in header.label_paths:
+                self._add_labels(root.child("labels"), path, image, header)
+
+    def _geometry_without_units(self) -> Geometry:
+        """Return the scales as a geometry, since they tell the pyramid which axes are coarse."""
+        return Geometry(ngff.affine_of(self._space), placed=False, calibrated="".join(self._space))
+
+    def _stored(self, group: Location, image: Raster, level: int) -> StoredArray:
+        planar = _planar(image)
+        shape = planar.samples.shape
+        chunk = tuple(min(self._chunk.get(axis, 1), length) for axis, length in zip(planar.axes, shape, strict=True))
+        if planar.samples.bytes_in(chunk) > _LARGEST_CHUNK_BYTES:
+            raise ResizeError("a chunk can hold at most 2 GB; give smaller ", option("chunks"))
+        return nodes.new_array(group.child(str(level)), self._version, shape, image.samples.dtype, chunk)
+
+    def _kept(self, group: Location, image: Raster, level: int) -> Source:
+        """Return a level's samples as they will be read back from the store."""
+        samples = ZarrSamples(self._stored(group, image, level))
+        if not image.axes.endswith("S"):
+            return samples
+        return Rearranged(samples, [_planar(image).axes.index(axis) for axis in image.axes.replace("S", "C")])
+
+    def _add_group(self, group: Location, metadata: Json) -> None:
+        attributes = ngff.as_attributes(self._version, metadata) if metadata else {}
+        self.files += [(group, *file) for file in nodes.group_files(self._version, attributes).items()]
+
+    def _add_image(self, group: Location, levels: Sequence[Raster], further: Json | None = None) -> None:
+        compression = _COMPRESSION if self._options.compression is None else self._options.compression
+        axes = [self._axes(level, grid) for level, grid in zip(levels, self._levels, strict=True)]
+        for number, level in enumerate(levels):
+            stored, planar = self._stored(group, level, number), _planar(level)
+            unit = list(stored.chunk)
+            if level.axes.endswith("S"):
+                unit[planar.axes.index("C")] = level.channels
+            self.arrays.append(NewArray(stored, planar.samples, tuple(unit), number))
+            files = nodes.array_files(stored, [axis.name for axis in axes[0]], compression)
+            self.files += [(stored.location, *file) for file in files.items()]
+        self._add_group(group, _image_metadata(levels[0], ngff.multiscale_of(axes)) | (further or {}))
+
+    def _axes(self, image: Raster, grid: Raster) -> list[Axis]:
+        """Return the axes of an array that lies on `grid`, which is a level of the main image."""
+        known = dict(image.header.axes) if isinstance(image.header, Header) else {}
+        if image.time_step and "T" not in known:
+            known["T"] = Axis("t", "time", "second", image.time_step)
+        for letter, axis in self._space.items():
+            row = "XYZ".index(letter)
+            known[letter] = axis.at(grid.to_input[row, row], grid.to_input[row, 3])
+        axes = {letter: known.get(letter, Axis(letter.lower())) for letter in _planar(image).axes}
+        return [axis._replace(type=_TYPES.get(letter, axis.type)) for letter, axis in axes.items()]
+
+    def _add_labels(self, labels: Location, path: str, image: Raster, header: Header) -> None:
+        group, label = labels.child(path), label_image(header, path)
+        index_map = label_images.to_label_index(image, header, label)
+        levels: list[Raster] = []
+        for number, grid in enumerate(self._levels):
+            if levels:
+                label = replace(levels[-1], samples=self._kept(group, levels[-1], number - 1))
+                index_map = solve(self._levels[number - 1].to_input, grid.to_input)
+            levels.append(with_ngff_axes(label_images.following(label, grid.size, index_map, self._options.recipe)))
+        parts = path.strip("/").split("/")
+        for depth in range(1, len(parts)):
+            self._add_group(labels.child("/".join(parts[:depth])), {})
+        source = {"source": {"image": "../" * (len(parts) + 1)}}
+        self._add_image(group, levels, {"image-label": _label_metadata(label) | source})
+
+
+def _planar(image: Raster) -> Raster:
+    """Return the image as it is stored, where a pixel's samples are channels."""
+    if not image.axes.endswith("S"):
+        return image
+    last, first = len(image.axes) - 1, image.axes.count("T")
+    return image.arranged([*image.axis_layout(range(first)), ("C", last), *image.axis_layout(range(first, last))])
+
+
+def _chunk_lengths(image: Raster, given: tuple[int | None, ...] | None) -> dict[str, int]:
+    """Return a chunk's length along each spatial axis. Two lengths make chunks of single planes."""
+    usual = _VOLUME_CHUNK if image.size.get("Z", 1) > 1 else _PICTURE_CHUNK
+    given = given or (None,)
+    lengths = given * 3 if len(given) == 1 else (*given, 1)
+    return {axis: int(length or usual) for axis, length in zip(image.size, lengths, strict=False)}
+
+
+def _spatial_axes(image: Raster, header: Header | None) -> dict[str, Axis]:
+    """Return the unit, scale and translation of x, y and z."""
+    spacing = image.geometry.spacing if image.geometry else {}
+    old = header.axes if header else {}
+    usual_unit = "micrometer" if min(spacing.values(), default=1) < _FINEST_MILLIMETRES else "millimeter"
+    axes = {}
+    for letter in image.size:
+        column, unit = "XYZ".index(letter), old[letter].unit if letter in old else None
+        if image.geometry and letter in spacing:
+            unit = unit if units.millimetres(unit) else usual_unit
+            affine = image.geometry.affine / (units.millimetres(unit) or 1)
+        else:
+            unit = None if units.millimetres(unit) else unit
+            affine = compose(ngff.affine_of(old), image.to_input) if old else np.eye(4)
+        scale = float(np.linalg.norm(affine[:3, column]))
+        translation = float((affine[:3, column] / scale * affine[:3, 3]).sum())  # along the axis itself
+        axes[letter] = Axis(letter.lower(), "space", unit, scale, translation)
+    return axes
+
+
+def _image_metadata(image: Raster, multiscale: Json) -> Json:
+    header = image.header if isinstance(image.header, Header) else None
+    multiscale = {"name": str((header and header.name) or "image")} | multiscale
+    if image.nodata is not None:
+        multiscale["metadata"] = {"nodata": repr(float(image.nodata))}  # as text, since JSON has no NaN
+    metadata: Json = {"multiscales": [multiscale]}
+    if image.colour and (names := ngff.PICTURE_CHANNELS.get((image.colour, image.alpha))):
+        top = white(image.samples.dtype)
+        metadata["omero"] = {"channels": [_channel(name, 0, top) for name in names], "rdefs": {"model": "color"}}
+    elif header and header.omero:
+        metadata["omero"] = {key: value for key, value in header.omero.items() if key != "version"}
+    elif image.window and not set(image.axes) & set("CS"):
+        metadata["omero"] = {"channels": [_channel("0", *image.window)]}
+    if image.labels:
+        metadata["image-label"] = _label_metadata(image)
+    return metadata
+
+
+def _channel(name: str, black: float, brightest: float) -> Json:
+    window = {"min": float(black), "max": float(brightest), "start": float(black), "end": float(brightest)}
+    return {"label": name, "color": _COLOURS.get(name, "FFFFFF"), "window": window, "active": name != "alpha"}
+
+
+def _label_metadata(image: Raster) -> Json:
+    known = image.header.image_label if isinstance(image.header, Header) else {}
+    return {key: value for key, value in known.items() if key not in ("source", "version")}

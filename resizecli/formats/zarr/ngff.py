@@ -1,0 +1,162 @@
+"""OME-NGFF's metadata: axes, the place of each level, and channels. Versions 0.4 and 0.5 are written."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from resizecli.arrays import Array
+from resizecli.errors import ResizeError
+from resizecli.formats.zarr.location import Json
+from resizecli.formats.zarr.nodes import Node
+from resizecli.model.raster import Colour, FormatHeader
+
+VERSIONS = {2: "0.4", 3: "0.5"}  # by the version of Zarr
+PICTURE_CHANNELS: dict[tuple[Colour, bool], tuple[str, ...]] = {  # by colour and alpha
+    ("grey", True): ("grey", "alpha"),
+    ("rgb", False): ("red", "green", "blue"),
+    ("rgb", True): ("red", "green", "blue", "alpha"),
+}
+TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])  # NGFF names no directions, and ITK takes its x, y and z for LPS
+
+_DIGITS = 14  # drops the error of going through millimetres
+
+
+class Axis(NamedTuple):
+    """Sample i lies at `translation + i * scale`, in `unit`."""
+
+    name: str
+    type: str | None = None
+    unit: str | None = None
+    scale: float = 1.0
+    translation: float = 0.0
+
+    def at(self, step: float, offset: float) -> "Axis":
+        """Return the axis of samples that lie at `offset + i * step` among these."""
+        return self._replace(scale=self.scale * step, translation=self.translation + self.scale * offset)
+
+
+@dataclass(frozen=True, eq=False)
+class Header(FormatHeader):
+    node: Node
+    axes: Mapping[str, Axis]  # by letter, for the full-size level
+    size: Mapping[str, int]
+    level_count: int = 1
+    name: str | None = None
+    omero: Json | None = None  # the names, colours and windows of the channels
+    image_label: Json = field(default_factory=dict)  # a label image's colours and properties
+    label_paths: tuple[str, ...] = ()
+    others: tuple[str, ...] = ()  # the names of attributes and groups that no output keeps
+
+    @property
+    def format_only_metadata(self) -> Sequence[str]:
+        held = {
+            "the channels' names and colours": self.omero,
+            "the labels' colours and properties": self.image_label.keys() & {"colors", "properties"},
+            f"the label images ({', '.join(self.label_paths)})": self.label_paths,
+        }
+        return [*(name for name, value in held.items() if value), *self.others]
+
+    def windowed(self) -> "Header":
+        window = {"window": {"min": 0, "max": 255, "start": 0, "end": 255}}
+        omero = self.omero and self.omero | {"channels": [each | window for each in self.omero["channels"]]}
+        return replace(self, omero=omero)
+
+
+def ome_attributes(node: Node) -> Json:
+    """Return a node's OME metadata, which version 0.5 keeps under a key of its own."""
+    found: Json = node.attributes.get("ome", node.attributes)
+    if not str(version := found.get("version", "0.5")).startswith("0.5") and "ome" in node.attributes:
+        raise ResizeError(f"it is OME-Zarr {version}, and only versions up to 0.5 are read; convert it to 0.5")
+    return found
+
+
+def level_axes(multiscale: Json, level: int, rank: int) -> list[Axis]:
+    """Return the axes of one level, with its own transformations and those of the whole image."""
+    listed = multiscale.get("axes") or "tczyx"[-rank:]  # before 0.3 they were always these, and in 0.3 only names
+    axes = [
+        Axis(each) if isinstance(each, str) else Axis(str(each["name"]), each.get("type"), each.get("unit"))
+        for each in listed
+    ]
+    if len(axes) != rank:
+        raise ResizeError(f"its metadata has {len(axes)} axes for an array of {rank}; the store is damaged")
+    for holder in (multiscale["datasets"][level], multiscale):
+        for step in holder.get("coordinateTransformations") or ():
+            axes = _transformed(axes, step)
+    return axes
+
+
+def _transformed(axes: list[Axis], step: Json) -> list[Axis]:
+    if (kind := step["type"]) == "identity":
+        return axes
+    if kind not in ("scale", "translation") or kind not in step:
+        raise ResizeError(f"its {kind} transformation is not read; only lists of scales and translations are")
+    pairs = list(zip(axes, map(float, step[kind]), strict=True))
+    if not all(math.isfinite(value) for _, value in pairs):
+        raise ResizeError(f"its {kind} is {step[kind]}; the store is damaged")
+    if kind == "scale":
+        return [axis._replace(scale=axis.scale * by, translation=axis.translation * by) for axis, by in pairs]
+    return [axis._replace(translation=axis.translation + by) for axis, by in pairs]
+
+
+def letters_of(axes: Sequence[Axis]) -> str:
+    """Return a letter for each axis, from its type or else its name."""
+    usual = {
+        "x": "space",
+        "y": "space",
+        "z": "space",
+        "t": "time",
+        "time": "time",
+        "c": "channel",
+        "channel": "channel",
+    }
+    types = [axis.type or usual.get(axis.name.lower()) for axis in axes]
+    names = [axis.name.upper() for axis, kind in zip(axes, types, strict=True) if kind == "space"]
+    if len(names) > 3:
+        raise ResizeError(f"it has {len(names)} axes of space, and at most three can be resized")
+    spatial = iter(names if set(names) == set("XYZ"[: len(names)]) else "ZYX"[3 - len(names) :])
+    letters = ""
+    for kind in types:
+        letter = next(spatial) if kind == "space" else {"time": "T", "channel": "C"}.get(str(kind), "Q")
+        letters += "Q" if letter in letters else letter
+    return letters
+
+
+def affine_of(axes: Mapping[str, Axis]) -> Array:
+    """Return the map from the index (x, y, z, 1) to the store's coordinates."""
+    affine = np.eye(4)
+    for row, letter in enumerate("XYZ"):
+        if letter in axes:
+            affine[row, row], affine[row, 3] = axes[letter].scale or 1, axes[letter].translation
+    return affine
+
+
+def multiscale_of(levels: Sequence[Sequence[Axis]]) -> Json:
+    """Describe a pyramid whose arrays are called 0, 1 and so on."""
+    named = [{"name": axis.name, "type": axis.type, "unit": axis.unit} for axis in levels[0]]
+    return {
+        "axes": [{key: value for key, value in axis.items() if value} for axis in named],
+        "datasets": [
+            {
+                "path": str(number),
+                "coordinateTransformations": [
+                    {"type": kind, kind: [float(f"{getattr(axis, kind):.{_DIGITS}g}") + 0.0 for axis in axes]}
+                    for kind in ("scale", "translation")
+                ],
+            }
+            for number, axes in enumerate(levels)
+        ],
+    }
+
+
+def as_attributes(version: int, metadata: Json) -> Json:
+    """Return a group's attributes, with OME metadata where this version of Zarr has it."""
+    number = {"version": VERSIONS[version]}
+    if version == 3:
+        return {"ome": number | metadata}
+    versioned = {key: metadata[key] | number for key in ("omero", "image-label") if key in metadata}
+    if "multiscales" in metadata:
+        versioned["multiscales"] = [each | number for each in metadata["multiscales"]]
+    return metadata | versioned

@@ -1,0 +1,141 @@
+"""The metadata of groups and arrays, in versions 2 and 3 of Zarr."""
+
+import operator
+from typing import NamedTuple
+
+import numpy as np
+
+from resizecli.arrays import DType, Region, Shape
+from resizecli.errors import ResizeError
+from resizecli.formats.zarr.location import Json, Location
+
+_MOST_AXES = 32  # TensorStore's limit
+_MOST_SAMPLES = 1 << 62
+_TYPES = {
+    *("bool", "float16", "float32", "float64", "complex64", "complex128"),
+    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+}
+
+
+class Node(NamedTuple):
+    """A group or an array."""
+
+    location: Location
+    version: int
+    attributes: Json
+    array: Json | None  # an array's own metadata
+
+    def child(self, path: str) -> "Node | None":
+        return read_node(self.location.child(path), (self.version,))
+
+    def required_child(self, path: str) -> "Node":
+        if node := self.child(path):
+            return node
+        raise ResizeError(f"its metadata names {self.location.key}{path}, which is missing; the store is incomplete")
+
+
+def read_node(location: Location, versions: tuple[int, ...] = (3, 2)) -> Node | None:
+    if 3 in versions and (found := location.read_json("zarr.json")) is not None:
+        return Node(location, 3, found.get("attributes") or {}, found if found["node_type"] == "array" else None)
+    if 2 in versions and ((array := location.read_json(".zarray")) is not None or location.read(".zgroup")):
+        return Node(location, 2, location.read_json(".zattrs") or {}, array)
+    return None
+
+
+def group_files(version: int, attributes: Json) -> dict[str, Json]:
+    """Return the contents of a group's files, by name."""
+    if version == 2:
+        return {".zgroup": {"zarr_format": 2}, ".zattrs": attributes}
+    return {"zarr.json": {"zarr_format": 3, "node_type": "group", "attributes": attributes}}
+
+
+class StoredArray(NamedTuple):
+    location: Location
+    version: int
+    shape: Shape
+    dtype: DType
+    chunk: Shape  # what is decoded at once
+    file_extent: Shape  # what one file holds: a chunk, or a shard of them
+    prefix: tuple[str, ...] = ()  # the parts of a file's name that come before its indices
+    separator: str = "/"
+
+    def file_of(self, region: Region) -> str:
+        """Return the name of the file that holds a region's first sample."""
+        indices = (str(span.start // length) for span, length in zip(region, self.file_extent, strict=True))
+        return self.separator.join((*self.prefix, *indices))
+
+
+def stored_array(node: Node) -> StoredArray:
+    fields, location = node.array, node.location
+    if fields is None:
+        raise ResizeError(f"{location.key} is a group where an array should be; the store is damaged")
+    name = fields["dtype" if node.version == 2 else "data_type"]
+    if isinstance(name, str) and node.version == 2:
+        name = np.dtype(name).name
+    if not isinstance(name, str) or name not in _TYPES:
+        raise ResizeError(f"the array's type is {name}; save it as integers or floats of up to 64 bits")
+    shape = _lengths(fields["shape"])
+    if node.version == 2:
+        chunk = extent = _lengths(fields["chunks"])
+        prefix, separator = [], fields.get("dimension_separator") or "."
+    else:
+        if (grid := fields["chunk_grid"])["name"] != "regular":
+            raise ResizeError(f"its chunks are on a {grid['name']} grid, which is not read; give it regular chunks")
+        chunk = extent = _lengths(grid["configuration"]["chunk_shape"])
+        if (codec := fields["codecs"][0])["name"] == "sharding_indexed":
+            chunk = _lengths(codec["configuration"]["chunk_shape"])
+        encoding = fields["chunk_key_encoding"]
+        prefix, separator = ([], ".") if encoding["name"] == "v2" else (["c"], "/")
+        separator = encoding.get("configuration", {}).get("separator", separator)
+    if not 0 < len(shape) <= _MOST_AXES or not all(shape):
+        raise ResizeError(f"there is nothing to resize in the shape {shape}")
+    if not len(shape) == len(chunk) == len(extent) or 0 in chunk + extent:
+        raise ResizeError(f"chunks of {chunk} do not suit the shape {shape}; the store is damaged")
+    return StoredArray(location, node.version, shape, np.dtype(name), chunk, extent, tuple(prefix), str(separator))
+
+
+def _lengths(values: list[int]) -> Shape:
+    lengths = tuple(map(operator.index, values))
+    if not all(0 <= length < _MOST_SAMPLES for length in lengths):
+        raise ResizeError(f"{lengths} are not the lengths of an array; the store is damaged")
+    return lengths
+
+
+def new_array(location: Location, version: int, shape: Shape, dtype: DType, chunk: Shape) -> StoredArray:
+    return StoredArray(location, version, shape, dtype, chunk, chunk, ("c",) if version == 3 else ())
+
+
+def array_files(array: StoredArray, axis_names: list[str], level: int) -> dict[str, Json]:
+    """Return the contents of a new array's metadata files, by name. `level` is that of the compression."""
+    fill = {"b": False, "c": [0, 0]}.get(array.dtype.kind, 0)
+    blosc = {"cname": "zstd", "clevel": level, "blocksize": 0}
+    if array.version == 2:
+        fields = {
+            "zarr_format": 2,
+            "shape": array.shape,
+            "chunks": array.chunk,
+            "dtype": array.dtype.newbyteorder("<").str,
+            "compressor": {"id": "blosc", "shuffle": 1, **blosc} if level else None,
+            "fill_value": fill,
+            "order": "C",
+            "filters": None,
+            "dimension_separator": "/",
+        }
+        return {".zarray": fields, ".zattrs": {"_ARRAY_DIMENSIONS": axis_names}}
+    compressor = {"name": "blosc", "configuration": {"shuffle": "shuffle", "typesize": array.dtype.itemsize, **blosc}}
+    fields = {
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": array.shape,
+        "data_type": array.dtype.name,
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": array.chunk}},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+        "fill_value": fill,
+        "codecs": [
+            {"name": "bytes", "configuration": {"endian": "little"}},
+            *([compressor] if level else []),
+            {"name": "crc32c"},  # Blosc alone misses most changed bytes
+        ],
+        "dimension_names": axis_names,
+    }
+    return {"zarr.json": fields}

@@ -1,0 +1,209 @@
+"""Reading a store's header: an OME-Zarr image, or a plain array."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from resizecli.errors import ResizeError, one_line
+from resizecli.formats.options import ReadOptions
+from resizecli.formats.remote import url_of
+from resizecli.formats.zarr import ngff
+from resizecli.formats.zarr.chunks import ZarrSamples
+from resizecli.formats.zarr.location import Json, Location
+from resizecli.formats.zarr.ngff import Axis, Header
+from resizecli.formats.zarr.nodes import Node, StoredArray, read_node, stored_array
+from resizecli.model import units
+from resizecli.model.raster import MOST_CHANNELS, Level, Raster, window_between
+from resizecli.model.space import Geometry
+from resizecli.notes import Note
+from resizecli.sources.source import Source
+from resizecli.wording import option
+
+_KNOWN_ATTRIBUTES = {"ome", "version", "multiscales", "omero", "image-label", "_creator", "_ARRAY_DIMENSIONS"}
+_MOST_NAMED = 5
+_SAME_PLACE = 1e-3  # of a sample
+
+
+def read(path: Path, options: ReadOptions) -> Raster:
+    with _parsing():
+        node = read_node(Location(url_of(path) or path.absolute()))
+        if node is None:
+            raise ResizeError("there is no Zarr store here; expected a zarr.json, .zgroup or .zarray under it")
+        return _plain_array(node) if node.array else _image(_image_group(node))
+
+
+def label_image(header: Header, path: str) -> Raster:
+    """Read one of the label images that a store lists."""
+    with _parsing():
+        return replace(_image(header.node.required_child(f"labels/{path}")), labels=True)
+
+
+@contextmanager
+def _parsing() -> Iterator[None]:
+    try:
+        yield
+    except ResizeError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, SyntaxError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else one_line(error)
+        raise ResizeError(f"its metadata is not valid ({cause}); the store is damaged") from error
+
+
+def _image_group(node: Node) -> Node:
+    """Return the one image of a group, or refuse it and name a part that can be read."""
+    attributes = ngff.ome_attributes(node)
+    if "multiscales" in attributes:
+        return node
+    if "plate" in attributes:
+        example = f"{attributes['plate']['wells'][0]['path']}/0"
+        raise ResizeError(f"it is a plate, which is not resized as a whole; name its fields, such as {example} in it")
+    if "well" in attributes:
+        example = attributes["well"]["images"][0]["path"]
+        raise ResizeError(f"it is a well of a plate; name its fields, such as {example} in it")
+    if "bioformats2raw.layout" in attributes:
+        if node.child("1"):
+            raise ResizeError("it holds several images, in folders numbered from 0; name those that you want")
+        return node.required_child("0")
+    names = attributes.get("labels") or node.location.folders()
+    example = f", such as {', '.join(names[:_MOST_NAMED])}" if names else ""
+    raise ResizeError(f"it is a Zarr group that is no image; name an image or an array in it{example}")
+
+
+def _plain_array(node: Node) -> Raster:
+    array = stored_array(node)
+    names = (node.array or {}).get("dimension_names") or node.attributes.get("_ARRAY_DIMENSIONS") or ()
+    letters, warnings = ngff.letters_of([Axis(str(name)) for name in names]), []
+    if len(letters) != len(array.shape) or not {"X", "Y"} <= set(letters):
+        is_picture = len(array.shape) == 3 and array.shape[2] <= MOST_CHANNELS < array.shape[0]
+        letters = "YXC" if is_picture else "ZYX"[-len(array.shape) :].rjust(len(array.shape), "Q")
+        if len(letters) > 2:
+            text = f"its axes have no names, and are taken for {letters}; if that is wrong, give "
+            warnings.append(Note("unnamed-axes", text, option("axes")))
+    samples = ZarrSamples(array)
+    size = {letter: array.shape[letters.index(letter)] for letter in "XYZ" if letter in letters}
+    header = Header(node, {}, size, others=_other_attributes(node))
+    return Raster(samples, letters, "zarr", pass_order="ZYX", header=header, header_warnings=tuple(warnings))
+
+
+def _image(node: Node) -> Raster:
+    attributes = ngff.ome_attributes(node)
+    multiscale, *further = attributes["multiscales"]
+    paths = [dataset["path"] for dataset in multiscale["datasets"]]
+    array = stored_array(node.required_child(paths[0]))
+    listed = ngff.level_axes(multiscale, 0, len(array.shape))
+    letters = ngff.letters_of(listed)
+    axes = dict(zip(letters, listed, strict=True))
+    labels = node.child("labels")
+    omero = attributes.get("omero")
+    channels = [dict(channel) for channel in omero.get("channels", ())] if omero else []
+    used = {"labels", *(path.partition("/")[0] for path in paths)}
+    header = Header(
+        node,
+        axes,
+        {letter: array.shape[letters.index(letter)] for letter in "XYZ" if letter in letters},
+        level_count=len(paths),
+        name=multiscale.get("name"),
+        omero=omero if channels else None,
+        image_label=dict(attributes.get("image-label") or {}),
+        label_paths=tuple(map(str, ngff.ome_attributes(labels).get("labels", ()))) if labels else (),
+        others=(
+            *_other_attributes(node),
+            *(f"the group {name}" for name in node.location.folders() if name not in used and name[0] != "."),
+            *(["its further multiscale images"] if further else []),
+        ),
+    )
+    time = axes.get("T")
+    second = units.seconds(time.unit) if time else None
+    image = Raster(
+        ZarrSamples(array),
+        letters,
+        "zarr",
+        pass_order="ZYX",
+        levels=tuple(_levels(node, multiscale, array, letters)),
+        geometry=_geometry(axes),
+        labels="image-label" in attributes,
+        nodata=_nodata(multiscale),
+        window=_window(channels),
+        time_step=time.scale * second if time and second else None,
+        header=header,
+    )
+    return _as_picture(replace(image, header_warnings=tuple(_warnings(image, axes))), header, channels)
+
+
+def _other_attributes(node: Node) -> tuple[str, ...]:
+    names = {*node.attributes, *ngff.ome_attributes(node)} - _KNOWN_ATTRIBUTES
+    return tuple(f"the attribute {name}" for name in sorted(names))
+
+
+def _geometry(axes: Mapping[str, Axis]) -> Geometry | None:
+    spatial = [letter for letter in "XYZ" if letter in axes]
+    lengths = {letter: units.millimetres(axes[letter].unit) for letter in spatial if axes[letter].scale}
+    calibrated = "".join(letter for letter, length in lengths.items() if length)
+    if not calibrated:
+        return None
+    affine = ngff.affine_of(axes) * np.array([[lengths.get(letter) or 1] for letter in "XYZ1"])
+    if len(calibrated) < len(spatial):
+        return Geometry(affine, placed=False, calibrated=calibrated)
+    return Geometry(affine * ngff.TO_RAS.diagonal()[:, None] + 0.0, calibrated=calibrated)
+
+
+def _warnings(image: Raster, axes: Mapping[str, Axis]) -> Iterator[Note]:
+    if image.space.is_placed and image.size.get("Z", 1) > 1:
+        yield Note("orientation-assumed", "OME-Zarr names no directions, so x, y and z are taken for LPS, as in ITK")
+    for unit in dict.fromkeys(str(axes[letter].unit) for letter in image.size if axes[letter].unit):
+        if not units.millimetres(unit):
+            yield Note("unusual-unit", f"the unit {unit} is unknown, so it gives no spacing")
+
+
+def _nodata(multiscale: Json) -> float | None:
+    metadata = multiscale.get("metadata")
+    return float(metadata["nodata"]) if isinstance(metadata, dict) and "nodata" in metadata else None
+
+
+def _window(channels: list[Json]) -> tuple[float, float] | None:
+    window = channels[0].get("window", {}) if len(channels) == 1 else {}
+    return window_between(window.get("start", 0), window.get("end", 0))
+
+
+def _as_picture(image: Raster, header: Header, channels: list[Json]) -> Raster:
+    """Make channels that are called red, green and blue the samples of a pixel."""
+    names = tuple(str(channel.get("label")).lower() for channel in channels)
+    place = image.axes.find("C")
+    for (colour, alpha), usual in ngff.PICTURE_CHANNELS.items():
+        if names == usual and place >= 0 and image.samples.shape[place] == len(usual):
+            others = image.axis_layout([at for at in range(len(image.axes)) if at != place])
+            picture = image.arranged([*others, ("S", place)])
+            return replace(picture, colour=colour, alpha=alpha, header=replace(header, omero=None))
+    return image
+
+
+def _levels(node: Node, multiscale: Json, full: StoredArray, letters: str) -> Iterator[Level]:
+    """Yield the smaller levels that start where the image does."""
+    axes = ngff.level_axes(multiscale, 0, len(letters))
+    for number, dataset in enumerate(multiscale["datasets"][1:], 1):
+        pairs = list(zip(letters, axes, ngff.level_axes(multiscale, number, len(letters)), strict=True))
+        factors = {letter: small.scale / (axis.scale or math.inf) for letter, axis, small in pairs if letter in "XYZ"}
+        lines_up = all(_lines_up(axis, small) for _, axis, small in pairs)
+        if lines_up and min(factors.values()) >= 1 and max(factors.values()) > 1:
+            steps = [factors.get(letter, 1) for letter in letters]
+            yield Level(factors, partial(_level_samples, node, dataset["path"], full, steps))
+
+
+def _lines_up(full: Axis, small: Axis) -> bool:
+    # Many writers give every level the image's own translation, although their means of blocks share its corner.
+    shift = small.translation - full.translation
+    return shift == 0 or abs(shift - (small.scale - full.scale) / 2) <= _SAME_PLACE * abs(full.scale)
+
+
+def _level_samples(node: Node, path: str, full: StoredArray, steps: list[float]) -> Source:
+    with _parsing():
+        array = stored_array(node.required_child(path))
+        sizes = zip(array.shape, full.shape, steps, strict=True)
+        if array.dtype != full.dtype or any(abs(small - large / step) >= 1 for small, large, step in sizes):
+            raise ResizeError(f"its level {path} does not agree with its scale and type; leave out ", option("draft"))
+    return ZarrSamples(array)
