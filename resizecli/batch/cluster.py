@@ -1,33 +1,33 @@
-"""Running the same jobs on a Dask cluster whose workers share our file system.
-
-Functions are sent by name alone. A nested function or a lambda would go as bytecode, which crashes another Python.
-"""
+"""Running the same jobs on a Dask cluster whose workers share our file system."""
 
 import os
-import pickle
-import pkgutil
-import platform
+import stat
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from resizecli import __version__
-from resizecli.api.budget import DEFAULT_SHARE, default_budget
-from resizecli.batch.gate import MemoryGate
 from resizecli.batch.job import Job, Outcome, Settings, by_input
 from resizecli.batch.running import remake, run_jobs
-from resizecli.errors import ResizeError, missing_extra
+from resizecli.batch.workers import Cluster, ClusterError, appears, budget_and_gate, from_anywhere
+from resizecli.errors import missing_extra
+from resizecli.formats import registry
 from resizecli.formats.atomic import remove_leftovers
 from resizecli.formats.write_rule import is_finished
 
-TIMEOUT_SECONDS = 5
 _QUEUED_PER_THREAD = 4
+_MOST_INPUTS = 64  # in one task
+_TASK_BYTES = 4 << 20  # a task with so much input repays its sending
+_ROUNDS = 4  # a task has so few inputs that those sent before it would fill the queue this many times
+
+
+class _Input(NamedTuple):
+    jobs: list[Job]
+    identity: tuple[int, int] | None  # of its file, when the jobs were sent
 
 
 def run_on_cluster(
-    jobs: Iterable[Job], settings: Settings, address: str, threads: int, advance: Callable[[float], None] | None = None
+    jobs: Iterable[Job], settings: Settings, address: str, threads: int, advance: Callable[[float], None]
 ) -> Iterator[Outcome]:
     """Yield outcomes as jobs finish. A budget of 0 stands for each worker's own memory."""
     try:
@@ -36,111 +36,112 @@ def run_on_cluster(
         raise missing_extra("--scheduler", "cluster") from error
     variants = tuple(variant._replace(request=variant.request.from_anywhere()) for variant in settings.variants)
     settings = replace(settings, variants=variants)
-    with _connect(distributed, address) as client:
-        running: dict[Any, list[Job]] = {}
-        done = distributed.as_completed(loop=client.loop)
-        most = until_recount = 0
+    cluster = Cluster(distributed, address)
+    with cluster.client:
+        tasks = _Tasks(cluster, settings, threads)
         for decided, group in by_input(jobs, settings):
             yield from decided
             if not group:
                 continue
-            with _contact(address):
-                if until_recount <= 0 and os.path.exists(group[0].source):
-                    if not most:
-                        _check_workers(client, group[0].source.absolute())
-                    # Workers join and leave while a run goes on.
-                    most = until_recount = _QUEUED_PER_THREAD * max(1, sum(client.nthreads().values()))
-                task = pickle.dumps((list(map(_absolute, group)), settings, threads, _identity(group[0].source)))
-                future = client.submit(_run_if_versions_agree, _versions(), task, pure=False)
-            until_recount -= 1
-            running[future] = group
-            done.add(future)
-            while running and (len(running) >= most or done.has_ready()):
-                yield from _outcomes(next(done), running, settings)
-        while running:
-            yield from _outcomes(next(done), running, settings)
+            cluster.check_once(group[0].source)
+            if not settings.dry_run and any(registry.is_store_name(str(job.destination)) for job in group):
+                from resizecli.batch.cluster_regions import shared_out
+
+                group = yield from shared_out(group, cluster, settings, threads, advance)
+            if group:
+                yield from tasks.add(group)
+        yield from tasks.finish()
 
 
-def _absolute(job: Job) -> Job:
-    return job._replace(source=job.source.absolute(), destination=job.destination and job.destination.absolute())
+class _Tasks:
+    """Sends whole inputs to the workers. Small files go in groups, since each task costs the client a millisecond."""
+
+    def __init__(self, cluster: Cluster, settings: Settings, threads: int) -> None:
+        self._cluster, self._settings, self._threads = cluster, settings, threads
+        self._running: dict[Any, list[_Input]] = {}
+        self._done = cluster.as_completed()
+        self._waiting: list[_Input] = []
+        self._waiting_bytes = self._inputs_sent = self._until_recount = 0
+        self._most_running = _QUEUED_PER_THREAD
+
+    def add(self, jobs: list[Job]) -> Iterator[Outcome]:
+        """Queue an input's jobs, and yield any outcomes that are ready or must be waited for."""
+        status = _status(jobs[0].source)
+        self._waiting.append(_Input(jobs, _identity(status)))
+        is_one_file = status and stat.S_ISREG(status.st_mode) and jobs[0].contents is None
+        self._waiting_bytes += status.st_size if status and is_one_file else _TASK_BYTES
+        # Groups grow as the batch proves to be long, so that a short one is still spread over every worker.
+        most_inputs = min(_MOST_INPUTS, self._inputs_sent // (_ROUNDS * self._most_running))
+        if len(self._waiting) >= most_inputs or self._waiting_bytes >= _TASK_BYTES:
+            self._send_waiting()
+            while self._running and (len(self._running) >= self._most_running or self._done.has_ready()):
+                yield from self._next_outcomes()
+
+    def finish(self) -> Iterator[Outcome]:
+        if self._waiting:
+            self._send_waiting()
+        while self._running:
+            yield from self._next_outcomes()
+
+    def _send_waiting(self) -> None:
+        if self._until_recount <= 0:
+            self._most_running = self._until_recount = _QUEUED_PER_THREAD * self._cluster.count_threads()
+        self._send(self._waiting)
+        self._until_recount -= 1
+        self._inputs_sent += len(self._waiting)
+        self._waiting, self._waiting_bytes = [], 0
+
+    def _send(self, inputs: list[_Input]) -> None:
+        sent = [each._replace(jobs=list(map(from_anywhere, each.jobs))) for each in inputs]
+        future = self._cluster.submit(_run_inputs, sent, self._settings, self._threads)
+        self._running[future] = inputs
+        self._done.add(future)
+
+    def _next_outcomes(self) -> Iterator[Outcome]:
+        future = next(self._done)
+        inputs = self._running.pop(future)
+        jobs = [job for each in inputs for job in each.jobs]
+        try:
+            outcomes: list[Outcome] = future.result()
+        except ClusterError:  # about the worker, since a file's faults come as outcomes
+            raise
+        except Exception as error:
+            if len(inputs) > 1:  # a file that crashes its worker must not take its group with it
+                for each in inputs:
+                    self._send([each])
+                return
+            cause = f"the cluster could not finish it ({type(error).__name__}); see the workers' logs"
+            outcomes = [Outcome(job, "failed", cause) for job in jobs]
+        for job, outcome in zip(jobs, outcomes, strict=True):
+            is_written = outcome.status == "ok" and not self._settings.dry_run
+            if is_written and job.destination and not appears(job.destination):
+                cause = f"a worker wrote {job.destination} on a file system that this machine does not share"
+                outcome = Outcome(job, "failed", cause)
+            yield outcome._replace(job=job)
 
 
-@contextmanager
-def _contact(address: str) -> Iterator[None]:
+def _status(path: Path) -> os.stat_result | None:
     try:
-        yield
-    except ResizeError:
-        raise
-    except Exception as error:
-        raise ResizeError(
-            f"lost the cluster at {address} ({type(error).__name__}); run again with --skip-existing"
-        ) from error
+        return path.stat()
+    except OSError:
+        return None
 
 
-def _connect(distributed: Any, address: str) -> Any:
-    try:
-        client = distributed.Client(address, timeout=TIMEOUT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise ResizeError(f"cannot reach a Dask scheduler at {address}; start one with: dask scheduler") from error
-    try:
-        client.wait_for_workers(1, timeout=TIMEOUT_SECONDS)
-    except TimeoutError as error:
-        client.close()
-        raise ResizeError(f"the scheduler has no workers; start one with: dask worker {address}") from error
-    return client
+def _identity(status: os.stat_result | None) -> tuple[int, int] | None:
+    return (status.st_ino, status.st_mtime_ns) if status else None
 
 
-def _versions() -> str:
-    """Name what a client and its workers must share."""
-    return f"resizecli {__version__} on Python {'.'.join(platform.python_version_tuple()[:2])}"
-
-
-def _check_versions(worker: str, theirs: str, ours: str) -> None:
-    if theirs != ours:
-        raise ResizeError(f"the worker {worker} runs {theirs}, and this is {ours}; use the same on every machine")
-
-
-def _check_workers(client: Any, path: Path) -> None:
-    # A worker that cannot unpickle a function may drop the connection, so this first question needs none of ours.
-    for worker, found in client.run(pkgutil.resolve_name, "resizecli:__version__", on_error="return").items():
-        if isinstance(found, OSError):  # the worker was lost
-            raise found
-        if isinstance(found, Exception):
-            python = client.run(platform.python_version, workers=[worker])[worker]
-            raise ResizeError(f"the worker {worker} (Python {python}) does not have {_versions()}; install it there")
-    for worker, theirs in client.run(_versions, on_error="return").items():
-        if isinstance(theirs, OSError):
-            raise theirs
-        _check_versions(worker, "another release" if isinstance(theirs, Exception) else theirs, _versions())
-    for worker, sees in client.run(os.path.exists, str(path)).items():
-        if not sees:
-            raise ResizeError(f"the worker {worker} cannot see {path}; every machine needs the files at the same path")
-
-
-def _run_if_versions_agree(clients_versions: str, task: bytes) -> list[Outcome]:
-    """Check a worker that may have joined late. Only then is the task unpickled, which another version may fail at."""
-    import distributed
-
-    _check_versions(distributed.get_worker().address, _versions(), clients_versions)
-    return _run_once(*pickle.loads(task))
-
-
-def _identity(path: Path) -> tuple[int, int] | None:
-    return (path.stat().st_ino, path.stat().st_mtime_ns) if os.path.exists(path) else None
+def _run_inputs(inputs: list[_Input], settings: Settings, threads: int) -> list[Outcome]:
+    return [outcome for jobs, identity in inputs for outcome in _run_once(jobs, settings, threads, identity)]
 
 
 def _run_once(jobs: list[Job], settings: Settings, threads: int, old_input: tuple[int, int] | None) -> list[Outcome]:
     """Run an input's jobs, allowing for Dask repeating those of a worker that died after it had written some."""
-    import distributed
-
     source = jobs[0].source
     in_place = any(job.destination and job.destination.resolve() == source.resolve() for job in jobs)
-    if in_place and _identity(source) != old_input:  # the input is replaced last, so every job is done
+    if in_place and _identity(_status(source)) not in (old_input, None):  # it is replaced last, so every job is done
         return [Outcome(job, "ok") for job in jobs]
-    worker = distributed.get_worker()
-    own = min(default_budget(), DEFAULT_SHARE * (worker.memory_manager.memory_limit or float("inf")))
-    budget = settings.budget or int(own)
-    gate = worker.__dict__.setdefault("resizecli_gates", {}).setdefault(budget, MemoryGate(budget))
+    budget, gate = budget_and_gate(settings.budget)
     settings = replace(settings, budget=budget)
     outcomes = {}
     for job in jobs if settings.existing != "overwrite" and not settings.dry_run else ():
@@ -151,24 +152,3 @@ def _run_once(jobs: list[Job], settings: Settings, threads: int, old_input: tupl
     if undone := [job for job in jobs if job not in outcomes]:
         outcomes |= zip(undone, run_jobs(undone, settings, threads, gate), strict=True)
     return [outcomes[job] for job in jobs]
-
-
-def _outcomes(future: Any, running: dict[Any, list[Job]], settings: Settings) -> Iterator[Outcome]:
-    jobs = running.pop(future)
-    try:
-        outcomes: list[Outcome] = future.result()
-    except ResizeError:  # about the worker, since a file's faults come as outcomes
-        raise
-    except Exception as error:
-        cause = f"the cluster could not finish it ({type(error).__name__}); see the workers' logs"
-        outcomes = [Outcome(job, "failed", cause) for job in jobs]
-    for job, outcome in zip(jobs, outcomes, strict=True):
-        if outcome.status == "ok" and not settings.dry_run and job.destination and not _appears(job.destination):
-            cause = f"a worker wrote {job.destination} on a file system that this machine does not share"
-            outcome = Outcome(job, "failed", cause)
-        yield outcome._replace(job=job)
-
-
-def _appears(path: Path) -> bool:
-    """Listing a folder refreshes a network file system's memory that a name was absent."""
-    return os.path.exists(path) or (os.path.isdir(path.parent) and path.name in os.listdir(path.parent))

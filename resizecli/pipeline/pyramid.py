@@ -44,6 +44,8 @@ def halved(image: Raster, chunk: Mapping[str, int], recipe: Recipe) -> Raster:
         antialias=recipe.antialias,
         padding=recipe.padding,
         align_corners=recipe.align_corners,
+        labels=image.labels,
+        nodata="none" if image.nodata is None else None,
         clamp=recipe.clamp,
         linear_light=recipe.linear_light,
     )

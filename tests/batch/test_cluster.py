@@ -6,8 +6,11 @@ import socket
 import subprocess
 from contextlib import ExitStack
 
+import numpy as np
 import pytest
 
+import resizecli
+from resizecli.formats.zarr import regions
 from tests.batch.running import contents, pictures, process, started, wait_until
 from tests.support import json_lines, run
 
@@ -39,11 +42,11 @@ class Cluster(ExitStack):
         if workers:
             self.wait_for(workers)
 
-    def add_worker(self, preload=""):
+    def add_worker(self, preload="", name="preload.py"):
         options = ("--nthreads", 1, "--no-nanny", "--local-directory", self.folder)
         if preload:
-            (self.folder / "preload.py").write_text(preload)
-            options += ("--preload", self.folder / "preload.py")
+            (self.folder / name).write_text(preload)
+            options += ("--preload", self.folder / name)
         return self._dask("worker", self.address, *options)
 
     def wait_for(self, workers):
@@ -174,3 +177,43 @@ def test_an_unreachable_scheduler_is_one_line(tmp_path):
         options = ("-o", tmp_path / "out", "--scale", 2, "--scheduler", address)
         result = run("resize", pictures(tmp_path / "in", 1), *options, status=1)
     assert result.stderr == f"error: cannot reach a Dask scheduler at {address}; start one with: dask scheduler\n"
+
+
+# It counts its regions in a file, and dies in its third if it is told to.
+REGION_WORKER = """
+import itertools, os
+from resizecli.formats.zarr import writer
+counter = itertools.count(1)
+def from_tiles(*arguments, original=writer._from_tiles):
+    with open("regions-{name}", "a") as file:
+        file.write(".")
+    if next(counter) == 3 and {dies}:
+        os._exit(1)
+    return original(*arguments)
+writer._from_tiles = from_tiles
+"""
+
+
+def test_one_store_across_two_workers_survives_the_loss_of_one(cluster, command, tmp_path, monkeypatch):
+    monkeypatch.setattr(regions, "_MOST_CHUNKS", 2)
+    labels = np.zeros((32, 48, 48), np.uint8)
+    labels[:6, :6, :6], labels[-6:, -6:, -6:], labels[9, 9, 9] = 1, 2, 3
+    resizecli.open(labels).resize(scale=(1, 1, 1)).save("a.zarr", chunks=10)
+    resizecli.open(labels).resize(scale=(1, 1, 1)).save("stream.nii.gz")
+    line = "resize a.zarr stream.nii.gz --scale 1/2 --labels --format zarr --pyramid --chunks 4 --json -o"
+    local = command(line, "local").records
+    assert "1 label vanished: 3" in local[0]["notes"] + local[1]["notes"]
+
+    cluster.start(workers=0)
+    for name, dies in (("lost", True), ("kept", False)):
+        cluster.add_worker(REGION_WORKER.format(name=name, dies=dies), f"{name}.py")
+    cluster.wait_for(2)
+    remote = command(line, "remote", "--scheduler", cluster.address).records
+    assert (cluster.folder / "regions-lost").read_text() == "..."
+    assert contents(tmp_path / "remote") == contents(tmp_path / "local")
+    assert sorted(each["notes"] for each in remote) == sorted(each["notes"] for each in local)
+
+    (tmp_path / "a.zarr/0/c/0/0/0").write_bytes(b"damaged")
+    line = "resize a.zarr --scale 1/2 --chunks 4 -o failed/b.zarr --scheduler"
+    assert "its chunk 0/c/0/0/0 is damaged" in command(line, cluster.address, status=1).messages
+    assert list((tmp_path / "failed").iterdir()) == []

@@ -6,7 +6,7 @@ FORMAT = Format(
     (".zarr", ".ome.zarr"),
     b"",
     folder_markers=("zarr.json", ".zgroup", ".zarray"),
-    extra=("zarr", "tensorstore", "0.1.76"),
+    extra=("zarr", "tensorstore", "0.1.87"),
     found_only_with_extra=True,
     settings=("compression", "pyramid", "chunks"),
     writes_in_order=True,

@@ -18,7 +18,7 @@ _PARALLEL = 1e-6
 
 
 def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
-    """Return the image with the axes of OME-Zarr, except that a pixel's samples stay last, where the filter needs them."""
+    """Return the image with the axes of OME-Zarr, except that a pixel's samples stay last for the filter."""
     if options.strip:
         image = stripped(image)
     image = fitting.as_measurements(

@@ -129,7 +129,7 @@ def writing(
 ) -> Iterator[Callable[[Region, Array], None]]:
     """Give a function that starts to write a region of whole chunks, which is encoded while the next is made.
 
-    `on_disk` hears of each region once its files have been synced. Chunks that hold only zeros get no file.
+    `on_disk` hears of each region once its files have been synced. Chunks that hold only the fill value get no file.
     """
     store = _open(array, threads)
     pending: deque[tuple[Region, Any]] = deque()

@@ -36,17 +36,25 @@ def _in_millimetres(header: Header, default: Header) -> Array:
 
 def following(label: Raster, size: dict[str, int], index_map: Array, recipe: Recipe) -> Raster:
     """Resize a label image onto a grid of `size`. `index_map` takes an index of that to a position in the labels."""
-    rows = index_map[:3, :3] * (np.array(Space(size, None).lengths) - 1)
-    reach = np.abs(index_map[:3, :3]).sum(axis=1) / 2 - _TOLERANCE
-    first = index_map[:3, 3] + rows.clip(max=0).sum(axis=1)
-    last = index_map[:3, 3] + rows.clip(min=0).sum(axis=1)
-    # Rounding a size up can put the last centre just outside. Only outputs that lie wholly outside are background.
-    all_touch = (first + reach > -0.5).all() and (last - reach < np.array(label.space.lengths) - 0.5).all()
-    onto_grid = Recipe(
-        "like",
-        reference=Reference("the image", Space(size, Geometry(index_map))),
-        kernel="nearest-exact" if recipe.kernel in NEAREST else None,
-        fill=None if all_touch else 0.0,
-        labels=True,
-    )
+    kernel = "nearest-exact" if recipe.kernel in NEAREST else None
+    steps = index_map.diagonal()[:3]
+    scaling = np.diag([*steps, 1])
+    scaling[:3, 3] = (steps - 1) / 2
+    if label.size.keys() == size.keys() and (steps > 0).all() and np.abs(index_map - scaling).max() < _TOLERANCE:
+        # As a plain scale, it gives exactly what resizing the labels alone would, even at the far edges.
+        scales = tuple(1 / float(step) for step in steps[: len(size)])
+        onto_grid = Recipe("scale", scales, output_size=tuple(size.values()), kernel=kernel, labels=True)
+    else:
+        grid = Space(size, Geometry(index_map))
+        fill = None if _all_touch(grid, index_map, label.space) else 0.0
+        onto_grid = Recipe("like", reference=Reference("the image", grid), kernel=kernel, fill=fill, labels=True)
     return resize(replace(label, geometry=Geometry(np.eye(4))), onto_grid).image
+
+
+def _all_touch(grid: Space, index_map: Array, labels: Space) -> bool:
+    """Tell whether every output overlaps the labels. Rounding a size up can put the last centre just outside them."""
+    spans = index_map[:3, :3] * (np.array(grid.lengths) - 1)
+    reach = np.abs(index_map[:3, :3]).sum(axis=1) / 2 - _TOLERANCE
+    first = index_map[:3, 3] + spans.clip(max=0).sum(axis=1)
+    last = index_map[:3, 3] + spans.clip(min=0).sum(axis=1)
+    return bool((first + reach > -0.5).all() and (last - reach < np.array(labels.lengths) - 0.5).all())

@@ -94,7 +94,7 @@ class Layout:
             if level.axes.endswith("S"):
                 unit[planar.axes.index("C")] = level.channels
             self.arrays.append(NewArray(stored, planar.samples, tuple(unit), number))
-            files = nodes.array_files(stored, [axis.name for axis in axes[0]], compression)
+            files = nodes.array_files(stored, [axis.name for axis in axes[0]], compression, level.nodata)
             self.files += [(stored.location, *file) for file in files.items()]
         self._add_group(group, _image_metadata(levels[0], ngff.multiscale_of(axes)) | (further or {}))
 

@@ -156,7 +156,7 @@ def as_attributes(version: int, metadata: Json) -> Json:
     number = {"version": VERSIONS[version]}
     if version == 3:
         return {"ome": number | metadata}
-    versioned = {key: metadata[key] | number for key in ("omero", "image-label") if key in metadata}
+    versioned: Json = {key: metadata[key] | number for key in ("omero", "image-label") if key in metadata}
     if "multiscales" in metadata:
         versioned["multiscales"] = [each | number for each in metadata["multiscales"]]
     return metadata | versioned

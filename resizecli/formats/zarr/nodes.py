@@ -1,5 +1,7 @@
 """The metadata of groups and arrays, in versions 2 and 3 of Zarr."""
 
+import json
+import math
 import operator
 from typing import NamedTuple
 
@@ -77,7 +79,7 @@ def stored_array(node: Node) -> StoredArray:
     shape = _lengths(fields["shape"])
     if node.version == 2:
         chunk = extent = _lengths(fields["chunks"])
-        prefix, separator = [], fields.get("dimension_separator") or "."
+        prefix, separator = list[str](), fields.get("dimension_separator") or "."
     else:
         if (grid := fields["chunk_grid"])["name"] != "regular":
             raise ResizeError(f"its chunks are on a {grid['name']} grid, which is not read; give it regular chunks")
@@ -105,9 +107,16 @@ def new_array(location: Location, version: int, shape: Shape, dtype: DType, chun
     return StoredArray(location, version, shape, dtype, chunk, chunk, ("c",) if version == 3 else ())
 
 
-def array_files(array: StoredArray, axis_names: list[str], level: int) -> dict[str, Json]:
+def _fill_value(dtype: DType, value: float) -> object:
+    if dtype.kind in "biu":
+        return dtype.type(value).item()
+    number = float(value) if math.isfinite(value) else json.dumps(value)  # such as the text NaN
+    return [number, 0.0] if dtype.kind == "c" else number
+
+
+def array_files(array: StoredArray, axis_names: list[str], level: int, nodata: float | None) -> dict[str, Json]:
     """Return the contents of a new array's metadata files, by name. `level` is that of the compression."""
-    fill = {"b": False, "c": [0, 0]}.get(array.dtype.kind, 0)
+    fill = _fill_value(array.dtype, nodata or 0)
     blosc = {"cname": "zstd", "clevel": level, "blocksize": 0}
     if array.version == 2:
         fields = {

@@ -1,0 +1,137 @@
+"""A store has its name only when it is whole, replaces only a store, and continues after a kill."""
+
+import os
+import signal
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+import resizecli
+from resizecli import ResizeError
+from resizecli.formats.zarr import writer
+from tests.batch.running import contents, finish
+from tests.formats.zarr_stores.stores import blocks, levels, ome_zarr, resized, small_regions  # noqa: F401
+from tests.support import noise
+
+VOLUME = noise((12, 20, 30), "uint16")
+PYRAMID = {"pyramid": True, "chunks": 8}
+
+SMALLER_REGIONS = "from resizecli.formats.zarr import regions; regions._MOST_CHUNKS = 1"
+KILLED = """
+import os, signal
+from resizecli.formats.zarr import regions
+regions._MOST_CHUNKS = 2
+def add(self, region, add=regions.FinishedChunks.add):
+    add(self, region)
+    if region[0].start:
+        os.kill(os.getpid(), signal.SIGKILL)
+regions.FinishedChunks.add = add
+"""
+
+
+@pytest.fixture
+def made(monkeypatch):
+    """The regions that are made. The run is interrupted when there are `made.limit` of them."""
+
+    class Made(list):
+        limit = None
+
+    def from_tiles(read, region, *rest, original=writer._from_tiles):
+        if len(found) == found.limit:
+            raise KeyboardInterrupt
+        found.append(region)
+        return original(read, region, *rest)
+
+    found = Made()
+    monkeypatch.setattr(writer, "_from_tiles", from_tiles)
+    return found
+
+
+@contextmanager
+def interrupted(made, after):
+    made.limit = len(made) + after
+    with pytest.raises(KeyboardInterrupt):
+        yield
+    made.limit = None
+    made.clear()
+
+
+def test_a_killed_command_continues(tmp_path):
+    source, output = ome_zarr(tmp_path / "a.zarr", VOLUME), tmp_path / "out/b.zarr"
+    arguments = ("resize", source, "-o", output, "--scale", 0.9, "--pyramid", "--chunks", 8)
+    finish(KILLED, *arguments, status=-signal.SIGKILL)
+    assert not output.exists()
+    (first,) = output.parent.glob(".*/*/store/0/c/0/0/0")
+    written = first.stat()
+    first.with_name("1.__lock").write_bytes(b"half a chunk")
+    assert "continued" in finish(SMALLER_REGIONS, *arguments, "--max-memory", "50MB")
+    assert os.path.samestat(written, (output / "0/c/0/0/0").stat())
+    resized(source, tmp_path / "whole/b.zarr", PYRAMID, scale=0.9)
+    assert contents(output.parent) == contents(tmp_path / "whole")
+
+
+def test_a_resumed_run_makes_only_the_rest_and_knows_what_vanished(tmp_path, made, monkeypatch):
+    labels = np.zeros((16, 32, 32), np.uint8)
+    labels[:4, :4, :4], labels[9, 9, 9] = 1, 2
+    image = resizecli.open(ome_zarr(tmp_path / "a.zarr", labels)).resize(scale=0.5, labels=True)
+    image.save(tmp_path / "whole.zarr", pyramid=True, chunks=4)
+    count = len(made)
+    with interrupted(made, after=4):
+        image.save(tmp_path / "b.zarr", pyramid=True, chunks=4)
+    notes = {note.code: note.message for note in image.save(tmp_path / "b.zarr", pyramid=True, chunks=4)}
+    assert count - 4 <= len(made) <= count - 3  # the last may not have been recorded
+    assert notes["labels-vanished"] == "1 label vanished: 2"
+    assert contents(tmp_path / "b.zarr") == contents(tmp_path / "whole.zarr")
+
+
+@pytest.mark.parametrize("change", ["kernel", "chunk", "array"])
+def test_other_work_starts_afresh(tmp_path, made, change):
+    path, output = ome_zarr(tmp_path / "a.zarr", VOLUME), tmp_path / "out/b.zarr"
+    volume, options = VOLUME.copy(), {"scale": 0.9, "kernel": "cubic"}
+    with interrupted(made, after=4):
+        resized(volume if change == "array" else path, output, {"chunks": 8}, **options)
+    if change == "kernel":
+        options["kernel"] = "linear"
+    else:
+        volume[:8, :8, :8] = 0
+        (path / "s0/c/0/0/0").unlink()
+    assert "resumed" not in resized(volume if change == "array" else path, output, {"chunks": 8}, **options)
+    expected = resizecli.imresize(volume, **options).transpose(2, 0, 1) if change == "array" else None
+    np.testing.assert_array_equal(
+        levels(output)[0], resizecli.imresize3(volume, **options) if expected is None else expected
+    )
+    assert list(output.parent.iterdir()) == [output]
+
+
+def test_overwriting(tmp_path, made):
+    source, output = ome_zarr(tmp_path / "a.zarr", VOLUME), ome_zarr(tmp_path / "b.zarr", VOLUME + 1)
+    old = contents(output)
+    with pytest.raises(ResizeError, match="exists"):
+        resized(source, output, scale=0.5)
+    with interrupted(made, after=2):
+        resized(source, output, {"overwrite": True, "chunks": 4}, scale=0.5)
+    assert contents(output) == old
+    for target in (output, source):
+        resized(source, target, {"overwrite": True}, scale=0.5)
+        assert sorted(path.name for path in target.iterdir()) == ["0", "zarr.json"]
+        np.testing.assert_array_equal(levels(target)[0], resizecli.imresize3(VOLUME, 0.5))
+    assert sorted(tmp_path.iterdir()) == [source, output]
+
+
+def test_what_is_never_replaced(tmp_path):
+    source = ome_zarr(tmp_path / "a.zarr", VOLUME)
+    inner = ome_zarr(source / "inner.zarr", VOLUME)
+    (tmp_path / "notes.zarr").mkdir()
+    (tmp_path / "notes.zarr/thesis.txt").write_text("mine")
+    before = contents(tmp_path)
+    for read, output, message in (
+        (source, tmp_path / "notes.zarr", "no Zarr store"),
+        (source / "s0", source, "holds the input"),
+        (source, inner, "a part of the input"),
+    ):
+        with pytest.raises(ResizeError, match=message):
+            resized(read, output, {"overwrite": True}, scale=0.5)
+    with pytest.raises(ResizeError, match="is the input"):
+        resized(VOLUME, inner, {"overwrite": True}, like=inner)
+    assert contents(tmp_path) == before
