@@ -1,11 +1,12 @@
 """Turning what a search finds into inputs: one for each series of a DICOM folder, or one for a stack of slices."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from resizecli.errors import ResizeError
-from resizecli.formats import files, series
+from resizecli.formats import files, remote, series
 from resizecli.formats.contents import Contents
 from resizecli.formats.search import Finder, Input
 
@@ -35,7 +36,7 @@ def _by_series(found: Iterable[Input], finder: Finder, wanted: Sequence[int | st
         except (ResizeError, OSError):
             in_folder = []
         if not in_folder:
-            if item.error or item.holds_series:  # its own job will say what is wrong
+            if item.error or item.holds_series or not (os.path.exists(item.path) or remote.url_of(item.path)):  # its own job will say what is wrong
                 took_any = True
                 yield item
             elif item.named:
@@ -63,7 +64,7 @@ def _by_series(found: Iterable[Input], finder: Finder, wanted: Sequence[int | st
         there = f"there are {series.listing(list(names))}" if names else "no DICOM series was found"
         cause = f"no series matches --series {' or '.join(map(str, unmatched))}; {there}"
     if first and not took_any:
-        yield Input(first.path, error=cause)
+        yield Input(first.path if first.named or first.holds_series else first.path.parent, error=cause)
     elif unmatched:
         finder.notes["unmatched"] = cause
 

@@ -169,7 +169,7 @@ def _advice_on_folder(output: str) -> list[str]:
         return []
     stem, suffix = registry.split_name(output)
     if suffix:
-        likely = f"-o {stem} --format {suffix[1:]}"
+        likely = f"-o {stem} --format {suffix[1:]}, or --stack for one volume"
         return [f"-o {output} is made a folder, since each input gets a file of its own; you may have meant {likely}"]
     likely = f"-o {match[1]}.tif, .nii.gz or .npy"
     return [f"-o {output} is made a folder, since .{match[2]} is no format that is written; for a file, try {likely}"]
@@ -190,8 +190,11 @@ def _only_job(found: Iterable[Input], output: str, values: Values, settings: Set
         return Job(first.path, None, f"-o {output} takes one series, but there are {listing(names)}; {advice}")
     if first and second and first.error and values.get("stack"):
         second = None  # a stack is not made without one of its slices
-    if first is None or second:
-        raise UsageError(f"-o {output} takes exactly one input; for several, name a folder")
+    if first is None:
+        raise UsageError("the list of files is empty")
+    if second:
+        stacking = "" if values.get("stack") else ", or add --stack if they are the slices of one volume"
+        raise UsageError(f"-o {output} takes exactly one input; for several, name a folder{stacking}")
     if first.error:
         return Job(first.path, None, first.error)
     if output == "-":
