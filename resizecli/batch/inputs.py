@@ -36,7 +36,9 @@ def _by_series(found: Iterable[Input], finder: Finder, wanted: Sequence[int | st
         except (ResizeError, OSError):
             in_folder = []
         if not in_folder:
-            if item.error or item.holds_series or not (os.path.exists(item.path) or remote.url_of(item.path)):  # its own job will say what is wrong
+            if (
+                item.error or item.holds_series or not (os.path.exists(item.path) or remote.url_of(item.path))
+            ):  # its own job will say what is wrong
                 took_any = True
                 yield item
             elif item.named:
