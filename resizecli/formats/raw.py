@@ -1,5 +1,6 @@
 """Samples that a file stores one after another, plain or compressed."""
 
+import binascii
 import io
 import math
 import re
@@ -14,6 +15,7 @@ import numpy as np
 from resizecli.arrays import Array
 from resizecli.errors import ResizeError
 from resizecli.formats import deflate
+from resizecli.formats.codec_errors import decoding
 from resizecli.formats.format import GZIP_MAGIC
 from resizecli.sources.source import Resources, Source
 from resizecli.sources.stored import CHUNK_BYTES, Decoded, Flat, Streamed
@@ -110,6 +112,20 @@ def text_samples(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], start
         return values
 
     return Decoded(shape, native, load, memory=count * native.itemsize + 2 * path.stat().st_size)
+
+
+def hex_samples(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], start: int) -> Source:
+    """Return samples whose bytes are each written as two hexadecimal digits."""
+    digits, native = 2 * math.prod(shape) * dtype.itemsize, dtype.newbyteorder("=")
+    if min(shape) < 1 or digits > path.stat().st_size - start:
+        raise ResizeError(f"the header's shape, {shape}, does not fit the data; the file is truncated or damaged")
+
+    def load(threads: int) -> Array:
+        text = path.read_bytes()[start:].translate(None, b" \t\n\r\v\f")[:digits]
+        with decoding("its data"):
+            return np.frombuffer(binascii.unhexlify(text), dtype).astype(native)
+
+    return Decoded(shape, native, load, memory=3 * path.stat().st_size)
 
 
 def joined(paths: Sequence[Path], shape: tuple[int, ...], read: Callable[[Path, tuple[int, ...]], Source]) -> Source:

@@ -152,6 +152,13 @@ def test_stacks_keep_their_count(tmp_path, name, shape, fields, expected, doubtf
     assert again.spacing == pytest.approx(small.spacing, rel=1e-6)
 
 
+def test_axes_make_a_stack_a_volume(tmp_path):
+    path = new_map(tmp_path / "a.mrc", ramp(), ispg=0)
+    command("resize", path, "-o", tmp_path / "b.mrc", "--axes", "ZYX", "--spacing", "8A")
+    header, data = valid(tmp_path / "b.mrc")
+    assert (header.ispg, data.shape) == (1, (3, 3, 3))
+
+
 @pytest.mark.parametrize("name", ["a.mrc", "a.mrc.gz"])
 def test_the_bytes_do_not_depend_on_regions_or_threads(tmp_path, name):
     image = files.read(new_map(tmp_path / "in.mrc", noise((20, 90, 100), "f4") + 1e4))

@@ -79,9 +79,10 @@ def test_nrrd_spaces(tmp_path, place, line_end):
         (f"{RAW}byte skip: -1\n", b"anything" + DATA),
         ("endian: little\nencoding: gz\nbyte skip: 2\n", gzip.compress(b"ab" + DATA)),
         ("endian: little\nencoding: bzip2\n", bz2.compress(DATA)),
+        ("endian: big\nencoding: hex\n", ramp().astype(">i2").tobytes().hex("\n", 35).encode()),
         ("encoding: ASCII\n", " ".join(map(str, range(480))).encode() + b"\r\n"),
     ],
-    ids=["big", "skips", "from the end", "gzip", "bzip2", "text"],
+    ids=["big", "skips", "from the end", "gzip", "bzip2", "hex", "text"],
 )
 def test_nrrd_encodings(tmp_path, fields, data):
     image = files.read(written(tmp_path / "a.nrrd", f"{NRRD}{fields}\n", data))
@@ -167,7 +168,7 @@ def test_metaimage_keeps_its_units_and_keys(tmp_path):
     ("name", "header", "cause"),
     [
         ("a.nrrd", f"{NRRD}encoding: raw\n\n", "byte order"),
-        ("a.nrrd", f"{NRRD}endian: little\nencoding: hex\n\n", "encoding 'hex'"),
+        ("a.nrrd", f"{NRRD}endian: little\nencoding: zrl\n\n", "encoding 'zrl'"),
         ("a.nrrd", f"{NRRD}\n", "no encoding"),
         ("a.nrrd", f"{NRRD}{RAW}spacings: 1 2\n\n", "3 values"),
         ("a.nrrd", f"{NRRD}{RAW}space directions: (1,0,0) (1,0,0) (0,0,1)\n\n", "parallel"),

@@ -18,6 +18,7 @@ NRRD = b"NRRD0005\ntype: uint8\ndimension: 2\nsizes: 3 2\nspacings: 1 2\naxis mi
 METAIMAGE = b"NDims = 2\nDimSize = 3 2\nElementType = MET_UCHAR\nElementNumberOfChannels = 1\nHeaderSize = 0\n"
 BY_HAND = {
     "text.nrrd": NRRD + b"encoding: text\n\n1 2 3 4 5 6\n",
+    "hex.nrrd": NRRD + b"encoding: hex\n\n0102030a0b0c\n",
     "bzip2.nrrd": NRRD + b"encoding: bzip2\n\n" + bz2.compress(b"abcdef"),
     "rows.nhdr": NRRD + b"encoding: raw\ndata file: row%d.raw 1 2 1\n",
     "text.mha": METAIMAGE + b"BinaryData = False\nElementDataFile = LOCAL\n1 2 3 4 5 6\n",

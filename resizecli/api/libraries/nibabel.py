@@ -17,9 +17,10 @@ from nibabel.freesurfer.mghformat import MGHImage
 from resizecli.api.origins import Origin, origin_of
 from resizecli.arrays import Array
 from resizecli.errors import ResizeError
+from resizecli.formats import files
 from resizecli.formats.codec_errors import decoding
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.formats.volumes import fitting, nifti
+from resizecli.formats.volumes import fitting, nifti, nifti_header, surfaces
 from resizecli.model.raster import Raster
 from resizecli.sources.source import UNLIMITED, Source
 from resizecli.sources.stored import Decoded, InMemory
@@ -37,6 +38,8 @@ def _other_origin(image: Any) -> Origin:
     has_time_last = isinstance(image, AnalyzeImage | MGHImage)
     if not isinstance(image, spatialimages.SpatialImage) or not (has_time_last or len(image.shape) <= 3):
         raise ResizeError(f"a {type(image).__name__} is not supported; give its array, with axes and affine")
+    if isinstance(image, MGHImage):
+        surfaces.refuse_overlay([int(length) for length in image.shape[:3]], any_mesh=True)
     with decoding("its data"):
         array = np.asarray(image.dataobj)
     volume = origin_of(array, fitting.axis_letters(array.ndim), image.affine, None).read(ReadOptions())
@@ -61,10 +64,11 @@ def _nifti_origin(image: Any) -> Origin:
             data.file_like = os.path.abspath(data.file_like)
     fields.set_data_dtype(data.dtype.newbyteorder("="))
     extensions = tuple((each.get_code(), each.content) for each in image.header.extensions)
-    return Origin(partial(_read, nifti.Header(fields, extensions), data))
+    path = Path(image.get_filename()).absolute() if image.get_filename() else None
+    return Origin(partial(_read, nifti_header.Header(fields, extensions, path), data))
 
 
-def _read(header: nifti.Header, data: Any, reading: ReadOptions) -> Raster:
+def _read(header: nifti_header.Header, data: Any, reading: ReadOptions) -> Raster:
     shape, dtype = nifti.layout(header.fields)
 
     def as_stored(array: Array) -> Array:
@@ -85,7 +89,7 @@ def _read(header: nifti.Header, data: Any, reading: ReadOptions) -> Raster:
 
 
 def export(image: Raster, read: Callable[[Raster], Array]) -> Any:
-    image = nifti.adapt(image, ".nii", WriteOptions())
+    image = files.adapt(image, "image.nii", WriteOptions())
     held = replace(image, samples=InMemory(read(image)))
     contents = b"".join(nifti.single_file(held, WriteOptions(), UNLIMITED))
     is_nifti1 = int.from_bytes(contents[:4], "little") == nifti1.Nifti1Header.sizeof_hdr

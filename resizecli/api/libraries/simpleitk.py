@@ -11,18 +11,24 @@ from resizecli.api.origins import Origin
 from resizecli.arrays import Array
 from resizecli.errors import ResizeError
 from resizecli.formats.options import ReadOptions
-from resizecli.formats.volumes import affines, fitting
-from resizecli.model.raster import FormatHeader, Raster
+from resizecli.formats.volumes import affines, components, fitting, header_keys, marks
+from resizecli.formats.volumes.components import Components, VolumeHeader
+from resizecli.model.raster import Raster
 from resizecli.pipeline.real_values import real_values
 from resizecli.sources.stored import Decoded
 
 
 @dataclass(frozen=True)
-class Header(FormatHeader):
-    """The place of the dimensions beyond the third, which a resize leaves as they are."""
+class Header(VolumeHeader):
+    """The place of the dimensions beyond the third, which a resize leaves as they are, and what the channels are."""
 
     spacing: tuple[float, ...]
     origin: tuple[float, ...]
+    channels: Components | None
+
+    @property
+    def components(self) -> Components | None:
+        return self.channels
 
 
 def origin(image: Any) -> Origin:
@@ -42,7 +48,9 @@ def _read(image: Any, reading: ReadOptions) -> Raster:
     is_rgb = view.shape[rank:] == (3,) and view.dtype == np.uint8  # as in a MetaImage file
     if view.ndim > rank:
         axes += "S" if is_rgb else "C"
-    return fitting.volume(
+    keys = {key: image.GetMetaData(key) for key in image.GetMetaDataKeys()}
+    channels = components.of_channels(keys, image.GetNumberOfComponentsPerPixel())
+    volume = fitting.volume(
         # The view is valid only while the image lives, so the source holds the image itself.
         Decoded(view.shape, view.dtype, lambda _: SimpleITK.GetArrayViewFromImage(image), memory=0),
         axes,
@@ -50,8 +58,10 @@ def _read(image: Any, reading: ReadOptions) -> Raster:
         colour="rgb" if is_rgb else None,
         geometry=affines.placed(columns[:3, :3], np.array(image.GetOrigin()[:3]), affines.LPS_TO_RAS),
         time_step=image.GetSpacing()[3] if rank > 3 else None,
-        header=Header(image.GetSpacing()[3:], image.GetOrigin()[3:]),
+        labels=header_keys.is_segmentation(keys),
+        header=Header(image.GetSpacing()[3:], image.GetOrigin()[3:], channels),
     )
+    return marks.applied(volume, keys)
 
 
 def export(image: Raster, read: Callable[[Raster], Array]) -> Any:
@@ -62,6 +72,9 @@ def export(image: Raster, read: Callable[[Raster], Array]) -> Any:
 
     image = fitting.with_c_type(real_values(image))
     own = image.header if isinstance(image.header, Header) else None
+    if not own:
+        image = components.converted(image)
+    keys = marks.of_image(image) | components.mark_of(image)
     others = [at for at in fitting.positions(image, "SCQT") if own or image.samples.shape[at] > 1]
     # NIfTI keeps a voxel's components behind a series of one.
     letters = "SCQ" if "T" in image.axes and image.axes.index("T") not in others else "SC"
@@ -85,4 +98,6 @@ def export(image: Raster, read: Callable[[Raster], Array]) -> Any:
     result.SetSpacing(steps.tolist())
     result.SetOrigin(position.tolist())
     result.SetDirection(directions.ravel().tolist())
+    for key, value in keys.items():
+        result.SetMetaData(key, value)
     return result

@@ -6,7 +6,7 @@ FORMAT = Format(
     "metaimage",
     module="resizecli.formats.volumes.metaimage",
     suffixes=(".mha", ".mhd"),
-    signature=rb"\s*(ObjectType|NDims|Comment)\s*=",
+    signature=rb"\s*(ObjectType|NDims|Comment)\s*[=:]",
     signature_optional=True,
     settings=("compression",),
     writes_in_order=True,

@@ -6,7 +6,7 @@ FORMAT = Format(
     "nrrd",
     module="resizecli.formats.volumes.nrrd",
     suffixes=(".nrrd", ".nhdr"),
-    signature=rb"NRRD000",
+    signature=rb"NRRD00[0.]",
     settings=("compression",),
     writes_in_order=True,
     keeps_samples=True,

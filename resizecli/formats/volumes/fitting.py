@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 from resizecli.arrays import Array
 from resizecli.errors import ResizeError
 from resizecli.formats.options import WriteOptions
+from resizecli.formats.volumes import components
 from resizecli.model.raster import AxisLayout, Raster
 from resizecli.pipeline.pixels import map_values
 from resizecli.pipeline.real_values import real_values
@@ -33,7 +34,7 @@ def volume(samples: Source, axes: str, format: str, **fields: Any) -> Raster:
     return Raster(samples, axes, format, column_major=True, pass_order="XYZ", **fields)
 
 
-def as_measurements(image: Raster, format: str) -> Raster:
+def as_measurements(image: Raster, format: str, holds_components: bool = False) -> Raster:
     """Note what only pictures, or only the input's own format, can hold."""
     if image.colour == "cmyk":
         raise ResizeError("volume formats do not hold CMYK; write a .tif, or convert to .png first")
@@ -43,12 +44,20 @@ def as_measurements(image: Raster, format: str) -> Raster:
         *(["frame timing"] if image.animation else []),
         *(image.header.format_only_metadata if image.header and image.format != format else ()),
     ]
+    if image.format != format and (found := components.find(image)):
+        lost = [name for name in lost if name != found[0].recorded_in]
+        if not holds_components:
+            lost.append(f"the meaning of its {found[0].kind}'s components, which are copied as they are")
     if lost:
         image = image.noting("metadata-dropped", f"not kept in this format: {', '.join(lost)}")
-    told = any(note.code == "forms-disagree" for note in image.notes)
-    if format != "nifti" and image.warning("forms-disagree") and not told:
-        image = image.noting("forms-disagree", "its sform and qform disagree; this format keeps only the sform")
-    return image
+    return image if format == "nifti" and not image.on_reference_grid else with_one_form(image)
+
+
+def with_one_form(image: Raster) -> Raster:
+    """Note that a NIfTI's sform and qform disagree, for an output that keeps only one."""
+    if not image.warning("forms-disagree") or any(note.code == "forms-disagree" for note in image.notes):
+        return image
+    return image.noting("forms-disagree", "its sform and qform disagree; the output follows the sform")
 
 
 def check_compression(suffix: str, options: WriteOptions) -> None:

@@ -2,9 +2,10 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -13,10 +14,12 @@ from resizecli.errors import ResizeError
 from resizecli.formats import companions, deflate, raw
 from resizecli.formats.atomic import Destination
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.formats.volumes import affines, fitting, text_headers
+from resizecli.formats.volumes import affines, components, fitting, gradients, header_keys, marks, text_headers
+from resizecli.formats.volumes.components import Components, VolumeHeader
 from resizecli.formats.volumes.text_headers import integer, numbers, spelt
 from resizecli.model import units
-from resizecli.model.raster import FormatHeader, Raster
+from resizecli.model.raster import Raster
+from resizecli.notes import Note
 from resizecli.sources.source import Resources, Source
 
 _NAMES = {"i1": "CHAR", "i2": "SHORT", "i4": "INT", "i8": "LONG_LONG", "f4": "FLOAT", "f8": "DOUBLE"}
@@ -29,6 +32,7 @@ _SYNONYMS = {
     "Orientation": "TransformMatrix",
     "ElementByteOrderMSB": "BinaryDataByteOrderMSB",
 }
+_INTENSITY = {"ElementToIntensityFunctionSlope": 1, "ElementToIntensityFunctionOffset": 0}  # ITK ignores them
 _REWRITTEN = re.compile(
     r"ObjectType|NDims|DimSize|HeaderSize|Offset|TransformMatrix|AnatomicalOrientation|BinaryData\w*"
     r"|CompressedData\w*|Element(Spacing|Size|Min|Max|NumberOfChannels|Type|DataFile)|DistanceUnits"
@@ -36,7 +40,7 @@ _REWRITTEN = re.compile(
 
 
 @dataclass(frozen=True)
-class Header(FormatHeader):
+class Header(VolumeHeader):
     fields: Mapping[str, str]
 
     @property
@@ -45,7 +49,33 @@ class Header(FormatHeader):
 
     @property
     def millimetres(self) -> float:
-        return units.millimetres(self.fields.get("DistanceUnits")) or 1.0
+        return units.millimetres(self.unit) or 1.0
+
+    @property
+    def unit(self) -> str:
+        return text_headers.unit_name(self.fields.get("DistanceUnits", ""))
+
+    @property
+    def channels(self) -> int:
+        return integer(self.fields.get("ElementNumberOfChannels", "1"))
+
+    @property
+    def components(self) -> Components | None:
+        return components.of_channels(self.fields, self.channels, self.millimetres)
+
+    @property
+    def format_only_metadata(self) -> list[str]:
+        scaled = any(numbers(self.fields.get(name, "")) not in ([], [plain]) for name, plain in _INTENSITY.items())
+        return header_keys.format_only_metadata(self.fields) + (["MetaImage intensity function"] if scaled else [])
+
+    def following(self, image: Raster) -> tuple[Self, list[str]]:
+        fields, dropped = header_keys.following(self.fields, image)
+        return replace(self, fields=fields | components.mark_of(image)), dropped
+
+    def notes_on_move(self, image: Raster) -> Sequence[Note]:
+        if header_keys.has_gradients(self.fields):
+            return gradients.notes_on_keys(image, has_frame=False)
+        return super().notes_on_move(image)
 
     def flag(self, name: str, default: str = "False") -> bool:
         return self.fields.get(name, default).startswith(("T", "t", "1"))
@@ -63,7 +93,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
     if not 1 <= rank <= 10:
         raise ResizeError(f"the header claims {rank} dimensions; the file is damaged")
     size = tuple(map(integer, header.vector("DimSize", np.ones(rank))))
-    channels = integer(header.fields.get("ElementNumberOfChannels", "1"))
+    channels = header.channels
     shape = size[::-1] if channels == 1 else (*size[::-1], channels)
     samples = _samples(path, header, end, shape)
     rgb = channels == 3 and samples.dtype == np.uint8
@@ -76,16 +106,19 @@ def read(path: Path, options: ReadOptions) -> Raster:
     axes = fitting.axis_letters(rank)[::-1]
     if channels != 1:
         axes += "S" if rgb else "C"
-    return fitting.volume(
+    image = fitting.volume(
         samples,
         axes,
         "metaimage",
         colour="rgb" if rgb else None,
         geometry=geometry,
+        labels=header_keys.is_segmentation(header.fields),
         time_step=float(steps[3]) if rank > 3 and geometry and 0 < steps[3] < math.inf else None,
         header=header,
         header_warnings=affines.shear_warnings(geometry),
+        notes=text_headers.notes_on_units([header.unit]),
     )
+    return marks.applied(image, header.fields)
 
 
 def _read_header(path: Path) -> tuple[Header, int]:
@@ -93,7 +126,8 @@ def _read_header(path: Path) -> tuple[Header, int]:
     fields: dict[str, str] = {}
     with path.open("rb") as file:
         while "ElementDataFile" not in fields and (line := file.readline(1 << 20)):
-            if pair := re.fullmatch(r"\ufeff?\s*([^=]+?)\s*=\s*(.*?)\s*", text_headers.decoded(line)):
+            separator = "=" if b"=" in line else ":"
+            if pair := re.fullmatch(rf"\ufeff?\s*(.+?)\s*{separator}\s*(.*?)\s*", text_headers.decoded(line)):
                 fields[_SYNONYMS.get(pair[1], pair[1])] = pair[2]
         end = file.tell()
     if fields.get("ObjectType", "Image").lower() != "image":
@@ -125,7 +159,9 @@ def _samples(path: Path, header: Header, end: int, shape: tuple[int, ...]) -> So
 
 
 def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
-    image = fitting.with_every_spacing(fitting.as_measurements(image, "metaimage"))
+    image = fitting.with_every_spacing(fitting.as_measurements(image, "metaimage", holds_components=True))
+    if not isinstance(image.header, Header):
+        image = components.converted(image)
     image = fitting.with_c_type(fitting.with_real_values(image))
     if image.samples.dtype.kind == "c":
         image = fitting.with_complex_parts(image).noting(
@@ -197,8 +233,9 @@ def _fields(image: Raster, own: Header, strip: bool) -> dict[str, str]:
     if "DistanceUnits" in own.fields:
         fields["DistanceUnits"] = own.fields["DistanceUnits"]
     for key, value in own.fields.items():
-        if not (strip or _REWRITTEN.fullmatch(key) or text_headers.STALE_KEY.fullmatch(key)):
+        if not (strip or _REWRITTEN.fullmatch(key)):
             fields[key] = value
+    fields |= marks.of_image(image) | components.mark_of(image)
     return fields | {
         "DimSize": spelt(size),
         "ElementNumberOfChannels": str(channels),

@@ -3,7 +3,7 @@
 import itertools
 import math
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,15 +13,17 @@ from resizecli.errors import ResizeError
 from resizecli.formats import deflate, raw
 from resizecli.formats.atomic import Destination
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.formats.volumes import affines, fitting
-from resizecli.model.raster import FormatHeader, Raster
+from resizecli.formats.volumes import affines, fitting, gradients, marks, surfaces
+from resizecli.formats.volumes.components import VolumeHeader
+from resizecli.model.raster import Raster
 from resizecli.model.space import Geometry
 from resizecli.notes import Note
 from resizecli.sources.source import Resources
 from resizecli.wording import option
 
 # Version, four sizes, type, degrees of freedom, whether the rest is valid, spacings, directions and centre.
-_HEADER = struct.Struct(">7ih15f194x")
+# The bytes after those are unused, and hold our marks: nibabel refuses a file that has FreeSurfer's label intent.
+_HEADER = struct.Struct(">7ih15f194s")
 _SCAN = struct.Struct(">5f")  # after the samples: TR in ms, flip angle, TE, TI and field of view; then tags
 _TYPES = {0: "uint8", 1: "int32", 3: "float32", 4: "int16", 10: "uint16"}
 _LABELS, _WARPS = 1, (3, 4)  # FreeSurfer's intents, which it keeps above the version's low byte
@@ -30,18 +32,24 @@ _CODES = {name: code for code, name in _TYPES.items()}
 
 
 @dataclass(frozen=True)
-class Header(FormatHeader):
+class Header(VolumeHeader):
     labels: bool
     freedom: int
     footer: Callable[[], bytes]  # fetched on demand, as it means inflating all the samples
+    path: Path | None = None
+
+    def notes_on_move(self, image: Raster) -> Sequence[Note]:
+        return gradients.notes_on_bvec(image, self.path) or super().notes_on_move(image)
 
 
 def read(path: Path, options: ReadOptions) -> Raster:
     codec = raw.codec_of(path)
     with raw.opened(path, codec) as stream:
-        version, x, y, z, frames, code, freedom, valid, *place = _HEADER.unpack(raw.read_exactly(stream, _HEADER.size))
+        fields = _HEADER.unpack(raw.read_exactly(stream, _HEADER.size))
+    version, x, y, z, frames, code, freedom, valid, *place, unused = fields
     if version >> 8 in _WARPS:
         raise ResizeError("this is a FreeSurfer warp, which is tied to its grid, so it cannot be resized")
+    surfaces.refuse_overlay((x, y, z), any_mesh=True)
     if code not in _TYPES:
         raise ResizeError(f"MGH data type {code} is not supported; convert it with mri_convert")
     shape = (z, y, x) if frames == 1 else (frames, z, y, x)
@@ -57,16 +65,17 @@ def read(path: Path, options: ReadOptions) -> Raster:
         columns = np.reshape(place[3:12], (3, 3)).T * place[:3]
         geometry = affines.placed(columns, place[12:] - columns @ (x, y, z) / 2, np.eye(4))
     step = _SCAN.unpack_from(footer())[0] / 1000 if frames > 1 else 0
-    return fitting.volume(
+    image = fitting.volume(
         samples,
         "TZYX"[-len(shape) :],
         "mgh",
         geometry=geometry,
         time_step=step if 0 < step < math.inf else None,
         labels=version >> 8 == _LABELS,
-        header=Header(version >> 8 == _LABELS, freedom, footer),
+        header=Header(version >> 8 == _LABELS, freedom, footer, path),
         header_warnings=affines.shear_warnings(geometry) if valid > 0 else (_NO_POSITION,),
     )
+    return marks.applied(image, marks.in_text(unused))
 
 
 def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
@@ -109,7 +118,8 @@ def write(image: Raster, destination: Destination, options: WriteOptions, resour
     centre = affine[:3, :3] @ size[:3] / 2 + affine[:3, 3]
     place = (*steps, *(affine[:3, :3] / steps).T.flat, *centre)
     version = 1 | _LABELS << 8 if own.labels and image.labels else 1  # nibabel reads only 1
-    header = _HEADER.pack(version, *size, _CODES[image.samples.dtype.name], own.freedom, valid, *place)
+    code, unused = _CODES[image.samples.dtype.name], marks.as_text(marks.of_image(image))
+    header = _HEADER.pack(version, *size, code, own.freedom, valid, *place, unused)
     footer = own.footer()
     repetition, *scan, _ = _SCAN.unpack_from(footer)
     repetition = 1000 * image.time_step if image.time_step else repetition

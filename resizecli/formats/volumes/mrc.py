@@ -36,10 +36,9 @@ def read(path: Path, options: ReadOptions) -> Raster:
     with raw.opened(path, codec) as stream:
         header = Header.read(stream)
     shape, axes, notes = _layout(header.fields, registry.split_name(path.name)[1].lower().removesuffix(".gz"))
-    if options.axes:  # the user says whether the sections are z
-        notes = []
-    is_volume = "Z" in (options.axes or axes)
-    geometry, geometry_notes = mrc_cell.read_geometry(header, "XYZ" if is_volume else "XY")
+    if options.axes in ("ZYX", "QYX") and len(shape) == 3:  # taking it here keeps the header, and its spacing for z
+        axes = options.axes
+    geometry, geometry_notes = mrc_cell.read_geometry(header, "XYZ" if "Z" in axes else "XY")
     is_rgb = header.fields["mode"] == mrc_header.RGB
     image = Raster(
         _samples(path, codec, header, shape),

@@ -7,7 +7,7 @@ import itertools
 import math
 import struct
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -19,9 +19,10 @@ from resizecli.errors import ResizeError
 from resizecli.formats import companions, deflate, raw, registry
 from resizecli.formats.atomic import Destination
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.formats.volumes import affines, fitting, nifti_forms
+from resizecli.formats.volumes import affines, components, fitting, marks, nifti_forms, nifti_header
 from resizecli.formats.volumes.nifti_forms import Fields
-from resizecli.model.raster import FormatHeader, Raster, window_between
+from resizecli.formats.volumes.nifti_header import Header
+from resizecli.model.raster import Raster, window_between
 from resizecli.model.units import seconds
 from resizecli.notes import Note
 from resizecli.sources.source import Resources, Source
@@ -29,32 +30,9 @@ from resizecli.sources.source import Resources, Source
 _VERSIONS: dict[int, Any] = {348: nifti1.Nifti1Header, 540: nifti2.Nifti2Header}  # by the header's size
 _COLOUR_TYPES = {3: 128, 4: 2304}  # datatype codes, by the number of bytes in a voxel
 _TIME_UNITS = {0: "s", 8: "s", 16: "ms", 24: "us"}  # by unit code; the others are not times
-_LABEL, _NEURONAME, _VECTOR = 1002, 1003, 1007  # intent codes
-_STATISTICS = range(2, 25)  # the intent codes of t-scores, p-values and the like
-_NOT_GRIDS = {1008: "a point set", 1009: "a triangle mesh", 2002: "a list of surface nodes"} | dict.fromkeys(
-    range(3000, 3100), "a CIFTI file"
-)
 _FREE_TEXT = ("descrip", "aux_file", "db_name")
 _SLICE_TIMING = ("slice_start", "slice_end", "slice_code", "slice_duration")
 _ANALYZE_FIELDS = ("dim", "datatype", "pixdim", "vox_offset", "cal_max", "cal_min", "descrip", "aux_file")
-
-
-@dataclass(frozen=True)
-class Header(FormatHeader):
-    fields: Fields
-    extensions: tuple[tuple[int, bytes], ...]  # code and content
-
-    @property
-    def format_only_metadata(self) -> list[str]:
-        held = {"NIfTI intent": self.fields["intent_code"] not in (0, _LABEL), "NIfTI extensions": self.extensions}
-        return [name for name, present in held.items() if present]
-
-    def windowed(self) -> "Header":
-        fields = self.fields.copy()
-        fields["cal_min"] = fields["cal_max"] = 0
-        if int(fields["intent_code"]) in _STATISTICS:
-            fields.set_intent("none")
-        return replace(self, fields=fields)
 
 
 def read(path: Path, options: ReadOptions) -> Raster:
@@ -74,7 +52,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
             samples = raw.stored_samples(data, shape, dtype, packed, skip=offset)
             end = path.stat().st_size * (deflate.GREATEST_RATIO if codec else 1)
         extensions = _read_extensions(stream, fields.endianness, end - fields.sizeof_hdr)
-    return image_of(Header(fields, extensions), samples, notes)
+    return image_of(Header(fields, extensions, path), samples, notes)
 
 
 def layout(fields: Fields) -> tuple[Shape, DType]:
@@ -91,14 +69,15 @@ def image_of(header: Header, samples: Source, notes: tuple[Note, ...] = ()) -> R
     slope, intercept = float(fields["scl_slope"]), float(fields["scl_inter"])
     scaled = not colours and math.isfinite(slope) and slope != 0
     step = float(fields["pixdim"][4]) * (seconds(_TIME_UNITS.get(int(fields["xyzt_units"]) & 56)) or 0)
-    return fitting.volume(
+    notes = (*notes, *nifti_forms.notes_on_unit(fields))
+    image = fitting.volume(
         samples,
         fitting.axis_letters(len(size))[::-1] + ("S" if colours else ""),
         "nifti",
         colour="rgb" if colours else None,
         alpha=colours == 4,
         geometry=geometry,
-        labels=not colours and fields["intent_code"] in (_LABEL, _NEURONAME),
+        labels=not colours and fields["intent_code"] in nifti_header.LABEL_INTENTS,
         rescale=(slope, intercept if math.isfinite(intercept) else 0.0) if scaled else (1.0, 0.0),
         window=window_between(fields["cal_min"], fields["cal_max"]),
         time_step=step if len(size) > 3 and 0 < step < math.inf else None,
@@ -106,6 +85,7 @@ def image_of(header: Header, samples: Source, notes: tuple[Note, ...] = ()) -> R
         header_warnings=(*warnings, *notes),
         notes=notes,
     )
+    return marks.applied(image, header.marks)
 
 
 def _missing(suffix: str) -> Path:
@@ -142,11 +122,7 @@ def _read_size(fields: Fields) -> tuple[int, ...]:
     rank, *lengths = map(int, fields["dim"])
     if not 1 <= rank <= 7:
         raise ResizeError(f"the header claims {rank} dimensions; the file is damaged")
-    kind = _NOT_GRIDS.get(int(fields["intent_code"]))
-    if lengths[:3] in ([-1, 1, 1], [27307, 1, 6]):  # FreeSurfer's two ways round the 16-bit sizes
-        kind = "FreeSurfer surface data"
-    if kind:
-        raise ResizeError(f"this is {kind}, not a grid of voxels, so it cannot be resized")
+    nifti_header.refuse_other_than_grid(int(fields["intent_code"]), lengths[:rank][:3])
     return tuple(lengths[:rank])
 
 
@@ -176,9 +152,9 @@ def _read_extensions(stream: BinaryIO, order: str, room: int) -> tuple[tuple[int
 
 def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
     fitting.check_compression(suffix, options)
-    image = fitting.with_c_type(fitting.as_measurements(image, "nifti"))
+    image = fitting.with_c_type(fitting.as_measurements(image, "nifti", holds_components=True))
     if not isinstance(image.header, Header):
-        image = fitting.with_every_spacing(image)
+        image = components.converted(fitting.with_every_spacing(image), for_nifti=True)
     coloured = image.colour == "rgb" and image.samples.dtype == np.uint8 and "S" in image.axes
     if "S" in image.axes and not coloured:
         image = replace(image, axes=image.axes.replace("S", "C"), colour=None, alpha=False).noting(
@@ -225,7 +201,7 @@ def single_file(image: Raster, options: WriteOptions, resources: Resources) -> I
 
 def _header_bytes(image: Raster, options: WriteOptions, single: bool) -> bytes:
     fields = _fields(image)
-    extensions = image.header.extensions if isinstance(image.header, Header) and not options.strip else ()
+    extensions = nifti_header.extensions_to_write(image, fields, options.strip)
     tail = bytes([bool(extensions), 0, 0, 0])
     for code, content in extensions:
         padded = content + bytes(-(len(content) + 8) % 16)
@@ -267,10 +243,5 @@ def _fields(image: Raster) -> Fields:
     fields["dim"] = [len(size), *size, *[1] * (7 - len(size))]
     fields.set_data_dtype(_COLOUR_TYPES[colours] if colours else image.samples.dtype)
     fields["scl_slope"], fields["scl_inter"] = image.rescale
-    if not fields["intent_code"] and "C" in image.axes:
-        fields["intent_code"] = _VECTOR
-    elif old is None and image.labels:
-        fields["intent_code"] = _LABEL
-    elif fields["intent_code"] in (_LABEL, _NEURONAME) and not image.labels and not colours:
-        fields["intent_code"] = 0  # --no-labels has blended them
+    nifti_header.set_intent(fields, image)
     return fields

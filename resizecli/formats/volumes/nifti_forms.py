@@ -23,7 +23,7 @@ _QUATERNION = ("quatern_b", "quatern_c", "quatern_d")
 
 def read_geometry(fields: Fields, size: tuple[int, ...]) -> tuple[Geometry | None, list[Note]]:
     """Return the geometry of a volume of `size` (x, y, z), and warnings of what is odd about it."""
-    unit = _millimetres(fields)
+    unit = unit_length(fields)
     forms = {"sform": _sform(fields, len(size)), "qform": _qform(fields)}
     coded = {name: affines.scaling(unit) @ form for name, form in forms.items() if fields[f"{name}_code"] > 0}
     usable = {name: form for name, form in coded.items() if affines.is_usable(form)}
@@ -50,6 +50,11 @@ def read_geometry(fields: Fields, size: tuple[int, ...]) -> tuple[Geometry | Non
     return geometry, [*warnings, *affines.shear_warnings(geometry)]
 
 
+def notes_on_unit(fields: Fields) -> list[Note]:
+    code = int(fields["xyzt_units"]) & 7
+    return [Note("unusual-unit", f"the unit code {code} is not known, and is taken for mm")] if code > 3 else []
+
+
 def move_forms(fields: Fields, index_map: Array) -> None:
     """Update each form in its own terms. `index_map` takes a new index to the old one, along parallel axes."""
     old_axes = np.abs(index_map[:3, :3]).argmax(axis=0)
@@ -74,7 +79,7 @@ def move_forms(fields: Fields, index_map: Array) -> None:
 
 def set_forms(fields: Fields, image: Raster) -> None:
     """Make both forms say what the image's geometry does, in the header's unit."""
-    unit, geometry = _millimetres(fields), image.geometry
+    unit, geometry = unit_length(fields), image.geometry
     code = max(int(fields["sform_code"]), 0) or max(int(fields["qform_code"]), 0) or _SCANNER
     fields["sform_code"] = fields["qform_code"] = 0
     fields["pixdim"][1:4] = np.divide(fitting.spacings_of(image), unit)
@@ -88,7 +93,8 @@ def set_forms(fields: Fields, image: Raster) -> None:
             fields.set_qform(affine, code)
 
 
-def _millimetres(fields: Fields) -> float:
+def unit_length(fields: Fields) -> float:
+    """Return the header's unit of length, in millimetres."""
     return millimetres(_UNITS.get(int(fields["xyzt_units"]) & 7)) or 1.0
 
 

@@ -13,6 +13,7 @@ from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.volumes import fitting
 from resizecli.model.raster import Raster
 from resizecli.sources.source import Resources
+from resizecli.wording import option
 
 
 def read(path: Path, options: ReadOptions) -> Raster:
@@ -47,6 +48,9 @@ def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
     if image.geometry:
         lost = "spacing and position" if image.geometry.placed else "spacing"
         image = image.noting("geometry-dropped", f".npy has no place for the {lost}")
+    if image.nodata is not None:
+        cause = ".npy has no place for the nodata marker; the next resize needs "
+        image = image.noting("metadata-dropped", cause, option("nodata", f"{image.nodata:.17g}"))
     if image.column_major and image.axes.endswith("S"):  # last for its users, so slowest in Fortran order
         last = len(image.axes) - 1
         image = fitting.arranged(image, [("C", last), *image.axis_layout(range(last))])

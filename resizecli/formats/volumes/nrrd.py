@@ -1,7 +1,7 @@
 """NRRD: .nrrd, or .nhdr with its data beside it."""
 
 import math
-import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,24 +11,12 @@ from resizecli.errors import ResizeError
 from resizecli.formats import companions, deflate, raw
 from resizecli.formats.atomic import Destination
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.formats.volumes import affines, fitting, text_headers
+from resizecli.formats.volumes import affines, components, fitting, header_keys, marks, nrrd_spellings, text_headers
 from resizecli.formats.volumes.nrrd_header import ABOUT_VALUES, Header
 from resizecli.formats.volumes.text_headers import integer, numbers, spelt
 from resizecli.model.raster import Raster
 from resizecli.sources.source import Resources, Source
 
-_TYPES = {
-    "int8": "int8(_t)?|signed char",
-    "uint8": "uint8(_t)?|uchar|unsigned char",
-    "int16": "int16(_t)?|(signed )?short( int)?",
-    "uint16": "uint16(_t)?|ushort|unsigned short( int)?",
-    "int32": "int32(_t)?|(signed )?int",
-    "uint32": "uint32(_t)?|uint|unsigned int",
-    "int64": "int64(_t)?|longlong|(signed )?long long( int)?",
-    "uint64": "uint64(_t)?|ulonglong|unsigned long long( int)?",
-    "float32": "float",
-    "float64": "double",
-}
 _CODECS: dict[str, raw.Codec] = {"raw": None, "gzip": "gzip", "gz": "gzip", "bzip2": "bzip2", "bz2": "bzip2"}
 _TEXT = ("ascii", "text", "txt")
 _KEPT_PER_AXIS = ("kinds", "centerings", "labels")
@@ -45,33 +33,34 @@ _KEPT_OFF_SPACE = {
 
 def read(path: Path, options: ReadOptions) -> Raster:
     header, end = Header.read(path)
+    if options.axes and not any(header.is_domain):  # the user knows better than the kinds
+        header = replace(header, fields={name: text for name, text in header.fields.items() if name != "kinds"})
     dtype, shape, axes = _type(header), tuple(header.sizes[::-1]), header.letters[::-1]
     if header.kinds[0] == "complex" and shape[-1] == 2 and dtype.kind == "f":
         dtype, shape, axes = np.dtype(f"{dtype.byteorder}c{2 * dtype.itemsize}"), shape[:-1], axes[:-1]
     files = text_headers.data_files(path, nrrd=True) if "data file" in header.fields else [path]
     geometry = header.geometry
-    return fitting.volume(
+    image = fitting.volume(
         raw.joined(files, shape, lambda data, shape: _part(data, shape, dtype, header, end if data == path else 0)),
         axes,
         "nrrd",
         colour="rgb" if "S" in axes else None,
         alpha="S" in axes and shape[-1] == 4,
         geometry=geometry,
-        labels=header.is_segmentation,
+        labels=header_keys.is_segmentation(header.keys),
         time_step=header.time_step,
         header=header,
         header_warnings=(*header.warnings, *affines.shear_warnings(geometry)),
+        notes=(*header.notes, *header.doubt_on_axes),
     )
+    return marks.applied(image, header.keys)
 
 
 def _type(header: Header) -> np.dtype[Any]:
-    for name, spellings in _TYPES.items():
-        if re.fullmatch(spellings, header.fields["type"].lower()):
-            dtype, endian = np.dtype(name), header.fields.get("endian", "").lower()
-            if not endian and dtype.itemsize > 1 and header.fields["encoding"].lower() not in _TEXT:
-                raise ResizeError("the header does not give the byte order; add 'endian: little' or 'big'")
-            return dtype.newbyteorder(">" if endian == "big" else "<")
-    raise ResizeError(f"the NRRD type '{header.fields['type']}' is not supported; save integers or floats")
+    dtype, endian = nrrd_spellings.sample_type(header.fields["type"]), header.fields.get("endian", "").lower()
+    if endian not in ("little", "big") and dtype.itemsize > 1 and header.fields["encoding"].lower() not in _TEXT:
+        raise ResizeError("the header does not give the byte order; add 'endian: little' or 'big'")
+    return dtype.newbyteorder(">" if endian == "big" else "<")
 
 
 def _part(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], header: Header, start: int) -> Source:
@@ -86,6 +75,8 @@ def _part(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], header: Head
         skip = max(0, path.stat().st_size - start - math.prod(shape) * dtype.itemsize)
     if skip >= 0 and encoding in _TEXT:
         return raw.text_samples(path, shape, dtype, start + skip)
+    if skip >= 0 and encoding == "hex":
+        return raw.hex_samples(path, shape, dtype, start + skip)
     if skip < 0 or encoding not in _CODECS:
         what = f"the encoding '{encoding}'"
         if skip < 0:
@@ -95,9 +86,13 @@ def _part(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], header: Head
 
 
 def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
-    image = fitting.with_c_type(fitting.with_real_values(fitting.as_measurements(image, "nrrd")))
+    image = fitting.as_measurements(image, "nrrd", holds_components=True)
+    image = fitting.with_c_type(fitting.with_real_values(image))
     if _fits_own_header(image):
         return image
+    if isinstance(image.header, Header) and "measurement frame" in image.header.fields:
+        image = image.noting("metadata-dropped", "not kept, as its axes have changed: measurement frame")
+    image = components.converted(image)
     fastest = [len(image.axes) - 1] if image.axes[-1] in "CS" else []
     others = [at for at in fitting.positions(image, "CQT") if at not in fastest]
     if len(others + fastest) > 1:  # ITK reads only one axis that is not space
@@ -125,10 +120,10 @@ def write(image: Raster, destination: Destination, options: WriteOptions, resour
     image = fitting.with_complex_parts(image)
     dtype = image.samples.dtype
     fields = {
-        "type": _TYPES[dtype.name] if dtype.kind == "f" else dtype.name,
+        "type": nrrd_spellings.type_name(dtype),
         "dimension": str(len(image.axes)),
         "sizes": spelt(image.samples.shape[::-1]),
-        "kinds": " ".join("domain" if direction or not base.world_rank else "list" for direction in base.directions),
+        "kinds": " ".join(map(_usual_kind, base.letters, base.is_domain)),
         **(_axis_fields(image, base) if base is own else {"kinds": base.fields["kinds"]}),
         **{name: base.fields[name] for name in ABOUT_VALUES if name in base.fields},
         **_place(image, base),
@@ -137,8 +132,11 @@ def write(image: Raster, destination: Destination, options: WriteOptions, resour
     }
     if detached:
         fields["data file"] = companions.data_name(destination.path, ".raw.gz" if compressed else ".raw")
-    free_text = _free_text(image, own) if own and not options.strip else []
-    lines = ["NRRD0005", *(f"{name}: {value}" for name, value in fields.items()), *free_text, ""]
+    keys, lines = {}, ["NRRD0005", *(f"{name}: {value}" for name, value in fields.items())]
+    if own and not options.strip:
+        keys, lines = dict(own.keys), lines + _free_text(own)
+    keys |= marks.of_image(image) | components.mark_of(image)
+    lines += [*(f"{key}:={value}" for key, value in keys.items()), ""]
     file = destination.open()
     file.write(text_headers.encoded(lines))
     data = destination.open(fields["data file"]) if detached else file
@@ -146,6 +144,11 @@ def write(image: Raster, destination: Destination, options: WriteOptions, resour
         deflate.write_gzip(data, raw.sample_bytes(image.samples, resources), options.compression, resources.threads)
     else:
         data.writelines(raw.sample_bytes(image.samples, resources))
+
+
+def _usual_kind(letter: str, is_domain: bool) -> str:
+    """Return the kind for an axis whose header gave none."""
+    return "domain" if is_domain else "vector" if letter == "C" else "list"
 
 
 def _axis_fields(image: Raster, own: Header) -> dict[str, str]:
@@ -165,6 +168,9 @@ def _plain_header(image: Raster) -> Header:
     colour = {3: "RGB-color", 4: "RGBA-color"}.get(image.samples.shape[-1], "vector")
     # Time is a list: ITK refuses the kind "time" in a space without it.
     kinds = {"S": colour, "C": "vector", "T": "list", "Q": "list"}
+    if (found := components.find(image)) and found[0].kind in ("tensor", "matrix"):
+        rank = 3 if "zz" in found[0].names else 2
+        kinds["C"] = f"{rank}D-symmetric-matrix" if found[0].kind == "tensor" else f"{rank}D-matrix"
     letters = image.axes[::-1]
     if image.samples.dtype.kind == "c":
         letters = "c" + letters  # the real and imaginary parts are the fastest axis
@@ -215,15 +221,5 @@ def _place(image: Raster, base: Header) -> dict[str, str]:
     return fields | {name: " ".join(words) for name, words in known.items()}
 
 
-def _free_text(image: Raster, own: Header) -> list[str]:
-    """Return the lines of the comments and keys that are still true."""
-    lines = [*own.comments, *([f"content: {own.fields['content']}"] if "content" in own.fields else [])]
-    for key, value in own.keys.items():
-        # 3D Slicer's boxes of voxels. One that is too large does no harm.
-        if re.fullmatch(r"Segment\d+_Extent", key):
-            value = spelt(end for length in image.size.values() for end in (0, length - 1))
-        elif key == "Segmentation_ReferenceImageExtentOffset":
-            value = "0 0 0"
-        if not text_headers.STALE_KEY.fullmatch(key):
-            lines.append(f"{key}:={value}")
-    return lines
+def _free_text(own: Header) -> list[str]:
+    return [*own.comments, *([f"content: {own.fields['content']}"] if "content" in own.fields else [])]

@@ -5,7 +5,7 @@ pynrrd's parser drops text that is not ASCII and confuses keys with fields, so i
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -14,31 +14,26 @@ import numpy as np
 
 from resizecli.arrays import Array
 from resizecli.errors import ResizeError
-from resizecli.formats.volumes import affines, text_headers
+from resizecli.formats.volumes import affines, components, gradients, header_keys, nrrd_spellings, text_headers
+from resizecli.formats.volumes.components import Components, Kind, VolumeHeader
 from resizecli.formats.volumes.text_headers import integer, number, numbers
-from resizecli.model.raster import FormatHeader
+from resizecli.model.raster import MOST_CHANNELS, Raster
 from resizecli.model.space import Geometry
 from resizecli.model.units import millimetres, seconds
 from resizecli.notes import Note
+from resizecli.wording import option
 
 ABOUT_VALUES = ("sample units", "old min", "old max")
 
-_SPELLINGS = {
-    name.replace(" ", ""): name
-    for name in ("data file", "line skip", "byte skip", "axis mins", "axis maxs", "old min", "old max")
-} | {"centers": "centerings"}
 _WORD = re.compile(r'"(?:\\"|[^"])*"|\([^)]*\)|\S+')
-_SPATIAL_KINDS = ("domain", "space", "???", "none")
+_DOMAIN_KINDS, _UNKNOWN_KINDS = ("domain", "space"), ("???", "none")
 _COLOUR_KINDS = {"rgb-color": 3, "3-color": 3, "rgba-color": 4}
-# Every other space, named or not, is taken for LPS, as ITK does.
-_TO_RAS = {
-    **dict.fromkeys(("right-anterior-superior", "ras", "rast"), np.eye(4)),
-    **dict.fromkeys(("left-anterior-superior", "las", "last"), np.diag([-1.0, 1, 1, 1])),
-}
+_VECTOR_KINDS = ("vector", "covariant-vector", "normal", "2-vector", "3-vector", "3-gradient", "3-normal")
+_MATRIX_KIND = re.compile(r"([23])d(-masked)?(-symmetric)?-matrix")
 
 
 @dataclass(frozen=True)
-class Header(FormatHeader):
+class Header(VolumeHeader):
     fields: Mapping[str, str]
     keys: Mapping[str, str]
     comments: tuple[str, ...] = ()
@@ -50,14 +45,15 @@ class Header(FormatHeader):
         with path.open("rb") as file:
             file.readline()
             while line := text_headers.decoded(file.readline()):
+                field = re.fullmatch(r"([A-Za-z ]+):(?!=)\s*(.*?)\s*", line)
                 if line.startswith("#"):
                     comments.append(line)
-                elif field := re.fullmatch(r"([A-Za-z ]+):(?!=)\s*(.*?)\s*", line):
-                    fields[_SPELLINGS.get(field[1].lower(), field[1].lower())] = field[2]
+                elif field and (name := nrrd_spellings.field(field[1])):
+                    fields[name] = field[2]
                 elif ":=" in line:
                     key, value = line.split(":=", 1)
                     keys[key] = value
-                elif not fields.get("data file", "").startswith("LIST"):
+                elif not field and not fields.get("data file", "").startswith("LIST"):
                     raise ResizeError(f"the NRRD header has a line that is no field, {line[:40]!r}")
             end = file.tell()
         for name in ("type", "dimension", "sizes", "encoding"):
@@ -82,7 +78,7 @@ class Header(FormatHeader):
 
     @property
     def kinds(self) -> list[str]:
-        return [kind.lower() for kind in self.per_axis("kinds", "???")]
+        return [nrrd_spellings.kind(word) for word in self.per_axis("kinds", "???")]
 
     @property
     def directions(self) -> list[list[float]]:
@@ -97,18 +93,33 @@ class Header(FormatHeader):
         return max(map(len, self.directions))
 
     @property
+    def is_domain(self) -> list[bool]:
+        """For each axis, whether the samples lie along it, rather than each having several values."""
+        if self.world_rank:
+            return [bool(direction) for direction in self.directions]
+        # Where the kinds are unknown, teem's sign of such an axis is that it has a spacing or an extent.
+        measures = zip(*(self._numbers(name) for name in ("spacings", "axis mins", "axis maxs")), strict=True)
+        measured = [not np.isnan(each).all() for each in measures]
+        return [
+            has_measure or not any(measured) if kind in _UNKNOWN_KINDS else kind in _DOMAIN_KINDS
+            for kind, has_measure in zip(self.kinds, measured, strict=True)
+        ]
+
+    @property
     def letters(self) -> str:
         """The letter of each axis, fastest first."""
         letters, space = "", iter("XYZT")
-        for at, (kind, direction) in enumerate(zip(self.kinds, self.directions, strict=True)):
+        for at, (kind, is_domain) in enumerate(zip(self.kinds, self.is_domain, strict=True)):
             if kind == "time" or seconds(self._units[at]):
                 letter = "T"
-            elif direction if self.world_rank else kind in _SPATIAL_KINDS:
+            elif is_domain:
                 letter = next(space, "Q")
             elif at == 0 and _COLOUR_KINDS.get(kind) == self.sizes[0]:
                 letter = "S"
+            elif kind in _UNKNOWN_KINDS:
+                letter = "Q" if at or self.world_rank else "C"
             else:
-                letter = "Q" if kind in ("list", "stub", "scalar", *_SPATIAL_KINDS) else "C"
+                letter = "Q" if kind in ("list", "stub", "scalar", *_DOMAIN_KINDS) else "C"
             letters += "Q" if letter in letters else letter
         if "X" not in letters:
             raise ResizeError(f"none of its axes is space: their kinds are {' '.join(self.kinds)}")
@@ -124,9 +135,8 @@ class Header(FormatHeader):
     @property
     def to_ras(self) -> Array:
         """The affine from the header's space and units to RAS millimetres."""
-        space = self.fields.get("space", "").lower().replace(" ", "-").removesuffix("-time")
         factors = [millimetres(unit) or 1.0 for unit in self._space_units]
-        affine: Array = _TO_RAS.get(space, affines.LPS_TO_RAS) @ np.diag([*(*factors, 1, 1, 1)[:3], 1])
+        affine: Array = self._axes_to_ras @ np.diag([*(*factors, 1, 1, 1)[:3], 1])
         return affine
 
     @property
@@ -136,47 +146,118 @@ class Header(FormatHeader):
             if any(len(self.directions[at]) != self.world_rank for at in spatial):
                 raise ResizeError("the space directions differ in length; the header is damaged")
             columns = np.transpose([self.directions[at][:3] for at in spatial])
-            origin = np.nan_to_num(numbers(self.fields.get("space origin", "").replace("none", ""))[:3])
-            return affines.placed(columns, origin, self.to_ras)
-        steps, lows, highs = (
-            np.array([number(self.per_axis(name, "nan")[at]) for at in spatial])
-            for name in ("spacings", "axis mins", "axis maxs")
-        )
-        cells = np.array(self.per_axis("centerings", "cell"))[spatial] != "node"
+            return affines.placed(columns, self._origin, self.to_ras)
+        steps, lows, highs = (self._numbers(name)[spatial] for name in ("spacings", "axis mins", "axis maxs"))
+        cells = np.array([self.per_axis("centerings", "cell")[at].lower() != "node" for at in spatial])
         spans = np.maximum(np.array(self.sizes)[spatial] - ~cells, 1)
         steps = np.where(np.isnan(steps), (highs - lows) / spans, steps)
-        factors = np.array([millimetres(self._units[at]) or 1.0 for at in spatial])
+        shared_unit = next(iter(self._space_units), "") if "space units" in self.fields else ""
+        factors = np.array([millimetres(self._units[at] or shared_unit) or 1.0 for at in spatial])
         if not np.isfinite(steps).all():
             return affines.unplaced((steps * factors).tolist())
-        origin = np.nan_to_num(lows + cells * steps / 2)
-        return affines.placed(np.diag(steps * factors), origin * factors, affines.LPS_TO_RAS)
+        origin = np.nan_to_num(lows + cells * steps / 2) * factors
+        if len(self._origin) == len(origin):
+            origin = self._origin * factors
+        return affines.placed(np.diag(steps * factors), origin, self._axes_to_ras)
 
     @property
     def warnings(self) -> list[Note]:
-        units = [unit for unit, letter in zip(self._units, self.letters, strict=True) if letter in "XYZ"]
-        unknown = sorted(unit for unit in {*units, *self._space_units} - {"", "?"} if not millimetres(unit))
-        warnings = [Note("unusual-unit", f"the unit '{unit}' is not known, and is taken for mm") for unit in unknown]
         if "space" not in self.fields and (geometry := self.geometry) is not None and geometry.placed:
-            warnings.append(Note("orientation-assumed", "it names no space, and is taken to be in LPS"))
-        return warnings
+            return [Note("orientation-assumed", "it names no space, and is taken to be in LPS")]
+        return []
 
     @property
-    def is_segmentation(self) -> bool:
-        return any(re.match(r"Segment(\d+|ation)_", key) for key in self.keys)
+    def notes(self) -> list[Note]:
+        """What had to be assumed in order to read it."""
+        units = [unit for unit, letter in zip(self._units, self.letters, strict=True) if letter in "XYZ"]
+        notes = list(text_headers.notes_on_units([*units, *self._space_units]))
+        if (space := self.fields.get("space")) and nrrd_spellings.space_to_ras(space) is None:
+            cause = f"its space, {space}, says nothing of left and right"
+            notes.append(Note("orientation-assumed", f"{cause}; it is taken for LPS, as ITK takes it"))
+        return notes
+
+    @property
+    def doubt_on_axes(self) -> list[Note]:
+        """A note if an axis that has no kind seems too short to be space, or too long to be channels."""
+        if self.world_rank or len(self.sizes) < 3:
+            return []
+        for at, (kind, letter, size) in enumerate(zip(self.kinds, self.letters, self.sizes, strict=True)):
+            like_channels = (
+                at == 0 and "spacings" not in self.fields and 1 < size <= MOST_CHANNELS < min(self.sizes[1:])
+            )
+            like_depth = letter in "CQ" and size > MOST_CHANNELS and "Z" not in self.letters
+            if kind in _UNKNOWN_KINDS and (like_depth or (like_channels and letter == "X")):
+                taken = "space" if like_channels else "no part of space"
+                cause = f"its axis of {size} has no kind, and is taken for {taken}; if that is wrong, use "
+                return [Note("unnamed-axes", cause, option("axes"))]
+        return []
+
+    @property
+    def components(self) -> Components | None:
+        if header_keys.has_gradients(self.keys):
+            return None
+        found = (self._components_along(kind, size) for kind, size in zip(self.kinds, self.sizes, strict=True))
+        return next(filter(None, found), None)
+
+    def _components_along(self, kind: str, size: int) -> Components | None:
+        frame = self._measurement_frame
+        to_ras = None if frame is None else self._axes_to_ras[:3, :3].diagonal()[:, None] * frame
+        if matrix := _MATRIX_KIND.fullmatch(kind):
+            meaning: Kind = "tensor" if matrix[3] else "matrix"
+            names = components.component_names(meaning, int(matrix[1]))
+            return Components(meaning, (components.MASK, *names) if matrix[2] else names, to_ras)
+        if kind not in _VECTOR_KINDS or size not in (2, 3):
+            return None
+        names = components.component_names("vector", size)
+        if components.marked_kind(self.keys) == "displacement":
+            to_ras = (components.LPS if to_ras is None else to_ras) * affines.column_lengths(self.to_ras)[:, None]
+            return Components("displacement", names, to_ras, "measurement frame")
+        other_world = not np.array_equal(self._axes_to_ras, affines.LPS_TO_RAS)
+        return Components("vector", names, to_ras, "measurement frame", other_world)
 
     @property
     def format_only_metadata(self) -> list[str]:
-        held = {
-            "segment names": self.is_segmentation,
-            "diffusion gradients": any(key.startswith("DWMRI_") for key in self.keys),
-            "measurement frame": "measurement frame" in self.fields,
-        }
-        return [name for name, present in held.items() if present]
+        frame = ["measurement frame"] if "measurement frame" in self.fields else []
+        return header_keys.format_only_metadata(self.keys) + frame
+
+    def following(self, image: Raster) -> tuple[Self, list[str]]:
+        keys, dropped = header_keys.following(self.keys, image)
+        if not np.isnan(self._numbers("thicknesses")[[letter in "XYZ" for letter in self.letters]]).all():
+            dropped.append("slice thickness")  # the writer describes the spatial axes afresh
+        return replace(self, keys=keys | components.mark_of(image)), dropped
+
+    def notes_on_move(self, image: Raster) -> Sequence[Note]:
+        if header_keys.has_gradients(self.keys):
+            return gradients.notes_on_keys(image, has_frame=self._measurement_frame is not None)
+        return super().notes_on_move(image)
+
+    def _numbers(self, name: str) -> Array:
+        return np.array([number(word) for word in self.per_axis(name, "nan")])
+
+    @property
+    def _axes_to_ras(self) -> Array:
+        """The affine from the header's space, whatever its units. One that is not anatomical is LPS, as in ITK."""
+        to_ras = nrrd_spellings.space_to_ras(self.fields.get("space", ""))
+        return affines.LPS_TO_RAS if to_ras is None else to_ras
+
+    @property
+    def _origin(self) -> Array:
+        origin: Array = np.nan_to_num(numbers(self.fields.get("space origin", "").replace("none", ""))[:3])
+        return origin
+
+    @property
+    def _measurement_frame(self) -> Array | None:
+        """The matrix from a vector's components to the header's space, if that has three dimensions."""
+        values = numbers(self.fields.get("measurement frame", "").replace("none", ""))
+        return np.reshape(values, (3, 3)).T if len(values) == 9 and np.isfinite(values).all() else None
 
     @property
     def _units(self) -> list[str]:
-        return [word.strip('"').lower() for word in self.per_axis("units", "")]
+        return [text_headers.unit_name(word) for word in self.per_axis("units", "")]
 
     @property
     def _space_units(self) -> list[str]:
-        return [word.strip('"').lower() for word in _WORD.findall(self.fields.get("space units", ""))[:3]]
+        if "units" in self.fields and "space units" not in self.fields:  # not legal beside directions, but written
+            given = [unit for unit, direction in zip(self._units, self.directions, strict=True) if direction]
+            return given[:1] * 3
+        return [text_headers.unit_name(word) for word in _WORD.findall(self.fields.get("space units", ""))[:3]]

@@ -5,15 +5,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from resizecli.formats import companions
-from resizecli.formats.binary import damaged
+from resizecli.formats.binary import damaged, decode_text
 from resizecli.formats.codec_errors import decoding
 from resizecli.formats.options import WriteOptions
-
-# ITK copies these from the file that it converted, and they describe that file's grid.
-STALE_KEY = re.compile(
-    r"ITK_original_\w+|(pix)?dim\[\d\]|srow_[xyz]|qoffset_[xyz]|quatern_[bcd]|qto_xyz"
-    r"|slice_(start|end|code|duration)|datatype|bitpix|vox_offset"
-)
+from resizecli.model.units import millimetres
+from resizecli.notes import Note
 
 
 def decoded(line: bytes) -> str:
@@ -23,6 +19,17 @@ def decoded(line: bytes) -> str:
 
 def encoded(lines: Iterable[str]) -> bytes:
     return "".join(f"{line}\n" for line in lines).encode("utf-8", "surrogateescape")
+
+
+def unit_name(word: str) -> str:
+    """Return a unit without its quotes. The micro sign comes in UTF-8 or in Latin-1."""
+    return decode_text(word.encode("utf-8", "surrogateescape")).strip('" ')
+
+
+def notes_on_units(units: Iterable[str]) -> tuple[Note, ...]:
+    """Return a note for each unit of length that is given but not known."""
+    unknown = sorted(unit for unit in set(units) - {"", "?", "???"} if not millimetres(unit))
+    return tuple(Note("unusual-unit", f"the unit {unit[:40]!r} is not known, and is taken for mm") for unit in unknown)
 
 
 def numbers(text: str) -> list[float]:

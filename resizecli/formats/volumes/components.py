@@ -1,0 +1,178 @@
+"""Voxels that hold a vector or a tensor, whose components depend on a set of axes.
+
+Resizing treats each component by itself. A conversion turns vectors whose axes are known, and puts a tensor's
+components in the new format's order. Whatever cannot be made right gets a note.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from resizecli.arrays import Array
+from resizecli.formats.volumes import affines, marks
+from resizecli.model.raster import FormatHeader, Raster
+from resizecli.notes import Note
+from resizecli.pipeline.real_values import real_values
+from resizecli.sources.views import Mapped
+
+Kind = Literal["displacement", "vector", "tensor", "matrix"]
+
+NOT_TURNED = "vectors-not-turned"  # a note's code
+MASK = "mask"  # the name of the confidence that teem puts before a tensor
+LPS, RAS = affines.LPS_TO_RAS[:3, :3], np.eye(3)
+
+_USUAL_COUNTS = (3, 6, 9)
+_ITK_DISPLACEMENT = "1006"
+
+
+class Components(NamedTuple):
+    """What a header says of the values in each voxel."""
+
+    kind: Kind
+    names: tuple[str, ...]  # as stored, such as x, y, z or xx, xy, yy
+    to_ras: Array | None = None  # 3x3, from the axes that they are measured along, if the header gives those
+    recorded_in: str = ""  # the name of the format's own metadata that says all this
+    other_world: bool = False  # its file does not count in LPS, which is what ITK takes any vector to be in
+
+
+def component_names(kind: Kind, rank: int, lower: bool = False) -> tuple[str, ...]:
+    """Name the components row by row. A tensor is symmetric, and has its upper triangle, or else its `lower` one."""
+    axes = "xyz"[:rank]
+    if kind == "matrix":
+        return tuple(row + column for row in axes for column in axes)
+    if kind == "tensor" and lower:
+        return tuple(column + row for row in axes for column in axes if column <= row)
+    if kind == "tensor":
+        return tuple(row + column for row in axes for column in axes if column >= row)
+    return tuple(axes)
+
+
+def of_count(kind: Kind, count: int, lower: bool = False) -> Components | None:
+    """Return the components of this kind in two or three dimensions, if there are `count` of them."""
+    candidates = (component_names(kind, rank, lower) for rank in (2, 3))
+    return next((Components(kind, names) for names in candidates if len(names) == count), None)
+
+
+def marked_kind(keys: Mapping[str, str]) -> Kind | None:
+    """Return the kind that our mark, or ITK's copy of a NIfTI intent, gives the components."""
+    if keys.get(marks.ITK_INTENT) == _ITK_DISPLACEMENT:
+        return "displacement"
+    kinds: tuple[Kind, ...] = ("displacement", "tensor", "matrix")
+    return next((kind for kind in kinds if keys.get(marks.COMPONENTS) == kind), None)
+
+
+def of_channels(keys: Mapping[str, str], count: int, millimetres: float = 1.0) -> Components | None:
+    """Return the components of an ITK image, whose displacements are in LPS."""
+    kind = marked_kind(keys)
+    found = of_count(kind, count) if kind else None
+    return found._replace(to_ras=LPS * millimetres) if found and kind == "displacement" else found
+
+
+class VolumeHeader(FormatHeader):
+    """The header of a format whose voxels may hold vectors or tensors."""
+
+    @property
+    def components(self) -> Components | None:
+        return None
+
+    def notes_on_move(self, image: Raster) -> Sequence[Note]:
+        others = [length for axis, length in zip(image.axes, image.samples.shape, strict=True) if axis in "TCQ"]
+        if not others or not is_turned(image):
+            return ()
+        found = find(image)
+        if found and found[0].to_ras is not None:  # they are tied to the world, and not to the grid
+            return ()
+        outcome = "; that is right if they are given in the world's axes, and wrong if in the voxels'"
+        if found:
+            return [Note(NOT_TURNED, f"its axes were turned, but the {found[0].kind} in each voxel was not{outcome}")]
+        counts = [length for length in others if length > 1]
+        if len(counts) == 1 and counts[0] in _USUAL_COUNTS and image.samples.dtype.kind == "f":  # as FSL stores them
+            cause = (
+                f"its axes were turned, but its {counts[0]} values a voxel, which may be a vector or tensor, were not"
+            )
+            return [Note(NOT_TURNED, cause + outcome)]
+        return ()
+
+
+@dataclass(frozen=True, eq=False)
+class Converted(VolumeHeader):
+    """Stands in for a header once its components have been converted for another format."""
+
+    described: Components
+
+    @property
+    def components(self) -> Components:
+        return self.described
+
+
+def is_turned(image: Raster) -> bool:
+    """Tell whether any axis points another way than it did in the file."""
+    return bool(np.abs(image.to_input[:3, :3] / affines.column_lengths(image.to_input) - np.eye(3)).max() > 1e-4)
+
+
+def find(image: Raster) -> tuple[Components, int] | None:
+    """Return the image's components and the place of their axis, if it has any."""
+    described = image.header.components if isinstance(image.header, VolumeHeader) else None
+    if described is None:
+        return None
+    places = (at for letter in "CQ" for at, axis in enumerate(image.axes) if axis == letter)
+    return next(((described, at) for at in places if image.samples.shape[at] == len(described.names)), None)
+
+
+def kind_of(image: Raster) -> Kind | None:
+    return found[0].kind if (found := find(image)) else None
+
+
+def mark_of(image: Raster) -> dict[str, str]:
+    """Return the mark for a format that takes any components for a plain vector."""
+    kind = kind_of(image)
+    return {marks.COMPONENTS: kind} if kind and kind != "vector" else {}
+
+
+def converted(image: Raster, for_nifti: bool = False) -> Raster:
+    """Put any components last, as the axis C, in the order and the axes of ITK or else of NIfTI.
+
+    ITK has vectors in LPS and a tensor's upper triangle. NIfTI has displacements in RAS and the lower triangle.
+    """
+    if not (found := find(image)):
+        return image
+    old, place = found
+    kept = [at for at, axis in enumerate(image.axes) if at != place and (axis in "XYZ" or image.samples.shape[at] > 1)]
+    image = image.arranged([*image.axis_layout(kept), ("C", place)])
+    if "T" not in image.axes:
+        image = replace(image, time_step=None)
+    names = component_names(old.kind, 3 if old.names[-1].startswith("z") else 2, lower=for_nifti)
+    if MASK in old.names:
+        image = image.noting("channels-dropped", "the confidence that came before each tensor is not kept")
+    if names != old.names:
+        image = _reordered(image, [old.names.index(name) for name in names])
+    if old.to_ras is not None and names == ("x", "y", "z"):
+        world = RAS if for_nifti and old.kind == "displacement" else LPS
+        image = _turned(image, np.diagonal(world)[:, None] * old.to_ras)
+    elif old.kind != "vector" or old.other_world:
+        cause = "formats differ on the axes that its components are given in"
+        image = image.noting(NOT_TURNED, f"the {old.kind} in each voxel was not turned, although {cause}")
+    return replace(image, header=Converted(Components(old.kind, names)))
+
+
+def _reordered(image: Raster, order: list[int]) -> Raster:
+    samples, rank = image.samples, len(image.axes) - 1
+    reordered = Mapped(samples, lambda values: values[..., order], samples.dtype, rank=rank, channels=(len(order),))
+    return replace(image, samples=reordered)
+
+
+def _turned(image: Raster, matrix: Array) -> Raster:
+    if np.array_equal(matrix, np.eye(3)):
+        return image
+    image = real_values(image)
+    dtype, nodata = np.result_type(image.samples.dtype, np.float32), image.nodata
+
+    def turn(vectors: Array) -> Array:
+        result = np.zeros(vectors.shape, np.result_type(dtype, np.float64))
+        for row, column in np.argwhere(matrix):  # skipping zeros keeps a NaN in its own component
+            result[..., row] += matrix[row, column] * vectors[..., column]
+        return result if nodata is None else np.where((vectors == nodata).any(-1, keepdims=True), nodata, result)
+
+    return replace(image, samples=Mapped(image.samples, turn, dtype, rank=len(image.axes) - 1, channels=(3,)))

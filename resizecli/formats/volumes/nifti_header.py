@@ -1,0 +1,128 @@
+"""What a NIfTI header says of its values: their intent, and the extensions."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from resizecli.formats.volumes import components, gradients, marks, nifti_forms, surfaces
+from resizecli.formats.volumes.components import Components, Kind, VolumeHeader
+from resizecli.formats.volumes.nifti_forms import Fields
+from resizecli.model.raster import Raster
+from resizecli.notes import Note
+
+Extension = tuple[int, bytes]  # code and content
+
+_LABEL, _NEURONAME, _VECTOR, _FSL_DISPLACEMENT = 1002, 1003, 1007, 2006  # intent codes
+LABEL_INTENTS = (_LABEL, _NEURONAME)
+_INTENTS: dict[Kind, int] = {"matrix": 1004, "tensor": 1005, "displacement": 1006, "vector": _VECTOR}
+_STATISTICS = range(2, 25)  # t-scores, p-values and the like
+_ON_VERTICES = (2001, 2003, 2004, 2005)  # GIFTI's intents, which some volumes have too
+_NOT_GRIDS = {
+    1008: "a point set",
+    1009: "a triangle mesh",
+    2002: "a list of surface nodes",
+    **dict.fromkeys((2007, 2008, 2009), "a file of FNIRT's warp coefficients"),
+    **dict.fromkeys((2016, 2017), "a file of TOPUP's field coefficients"),
+    **dict.fromkeys(range(3000, 3100), "a CIFTI file"),
+}
+_COMMENT = 6  # the code of an extension of free text
+# Extensions that describe the grid, by code: what they are called, and the sign that they do.
+_ABOUT_GRID = {
+    0: ("dcmstack's extension", re.compile(rb"dcmmeta_shape")),
+    2: ("the DICOM extension", re.compile(rb"\x28\0[\x10\x30]\0")),  # Rows or PixelSpacing
+    4: ("AFNI's extension", re.compile(rb"NIfTI_nums|IJK_TO_DICOM|DATASET_DIMENSIONS")),
+}
+
+
+@dataclass(frozen=True)
+class Header(VolumeHeader):
+    fields: Fields
+    extensions: tuple[Extension, ...]
+    path: Path | None = None
+
+    @property
+    def marks(self) -> dict[str, str]:
+        return {key: value for _, content in self.extensions for key, value in marks.in_text(content).items()}
+
+    @property
+    def other_extensions(self) -> list[Extension]:
+        """The extensions that are not our marks."""
+        return [(code, content) for code, content in self.extensions if not marks.in_text(content)]
+
+    @property
+    def components(self) -> Components | None:
+        kind = next((kind for kind, code in _INTENTS.items() if code == self.fields["intent_code"]), None)
+        if kind is None or self.fields["dim"][0] < 5:
+            return None
+        found = components.of_count(kind, int(self.fields["dim"][5]), lower=True)
+        to_ras = components.RAS * nifti_forms.unit_length(self.fields) if kind == "displacement" else None
+        return found and found._replace(to_ras=to_ras, recorded_in="NIfTI intent")
+
+    @property
+    def format_only_metadata(self) -> list[str]:
+        has_intent = self.fields["intent_code"] not in (0, _LABEL)
+        held = {"NIfTI intent": has_intent, "NIfTI extensions": self.other_extensions}
+        return [name for name, present in held.items() if present]
+
+    def following(self, image: Raster) -> tuple[Self, list[str]]:
+        if self._has_grid_of(image):
+            return self, []
+        stale = [each for each in self.extensions if each[0] in _ABOUT_GRID and _ABOUT_GRID[each[0]][1].search(each[1])]
+        kept = tuple(each for each in self.extensions if each not in stale)
+        return replace(self, extensions=kept), [_ABOUT_GRID[code][0] for code, _ in stale]
+
+    def notes_on_move(self, image: Raster) -> Sequence[Note]:
+        if self.fields["intent_code"] == _FSL_DISPLACEMENT and not self._has_grid_of(image):
+            cause = "FSL measures displacements along the grid's axes and from its corner"
+            message = f"{cause}, and they were not adjusted to the new grid; FSL's convertwarp does that"
+            return [Note(components.NOT_TURNED, message)]
+        return gradients.notes_on_bvec(image, self.path) or super().notes_on_move(image)
+
+    def windowed(self) -> Self:
+        fields = self.fields.copy()
+        fields["cal_min"] = fields["cal_max"] = 0
+        if int(fields["intent_code"]) in (*_STATISTICS, *_INTENTS.values()) and fields["intent_code"] != _VECTOR:
+            fields.set_intent("none")
+        return replace(self, fields=fields)
+
+    def _has_grid_of(self, image: Raster) -> bool:
+        size = self.fields["dim"][1 : len(image.size) + 1].tolist()
+        return size == list(image.size.values()) and np.array_equal(image.to_input, np.eye(4))
+
+
+def refuse_other_than_grid(intent: int, size: list[int]) -> None:
+    if intent in _NOT_GRIDS:
+        raise surfaces.not_a_grid(_NOT_GRIDS[intent])
+    if size == [-1, 1, 1]:  # FreeSurfer's way round the 16-bit sizes
+        raise surfaces.not_a_grid("FreeSurfer surface data")
+    surfaces.refuse_overlay(size, any_mesh=intent in _ON_VERTICES)
+
+
+def set_intent(fields: Fields, image: Raster) -> None:
+    """Make the intent say what the image's values are."""
+    intent = int(fields["intent_code"])
+    if not intent and "C" in image.axes:
+        found = components.find(image)
+        fields["intent_code"] = _INTENTS[found[0].kind] if found else _VECTOR
+        if found and found[0].kind in ("tensor", "matrix"):  # the parameters are the rows, and a matrix's columns
+            fields["intent_p1"] = 3 if "zz" in found[0].names else 2
+            fields["intent_p2"] = fields["intent_p1"] if found[0].kind == "matrix" else 0
+    elif "S" in image.axes:
+        return
+    elif image.labels and intent not in LABEL_INTENTS and not (intent == _VECTOR and np.prod(fields["dim"][4:]) > 1):
+        fields.set_intent("label")
+    elif intent in LABEL_INTENTS and not image.labels:
+        fields["intent_code"] = 0  # --no-labels has blended them
+
+
+def extensions_to_write(image: Raster, fields: Fields, strip: bool) -> list[Extension]:
+    """Return the image's own extensions, and a comment with any marks that the intent does not stand for."""
+    extensions = image.header.other_extensions if isinstance(image.header, Header) and not strip else []
+    needed = marks.of_image(image)
+    if fields["intent_code"] in LABEL_INTENTS and "S" not in image.axes:
+        needed.pop(marks.LABELS)
+    return [*extensions, (_COMMENT, marks.as_text(needed))] if needed else extensions
