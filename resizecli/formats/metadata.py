@@ -3,6 +3,9 @@
 from dataclasses import replace
 
 from resizecli.model.raster import Raster
+from resizecli.notes import Note
+
+LOST_VIDEO = Note("pictures-dropped", "only the still of this motion photo is kept, not its video")
 
 _SQUARE_WITHIN = 0.01
 
@@ -47,7 +50,7 @@ def _with_picture_metadata(image: Raster, lost: list[str]) -> Raster:
                 new, dpi=dpi, exif=new.exif and exif.with_dpi(new.exif, dpi), xmp=new.xmp and xmp.without_dpi(new.xmp)
             )
     if new.xmp and xmp.announces_video(new.xmp):
-        image = image.noting("pictures-dropped", "only the still of this motion photo is kept, not its video")
+        image = replace(image, notes=(*image.notes, LOST_VIDEO))
     exif_data = new.exif and exif.following(new.exif, placement, lost)
     xmp_data = new.xmp and xmp.following(new.xmp, placement, lost)
     return replace(image, metadata=replace(new, exif=exif_data, xmp=xmp_data))

@@ -1,5 +1,6 @@
 """Finding and removing where a photo was taken: GPS data and place names, in EXIF, XMP, IPTC and text."""
 
+import binascii
 import re
 from contextlib import suppress
 from dataclasses import replace
@@ -18,6 +19,9 @@ _RAW_PROFILE = "raw profile type "  # how ImageMagick's keys for bytes in hexade
 # IPTC's content location code and name, city, sublocation, province, country code and country, all in record 2.
 _IPTC_PLACES = (26, 27, 90, 92, 95, 100, 101)
 _IPTC_MARKER = 0x1C
+_EXIF_START = rb"II\*\0|MM\0\*"
+# A value in base64 that starts as a JPEG, PNG, WebP or TIFF does, such as the original of a phone's portrait.
+_EMBEDDED_PICTURE = re.compile(rb"""(?<=["'>\s])(?:/9j/|iVBORw0K|UklGR|SUkqA|TU0AK)(?:[A-Za-z0-9+/=\s]++|&#\w+;)*+""")
 
 
 def has_location(image: Raster) -> bool:
@@ -49,7 +53,22 @@ def without_location(image: Raster) -> Raster:
 
 def xmp_without_location(packet: bytes) -> bytes:
     """Blank the properties that tell a place. The length is kept, since a packet may be split at stated offsets."""
-    return xmp.blanked(packet, _XMP_PROPERTIES)
+    return xmp.blanked(_EMBEDDED_PICTURE.sub(_embedded_without_location, packet), _XMP_PROPERTIES)
+
+
+def _embedded_without_location(found: re.Match[bytes]) -> bytes:
+    """Erase the location inside a JPEG in base64. One that cannot be cleaned in place, or another kind, is blanked."""
+    text = re.sub(rb"&#\w+;|[\s=]", b"", found[0])
+    picture = binascii.a2b_base64(text[: len(text) - (len(text) % 4 == 1)] + b"==")
+    cleaned = xmp.blanked(picture, _XMP_PROPERTIES) if b"<rdf:" in picture else picture
+    for start in (each.start() for each in re.finditer(_EXIF_START, picture)):
+        if exif.has_gps(cleaned[start:]):
+            cleaned = cleaned[:start] + exif.without_location(cleaned[start:])
+    iptc = picture.partition(b"8BIM\x04\x04")[2]
+    is_unclean = _iptc_tells_place(iptc[6 : 6 + int.from_bytes(iptc[2:6])]) or b"Raw profile type" in picture
+    if is_unclean or (cleaned != picture and not picture.startswith(b"\xff\xd8")):  # others have checksums
+        return b" " * len(found[0])
+    return found[0] if cleaned == picture else binascii.b2a_base64(cleaned, newline=False).ljust(len(found[0]))
 
 
 def iptc_without_location(data: bytes) -> bytes:
@@ -84,6 +103,6 @@ def _text_tells_place(key: str, value: str) -> bool:
         with suppress(ValueError):
             data = bytes.fromhex("".join(value.split()[2:]))  # it follows a name and a length
             # Photoshop's resources may hold all three kinds, so EXIF is sought by how it starts.
-            starts = (found.start() for found in re.finditer(rb"II\*\0|MM\0\*", data))
+            starts = (found.start() for found in re.finditer(_EXIF_START, data))
             return _iptc_tells_place(data) or _xmp_tells_place(data) or any(exif.has_gps(data[at:]) for at in starts)
     return _TEXT_KEY.fullmatch(key) is not None

@@ -74,21 +74,40 @@ def describing(metadata: Metadata, grey: bool) -> bytes | None:
 def from_code_points(primaries: int, transfer: int, grey: bool, icc: bytes | None = None) -> bytes | None:
     """A profile that holds these code points: `icc`, if the file has one too. None for plain sRGB."""
     if icc and len(icc) > _HEADER_BYTES + 4:
-        return icc if code_points(icc) else _with_code_points(icc, primaries, transfer)
-    if primaries not in _PRIMARIES or transfer not in _CURVES:
-        raise ResizeError(f"its colour space (CICP {primaries}/{transfer}) is not supported; convert it to sRGB first")
+        return icc if cicp(icc) else _with_code_points(icc, primaries, transfer)
+    _check_known(primaries, transfer)
     if _CURVES[transfer] is srgb_light and (grey or _PRIMARIES[primaries] is SRGB_CHROMATICITIES):
         return None
     built = _build(_PRIMARIES[primaries], _CURVES[transfer], grey)
     return built and _with_code_points(built, primaries, transfer)
 
 
+def for_narrow_range(primaries: int, transfer: int, grey: bool, depth: int) -> bytes | None:
+    """A profile for these code points, when black is 16 and white is 235 (or 256 times those, in 16 bits)."""
+    _check_known(primaries, transfer)
+    step = 256 / 65535 if depth == 16 else 1 / 255
+    curve = _CURVES[transfer]
+    built = _build(_PRIMARIES[primaries], lambda signal: curve(((signal / step - 16) / 219).clip(0, 1)), grey)
+    return built and _with_code_points(built, primaries, transfer, full_range=False)
+
+
+def _check_known(primaries: int, transfer: int) -> None:
+    if primaries not in _PRIMARIES or transfer not in _CURVES:
+        raise ResizeError(f"its colour space (CICP {primaries}/{transfer}) is not supported; convert it to sRGB first")
+
+
 def code_points(icc: bytes | None) -> tuple[int, int] | None:
-    """The primaries and transfer function in a profile's `cicp` tag."""
+    """The primaries and transfer function in a profile's `cicp` tag, if that is for the full range of values."""
+    fields = cicp(icc)
+    return (fields[0], fields[1]) if fields and fields[3] else None
+
+
+def cicp(icc: bytes | None) -> bytes:
+    """The four fields of a profile's `cicp` tag, the last of which is 1 for full range. Empty if it has none."""
     for name, start, _ in _tags(icc or b""):
         if icc and name == b"cicp" and start + 12 <= len(icc):
-            return icc[start + 8], icc[start + 9]
-    return None
+            return icc[start + 8 : start + 12]
+    return b""
 
 
 def _tags(icc: bytes) -> list[tuple[bytes, int, int]]:
@@ -97,7 +116,7 @@ def _tags(icc: bytes) -> list[tuple[bytes, int, int]]:
     return list(struct.iter_unpack(">4sII", table)) if len(table) == 12 * count else []
 
 
-def _with_code_points(icc: bytes, primaries: int, transfer: int) -> bytes:
+def _with_code_points(icc: bytes, primaries: int, transfer: int, full_range: bool = True) -> bytes:
     icc += bytes(-len(icc) % 4)
     old = _tags(icc)
     tags = [(name, start + 12, size) for name, start, size in old] + [(b"cicp", len(icc) + 12, 12)]
@@ -105,7 +124,7 @@ def _with_code_points(icc: bytes, primaries: int, transfer: int) -> bytes:
         len(tags).to_bytes(4)
         + b"".join(struct.pack(">4sII", *tag) for tag in tags)
         + icc[_HEADER_BYTES + 4 + 12 * len(old) :]
-        + struct.pack("4s4x4B", b"cicp", primaries, transfer, 0, 1)  # RGB, at full range
+        + struct.pack("4s4x4B", b"cicp", primaries, transfer, 0, full_range)  # 0 is RGB
     )
     # Bytes 84 to 100 are a checksum, which may be zero.
     return (_HEADER_BYTES + len(rest)).to_bytes(4) + icc[4:84] + bytes(16) + icc[100:_HEADER_BYTES] + rest

@@ -15,6 +15,8 @@ from resizecli.wording import option
 
 def with_wanted_channels(image: Raster, recipe: Recipe) -> Raster:
     """Convert the image to the recipe's colour, and add the channels that its fill needs."""
+    if image.palette is not None and not image.labels:  # the file is marked as labels, and the recipe overrules that
+        image = pixels.looked_up(image, image.palette)
     fill = recipe.fill if isinstance(recipe.fill, tuple) else None
     if recipe.window and fill and _is_grey(fill):
         fill = None  # whatever has been through a window can show a grey

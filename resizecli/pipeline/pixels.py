@@ -79,6 +79,14 @@ def unpremultiplied(array: Array) -> Array:
     return result
 
 
+def looked_up(image: Raster, palette: Array) -> Raster:
+    """Replace indices with the palette's colours."""
+    coloured = map_pixels(
+        image, lambda indices: palette.take(indices[:, 0], 0, mode="clip"), palette.shape[1], np.uint8
+    )
+    return replace(coloured, colour="rgb", alpha=palette.shape[1] == 4, palette=None)
+
+
 def eight_bit(image: Raster) -> Raster:
     return map_pixels(image, lambda old: rescaled(old, 65535, 255), image.channels, np.uint8)
 

@@ -10,6 +10,7 @@ import PIL.Image
 from resizecli.api.origins import Origin
 from resizecli.arrays import Array
 from resizecli.errors import ResizeError
+from resizecli.formats.metadata import following
 from resizecli.formats.pictures import fitting
 from resizecli.model.raster import Colour, Metadata, Raster
 from resizecli.pipeline.real_values import real_values
@@ -87,7 +88,7 @@ def export(image: Raster, read: Callable[[Raster], Array]) -> PIL.Image.Image:
         picture = PIL.Image.fromarray(array).copy()  # or it would share the array's memory, and be read-only
     if image.palette is not None and dtype == np.uint8:
         picture.putpalette(image.palette[:256].tobytes(), "RGBA"[: image.palette.shape[1]])
-    metadata = fitting.current_metadata(image)
+    metadata = following(image).metadata
     info: dict[Any, Any] = {
         "icc_profile": metadata.icc,
         "exif": metadata.exif and b"Exif\0\0" + metadata.exif,

@@ -45,6 +45,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
         avif_boxes.check_stream_sizes(file)
         depth, code_points = avif_boxes.depth(file), avif_boxes.code_points(file)
         rows, columns = avif_boxes.visible_area(file, *size)
+        aspect = avif_boxes.pixel_aspect(file)
         animation = avif_boxes.animation(file, frames) if frames > 1 else None
 
     def decoded() -> Iterator[Array]:
@@ -72,6 +73,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
         labels=options.labels,
         header=_Header(depth),
     )
+    image = fitting.noting_pixel_aspect(image, *aspect)
     # Only the container's rotation and mirroring count, and Pillow has put them in the EXIF tag.
     return upright(image, (exif.orientation(exif_data) or 1) if options.auto_orient else 0)
 
@@ -105,7 +107,7 @@ def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
     elif image.animation:
         abilities = replace(abilities, name="animated AVIF")
     # The encoder takes grey with alpha as RGBA.
-    image = fitting.fitted(image, replace(abilities, grey=not image.alpha), options.strip)
+    image = fitting.fitted(image, replace(abilities, grey=not image.alpha), options)
     if image.size["X"] * image.size["Y"] > _MOST_PIXELS:
         raise ResizeError(f"AVIF readers take at most {_MOST_PIXELS} pixels; use .tif or .png")
     return image

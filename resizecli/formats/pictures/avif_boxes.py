@@ -43,6 +43,10 @@ def orientation(file: BinaryIO) -> int:
     return ((2, 7, 4, 5) if mirrored else (1, 8, 3, 6))[turns % 4]
 
 
+def pixel_aspect(file: BinaryIO) -> tuple[int, ...]:
+    return next((unpack_start(data, ">II") for kind, data in _primary_properties(file) if kind == b"pasp"), (1, 1))
+
+
 def most_pixels(file: BinaryIO) -> int:
     """Return the size of the largest picture, before any cropping."""
     sizes = (unpack_start(box.read(file), ">4xII") for box in list(find_boxes(file, b"meta/iprp/ipco/ispe")))

@@ -19,7 +19,7 @@ from resizecli.model.raster import Metadata, Raster
 from resizecli.sources.source import Resources
 from resizecli.sources.stored import Decoded
 
-_ABILITIES = fitting.Abilities("BMP", 2**31 - 1, palette=True)
+_ABILITIES = fitting.Abilities("BMP", 2**31 - 1, palette=True, dpi=True)
 _FILE_HEADER_BYTES, _OS2_BYTES, _VERSION_5_BYTES = 14, 12, 124
 _UNSUPPORTED = {4: "a JPEG", 5: "a PNG", 6: "alpha bit fields", 11: "CMYK", 12: "CMYK", 13: "CMYK"}
 _MOST_BYTES = 2**32 - 2048  # room for the headers and a palette
@@ -82,7 +82,7 @@ def _embedded_profile(file: BinaryIO) -> bytes | None:
 
 
 def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
-    image = fitting.fitted(image, _ABILITIES, options.strip)
+    image = fitting.fitted(image, _ABILITIES, options)
     if image.samples.nbytes + 3 * image.size["Y"] > _MOST_BYTES:  # rows are padded to four bytes
         raise ResizeError("BMP holds at most 4 GB; use .tif or .png")
     return image

@@ -9,6 +9,8 @@ from numpy.typing import DTypeLike
 
 from resizecli.arrays import Array, Shape, whole
 from resizecli.errors import ResizeError
+from resizecli.formats.metadata import has_oblong_pixels
+from resizecli.formats.options import WriteOptions
 from resizecli.model import exif, xmp
 from resizecli.model.placement import Placement
 from resizecli.model.raster import Metadata, Raster
@@ -38,6 +40,8 @@ class Abilities:
     profile: bool = False
     gamma: bool = False  # and chromaticities
     exif_and_xmp: bool = False
+    dpi: bool = False  # in a field of its own, which programs heed
+    marks: bool = False  # that the samples are labels, and which value stands for no data
     lossy: bool = False
 
 
@@ -73,10 +77,17 @@ def pixel_counts(image: Raster) -> tuple[int, int]:
     return pixels, pixels * (len(image.animation.durations) if image.animation else 1)
 
 
-def fitted(image: Raster, abilities: Abilities, strip: bool) -> Raster:
+def fitted(image: Raster, abilities: Abilities, options: WriteOptions) -> Raster:
     """Return `image` with axes [T]YX[S] and only what the format holds, and a note for each loss."""
     name = abilities.name
-    image = _with_picture_type(with_picture_axes(image, name), abilities)
+    is_measured = image.colour is None
+    image = with_picture_axes(image, name)
+    if is_measured and image.axes == "YX" and options.recipe.dtype is None:
+        from resizecli.pipeline import viewing
+
+        if viewing.needs_window(image, abilities.sixteen_bits and not abilities.lossy):
+            image = viewing.as_viewed(image)
+    image = _with_picture_type(image, abilities)
     if max(image.size.values()) > abilities.longest_side:
         raise ResizeError(f"{name} holds at most {abilities.longest_side} pixels a side; use .tif")
     if image.labels:
@@ -95,8 +106,13 @@ def fitted(image: Raster, abilities: Abilities, strip: bool) -> Raster:
         )
     if image.animation and not abilities.frames:
         image = _first_frame(image).noting("frames-dropped", f"only the first frame is kept, as {name} holds one")
-    if strip:
+    if has_oblong_pixels(image) and (options.strip or not abilities.dpi):
+        image = noting_pixel_aspect(image, *image.metadata.dpi or ())
+    if options.strip:
         image = colour.stripped(image)
+    elif image.header and (lost := image.header.format_only_metadata):
+        image = image.noting("metadata-dropped", f"not kept in {name}: {', '.join(lost)}")
+    samples = image.samples
     image = _with_fitting_colours(image, abilities)
     if image.alpha and not abilities.alpha:
         image = pixels.flattened(image).noting("alpha-flattened", f"alpha is flattened onto white, as {name} has none")
@@ -104,7 +120,11 @@ def fitted(image: Raster, abilities: Abilities, strip: bool) -> Raster:
         image = pixels.eight_bit(image).noting("depth-scaled", f"16 bits are scaled to 8 for {name}")
     if image.colour == "grey" and not abilities.grey:
         image = pixels.grey_as_rgb(image)
-    return _with_current_tags(image, abilities)
+    if image.nodata is not None and not (abilities.marks and image.samples is samples):
+        image = replace(image, nodata=None).noting(
+            "metadata-dropped", f"{name} does not record that {image.nodata:g} stands for no data; .tif does"
+        )
+    return _with_fitting_tags(image, abilities)
 
 
 def current_metadata(image: Raster) -> Metadata:
@@ -116,9 +136,9 @@ def current_metadata(image: Raster) -> Metadata:
     )
 
 
-def _with_current_tags(image: Raster, abilities: Abilities) -> Raster:
+def _with_fitting_tags(image: Raster, abilities: Abilities) -> Raster:
     if abilities.exif_and_xmp:
-        return replace(image, metadata=current_metadata(image))
+        return image
     old = image.metadata
     if old.exif or old.xmp:
         image = image.noting("metadata-dropped", f"EXIF and XMP are not kept in {abilities.name}")
@@ -140,7 +160,7 @@ def turned_by_container(image: Raster, orientation: int, auto_orient: bool) -> R
 
 
 def noting_pixel_aspect(image: Raster, across: float, down: float) -> Raster:
-    """Note a bare ratio of a pixel's sides, which no writer keeps."""
+    """Note that the output loses the ratio of a pixel's sides, unless that is 1."""
     if not (across and down) or abs(across - down) <= 0.01 * across:
         return image
     return image.noting("pixels-not-square", "its pixels are not square, and the output does not say so; ", *_RESHAPE)

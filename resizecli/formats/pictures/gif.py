@@ -55,7 +55,7 @@ class _Frame:
 
 def read(path: Path, options: ReadOptions) -> Raster:
     with path.open("rb") as file:
-        width, height, flags = unpack(file, "<6xHHB2x")
+        width, height, flags, aspect = unpack(file, "<6xHHBxB")
         frames, plays, comment = _read_blocks(file, _read_table(file, flags, _GREYS))
     first = frames[0]
     # Browsers enlarge the canvas for the first frame only.
@@ -79,7 +79,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
 
     shape = fitting.shape_for(height, width, channels, len(frames))
     working = width * height * (36 if len(frames) > 1 else 14)
-    return Raster(
+    image = Raster(
         fitting.frames_source(shape, np.uint8, decoded, len(frames), working),
         fitting.axes_for(channels, len(frames) > 1),
         "gif",
@@ -90,6 +90,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
         animation=Animation(tuple(frame.duration for frame in frames), plays) if len(frames) > 1 else None,
         labels=options.labels,
     )
+    return fitting.noting_pixel_aspect(image, aspect + 15, 64) if aspect else image  # as GIF89a codes the ratio
 
 
 def _read_table(file: BinaryIO, flags: int, otherwise: Array) -> Array:
@@ -144,7 +145,11 @@ def _read_frame(file: BinaryIO, control: bytes, shared_palette: Array) -> _Frame
 
 
 def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
-    image = fitting.fitted(image, _ABILITIES, options.strip)
+    image = fitting.fitted(image, _ABILITIES, options)
+    if image.animation and _has_hasty_frames(image):
+        image = image.noting(
+            "timing-changed", "browsers slow GIF frames of under 20 ms to 100 ms; .webp and .png keep the pace"
+        )
     if "S" not in image.axes:
         return image
     if image.labels:
@@ -153,6 +158,11 @@ def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
         return image
     kept = "256 colours and no partial transparency" if image.alpha else "256 colours"
     return image.noting("colours-reduced", f"GIF keeps {kept}")
+
+
+def _has_hasty_frames(image: Raster) -> bool:
+    """Whether browsers will slow a frame that they do not slow in the input, as they do in a GIF."""
+    return image.format != "gif" and min(pillow.whole_durations(image, 10)) <= 10
 
 
 def encoder_memory(image: Raster, options: WriteOptions, threads: int) -> float:

@@ -25,6 +25,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
     with path.open("rb") as file:
         is_sequence = any(list(find_boxes(file, b"moov")))  # walking all the boxes also refuses a truncated file
         orientation, coded_pixels = avif_boxes.orientation(file), avif_boxes.most_pixels(file)
+        aspect = avif_boxes.pixel_aspect(file)
     with decoding("its header"):
         container = _open(path)
         photo = container[container.primary_index]
@@ -58,7 +59,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
     )
     if len(container) > 1 or is_sequence or info.get("aux") or info["depth_images"]:
         image = image.noting("pictures-dropped", "only the main photo is kept, not its gain map, depth map or others")
-    image = fitting.noting_pixel_aspect(image, *info.get("pixel_aspect_ratio", (1, 1)))
+    image = fitting.noting_pixel_aspect(image, *aspect)
     return fitting.turned_by_container(image, orientation, options.auto_orient)
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import imagecodecs
 import numpy as np
@@ -11,9 +11,13 @@ import numpy as np
 from resizecli.arrays import Array
 from resizecli.errors import ResizeError
 from resizecli.formats.atomic import Destination
+from resizecli.formats.binary import length_of
 from resizecli.formats.codec_errors import encoding
+from resizecli.formats.metadata import LOST_VIDEO
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.pictures import fitting, jpeg_segments, jpeg_stream
+from resizecli.model import xmp
+from resizecli.model.placement import placement_of
 from resizecli.model.raster import Colour, FormatHeader, Level, Raster
 from resizecli.notes import Note
 from resizecli.pipeline import pixels
@@ -21,18 +25,29 @@ from resizecli.sources.source import Resources, Source
 from resizecli.sources.stored import Decoded
 from resizecli.wording import option
 
-_ABILITIES = fitting.Abilities("JPEG", 65500, cmyk=True, profile=True, exif_and_xmp=True, lossy=True)
+_ABILITIES = fitting.Abilities("JPEG", 65500, cmyk=True, profile=True, exif_and_xmp=True, dpi=True, lossy=True)
 _COLOURS: dict[int, Colour] = {1: "grey", 3: "rgb", 4: "cmyk"}
 _BASELINE = (0xC0, 0xC1)
 _MORE = Note("pictures-dropped", "only the main photo is kept, not the gain map, preview or view behind it")
 _DEFAULT_QUALITY = 90
 _FULL_CHROMA_FROM = 91
 _LARGEST_REDUCTION = 8
+_SAMSUNG_VIDEO = b"\x30\x0a"
 
 
 @dataclass(frozen=True)
 class _Header(FormatHeader):
     private_segments: list[jpeg_segments.Segment]
+
+    def following(self, image: Raster) -> tuple["_Header", list[str]]:
+        lost: list[str] = []
+        if not self.private_segments:
+            return self, lost
+        placement = placement_of(image)
+        segments = jpeg_segments.with_extended_xmp(
+            self.private_segments, lambda old: xmp.following(old, placement, lost)
+        )
+        return _Header(segments), lost
 
     def without_location(self) -> "_Header":
         segments = jpeg_segments.without_location(self.private_segments)
@@ -42,6 +57,8 @@ class _Header(FormatHeader):
 def read(path: Path, options: ReadOptions) -> Raster:
     with path.open("rb") as file:
         segments = list(jpeg_segments.until_scan(file))
+        metadata = jpeg_segments.read_metadata(segments)
+        has_video = metadata.exif is not None and _has_samsung_video(file, metadata.exif)
     frame = jpeg_segments.read_frame(segments)
     depth, height, width, channels = frame.depth, frame.height, frame.width, frame.channels
     if channels not in _COLOURS:
@@ -70,18 +87,31 @@ def read(path: Path, options: ReadOptions) -> Raster:
         fitting.axes_for(channels),
         "jpeg",
         colour=_COLOURS[channels],
-        metadata=jpeg_segments.read_metadata(segments),
+        metadata=metadata,
         lossless=lossless,
         levels=tuple(Level({"X": by, "Y": by}, partial(reduced, by)) for by in (2, 4, 8) if reducible),
         labels=options.labels,
         header=_Header(jpeg_segments.private_segments(segments)),
         notes=(_MORE,) if has_more else (),
     )
+    if has_video and not xmp.announces_video(metadata.xmp or b""):
+        image = replace(image, notes=(*image.notes, LOST_VIDEO))
+    image = fitting.noting_pixel_aspect(image, *jpeg_segments.pixel_aspect(segments))
     return fitting.as_displayed(image, options.auto_orient)
 
 
+def _has_samsung_video(file: BinaryIO, exif_data: bytes) -> bool:
+    """Whether the directory that Samsung's phones put last in a file lists a motion photo's video."""
+    if b"samsung" not in exif_data[:1024].lower():
+        return False
+    file.seek(max(length_of(file) - 1024, 0))
+    _, found, directory = file.read().rpartition(b"SEFH")
+    kinds = (directory[at : at + 2] for at in range(10, len(directory), 12))
+    return bool(found) and directory.endswith(b"SEFT") and _SAMSUNG_VIDEO in kinds
+
+
 def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
-    image = fitting.fitted(image, _ABILITIES, options.strip)
+    image = fitting.fitted(image, _ABILITIES, options)
     metadata = image.metadata
     if len(metadata.icc or b"") > jpeg_segments.LONGEST_ICC:
         raise ResizeError("its colour profile is too long for JPEG; add ", option("strip", True), ", or use .png")

@@ -23,7 +23,7 @@ from resizecli.sources.source import Resources
 from resizecli.sources.stored import Decoded
 
 _CODESTREAM = fitting.Abilities("J2K", 2**31 - 1, sixteen_bits=True, alpha=True)
-_JP2 = replace(_CODESTREAM, name="JP2", profile=True, exif_and_xmp=True)
+_JP2 = replace(_CODESTREAM, name="JP2", profile=True, exif_and_xmp=True, dpi=True)
 _XMP, _EXIF = bytes.fromhex("be7acfcb97a942e89c71999491e3afac"), b"JpgTiffExif->JP2"
 _START, _CODING_STYLE = b"\xff\x4f", 0xFF52
 _ENUMERATED, _PROFILE, _UNKNOWN_METHOD = 1, 2, 255
@@ -142,7 +142,7 @@ def _is_lossless(image: Raster, options: WriteOptions) -> bool:
 
 def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
     abilities = replace(_JP2 if suffix == ".jp2" else _CODESTREAM, lossy=not _is_lossless(image, options))
-    image = fitting.fitted(image, abilities, options.strip)
+    image = fitting.fitted(image, abilities, options)
     if image.samples.nbytes >= 1 << 32:
         raise ResizeError("the JPEG 2000 encoder takes at most 4 GB; use .tif")
     return image

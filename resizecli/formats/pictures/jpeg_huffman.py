@@ -41,13 +41,37 @@ class _Stop(NamedTuple):
 
 def check(data: bytes, frame: Frame) -> None:
     """Refuse a corrupt stream."""
+    _check_scans(data, frame, jpeg_segments.scans(data), has_trailer=False)
+
+
+def _check_scans(data: bytes, frame: Frame, scans: list[Scan], has_trailer: bool) -> None:
     history: dict[int, Array] = {}
     finished: set[tuple[int, int]] = set()  # the channels and coefficients that have their last bit
-    for scan in jpeg_segments.scans(data):
+    for scan in scans:
         if not scan.approximation & 15:
             finished.update(product(scan.channels, range(scan.start, scan.end + 1)))
         walker = _Walker(frame, scan, completes_picture=len(finished) == 64 * frame.channels)
-        walker.check(data, history.setdefault(scan.channels[0], walker.room()) if scan.first_ac else walker.room())
+        values = history.setdefault(scan.channels[0], walker.room()) if scan.first_ac else walker.room()
+        walker.check(data, values, has_trailer and scan is scans[-1])
+
+
+def without_trailer(data: bytes, frame: Frame) -> bytes | None:
+    """Return a sound stream, if this one has all its blocks and then something else in place of its end marker."""
+    finished: set[tuple[int, int]] = set()
+    scans = []
+    for scan, marker in jpeg_segments.scans_and_markers(data):
+        if not scan.approximation & 15:
+            band = range(scan.start, scan.end + 1) if frame.is_progressive else range(64)
+            finished.update(product(scan.channels, band))
+        scans.append(scan)
+        if len(finished) == 64 * frame.channels:
+            end = scan.pieces[-1].stop
+            after_segment = end + 2 + int.from_bytes(data[end + 2 : end + 4])
+            if marker == jpeg_segments.END[1] or (marker and data.startswith(jpeg_segments.END, after_segment)):
+                return None
+            _check_scans(data, frame, scans, has_trailer=True)
+            return data[:end] + jpeg_segments.END
+    return None
 
 
 def decode_lossless(data: bytes, frame: Frame) -> Array:
@@ -107,7 +131,7 @@ class _Walker:
             return np.zeros((self.units, self.blocks), np.uint16)
         return np.zeros((self.units, 1 if self.scan.first_ac else 0), np.int64)
 
-    def check(self, data: bytes, values: Array) -> None:
+    def check(self, data: bytes, values: Array, has_trailer: bool = False) -> None:
         interval = self.scan.restart_interval or self.units
         if len(self.scan.pieces) * interval < self.units:
             raise truncated()
@@ -117,6 +141,12 @@ class _Walker:
             stop = self._walk(codes, 0, part)
             if stop.units < len(part):
                 raise corrupt() if 0 <= stop.bad_code <= 8 * len(codes) - _LONGEST_CODE else truncated()
+            if has_trailer and (number + 1) * interval >= self.units:
+                # What follows a short scan decodes to blocks too, but seldom to ones that end as an encoder's do.
+                is_filler = len(set(codes[max(stop.byte - 8, 0) : stop.byte + 8].tolist())) == 1
+                if stop.overran or is_filler or not _is_padded(codes, stop.bit):
+                    raise truncated()
+                return
             if without_strays(codes[stop.byte :].tobytes()) and not self._is_all_stray(codes, stop):
                 raise corrupt()
 

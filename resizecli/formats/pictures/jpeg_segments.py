@@ -1,9 +1,8 @@
 """JPEG's marker segments: the metadata in them, and whether they are all there."""
 
-import io
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from io import BytesIO
 from typing import BinaryIO, NamedTuple
 
@@ -128,27 +127,36 @@ def until_scan(file: BinaryIO) -> Iterator[Segment]:
 
 def scans(data: bytes) -> list[Scan]:
     """The scans of the first picture."""
+    found = []
+    for scan, marker in scans_and_markers(data):
+        if marker is None:
+            raise truncated()
+        if marker < 0xC0 or 0xD0 <= marker <= 0xD8:
+            raise damaged("its compressed data is out of step")
+        found.append(scan)
+    return found
+
+
+def scans_and_markers(data: bytes) -> Iterator[tuple[Scan, int | None]]:
+    """Each scan with the marker that ends it, whatever that is, or with None if it runs to the end of the data."""
     file = BytesIO(data)
-    found: list[Scan] = []
     segments: list[Segment] = []
     while True:
         segments += until_scan(file)
         if segments[-1][0] != _SCAN:
-            return found
+            return
         start, pieces = file.tell(), []
         for count, match in enumerate(_MARKER_IN_SCAN.finditer(data, start)):
-            marker = match[0][1]
-            if marker < 0xC0 or (0xD0 <= marker <= 0xD8 and marker != 0xD0 + count % 8):
-                raise damaged("its compressed data is out of step")
             # Any number of FF bytes may come before a marker.
             pieces.append(slice(start, start + len(data[start : match.start()].rstrip(b"\xff"))))
             start = match.end()
-            if not 0xD0 <= marker <= 0xD7:
+            if match[0][1] != 0xD0 + count % 8:  # the next restart marker
                 file.seek(match.start())
+                yield _read_scan(segments, pieces), match[0][1]
                 break
         else:
-            raise truncated()
-        found.append(_read_scan(segments, pieces))
+            yield _read_scan(segments, [*pieces, slice(start, start + len(data[start:].rstrip(b"\xff")))]), None
+            return
 
 
 def _read_scan(segments: list[Segment], pieces: list[slice]) -> Scan:
@@ -186,6 +194,12 @@ def read_metadata(segments: list[Segment]) -> Metadata:
     )
 
 
+def pixel_aspect(segments: list[Segment]) -> tuple[int, ...]:
+    """JFIF's densities, when they have no unit and so only give a ratio."""
+    jfif = next(iter(_contents(segments, _APP0, _JFIF)), b"")
+    return struct.unpack_from(">HH", jfif, 3) if len(jfif) >= 7 and not jfif[2] else (1, 1)
+
+
 def private_segments(segments: list[Segment]) -> list[Segment]:
     """What only another JPEG can carry: extended XMP, and IPTC without the thumbnail stored beside it."""
     kept = [(_APP1, _EXTENDED_XMP + part) for part in _contents(segments, _APP1, _EXTENDED_XMP)]
@@ -198,19 +212,28 @@ def _iptc_segment(datasets: bytes) -> Segment:
     return _APP13, _PHOTOSHOP + _IPTC + len(datasets).to_bytes(4) + datasets + bytes(len(datasets) % 2)
 
 
+def with_extended_xmp(private: list[Segment], edit: Callable[[bytes], bytes]) -> list[Segment]:
+    """Return private segments with their extended XMP edited. If that changes nothing, they come back as they are."""
+    # A part follows the packet's name of 32 bytes, its whole length and the part's own offset.
+    name_end = len(_EXTENDED_XMP) + 32
+    parts = sorted(data for marker, data in private if marker == _APP1)
+    old = b"".join(part[name_end + 8 :] for part in parts)
+    if not old or (new := edit(old)) == old:
+        return private
+    room, start = _LONGEST - name_end - 8, parts[0][:name_end] + len(new).to_bytes(4)
+    edited = [(_APP1, start + at.to_bytes(4) + new[at : at + room]) for at in range(0, len(new), room)]
+    return edited + [segment for segment in private if segment[0] != _APP1]
+
+
 def without_location(private: list[Segment]) -> list[Segment]:
     """Return private segments without GPS data or place names. If they have none, they come back as they are."""
     from resizecli.model import location
 
-    # A part of extended XMP follows a digest of 32 bytes, the whole length and its own offset.
-    start = len(_EXTENDED_XMP) + 40
-    parts = sorted(data for marker, data in private if marker == _APP1)
-    xmp = io.BytesIO(location.xmp_without_location(b"".join(part[start:] for part in parts)))
-    cleaned = {part: (_APP1, part[:start] + xmp.read(len(part[start:]))) for part in parts}
+    private, cleaned = with_extended_xmp(private, location.xmp_without_location), {}
     for block in _contents(private, _APP13, _PHOTOSHOP + _IPTC):
         datasets = location.iptc_without_location(block[4 : 4 + int.from_bytes(block[:4])])
         cleaned[_PHOTOSHOP + _IPTC + block] = _iptc_segment(datasets)
-    return [cleaned[data] for _, data in private]
+    return [cleaned.get(data, (marker, data)) for marker, data in private]
 
 
 def pack_metadata(metadata: Metadata, private: list[Segment], jfif: bool) -> bytes:

@@ -35,8 +35,7 @@ def decode(data: bytes, *, as_stored: bool = False) -> Array:
         data = jpeg_segments.declared_rgb(data)
     if (pixels := _without_warning(data, frame)) is not None:
         return pixels
-    _check(data, frame)
-    return _leniently(data, frame)
+    return _leniently(_checked(data, frame), frame)
 
 
 def decode_reduced(data: bytes, factor: int) -> Array:
@@ -46,7 +45,7 @@ def decode_reduced(data: bytes, factor: int) -> Array:
         return pixels
     from PIL.JpegImagePlugin import JpegImageFile  # imagecodecs has no scaling
 
-    _check(data, frame)
+    data = _checked(data, frame)
     with decoding("the JPEG data", frame.nbytes), JpegImageFile(BytesIO(data)) as photo:
         photo.draft(None, (photo.width // factor, photo.height // factor))
         pixels = np.array(photo)
@@ -71,11 +70,16 @@ def _without_warning(data: bytes, frame: Frame, factor: int = 1) -> Array | None
     return None
 
 
-def _check(data: bytes, frame: Frame) -> None:
+def _checked(data: bytes, frame: Frame) -> bytes:
+    """Refuse a corrupt stream. Return a sound one, with an end marker if it had none."""
     if frame.is_arithmetic:
         jpeg_damage.check_arithmetic(data, frame, lambda stream: _leniently(stream, frame))
-    else:
-        jpeg_huffman.check(data, frame)
+        return data
+    with suppress(ResizeError):  # the check below names the cause
+        if mended := jpeg_huffman.without_trailer(data, frame):
+            return mended
+    jpeg_huffman.check(data, frame)
+    return data
 
 
 def _leniently(data: bytes, frame: Frame) -> Array:

@@ -118,7 +118,7 @@ def _is_lossless(image: Raster, options: WriteOptions) -> bool:
 
 def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
     abilities = replace(_LOSSLESS, floats=image.samples.dtype.itemsize <= 4) if _is_lossless(image, options) else _LOSSY
-    image = fitting.fitted(image, abilities, options.strip)
+    image = fitting.fitted(image, abilities, options)
     if image.size["X"] * image.size["Y"] > _MOST_PIXELS:
         raise ResizeError(f"JPEG XL readers may take at most {_MOST_PIXELS} pixels; use .tif or .png")
     return image
@@ -139,7 +139,6 @@ def write(image: Raster, destination: Destination, options: WriteOptions, resour
             None if lossless else options.quality or _DEFAULT_QUALITY,
             lossless=lossless,
             effort=_DEFAULT_EFFORT if options.compression is None else max(options.compression, 1),
-            photometric="RGB" if image.colour == "rgb" else "GRAY",
             planar=False,
             numthreads=1,
         )

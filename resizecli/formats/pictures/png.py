@@ -21,7 +21,15 @@ from resizecli.formats.codec_errors import decoding, encoding
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.pictures import fitting, png_compression
 from resizecli.formats.pictures.frames import Disposal, Patch, can_show_through, composite
-from resizecli.formats.pictures.png_chunks import SIGNATURE, Chunk, pack, pack_metadata, read_metadata, walk
+from resizecli.formats.pictures.png_chunks import (
+    SIGNATURE,
+    Chunk,
+    metadata_of,
+    pack,
+    pack_metadata,
+    read_ancillary,
+    walk,
+)
 from resizecli.model.raster import Animation, FormatHeader, Raster
 from resizecli.sources.source import Resources
 
@@ -35,6 +43,8 @@ _ABILITIES = fitting.Abilities(
     profile=True,
     gamma=True,
     exif_and_xmp=True,
+    dpi=True,
+    marks=True,
 )
 _GREY, _INDEXED = 0, 3
 _CHANNELS = {_GREY: 1, 2: 3, _INDEXED: 3, 4: 2, 6: 4}
@@ -42,6 +52,13 @@ _DISPOSALS: tuple[Disposal, ...] = ("keep", "clear", "restore")
 _IHDR = struct.Struct(">IIBBBBB")
 _FRAME_CONTROL = struct.Struct(">IIIIIHHBB")
 _AFTER_IHDR = len(SIGNATURE) + 12 + _IHDR.size
+_LABELS_KEYWORD, _NODATA_KEYWORD = "resizecli:labels", "resizecli:nodata"  # PNG has only its text for such marks
+_OUTDATED = {
+    b"oFFs": "its position on the page",
+    b"sCAL": "its pixels' physical size",
+    b"sTER": "its stereo layout",
+    b"gdAT": "its gain map",
+}
 
 
 @dataclass(frozen=True)
@@ -54,6 +71,10 @@ class _Header(FormatHeader):
     palette: bytes
     transparency: bytes
     srgb_intent: bytes
+    outdated: tuple[str, ...]
+
+    def following(self, image: Raster) -> tuple["_Header", tuple[str, ...]]:
+        return self, self.outdated
 
     @property
     def channels(self) -> int:
@@ -79,13 +100,15 @@ class _Frame:
 def read(path: Path, options: ReadOptions) -> Raster:
     with path.open("rb") as file:
         chunks = list(walk(file))
-        header = _read_header(file, chunks)
-        metadata = read_metadata(file, chunks, grey=header.channels < 3)
+        ancillary = read_ancillary(file, chunks)
+        header = _read_header(file, chunks, ancillary.found)
         frames, plays = _read_frames(file, chunks, header)
 
+    labels = bool(ancillary.text.pop(_LABELS_KEYWORD, None)) or options.labels
+    nodata = ancillary.text.pop(_NODATA_KEYWORD, "")
     channels, palette, animation = header.channels, None, None
     dtype = np.dtype(np.uint16 if header.depth == 16 else np.uint8)
-    keeps_values = options.labels and header.colour_type in (_GREY, _INDEXED) and len(frames) < 2
+    keeps_values = labels and header.colour_type in (_GREY, _INDEXED) and len(frames) < 2
     if keeps_values:
         channels = 1
         palette = _palette(header) if header.colour_type == _INDEXED else None
@@ -118,15 +141,21 @@ def read(path: Path, options: ReadOptions) -> Raster:
         colour="rgb" if channels > 2 else "grey",
         alpha=channels % 2 == 0,
         palette=palette,
-        metadata=metadata,
+        metadata=metadata_of(ancillary, grey=header.channels < 3, depth=header.depth),
         animation=animation,
-        labels=options.labels,
+        labels=labels,
+        nodata=float(nodata) if nodata.isdecimal() else None,
         header=header,
     )
+    if ancillary.damaged:
+        names = ", ".join(dict.fromkeys(ancillary.damaged))
+        image = image.noting("metadata-dropped", f"damaged, and so left out: its {names}")
+    if len(density := ancillary.found.get(b"pHYs", b"")) == 9 and not image.metadata.dpi:
+        image = fitting.noting_pixel_aspect(image, *struct.unpack_from(">II", density))
     return fitting.as_displayed(image, options.auto_orient)
 
 
-def _read_header(file: BinaryIO, chunks: list[Chunk]) -> _Header:
+def _read_header(file: BinaryIO, chunks: list[Chunk], ancillary: dict[bytes, bytes]) -> _Header:
     kinds = [chunk.kind for chunk in chunks]
     if b"IDAT" not in kinds or kinds[0] != b"IHDR" or chunks[0].length != _IHDR.size:
         raise damaged("it has no PNG header or no pixels")
@@ -137,17 +166,17 @@ def _read_header(file: BinaryIO, chunks: list[Chunk]) -> _Header:
         raise damaged("it has no pixels")
     if max(width, height) > _ABILITIES.longest_side:
         raise ResizeError(f"libpng reads no side longer than {_ABILITIES.longest_side:,} pixels; convert it to TIFF")
-    leading = chunks[: kinds.index(b"IDAT")]
-    palette, transparency, srgb_intent = (
-        next((chunk.read(file) for chunk in leading if chunk.kind == kind), b"") for kind in (b"PLTE", b"tRNS", b"sRGB")
-    )
+    leading = kinds[: kinds.index(b"IDAT")]
+    palette = chunks[kinds.index(b"PLTE")].read(file) if b"PLTE" in leading else b""
+    transparency, srgb_intent = (ancillary.get(kind, b"") if kind in leading else b"" for kind in (b"tRNS", b"sRGB"))
     if colour_type == _INDEXED and (not palette or len(palette) % 3):
         raise damaged("its palette is missing or cut short")
     # libpng ignores a key of the wrong length.
     lengths = range(len(palette) // 3 + 1) if colour_type == _INDEXED else [2 * _CHANNELS[colour_type]]
     if len(transparency) not in lengths:
         transparency = b""
-    return _Header(width, height, depth, colour_type, interlace, palette, transparency, srgb_intent)
+    outdated = tuple(name for kind, name in _OUTDATED.items() if kind in kinds)
+    return _Header(width, height, depth, colour_type, interlace, palette, transparency, srgb_intent, outdated)
 
 
 def _read_frames(file: BinaryIO, chunks: list[Chunk], header: _Header) -> tuple[list[_Frame], int]:
@@ -205,7 +234,7 @@ def _palette(header: _Header) -> Array:
 
 
 def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
-    return fitting.fitted(image, _ABILITIES, options.strip)
+    return fitting.fitted(image, _ABILITIES, options)
 
 
 def encoder_memory(image: Raster, options: WriteOptions, threads: int) -> float:
@@ -230,6 +259,10 @@ def write(image: Raster, destination: Destination, options: WriteOptions, resour
     file.write(SIGNATURE + pack(b"IHDR", bytes(ihdr)))
     srgb_intent = image.header.srgb_intent if isinstance(image.header, _Header) else None
     file.writelines(pack_metadata(image.metadata, srgb_intent))
+    if image.labels and not options.strip:
+        file.write(pack(b"tEXt", f"{_LABELS_KEYWORD}\0true".encode()))
+    if image.nodata is not None:
+        file.write(pack(b"tEXt", f"{_NODATA_KEYWORD}\0{image.nodata:g}".encode()))
     if image.palette is not None:
         file.writelines(_pack_palette(image.palette, int(pixels.max()) + 1))
     if image.animation:

@@ -7,7 +7,6 @@ from contextlib import suppress
 from typing import BinaryIO, NamedTuple
 
 from resizecli.formats.binary import damaged, decode_text, dots_per_inch, take, unpack
-from resizecli.formats.codec_errors import decoding
 from resizecli.model import profiles
 from resizecli.model.raster import Metadata
 
@@ -17,6 +16,13 @@ _XMP_KEYWORD = "XML:com.adobe.xmp"
 _LONGEST_INFLATED = 64 << 20
 _INCHES_PER_METRE = 1 / 0.0254
 _FIXED_POINT = 100_000
+_ANCILLARY = {
+    **dict.fromkeys((b"iCCP", b"cICP", b"sRGB", b"gAMA", b"cHRM"), "colour profile"),
+    **dict.fromkeys((b"tEXt", b"zTXt", b"iTXt"), "text"),
+    b"pHYs": "DPI",
+    b"eXIf": "EXIF",
+    b"tRNS": "transparency",
+}
 
 
 class Chunk(NamedTuple):
@@ -25,11 +31,23 @@ class Chunk(NamedTuple):
     length: int
 
     def read(self, file: BinaryIO) -> bytes:
-        file.seek(self.start)
-        data = take(file, self.length)
-        if unpack(file, ">I") != (zlib.crc32(data, zlib.crc32(self.kind)),):
+        data = self.read_if_sound(file)
+        if data is None:
             raise damaged(f"the checksum of its {self.kind.decode()} chunk is wrong")
         return data
+
+    def read_if_sound(self, file: BinaryIO) -> bytes | None:
+        file.seek(self.start)
+        data = take(file, self.length)
+        return data if unpack(file, ">I") == (zlib.crc32(data, zlib.crc32(self.kind)),) else None
+
+
+class Ancillary(NamedTuple):
+    """The chunks that a picture can do without. Like libpng, we pass over those that are damaged."""
+
+    found: dict[bytes, bytes]  # the profile is inflated
+    text: dict[str, str]
+    damaged: list[str]  # what they were to hold
 
 
 def walk(file: BinaryIO) -> Iterator[Chunk]:
@@ -49,19 +67,33 @@ def pack(kind: bytes, data: bytes) -> bytes:
     return len(data).to_bytes(4) + kind + data + zlib.crc32(data, zlib.crc32(kind)).to_bytes(4)
 
 
-def read_metadata(file: BinaryIO, chunks: list[Chunk], grey: bool) -> Metadata:
-    kinds = (b"iCCP", b"cICP", b"sRGB", b"gAMA", b"cHRM", b"pHYs", b"eXIf")
-    found = {chunk.kind: chunk.read(file) for chunk in chunks if chunk.kind in kinds}
-    text: dict[str, str] = {}
+def read_ancillary(file: BinaryIO, chunks: list[Chunk]) -> Ancillary:
+    found, text, spoilt = result = Ancillary({}, {}, [])
     for chunk in chunks:
-        if chunk.kind in (b"tEXt", b"zTXt", b"iTXt"):
-            with suppress(ValueError):  # like libpng, pass over damaged text
-                keyword, value = _unpack_text(chunk.kind, chunk.read(file))
-                text[keyword] = f"{text[keyword]}\n{value}" if keyword in text else value
+        if chunk.kind not in _ANCILLARY:
+            continue
+        data = chunk.read_if_sound(file)
+        with suppress(ValueError, zlib.error):
+            if data is not None:
+                if _ANCILLARY[chunk.kind] == "text":
+                    keyword, value = _unpack_text(chunk.kind, data)
+                    text[keyword] = f"{text[keyword]}\n{value}" if keyword in text else value
+                else:
+                    found[chunk.kind] = _inflate(data.partition(b"\0")[2][1:]) if chunk.kind == b"iCCP" else data
+                continue
+        spoilt.append(_ANCILLARY[chunk.kind])
+    return result
 
-    icc = _inflate(found[b"iCCP"].partition(b"\0")[2][1:]) if b"iCCP" in found else None
+
+def metadata_of(ancillary: Ancillary, grey: bool, depth: int) -> Metadata:
+    found, text = ancillary.found, dict(ancillary.text)
+    icc = found.get(b"iCCP")
     if len(found.get(b"cICP", b"")) == 4:
-        icc = profiles.from_code_points(found[b"cICP"][0], found[b"cICP"][1], grey, icc)
+        primaries, transfer, _, full_range = found[b"cICP"]
+        if full_range:
+            icc = profiles.from_code_points(primaries, transfer, grey, icc)
+        else:
+            icc = profiles.for_narrow_range(primaries, transfer, grey, depth)
     gamma = int.from_bytes(found.get(b"gAMA", b"")[:4]) / _FIXED_POINT or None
     chromaticities = None
     if len(found.get(b"cHRM", b"")) == 32:
@@ -82,8 +114,8 @@ def read_metadata(file: BinaryIO, chunks: list[Chunk], grey: bool) -> Metadata:
 
 
 def pack_metadata(metadata: Metadata, srgb_intent: bytes | None) -> Iterator[bytes]:
-    if code_points := profiles.code_points(metadata.icc):
-        yield pack(b"cICP", bytes([*code_points, 0, 1]))
+    if fields := profiles.cicp(metadata.icc):
+        yield pack(b"cICP", bytes([*fields[:2], 0, bool(fields[3])]))
     if metadata.icc:
         yield pack(b"iCCP", b"ICC profile\0\0" + zlib.compress(metadata.icc))
     elif srgb_intent and metadata.gamma == profiles.SRGB_GAMMA:
@@ -111,8 +143,7 @@ def _integers(scale: float, *values: float) -> bytes:
 
 
 def _inflate(data: bytes) -> bytes:
-    with decoding("its compressed metadata"):
-        return zlib.decompressobj().decompress(data, _LONGEST_INFLATED)
+    return zlib.decompressobj().decompress(data, _LONGEST_INFLATED)
 
 
 def _unpack_text(kind: bytes, data: bytes) -> tuple[str, str]:

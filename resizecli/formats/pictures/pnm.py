@@ -108,7 +108,7 @@ def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
         raise ResizeError(f"{name} cannot hold {image.samples.dtype} values; ", *advice)
     abilities = fitting.Abilities(name, 2**31 - 1, grey=suffix != ".ppm", sixteen_bits=True, floats=True)
     was_bool = image.samples.dtype == np.bool_
-    image = fitting.fitted(image, abilities, options.strip)
+    image = fitting.fitted(image, abilities, options)
     if suffix == ".pfm":
         return _as_floats(image)
     if suffix in (".pgm", ".pbm") and image.colour == "rgb":

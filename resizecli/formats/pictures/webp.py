@@ -120,7 +120,7 @@ def _is_lossless(image: Raster, options: WriteOptions) -> bool:
 
 def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
     abilities = _ABILITIES if _is_lossless(image, options) else replace(_ABILITIES, lossy=True)
-    return fitting.fitted(image, abilities, options.strip)
+    return fitting.fitted(image, abilities, options)
 
 
 def encoder_memory(image: Raster, options: WriteOptions, threads: int) -> float:
