@@ -17,7 +17,7 @@ _EXIF_DIRECTORY, _PIXEL_WIDTH, _PIXEL_HEIGHT = 0x8769, 0xA002, 0xA003
 _INTEROPERABILITY, _RELATED_WIDTH, _RELATED_HEIGHT = 0xA005, 0x1001, 0x1002
 _SUBJECT_AREA, _SUBJECT_LOCATION, _FOCAL_PLANE = 0x9214, 0xA214, (0xA20E, 0xA20F)
 _STRIP_START, _STRIP_LENGTH = 0x0111, 0x0117
-_SHORT, _LONG, _RATIONAL, _SIGNED_LONG, _DIRECTORY = 3, 4, 5, 9, 13
+_SHORT, _LONG, _RATIONAL, _SIGNED_LONG, _SIGNED_RATIONAL, _DOUBLE, _DIRECTORY = 3, 4, 5, 9, 10, 12, 13
 _MAKE, _GPS_DIRECTORY, _MAKER_NOTE = 0x010F, 0x8825, 0x927C
 _IPTC_HOLDERS = (0x83BB, 0x8649)
 _TYPE_BYTES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 8, 6: 1, 7: 1, 8: 2, 9: 4, 10: 8, 11: 4, 12: 8, 13: 4}
@@ -52,7 +52,10 @@ class _Directory:
             return 0
         at = self.entries[tag]
         kind = self.number("H", at + 2)
-        if kind == _RATIONAL:
+        if kind == _DOUBLE:  # as Pillow writes the fractions of tags that it does not know
+            data = self.data[self.value(tag)][:8].ljust(8, b"\0")
+            return value if abs(value := float(struct.unpack(self.order + "d", data)[0])) < 2**32 else 0
+        if kind in (_RATIONAL, _SIGNED_RATIONAL):
             at = self.number("I", at + 8)
             return self.number("I", at) / (self.number("I", at + 4) or float("inf"))
         code = {_SHORT: "H", _LONG: "I", _SIGNED_LONG: "i", _DIRECTORY: "I"}.get(kind)
@@ -104,7 +107,8 @@ class _Directory:
             for tag in tags:
                 self.remove(tag)
             return
-        for place, value in zip(places, values, strict=True):
+        for tag, place, value in zip(tags, places, values, strict=True):
+            struct.pack_into(self.order + "H", self.data, self.entries[tag] + 2, _RATIONAL)
             denominator = 1 if value.is_integer() else 10 ** max(0, 9 - len(str(int(value))))
             self.data[place] = struct.pack(self.order + "II", round(value * denominator), denominator)
 
@@ -196,6 +200,8 @@ def _drop_thumbnail(main: _Directory) -> None:
     data = main.data
     thumbnail = _Directory(data, main.number("I", main.link))
     data[main.link : main.link + 4] = bytes(4)
+    if thumbnail.get(_GPS_DIRECTORY) != main.get(_GPS_DIRECTORY):
+        _erase_gps(thumbnail)  # nothing leads to it now, so it could not be found later
     start, length = int(thumbnail.get(_THUMBNAIL_START)), int(thumbnail.get(_THUMBNAIL_LENGTH))
     if start > 0 and length > 0 and data.startswith(b"\xff\xd8", start):
         is_last = not data[start + length :].strip(b"\0\xff")
@@ -242,13 +248,17 @@ def without_location(exif: bytes) -> bytes:
     """Erase the GPS data, and a maker's note that may name places."""
     data = bytearray(exif)
     for owner in _possible_gps_owners(data):
-        gps = owner.child(_GPS_DIRECTORY)
-        for tag in list(gps.entries):
-            gps.remove(tag)
-        owner.remove(_GPS_DIRECTORY)
+        _erase_gps(owner)
     if may_hide_places(exif):
         _Directory(data).child(_EXIF_DIRECTORY).remove(_MAKER_NOTE)
     return bytes(data)
+
+
+def _erase_gps(owner: _Directory) -> None:
+    gps = owner.child(_GPS_DIRECTORY)
+    for tag in list(gps.entries):
+        gps.remove(tag)
+    owner.remove(_GPS_DIRECTORY)
 
 
 def holding_dpi(dpi: tuple[float, float]) -> bytes:

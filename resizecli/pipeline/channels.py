@@ -8,6 +8,7 @@ import numpy as np
 from resizecli.errors import ResizeError
 from resizecli.model.raster import MOST_CHANNELS, Colour, Raster
 from resizecli.pipeline import colour, pixels
+from resizecli.pipeline.bands import without_extra_bands
 from resizecli.pipeline.recipe import Recipe
 from resizecli.resample.convention import Convention, convention_named
 from resizecli.wording import option
@@ -20,6 +21,8 @@ def with_wanted_channels(image: Raster, recipe: Recipe) -> Raster:
     fill = recipe.fill if isinstance(recipe.fill, tuple) else None
     if recipe.window and fill and _is_grey(fill):
         fill = None  # whatever has been through a window can show a grey
+    if recipe.colour or fill:
+        image = without_extra_bands(image)
     if recipe.colour or fill or (recipe.window and not _channel_axes(image)):
         image = _as_picture(image, recipe)
     if recipe.colour:

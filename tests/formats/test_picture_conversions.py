@@ -155,6 +155,7 @@ def test_labels_keep_indices_and_palette(suffix, tmp_path):
     image = load(tmp_path / f"a{suffix}", labels=True)
     assert np.array_equal(image.samples.read(), indices)
     assert np.array_equal(image.palette[:16], palette)
+    save(picture(indices, palette=palette, labels=True), tmp_path / f"a{suffix}", strip=True)  # and so unmarked
     assert np.array_equal(values(tmp_path / f"a{suffix}"), palette[indices])
 
 

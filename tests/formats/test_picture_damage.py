@@ -80,9 +80,10 @@ def test_png_with_half_its_rows(wrap, tmp_path):
         values(path)
 
 
-@pytest.mark.parametrize("kind", [b"acTL", b"iCCP"])
-def test_png_chunk_of_nonsense_with_a_good_checksum(kind, tmp_path):
-    (tmp_path / "a.png").write_bytes(png(4, 4, 4, pack(kind, b"a\0\0bcd")))
+def test_png_chunk_of_nonsense_with_a_good_checksum(tmp_path):
+    (tmp_path / "a.png").write_bytes(png(4, 4, 4, pack(b"iCCP", b"a\0\0bcd")))
+    assert [note.code for note in load(tmp_path / "a.png").notes] == ["metadata-dropped"]
+    (tmp_path / "a.png").write_bytes(png(4, 4, 4, pack(b"acTL", b"a\0\0bcd")))
     with pytest.raises(ResizeError, match="damaged"):
         values(tmp_path / "a.png")
 

@@ -34,7 +34,7 @@ def test_upright_turns_frames_reductions_and_dpi():
     assert np.array_equal(turned.samples.read(), np.rot90(frames, -1, (1, 2)))
     assert np.array_equal(turned.levels[0].samples().read(), np.rot90(frames[:, ::2, ::2], -1, (1, 2)))
     assert turned.metadata == Metadata(dpi=(2, 1), xmp=b"<tiff:Orientation>1</tiff:Orientation>")
-    assert upright(image, 9) is image
+    assert upright(image, 9).samples is image.samples
 
 
 def test_exif_loses_its_thumbnail_and_takes_a_large_size():

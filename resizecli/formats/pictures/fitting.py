@@ -11,15 +11,17 @@ from resizecli.arrays import Array, Shape, whole
 from resizecli.errors import ResizeError
 from resizecli.formats.metadata import has_oblong_pixels
 from resizecli.formats.options import WriteOptions
-from resizecli.model import exif, xmp
-from resizecli.model.placement import Placement
-from resizecli.model.raster import Metadata, Raster
+from resizecli.model import exif
+from resizecli.model.raster import Raster
 from resizecli.pipeline import colour, pixels
+from resizecli.pipeline.bands import without_extra_bands
 from resizecli.pipeline.orientation import recorded_orientation, slice_facing_z, upright
 from resizecli.sources.source import Source
 from resizecli.sources.stored import Decoded, Streamed
 from resizecli.sources.views import Cropped
 from resizecli.wording import option
+
+LABEL_MARK = "resizecli:labels"  # picture formats have only their text to say that the samples are labels
 
 _RESHAPE = "to keep the shape that it is shown in, set both sides with ", option("size")
 
@@ -41,7 +43,7 @@ class Abilities:
     gamma: bool = False  # and chromaticities
     exif_and_xmp: bool = False
     dpi: bool = False  # in a field of its own, which programs heed
-    marks: bool = False  # that the samples are labels, and which value stands for no data
+    nodata: bool = False
     lossy: bool = False
 
 
@@ -120,20 +122,11 @@ def fitted(image: Raster, abilities: Abilities, options: WriteOptions) -> Raster
         image = pixels.eight_bit(image).noting("depth-scaled", f"16 bits are scaled to 8 for {name}")
     if image.colour == "grey" and not abilities.grey:
         image = pixels.grey_as_rgb(image)
-    if image.nodata is not None and not (abilities.marks and image.samples is samples):
+    if image.nodata is not None and not (abilities.nodata and image.samples is samples):
         image = replace(image, nodata=None).noting(
             "metadata-dropped", f"{name} does not record that {image.nodata:g} stands for no data; .tif does"
         )
     return _with_fitting_tags(image, abilities)
-
-
-def current_metadata(image: Raster) -> Metadata:
-    """Return the image's metadata, with today's size in its EXIF and XMP."""
-    old, size = image.metadata, (image.size["X"], image.size["Y"])
-    still = Placement(size, size, (1, 1), (0, 0), False)
-    return replace(
-        old, exif=old.exif and exif.following(old.exif, still, []), xmp=old.xmp and xmp.following(old.xmp, still, [])
-    )
 
 
 def _with_fitting_tags(image: Raster, abilities: Abilities) -> Raster:
@@ -167,7 +160,7 @@ def noting_pixel_aspect(image: Raster, across: float, down: float) -> Raster:
 
 
 def with_picture_axes(image: Raster, name: str) -> Raster:
-    image = slice_facing_z(image)
+    image = slice_facing_z(without_extra_bands(image))
     lengths = image.samples.shape
     if image.size.get("Z", 1) > 1:
         advice = "use .tif or .nii.gz, take one slice with ", option("region"), ", or use resizecli preview"

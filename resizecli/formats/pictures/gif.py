@@ -65,7 +65,8 @@ def read(path: Path, options: ReadOptions) -> Raster:
     )
     if any(frame.patch.width * frame.patch.height > width * height + _SPARE_PIXELS for frame in frames):
         raise damaged("a frame is far larger than its picture")
-    keeps_indices = options.labels and len(frames) == 1 and (first.patch.width, first.patch.height) == (width, height)
+    labels = options.labels or comment == fitting.LABEL_MARK
+    keeps_indices = labels and len(frames) == 1 and (first.patch.width, first.patch.height) == (width, height)
     channels = 1 if keeps_indices else 3 + can_show_through((frame.patch for frame in frames), width, height)
 
     def decoded() -> Iterator[Array]:
@@ -86,9 +87,9 @@ def read(path: Path, options: ReadOptions) -> Raster:
         colour="grey" if keeps_indices else "rgb",
         alpha=channels == 4,
         palette=first.palette if keeps_indices else None,
-        metadata=Metadata(text={"Comment": comment} if comment else {}),
+        metadata=Metadata(text={"Comment": comment} if comment not in ("", fitting.LABEL_MARK) else {}),
         animation=Animation(tuple(frame.duration for frame in frames), plays) if len(frames) > 1 else None,
-        labels=options.labels,
+        labels=labels,
     )
     return fitting.noting_pixel_aspect(image, aspect + 15, 64) if aspect else image  # as GIF89a codes the ratio
 
@@ -148,7 +149,7 @@ def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
     image = fitting.fitted(image, _ABILITIES, options)
     if image.animation and _has_hasty_frames(image):
         image = image.noting(
-            "timing-changed", "browsers slow GIF frames of under 20 ms to 100 ms; .webp and .png keep the pace"
+            "frames-too-short", "browsers slow GIF frames of under 20 ms to 100 ms; .webp and .png keep the pace"
         )
     if "S" not in image.axes:
         return image
@@ -175,7 +176,8 @@ def write(image: Raster, destination: Destination, options: WriteOptions, resour
     if image.animation and image.animation.plays != 1:
         repeats = min(max(image.animation.plays - 1, 0), 65535)
         file.write(b"!\xff\x0bNETSCAPE2.0\3\1" + struct.pack("<Hx", repeats))
-    if comment := image.metadata.text.get("Comment", "").encode(errors="replace"):
+    mark = fitting.LABEL_MARK if image.labels and not options.strip and not image.animation else ""
+    if comment := image.metadata.text.get("Comment", mark).encode(errors="replace"):
         pieces = (comment[start : start + 255] for start in range(0, len(comment), 255))
         file.write(b"!\xfe" + b"".join(bytes([len(piece)]) + piece for piece in pieces) + b"\0")
     for (indices, palette), duration in zip(_indexed_frames(image), pillow.whole_durations(image, 10), strict=True):

@@ -19,6 +19,7 @@ from resizecli.formats.pictures import fitting, jpegxl_header, jpegxl_profile
 from resizecli.model import exif, profiles
 from resizecli.model.raster import Metadata, Raster
 from resizecli.pipeline import colour, pixels
+from resizecli.pipeline.orientation import recorded_orientation
 from resizecli.sources.source import Resources
 from resizecli.sources.stored import Decoded
 
@@ -145,7 +146,9 @@ def write(image: Raster, destination: Destination, options: WriteOptions, resour
     file = BytesIO(encoded)
     parts = _boxes(file)
     icc = image.metadata.icc if colour.differs_from_srgb(image) else None  # decoders refuse a damaged profile
-    codestream = jpegxl_header.relabelled(_codestream(file, parts, len(encoded)), icc)
+    codestream = jpegxl_header.relabelled(
+        _codestream(file, parts, len(encoded)), icc, recorded_orientation(image.metadata)
+    )
     level = [(box.kind, box.read(file)) for box in parts if box.kind == b"jxll"]
     destination.open().writelines(_contained(codestream, level, image.metadata))
 

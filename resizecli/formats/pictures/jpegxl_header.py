@@ -32,7 +32,8 @@ class Header(NamedTuple):
     is_xyb: bool = True  # the colour space of lossy files
     grey: bool = False
     code_points: tuple[int, int] | None = (1, _SRGB_CURVE)  # None if it takes a profile to describe the colours
-    colour_bits: range = range(0)  # where that description is
+    # The bits at which the fields after the size, those of the samples and those of the colours start, and the end.
+    offsets: tuple[int, ...] = ()
 
 
 class _Reader:
@@ -86,11 +87,12 @@ def parse(codestream: bytes) -> Header:
     reader = _Reader(codestream[:LONGEST])
     if reader.bits(16) != 0x0AFF:
         raise damaged("it has no JPEG XL header")
-    header = Header(*reader.size())
+    header = Header(*reader.size(), offsets=(reader.at,))
     if reader.flag():  # everything else has its default
         return header
     if reader.flag():
         header = _with_display_fields(header, reader)
+    samples_start = reader.at
     is_float, depth = reader.sample_type()
     header = header._replace(is_float=is_float, depth=depth)
     reader.flag()  # whether 16-bit buffers suffice
@@ -106,12 +108,9 @@ def parse(codestream: bytes) -> Header:
         header = header._replace(is_premultiplied=reader.flag())
     is_xyb, start = reader.flag(), reader.at
     grey, code_points = _colour(reader)
+    offsets = (*header.offsets, samples_start, start, reader.at)
     return header._replace(
-        alpha=bool(extra_channels),
-        is_xyb=is_xyb,
-        grey=grey,
-        code_points=code_points,
-        colour_bits=range(start, reader.at),
+        alpha=bool(extra_channels), is_xyb=is_xyb, grey=grey, code_points=code_points, offsets=offsets
     )
 
 
@@ -144,26 +143,36 @@ def _colour(reader: _Reader) -> tuple[bool, tuple[int, int] | None]:
     return grey, (primaries, curve)
 
 
-def relabelled(codestream: bytes, icc: bytes | None) -> bytes:
-    """Return a still that imagecodecs has just encoded, with its colours described as sRGB or by a profile.
+def relabelled(codestream: bytes, icc: bytes | None, orientation: int) -> bytes:
+    """Return a still that imagecodecs has just encoded with a new header: of sRGB or a profile, and perhaps turned.
 
-    The frames do not depend on the description, and start at the next whole byte.
+    The frames depend on neither, and start at the next whole byte.
     """
-    old = parse(codestream)
-    if not icc and old.code_points == (1, _SRGB_CURVE):
-        return codestream
-    new = _Writer()
-    new.add((_Reader(codestream[:LONGEST]).bits(old.colour_bits.start), old.colour_bits.start))
+    old, new, reader = parse(codestream), _Writer(), _Reader(codestream[:LONGEST])
+    is_turned = 2 <= orientation <= 8
+    new.add((reader.bits(old.offsets[0]), old.offsets[0]), (0, 1), (is_turned, 1))
+    if is_turned:
+        new.add((orientation - 1, 3), (0, 3))  # and no size for display, preview or animation
+    if len(old.offsets) == 1:
+        new.add((0, 3), (1, 1), (0, 2), (1, 1))  # the defaults, spelt out: 8 bits, no alpha and XYB
+        old_end = old.offsets[0] + 2
+    else:
+        _, reader.at, colour_start, colour_end = old.offsets
+        count = colour_start - reader.at
+        new.add((reader.bits(count), count))
+        old_end = colour_end + 3
     if icc:
         new.add((0, 1), (1, 1), (old.grey, 2))
     elif old.grey:
         new.add((0, 1), (0, 1), (_GREY, 2), (_D65, 2), (0, 1), (2, 2), (_SRGB_CURVE - 2, 4), (_RELATIVE_INTENT, 2))
     else:
         new.add((1, 1))
+    if is_turned:
+        new.add((1, 1))  # the default tone mapping
     new.add((0, 2), (1, 1))  # no extensions, and the default transforms, as in the old header
     if icc:
         _add_profile(new, icc)
-    return new.value.to_bytes(-(-new.length // 8), "little") + codestream[-(-(old.colour_bits.stop + 3) // 8) :]
+    return new.value.to_bytes(-(-new.length // 8), "little") + codestream[-(-old_end // 8) :]
 
 
 def _add_profile(writer: _Writer, icc: bytes) -> None:

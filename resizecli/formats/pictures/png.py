@@ -44,7 +44,7 @@ _ABILITIES = fitting.Abilities(
     gamma=True,
     exif_and_xmp=True,
     dpi=True,
-    marks=True,
+    nodata=True,
 )
 _GREY, _INDEXED = 0, 3
 _CHANNELS = {_GREY: 1, 2: 3, _INDEXED: 3, 4: 2, 6: 4}
@@ -52,7 +52,7 @@ _DISPOSALS: tuple[Disposal, ...] = ("keep", "clear", "restore")
 _IHDR = struct.Struct(">IIBBBBB")
 _FRAME_CONTROL = struct.Struct(">IIIIIHHBB")
 _AFTER_IHDR = len(SIGNATURE) + 12 + _IHDR.size
-_LABELS_KEYWORD, _NODATA_KEYWORD = "resizecli:labels", "resizecli:nodata"  # PNG has only its text for such marks
+_NODATA_KEYWORD = "resizecli:nodata"
 _OUTDATED = {
     b"oFFs": "its position on the page",
     b"sCAL": "its pixels' physical size",
@@ -104,7 +104,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
         header = _read_header(file, chunks, ancillary.found)
         frames, plays = _read_frames(file, chunks, header)
 
-    labels = bool(ancillary.text.pop(_LABELS_KEYWORD, None)) or options.labels
+    labels = bool(ancillary.text.pop(fitting.LABEL_MARK, None)) or options.labels
     nodata = ancillary.text.pop(_NODATA_KEYWORD, "")
     channels, palette, animation = header.channels, None, None
     dtype = np.dtype(np.uint16 if header.depth == 16 else np.uint8)
@@ -260,7 +260,7 @@ def write(image: Raster, destination: Destination, options: WriteOptions, resour
     srgb_intent = image.header.srgb_intent if isinstance(image.header, _Header) else None
     file.writelines(pack_metadata(image.metadata, srgb_intent))
     if image.labels and not options.strip:
-        file.write(pack(b"tEXt", f"{_LABELS_KEYWORD}\0true".encode()))
+        file.write(pack(b"tEXt", f"{fitting.LABEL_MARK}\0true".encode()))
     if image.nodata is not None:
         file.write(pack(b"tEXt", f"{_NODATA_KEYWORD}\0{image.nodata:g}".encode()))
     if image.palette is not None:

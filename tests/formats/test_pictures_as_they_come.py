@@ -1,0 +1,136 @@
+"""Pictures that are not plain photos: masks, X-rays, video levels, and files with harmless damage."""
+
+from dataclasses import replace
+from io import BytesIO
+
+import numpy as np
+import PIL.Image
+import pytest
+
+import resizecli
+from resizecli.errors import ResizeError
+from resizecli.formats.pictures.png_chunks import pack
+from resizecli.model.raster import Animation
+from tests.formats.pictures import film, largest_difference, load, noise, picture, smooth, values
+from tests.formats.saving import save
+from tests.support import load_picture, save_picture
+
+RAMP = np.linspace(1000, 3040, 256).astype(np.uint16) * np.ones((16, 1), np.uint16)
+
+
+def codes(notes):
+    return [note.code for note in notes]
+
+
+def with_chunk(path, chunk):
+    path.write_bytes(path.read_bytes()[:33] + chunk + path.read_bytes()[33:])
+    return path
+
+
+def palette_mask(path):
+    mask = PIL.Image.fromarray(np.kron(noise((4, 4)) % 3 * 7, np.ones((4, 4), np.uint8)))
+    mask.putpalette(noise((256, 3)).tobytes())
+    mask.save(path, optimize=False)
+    return path
+
+
+@pytest.mark.parametrize("suffix", [".png", ".gif", ".bmp"])
+def test_a_palette_with_nearest_names_labels(tmp_path, suffix):
+    image = resizecli.open(palette_mask(tmp_path / f"a{suffix}"))
+    (note,) = image.resize(scale=0.5, kernel="nearest").notes
+    assert (note.code, "labels" in note.message) == ("unmarked-labels", True)
+    assert image.resize(scale=0.5).notes == image.resize(scale=0.5, kernel="nearest", labels=True).notes == ()
+
+
+@pytest.mark.parametrize("suffix", [".png", ".gif"])
+def test_the_mark_of_labels_is_kept(tmp_path, suffix):
+    output = tmp_path / f"b{suffix}"
+    resizecli.open(palette_mask(tmp_path / "a.png")).resize(scale=2, labels=True).save(output)
+    marked = resizecli.open(output)
+    assert marked.labels
+    assert set(np.unique(marked.resize(scale=0.7))) == {0, 7, 14}
+    assert not load(output).metadata.text
+    colours = np.asarray(marked.resize(scale=1, labels=False))
+    assert np.array_equal(colours, noise((256, 3))[load_picture(output)])
+
+
+def test_the_nodata_marker_is_kept_or_noted(tmp_path):
+    image = picture(RAMP, nodata=1000.0)
+    assert (save(image, tmp_path / "a.png").notes, load(tmp_path / "a.png").nodata) == ((), 1000)
+    assert codes(save(image, tmp_path / "a.pgm").notes) == ["metadata-dropped"]
+
+
+@pytest.mark.parametrize("photometric", ["MONOCHROME2", "MONOCHROME1"])
+@pytest.mark.parametrize("window", [None, (2020, 1020)])
+def test_an_x_ray_is_shown_as_a_viewer_shows_it(tmp_path, photometric, window):
+    pydicom = pytest.importorskip("pydicom")
+    dataset = pydicom.Dataset()
+    dataset.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
+    dataset.set_pixel_data(RAMP, photometric, 12)
+    expected = (RAMP - 1000) / 8
+    if window:
+        dataset.WindowCenter, dataset.WindowWidth = window
+        expected = pydicom.pixels.apply_windowing(RAMP, dataset) / 4095 * 255
+    dataset.save_as(tmp_path / "a.dcm", enforce_file_format=True)
+    image = resizecli.open(tmp_path / "a.dcm")
+    expected = 255 - expected if photometric == "MONOCHROME1" else expected
+
+    for name, request in (("b.jpg", {}), ("b.bmp", {}), ("c.bmp", {"window": "header" if window else "auto"})):
+        notes = image.resize(scale=1, **request).save(tmp_path / name)
+        assert largest_difference(load_picture(tmp_path / name), expected) <= (3 if name == "b.jpg" else 1)
+        assert ("depth-scaled" in codes(notes)) == (not request)
+    image.resize(scale=1).save(tmp_path / "b.png")
+    assert np.array_equal(load_picture(tmp_path / "b.png"), RAMP)
+    image.resize(scale=1, dtype="uint8").save(tmp_path / "d.bmp")
+    assert (load_picture(tmp_path / "d.bmp") == 255).all()
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_narrow_range_is_kept_or_expanded(tmp_path, dtype):
+    levels = np.array([[16, 126, 235]], dtype) * (256 if dtype == np.uint16 else 1)
+    narrow = pack(b"cICP", bytes([1, 13, 0, 0]))
+    save(picture(np.dstack([levels] * 3)), tmp_path / "a.png")
+    image = load(with_chunk(tmp_path / "a.png", narrow))
+    save(image, tmp_path / "b.png")
+    assert narrow in (tmp_path / "b.png").read_bytes()
+    assert np.array_equal(values(tmp_path / "b.png")[..., 0], levels)
+    save(image, tmp_path / "b.bmp")
+    assert largest_difference(values(tmp_path / "b.bmp")[0, :, 0], np.array([0, 128, 255])) <= 1
+
+
+def test_frames_too_quick_for_gif(tmp_path):
+    for milliseconds, noted in ((1000 / 60, True), (20, False)):
+        quick = replace(film(), animation=Animation((milliseconds,) * 3, 0))
+        assert ("frames-too-short" in codes(save(quick, tmp_path / "a.gif").notes)) == noted
+
+
+@pytest.mark.parametrize("kind", [b"iCCP", b"gAMA", b"pHYs", b"eXIf", b"zTXt", b"tRNS"])
+def test_png_with_a_wrong_checksum_on_an_ancillary_chunk(tmp_path, kind):
+    path = with_chunk(save_picture(tmp_path / "a.png", smooth()), pack(kind, bytes(6))[:-4] + bytes(4))
+    image = load(path)
+    assert np.array_equal(image.samples.read(), smooth())
+    assert codes(image.notes) == ["metadata-dropped"]
+
+
+TRAILERS = [
+    b"",
+    bytes(500),
+    b"\xff" * 9,
+    noise((3000,)).tobytes(),
+    b"\xff\xd8\xff\xe1\0\4ab\xff\xd9",
+    b"\0\0\0\x18ftypmp42",
+]
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_blocks": 3}], ids=str)
+def test_jpeg_with_a_trailer_in_place_of_its_end(tmp_path, options):
+    path = save_picture(tmp_path / "a.jpg", noise((40, 56, 3)), **options)
+    whole = path.read_bytes()
+    for trailer in TRAILERS:
+        path.write_bytes(whole[:-2] + trailer)
+        assert np.array_equal(values(path), load_picture(BytesIO(whole)))
+        assert load(path).levels[0].samples().read().shape == (20, 28, 3)
+        for missing in (40, 300, 700):
+            path.write_bytes(whole[: -2 - missing] + trailer)
+            with pytest.raises(ResizeError):
+                values(path)
