@@ -188,7 +188,9 @@ def test_a_picture_inside_extended_xmp(tmp_path):
     PIL.Image.fromarray(PIXELS).save(inner, "JPEG", exif=place, xmp=packet("<ps:City>Secret</ps:City>"))
     extended = packet("", f'GImage:Data="{base64.b64encode(inner.getvalue()).decode()}"')
     segment = b"http://ns.adobe.com/xmp/extension/\0" + b"A" * 32 + struct.pack(">II", len(extended), 0) + extended
-    path = save_picture(tmp_path / "a.jpg", PIXELS, xmp=packet(), extra=struct.pack(">HH", 0xFFE1, len(segment) + 2) + segment)
+    path = save_picture(
+        tmp_path / "a.jpg", PIXELS, xmp=packet(), extra=struct.pack(">HH", 0xFFE1, len(segment) + 2) + segment
+    )
     output = tmp_path / "b.jpg"
 
     resizecli.open(path).resize(scale=0.5).save(output, strip_location=True)
