@@ -23,6 +23,7 @@ class Tiled(View):
         counts = (-(-length // side) for length, side in zip(base.shape[at:], tile, strict=False))
         super().__init__(base, (*base.shape[:at], *counts, *tile, *base.shape[at + 2 :]), base.dtype)
         self._at, self._tile = at, tile
+        self.tile_shape = self.shape[at + 2 :]
 
     def _base_demand(self, demand: Demand) -> Demand:
         return demand._replace(extent=tuple(map(len, self._base_region(whole(demand.extent)))))
@@ -31,7 +32,7 @@ class Tiled(View):
         return self.bytes_in(self._whole_tiles(extent))
 
     def _whole_tiles(self, extent: Shape) -> Shape:
-        return extent[: self._at + 2] + self.shape[self._at + 2 :]
+        return extent[: self._at + 2] + self.tile_shape
 
     def _base_region(self, region: Region) -> Region:
         at, shape = self._at, self.base.shape

@@ -99,11 +99,24 @@ def strips(samples: Source, at: int, encoder: Encoder, resources: Resources) -> 
 
 def tiles(samples: Source, at: int, tile: tuple[int, int], encoder: Encoder, resources: Resources) -> Iterator[bytes]:
     """Return the bytes of each tile. `at` is the axis of rows."""
-    shape = (*tile, *samples.shape[at + 2 :])
-    # The tasks that wait for a thread, and their results, may take an eighth of the budget.
-    held = 2 * (resources.threads + 1)
-    count = max(1, min(_TASK_BYTES, resources.memory // (8 * held)) // samples.bytes_in(shape))
-    waiting = held * count * samples.bytes_in(shape)
-    pieces = Tiled(samples, at, tile).pieces(shape, resources._replace(memory=max(resources.memory - waiting, 1)))
+    tiled = Tiled(samples, at, tile)
+    count, waiting = _tasks(tiled, resources)
+    pieces = tiled.pieces(tiled.tile_shape, resources._replace(memory=resources.memory - waiting))
     tasks = iter(lambda: list(islice(pieces, count)), [])
     return chain.from_iterable(ordered_map(lambda task: list(map(encoder.encode, task)), tasks, resources.threads))
+
+
+def memory_for_tiles(image: Raster, options: WriteOptions, resources: Resources) -> int:
+    """Return what making and encoding an adapted image's tiles takes. Its levels are smaller, and come after it."""
+    tile = tile_of(image, options)
+    assert tile
+    tiled = Tiled(image.samples, image.axes.index("Y"), tile)
+    _, waiting = _tasks(tiled, resources)
+    return waiting + tiled.plan(resources._replace(memory=resources.memory - waiting), in_one_slab=False).memory
+
+
+def _tasks(tiled: Tiled, resources: Resources) -> tuple[int, int]:
+    """Return how many tiles make a task, and the bytes in the tasks that wait for a thread and in their results."""
+    held, tile_bytes = 2 * (resources.threads + 1), tiled.bytes_in(tiled.tile_shape)
+    count = max(1, min(_TASK_BYTES, resources.memory // (8 * held)) // tile_bytes)
+    return count, min(held * count * tile_bytes, 2 * tiled.nbytes)

@@ -1,7 +1,7 @@
 """What the TIFF reader tells the TIFF writer, and how stacks are calibrated."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -13,8 +13,12 @@ from resizecli.formats.tiff import geo
 from resizecli.formats.tiff.encoding import tile_of
 from resizecli.model.raster import FormatHeader, Raster
 from resizecli.model.space import Geometry
+from resizecli.model.units import millimetres
+from resizecli.notes import Note
 
 Kind = Literal["plain", "shaped", "imagej", "ome"]
+
+NO_UNITS = ("", "pixel", "pixels")
 
 _CLASSIC_BYTES = (1 << 32) - (64 << 20)  # with room for metadata
 # ImageJ's display ranges, and its calibration function with the coefficients and the unit.
@@ -112,6 +116,13 @@ def measured(value: object, unit: float | None = 1.0) -> float | None:
     except ValueError:
         return None
     return product if 0 < product < math.inf else None
+
+
+def with_unit_warnings(image: Raster, units: Iterable[str]) -> Raster:
+    """Warn of each unit of length that is not known."""
+    unknown = sorted({unit for unit in units if unit not in NO_UNITS and not millimetres(unit)})
+    warnings = (Note("unusual-unit", f"the unit '{unit}' is unknown, so it gives no spacing") for unit in unknown)
+    return replace(image, header_warnings=(*image.header_warnings, *warnings))
 
 
 def geometry(spacing: Mapping[str, float | None], axes: str) -> Geometry | None:

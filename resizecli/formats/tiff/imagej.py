@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from resizecli.formats.tiff.header import Header, geometry, measured, step
+from resizecli.formats.tiff.header import NO_UNITS, Header, geometry, measured, step, with_unit_warnings
 from resizecli.formats.volumes.text_headers import number
 from resizecli.model.raster import Raster, window_between
 from resizecli.model.units import millimetres, seconds
@@ -25,7 +25,6 @@ NAMES = {
 CALIBRATION_KEYS = {"unit", "yunit", "zunit", "spacing", "tunit", "finterval"}
 _COUNTS = {"C": "channels", "Z": "slices", "T": "frames"}
 _ORIGINS = ("xorigin", "yorigin", "zorigin")
-_UNKNOWN_UNITS = ("", "pixel", "pixels")
 
 
 def parse(description: str) -> dict[str, Any]:
@@ -58,7 +57,7 @@ def calibrated(image: Raster, header: Header) -> Raster:
         (number(str(fields.get("c1", 1))), number(str(fields.get("c0", 0)))) if straight_line else (1.0, 0.0)
     )
     return replace(
-        image,
+        with_unit_warnings(image, (_unit(header, axis) for axis in image.size)),
         geometry=geometry(spacing, image.axes),
         time_step=interval if "T" in image.axes else None,
         rescale=(slope, intercept),
@@ -75,7 +74,7 @@ def _display_range(header: Header, slope: float, intercept: float) -> tuple[floa
 
 def has_unit(header: Header) -> bool:
     """Tell whether the resolution tags are a calibration, as opposed to a print size."""
-    return _unit(header, "X") not in _UNKNOWN_UNITS
+    return _unit(header, "X") not in NO_UNITS
 
 
 def calibration(image: Raster, header: Header) -> tuple[dict[str, Any], tuple[float, float] | None]:

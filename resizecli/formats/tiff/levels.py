@@ -11,6 +11,7 @@ from tifffile import TiffPage
 from resizecli.errors import ResizeError
 from resizecli.formats.codec_errors import decoding
 from resizecli.formats.tiff.layout import Layout, Run, check_extent, checked, opened, runs_of, unlogged
+from resizecli.formats.tiff.segments import decodes_whole_page
 
 
 def stored_levels(layout: Layout) -> list[tuple[Layout, dict[str, float]]]:
@@ -21,7 +22,9 @@ def stored_levels(layout: Layout) -> list[tuple[Layout, dict[str, float]]]:
             page = checked(runs[0].keyframe)
             has_every_plane = sum(run.count for run in runs) == sum(run.count for run in layout.runs)
             is_even = page.axes == main.axes and all(run.keyframe.shaped == page.shaped for run in runs)
-            if has_every_plane and is_even and page.imagedepth == main.imagedepth and (factors := _factors(main, page)):
+            # libtiff, which decodes whole pages, cannot be pointed at a SubIFD.
+            is_readable = page.imagedepth == main.imagedepth and not (page.is_subifd and decodes_whole_page(page))
+            if has_every_plane and is_even and is_readable and (factors := _factors(main, page)):
                 found.append((replace(layout, runs=runs, shape=layout.shape[: -page.ndim] + page.shape), factors))
     return found
 

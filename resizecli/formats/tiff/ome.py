@@ -8,7 +8,7 @@ from xml.dom import minidom
 
 from resizecli.formats.binary import damaged
 from resizecli.formats.codec_errors import decoding
-from resizecli.formats.tiff.header import Header, geometry, measured, step
+from resizecli.formats.tiff.header import Header, geometry, measured, step, with_unit_warnings
 from resizecli.model.raster import Raster
 from resizecli.model.units import millimetres, seconds
 from resizecli.notes import Note
@@ -78,6 +78,7 @@ def losses(image: Raster, header: Header) -> list[str]:
 def calibrated(image: Raster, xml: str) -> Raster:
     """Give the image the spacing and time step that the XML records."""
     every = _pixels(xml)
+    image = with_unit_warnings(image, (every[0].getAttribute(f"PhysicalSize{axis}Unit") for axis in image.size))
     first, *others = (
         {axis: measured(pixels.getAttribute(f"PhysicalSize{axis}"), _unit(pixels, axis)) for axis in "XYZ"}
         for pixels in every

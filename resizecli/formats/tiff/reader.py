@@ -33,7 +33,8 @@ def read(path: Path, options: ReadOptions) -> Raster:
             return _image(partial(opened, path), layout, options, _levels(path, layout, options))
         pages = (run.keyframe for run in layout.runs)
         first, *others = (_image(partial(opened_page, path, page.index), page_layout(page), options) for page in pages)
-    return replace(first, further_pages=tuple(others), notes=(*layout.notes, *first.notes))
+    warning = Note("pages-differ", f"this is the first of {len(others) + 1} pages, which differ in size or kind")
+    return replace(first, further_pages=tuple(others), header_warnings=(warning,), notes=(*layout.notes, *first.notes))
 
 
 def _image(opener: Opener, layout: Layout, options: ReadOptions, levels: tuple[Level, ...] = ()) -> Raster:

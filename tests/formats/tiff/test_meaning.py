@@ -217,3 +217,16 @@ def test_stage_positions_go_with_a_crop(path, out):
     assert "PositionX" in tifffile.tiffcomment(out)
     assert resized(path, out, region="8x8+4+4") == ["metadata-dropped"]
     assert ("PositionX" in tifffile.tiffcomment(out), "DeltaT" in tifffile.tiffcomment(out)) == (False, True)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"imagej": True, "resolution": (2, 2), "metadata": {"unit": "furlong"}},
+        {"ome": True, "metadata": {"PhysicalSizeX": 2, "PhysicalSizeXUnit": "reference frame"}},
+    ],
+)
+def test_an_unknown_unit_is_told(path, options):
+    tifffile.imwrite(path, noise(8, 8), **options)
+    image = resizecli.open(path)
+    assert (image.spacing, [note.code for note in image.notes]) == (None, ["unusual-unit"])

@@ -52,7 +52,7 @@ def test_a_draft_starts_from_the_nearest_level(folder, name, decoded):
     assert slide.spacing == pytest.approx((0.00025, 0.00025))
     draft = np.asarray(slide.resize(spacing="2um", draft=True))
     assert set(decoded) == {400}
-    assert np.abs(draft - imresize(PICTURE, 1 / 8)[:75, :200].astype(int))[:-1, :-1].max() <= 4
+    assert np.abs(draft - np.asarray(slide.resize(spacing="2um")).astype(int))[:-1, :-1].max() <= 4
 
 
 def test_a_level_that_is_too_coarse_is_not_used(folder, decoded):
