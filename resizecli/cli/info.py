@@ -53,7 +53,8 @@ def _facts(record: dict[str, Any]) -> list[str]:
         facts.append(record["colour"])
     facts += [flag for flag in ("alpha", "labels") if record[flag]]
     if record["spacing"]:
-        factor, unit = (1000, "um") if max(filter(None, record["spacing"]), default=1) < 0.05 else (1, "mm")
+        widest = max(filter(None, record["spacing"]), default=1)
+        factor, unit = (1e6, "nm") if widest < 1e-5 else (1000, "um") if widest < 0.05 else (1, "mm")
         lengths = (f"{value * factor:.6g}" if value else "?" for value in record["spacing"])
         facts.append(f"spacing {'x'.join(lengths)} {unit}")
     if record["orientation"]:

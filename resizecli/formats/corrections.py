@@ -19,7 +19,7 @@ def corrected(image: Raster, options: ReadOptions) -> Raster:
     if options.axes:
         image = _without_notes(_with_axes(image, options.axes), "unnamed-axes", "axis-not-resized")
     if options.input_spacing:
-        image = _without_notes(_with_spacing(image, options.input_spacing), "unusual-unit", "spacings-disagree")
+        image = _with_spacing(image, options.input_spacing)
     return image
 
 
@@ -107,6 +107,8 @@ def _with_spacing(image: Raster, steps: tuple[float | None, ...]) -> Raster:
         column[:] = column / np.sqrt(np.square(column).sum()) * step
     calibrated = "".join(axis for axis in "XYZ" if axis in given or axis in old.calibrated)
     uneven = None if old.uneven and old.uneven.axis in given else old.uneven  # a step declares the slices even
+    if given.keys() == image.size.keys():
+        image = _without_notes(image, "unusual-unit", "spacings-disagree")
     return replace(
         image,
         geometry=Geometry(affine, old.placed, calibrated, uneven),

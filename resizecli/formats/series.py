@@ -28,7 +28,7 @@ def matching(images: Sequence["Series"], wanted: int | str) -> list["Series"]:
     if isinstance(wanted, int):
         return [series for series in images if series.number == wanted]
     named = [series for series in images if series.name.casefold() == wanted.casefold()]
-    return named or [series for series in images if _plain(wanted) in _plain(series.description)]
+    return named or [series for series in images if _plain(wanted) in _plain(series.description or series.modality)]
 
 
 def _plain(text: str) -> str:

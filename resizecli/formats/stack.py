@@ -62,9 +62,8 @@ def read(paths: Sequence[Path], read_file: Callable[[Path], Raster]) -> Raster:
         lossless &= image.lossless
         memory = max(memory, image.samples.plan(UNLIMITED, in_one_slab=True).memory)
         if any(spacing) and _spacing(image) != spacing:
-            notes[Note("spacings-disagree", f"{path.name} and {paths[0].name} differ in spacing, so none is used")] = (
-                None
-            )
+            cause = f"{path.name} and {paths[0].name} differ in spacing, so none is used"
+            notes[Note("spacings-disagree", cause)] = None
             spacing = [0, 0]
     if first.geometry and first.geometry.placed:
         notes[Note("position-ignored", "the slices are ordered by name, and their own positions are not used")] = None
