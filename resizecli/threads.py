@@ -34,6 +34,10 @@ def _settle(futures: Iterable[Future[Result]]) -> None:
 
 def for_each(function: Callable[[Item], object], items: Sequence[Item], threads: int) -> None:
     """Call `function` on every item, in any order, on at most `threads` threads."""
+    if threads == 1:
+        for item in items:
+            function(item)
+        return
     queue = deque(items)
 
     def drain() -> None:

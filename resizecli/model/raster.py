@@ -102,6 +102,7 @@ class Raster:
     alpha: bool = False  # the last of S is straight (not premultiplied) alpha
     visible_bands: tuple[Colour, tuple[int, ...]] | None = None  # if S has more, such as infrared: colours, then alpha
     palette: Array | None = None  # (entries, 3 or 4) uint8, when the samples are indices kept as labels
+    from_palette: bool = False  # the colours were looked up in a palette, as those of a mask may be
     metadata: Metadata = field(default_factory=Metadata)
     animation: Animation | None = None
     lossless: bool = True  # False when the file's compression had already lost detail

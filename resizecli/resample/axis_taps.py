@@ -25,7 +25,7 @@ class AxisTaps:
     def __init__(self, convention: Convention, grids: Sequence[Grid], place: int) -> None:
         self.grid = grid = grids[place]
         self._convention, self._grids = convention, grids
-        self._computed = replace(grid, outputs=grid.outputs - grid.appended, appended=0)
+        self._computed = replace(grid, outputs=grid.outputs - grid.appended, appended=0) if grid.appended else grid
         self._pieces: dict[int, Table] = {}
         self._weight_bits: dict[DType, int | None] = {}
         method = convention.method
@@ -49,13 +49,12 @@ class AxisTaps:
         """Return some rows of the table. Given an integer `dtype`, weights are rounded as the library rounds them."""
         if dtype is not None and self._convention.skips_pass(self.grid, dtype):
             return Table.picking(np.arange(rows.start, rows.stop))
-        index = np.minimum(self._outputs(rows), self._computed.outputs - 1)
-        first, last = int(index[0]) // self._piece_rows, int(index[-1]) // self._piece_rows
-        pieces = [self._compact(self._piece(number)) for number in range(first, last + 1)]
-        table = Table(np.concatenate([p.indices for p in pieces]), np.concatenate([p.weights for p in pieces]))
-        table = table[index - first * self._piece_rows]
+        wanted, last = self.grid.kept[rows.start : rows.stop], self._computed.outputs - 1
+        table = self._computed_rows(min(wanted.start, last), min(wanted.stop, last + 1))
+        if len(table) < len(wanted):  # the appended outputs repeat the last
+            table = table[np.minimum(np.arange(len(wanted)), len(table) - 1)]
         if self.grid.bounded:
-            table = self._with_edge_beyond(table, index)
+            table = self._with_edge_beyond(table, np.minimum(self._outputs(rows), last))
         if dtype is None or self.is_copy:
             return table
         if dtype not in self._weight_bits:
@@ -78,12 +77,22 @@ class AxisTaps:
     def _outputs(self, rows: range) -> Array:
         return np.arange(rows.start, rows.stop) + self.grid.kept.start
 
+    def _computed_rows(self, start: int, stop: int) -> Table:
+        size = self._piece_rows
+        parts = [
+            self._compact(self._piece(number))[max(start - number * size, 0) : stop - number * size]
+            for number in range(start // size, (stop - 1) // size + 1)
+        ]
+        if len(parts) == 1:
+            return parts[0]
+        return Table(np.concatenate([part.indices for part in parts]), np.concatenate([part.weights for part in parts]))
+
     def _all_rows(self) -> Iterator[Table]:
         rows = range(len(self.grid.kept))
         return (self.table(rows[start : start + self._piece_rows]) for start in rows[:: self._piece_rows])
 
     @cached_property
-    def _columns(self) -> Array | None:
+    def _columns(self) -> Array | slice | None:
         """Which taps are kept depends on the whole axis, so that every region gets the same ones."""
         return taps.used_columns(map(self._piece, range(math.ceil(self._computed.outputs / self._piece_rows))))
 

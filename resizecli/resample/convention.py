@@ -53,6 +53,7 @@ class Convention:
     cubic_kernel = "cubic"  # what it means by cubic
     antialiases = False  # by default
     aligns_corners = False  # always
+    squares_axes = False  # a new spacing also takes the shear out of the axes
     can_antialias_nearest = False
     takes_custom_kernels = False
     premultiplies: Literal["as floats", "as bytes"] | None = None  # None filters alpha like any other channel

@@ -7,7 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from resizecli.arrays import Array
-from resizecli.resample.cube import cube
+from resizecli.backends import matlab_cubic
+from resizecli.backends.cpu import native
+
+_CUBIC_LANES = 16
 
 
 class Filter(NamedTuple):
@@ -21,10 +24,12 @@ def _each(function: Callable[[float], float], x: Array) -> Array:
 
 
 def _matlab_cubic(distance: Array) -> Array:
-    a = np.abs(distance)
-    square, cubed = a * a, cube(a)
-    outer = np.where(a <= 2, -0.5 * cubed + 2.5 * square - 4 * a + 2, 0.0)
-    return np.where(a <= 1, 1.5 * cubed - 2.5 * square + 1, outer)
+    # Compiled, it is ten times as quick. That is not worth loading for one size, and a GPU may have no compiler by it.
+    if not native.is_in_use() or distance.size < _CUBIC_LANES:
+        return matlab_cubic.cubic(distance)
+    distance, weights = np.asfortranarray(distance, float), np.empty(distance.shape, order="F")
+    native.function(3, "cubic.weights", _CUBIC_LANES)(distance.ctypes.data, weights.ctypes.data, weights.size)
+    return weights
 
 
 MATLAB_CUBIC = Filter(_matlab_cubic, 2)

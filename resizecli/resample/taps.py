@@ -32,13 +32,18 @@ def window_length(radius: float) -> int:
     return math.ceil(2 * radius) + 2
 
 
+def spans(starts: Array, length: int) -> Array:
+    """Return `length` positions from each start. They are stored tap by tap, along which NumPy's loops are long."""
+    return np.asarray(np.arange(length, dtype=starts.dtype)[:, None] + starts).T
+
+
 def centred_window(centres: Array, filter: Filter, stretch: float) -> Window:
     """Return the taps round `centres`, where input j is at j + 0.5.
 
     The expressions are Pillow's. torch copies them, and the other libraries agree with them to rounding.
     """
-    radius, centres = filter.radius * stretch, centres[:, None]
-    positions = np.floor(centres - radius + 0.5) + np.arange(-1, window_length(radius) - 1)
+    radius = filter.radius * stretch
+    positions, centres = spans(np.floor(centres - radius + 0.5) - 1, window_length(radius)), centres[:, None]
     weights = weigh(filter, -((positions - centres + 0.5) * (1 / stretch)))
     if filter.radius == 0.5:  # at the box's sharp ends, the window's own rounding decides
         weights *= (positions >= np.floor(centres - radius + 0.5)) & (positions < np.floor(centres + radius + 0.5))
@@ -72,6 +77,8 @@ def composed(second: Table, first: Rows, positions: Array, length: int, wraps: b
 
 def weigh(filter: Filter, distances: Array) -> Array:
     rows = max(1, _TAPS_AT_A_TIME // distances.shape[1])  # keeps a filter's many temporaries small
+    if len(distances) <= rows:
+        return filter.weigh(distances)
     return np.concatenate([filter.weigh(distances[row : row + rows]) for row in range(0, len(distances), rows)])
 
 
@@ -97,18 +104,20 @@ def presence(positions: Array, length: int, padding: str) -> Array:
 
 def to_table(window: Window, length: int, padding: str, normalise: bool = True) -> Table:
     positions, weights = window
-    present = presence(positions, length, padding)
+    outside = (positions < 0) | (positions >= length)
     if padding == "exclude":
-        weights = weights * present
+        weights = weights * ~outside
     if normalise:
-        sums = np.cumsum(weights, axis=1)[:, -1:]  # left to right; np.sum adds pairwise
+        sums = weights.cumsum(axis=1)[:, -1:]  # left to right; np.sum adds pairwise
         if not sums.all():  # the filter found no sample: take the nearest
             nearest = np.arange(positions.shape[1]) == positions.shape[1] // 2
             weights, sums = np.where(sums == 0, nearest, weights), np.where(sums == 0, 1, sums)
         weights = weights / sums
     if padding == "zero":
-        weights = weights * present
-    return Table(padded_indices(positions, length, padding), weights)
+        weights = weights * ~outside
+    indices = np.array(positions)
+    indices[outside] = padded_indices(positions[outside], length, padding)
+    return Table(indices, weights)
 
 
 def overlaps(grid: Grid, index: Array) -> Window:
@@ -120,16 +129,20 @@ def overlaps(grid: Grid, index: Array) -> Window:
     return Window(positions.astype(np.int64), np.maximum(lengths, 0))
 
 
-def used_columns(tables: Iterable[Table]) -> Array | None:
+def used_columns(tables: Iterable[Table]) -> Array | slice | None:
     """Return which columns hold a weight in any of `tables`, or None if no output has more than one weight."""
-    used, several = np.False_, False
+    used: set[int] = set()
+    several = False
     for table in tables:
         nonzero = table.weights != 0
-        used, several = used | nonzero.any(axis=0), several or bool((nonzero.sum(axis=1) > 1).any())
-    return np.asarray(used) if several else None
+        used.update(nonzero.any(axis=0).nonzero()[0].tolist())
+        several = several or np.count_nonzero(nonzero) > len(table) or bool((nonzero.sum(axis=1) > 1).any())
+    if not several:
+        return None
+    return slice(min(used), max(used) + 1) if len(used) == max(used) + 1 - min(used) else np.array(sorted(used))
 
 
-def compact(table: Table, columns: Array | None) -> Table:
+def compact(table: Table, columns: Array | slice | None) -> Table:
     """Keep only the `used_columns`, as MATLAB does. The zero weights that remain spread NaN, as they do there."""
     if columns is not None:
         return table[:, columns]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import resizecli
-from resizecli.resample.cube import cube
+from resizecli.backends.matlab_cubic import cube
 from tests.support import MATLAB, load_matlab_file, matlab_cases, matlab_digest, needs_shared
 
 pytestmark = needs_shared

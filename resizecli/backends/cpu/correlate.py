@@ -15,7 +15,6 @@ from resizecli.backends.cpu import native
 from resizecli.backends.cpu.arithmetic import BoundTable
 from resizecli.backends.cpu.planes import FusedStage
 from resizecli.backends.cpu.program import Program
-from resizecli.backends.cpu.records import RESULT, SOURCE, Step
 from resizecli.backends.stages import Pass
 from resizecli.backends.table import Table
 from resizecli.threads import for_each
@@ -88,12 +87,14 @@ def _correlate_band(
         padded.strides[axis] * (min(stride_of[axis], footprints[axis].indices.shape[1]) if axis in footprints else 1)
         for axis in range(last)
     ]
-    sources = np.reshape(
-        sum(np.ix_(*(np.arange(count) * advance for count, advance in zip(result.shape, advances, strict=False)))),
-        -1,
+    starts = sum(np.ix_(*(np.arange(count) * advance for count, advance in zip(result.shape, advances, strict=False))))
+    sources = np.reshape(starts, -1) + padded.ctypes.data
+    native.function(7, "driver.rows")(
+        bound.kernel,
+        bound.address,
+        width,
+        sources.ctypes.data,
+        len(sources),
+        result.ctypes.data,
+        width * result.itemsize,
     )
-    steps = np.tile(Step(bound.kernel, bound.address, 0, 1, width, 1, SOURCE, 0, 0, RESULT, 0, 0), (len(sources), 1))
-    steps[:, Step._fields.index("src_offset")] = sources
-    steps[:, Step._fields.index("dst_offset")] = np.arange(len(sources)) * width * result.itemsize
-    buffers = np.array([padded.ctypes.data, result.ctypes.data, 0, 0, 0, 0, 0])
-    native.function(3, "driver.steps")(steps.ctypes.data, len(steps), buffers.ctypes.data)

@@ -21,6 +21,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
+@cache
 def address(maker: str, *variant: str | int) -> int:
     """The entry point of the kernel that `maker`, such as "weigh.exact", makes for `variant`."""
     symbol = "_".join((*maker.split("."), *map(str, variant)))
@@ -35,6 +36,11 @@ def address(maker: str, *variant: str | int) -> int:
 def function(argument_count: int, maker: str, *variant: str | int) -> Callable[..., None]:
     """The same kernel as a Python function, which releases the GIL."""
     return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * argument_count)(address(maker, *variant))
+
+
+def is_in_use() -> bool:
+    """Tell whether this process has loaded any kernel."""
+    return bool(_addresses)
 
 
 def _llvm() -> Any:
@@ -124,6 +130,7 @@ def _fingerprint() -> str:
         here / "native.py",
         here / "records.py",
         here.parent / "stages.py",
+        here.parent / "matlab_cubic.py",
         *sorted((here / "loops").glob("*.py")),
     ]
     numba = find_spec("numba")

@@ -1,7 +1,7 @@
 """How a pass or a recoding becomes steps, for planes of a given shape."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,14 +14,12 @@ from resizecli.backends.stages import Pass, Recode
 FusedStage = Pass | Recode
 
 
-class Place(NamedTuple):
-    buffer: int
-    offset: int = 0
-
-
 def shape_after(stages: list[FusedStage], shape: Shape) -> Shape:
-    lengths = {stage.axis: len(stage.table) for stage in stages if isinstance(stage, Pass)}
-    return tuple(lengths.get(axis, length) for axis, length in enumerate(shape))
+    lengths = list(shape)
+    for stage in stages:
+        if isinstance(stage, Pass):
+            lengths[stage.axis] = len(stage.table)
+    return tuple(lengths)
 
 
 class PlaneStage:
@@ -33,14 +31,14 @@ class PlaneStage:
         self.dst_bytes = math.prod(self.shape[1:]) * stage.dtype.itemsize
         self.strip_bytes = 0
         self.planes_per_strip = 1
-        self._step = self._recode(stage, src) if isinstance(stage, Recode) else self._resample(stage, shape, src)
+        self.step = self._recode(stage, src) if isinstance(stage, Recode) else self._resample(stage, shape, src)
 
     def _recode(self, stage: Recode, src: np.dtype[Any]) -> Step:
         self._memory: object = stage.curve  # keeps alive what the step points at
         variant = (src.name, stage.dtype.name, stage.channels, int(stage.alpha), int(stage.curve is not None))
         kernel = native.address(f"recode.{stage.direction}", *variant)
         curve = 0 if stage.curve is None else stage.curve.ctypes.data
-        return Step(kernel, curve, 0, 1, math.prod(self.shape[1:]), 1, 0, 0, self.src_bytes, 0, 0, self.dst_bytes)
+        return Step(kernel, curve, 1, math.prod(self.shape[1:]), 1, self.src_bytes, self.dst_bytes)
 
     def _resample(self, stage: Pass, shape: Shape, src: np.dtype[Any]) -> Step:
         lines, width = math.prod(shape[1 : stage.axis]), math.prod(shape[stage.axis + 1 :])
@@ -53,33 +51,9 @@ class PlaneStage:
             self.planes_per_strip = math.ceil(lanes / lines)
             gather = native.address("transpose.strip", src.itemsize, lanes, 1)
             transposing = (lanes, gather, native.address("transpose.strip", stage.dtype.itemsize, lanes, 0))
-        offsets = stage.table.indices * (width * src.itemsize)
+        offsets = np.multiply(stage.table.indices, width * src.itemsize, order="C")
         self._memory = bound = BoundTable(stage.table, offsets, width, src, stage.dtype, stage.half_to_even)
-        outputs = len(stage.table)
-        return Step(
-            bound.kernel,
-            bound.address,
-            0,
-            outputs,
-            width,
-            lines,
-            0,
-            0,
-            src_line,
-            0,
-            0,
-            dst_line,
-            *transposing,
-        )
-
-    def step(self, planes: int, src: Place, dst: Place) -> Step:
-        return self._step._replace(
-            lines=self._step.lines * planes,
-            src_buffer=src.buffer,
-            src_offset=src.offset,
-            dst_buffer=dst.buffer,
-            dst_offset=dst.offset,
-        )
+        return Step(bound.kernel, bound.address, len(stage.table), width, lines, src_line, dst_line, *transposing)
 
 
 def wants_strips(lines: int, width: int, lanes: int) -> bool:

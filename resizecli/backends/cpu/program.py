@@ -2,30 +2,50 @@
 
 The outermost resized axis leads, and a plane is everything inside it. Stages before the leading pass fill a ring of
 input planes. The leading pass sums planes of the ring into a band of output planes, and the later stages finish
-that band. Each thread has its own range of output planes, and its own ring.
+that band. Threads take shares of the bands in turn, and each has its own ring. `loops/driver.py` runs the schedule.
 """
 
 import ctypes
 import math
 import threading
-from itertools import pairwise
-from typing import Any
+from itertools import accumulate, chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from resizecli.arrays import Array, Shape
 from resizecli.backends.cpu import native
 from resizecli.backends.cpu.arithmetic import LANES, BoundTable
-from resizecli.backends.cpu.planes import FusedStage, Place, PlaneStage, shape_after, wants_strips
-from resizecli.backends.cpu.records import BACK, FRONT, RESULT, RING, SOURCE, Step
+from resizecli.backends.cpu.planes import FusedStage, PlaneStage, shape_after, wants_strips
+from resizecli.backends.cpu.records import Schedule, Step, address_of, integers
 from resizecli.backends.stages import Pass
 from resizecli.threads import for_each
 
 BAND_BYTES = 256 << 10
 BYTES_PER_THREAD = 512 << 10  # less work than this does not repay waking a thread
 KEPT_SCRATCH_BYTES = 16 << 20
+_SHARES_PER_THREAD = 4  # small shares even out a slow thread
+_WINDOWS_PER_SHARE = 12  # but each share fills the ring anew
 
 _thread = threading.local()
+
+
+class _Layout(NamedTuple):
+    """The stages of a program, round its leading pass."""
+
+    items: int  # all that lies outside the leading axis
+    inputs: int  # planes of an item
+    outputs: int
+    before: list[PlaneStage]
+    lead: Pass | None
+    after: list[PlaneStage]
+
+
+class _Ring(NamedTuple):
+    group: int = 0  # input planes that are made together
+    slots: int = 0  # groups that it holds
+    slot_bytes: int = 0
+    tap_groups: Array | None = None
 
 
 class Program:
@@ -35,157 +55,112 @@ class Program:
         self.shape, self.dtype = shape_after(stages, shape), stages[-1].dtype
         src_bytes, dst_bytes = math.prod(shape) * dtype.itemsize, math.prod(self.shape) * self.dtype.itemsize
         self._threads = max(1, min(threads, (src_bytes + dst_bytes) // BYTES_PER_THREAD))
+        self._layout = layout = _lay_out(stages, shape, dtype, max(src_bytes, dst_bytes))
+        items, inputs, outputs, before, lead, after = layout
 
-        lead = min((stage for stage in stages if isinstance(stage, Pass)), key=lambda stage: stage.axis)
-        items, width = math.prod(shape[: lead.axis]), math.prod(shape[lead.axis + 1 :])
-        small = max(src_bytes, dst_bytes) // items <= BAND_BYTES
-        if items > 1 and (small or wants_strips(items, width, LANES)):
-            # The items of a batch are the planes, and no pass leads.
-            self._items, self._lead = 1, None
-            self._before: list[PlaneStage] = []
-            self._after = _chain(stages, lead.axis - 1, (items, *shape[lead.axis :]), dtype)
-            self._outputs, self._lead_bytes = items, src_bytes // items
-        else:
-            self._items, self._lead = items, lead
-            position = next(at for at, stage in enumerate(stages) if stage is lead)
-            self._before = _chain(stages[:position], lead.axis, shape[lead.axis :], dtype)
-            plane = self._before[-1].shape[1:] if self._before else shape[lead.axis + 1 :]
-            self._ring_dtype = self._before[-1].dtype if self._before else dtype
-            self._after = _chain(stages[position + 1 :], lead.axis, (len(lead.table), *plane), lead.dtype)
-            self._outputs, self._width = len(lead.table), math.prod(plane)
-            self._lead_bytes = self._width * lead.dtype.itemsize
-        self._item_bytes = src_bytes // self._items, dst_bytes // self._items
-        self._plan_tasks()
+        src_plane, dst_plane = src_bytes // (items * inputs), dst_bytes // (items * outputs)
+        least_shares = self._threads // math.gcd(self._threads, items)
+        summed_bytes = (after[0].src_bytes if after else dst_plane) * (max(inputs / outputs, 1) if before else 1)
+        band = min(_band_length(after, summed_bytes), -(-outputs // least_shares))
+        self._ring = ring = _ring(lead, before, band) if lead and before else _Ring()
+
+        steps = [stage.step for stage in before]
+        if lead:
+            src = before[-1].dtype if before else dtype
+            width = (before[-1].dst_bytes if before else src_plane) // src.itemsize
+            planes = lead.table.indices % (ring.slots * ring.group) if before else lead.table.indices
+            offsets = np.multiply(planes, width * src.itemsize, order="C")
+            self._bound = BoundTable(lead.table, offsets, width, src, lead.dtype, lead.half_to_even)
+            steps.append(Step(self._bound.kernel, self._bound.address, outputs, width, 1, 0, 0))
+        steps += [stage.step for stage in after]
+
+        *buffers, self._scratch_bytes = _buffer_places(layout, band, ring)
+        counts = (len(before), len(steps) - len(after), len(steps), items, inputs, outputs)
+        schedule = Schedule(*counts, src_plane, dst_plane, band, _share_length(layout, band, least_shares), *buffers)
+        if ring.tap_groups is not None:
+            schedule = schedule._replace(
+                group=ring.group,
+                slots=ring.slots,
+                slot_bytes=ring.slot_bytes,
+                tap_groups=ring.tap_groups.ctypes.data,
+                taps_per_output=ring.tap_groups.shape[1],
+            )
+        self._records = integers(chain(schedule, *steps))
 
     def __call__(self, array: Array) -> Array:
-        result = np.empty(self.shape, self.dtype)
-        src, dst = array.ctypes.data, result.ctypes.data
-        src_item, dst_item = self._item_bytes
-        driver = native.function(3, "driver.steps")
+        result, counter = np.empty(self.shape, self.dtype), ctypes.c_int64()
+        places = (address_of(self._records), array.ctypes.data, result.ctypes.data)
+        driver = native.function(5, "driver.bands")
 
-        def run(task: int) -> None:
-            item, share = divmod(task, len(self._shares))
-            steps = self._shares[share]
-            scratch, start = _scratch(self._scratch_offsets[-1])
-            buffers = (ctypes.c_int64 * 7)(
-                src + item * src_item,
-                dst + item * dst_item,
-                *[start + at for at in self._scratch_offsets[:-1]],
-            )
-            driver(steps.ctypes.data, len(steps), ctypes.addressof(buffers))
+        def run(_: int) -> None:
+            scratch, start = _scratch(self._scratch_bytes)
+            driver(*places, start, ctypes.addressof(counter))
             del scratch
 
-        for_each(run, range(self._items * len(self._shares)), self._threads)
+        for_each(run, range(self._threads), self._threads)
         return result
 
-    def _plan_tasks(self) -> None:
-        inputs_per_output = self._before[0].shape[0] / self._outputs if self._before else 1
-        self._band = min(_band_length(self._after, self._lead_bytes * max(inputs_per_output, 1)), self._outputs)
-        self._group = min(_band_length(self._before, 1), self._before[0].shape[0]) if self._before else 1
-        shares = math.ceil(self._threads / math.gcd(self._threads, self._items))
-        if shares > 1:  # small shares even out a slow thread, but each must fill a ring of its own
-            window = self._lead.table.indices.shape[1] / inputs_per_output if self._lead and self._before else 0
-            shares *= max(1, min(4, int(self._outputs / (shares * max(4 * self._band, 12 * window)))))
-        shares = min(shares, self._outputs)
-        bounds = [self._outputs * share // shares for share in range(shares + 1)]
 
-        self._tables: list[BoundTable] = []
-        self._ring_bytes = 0
-        self._shares = [np.array(self._share(*outputs), np.int64) for outputs in pairwise(bounds)]
+def _lay_out(stages: list[FusedStage], shape: Shape, dtype: np.dtype[Any], most_bytes: int) -> _Layout:
+    axis, position, lead = min((stage.axis, at, stage) for at, stage in enumerate(stages) if isinstance(stage, Pass))
+    items, width = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+    if items > 1 and (most_bytes // items <= BAND_BYTES or wants_strips(items, width, LANES)):
+        # The items of a batch are the planes, and no pass leads.
+        return _Layout(1, items, items, [], None, _chain(stages, axis - 1, (items, *shape[axis:]), dtype))
+    before = _chain(stages[:position], axis, shape[axis:], dtype)
+    plane = before[-1].shape[1:] if before else shape[axis + 1 :]
+    after = _chain(stages[position + 1 :], axis, (len(lead.table), *plane), lead.dtype)
+    return _Layout(items, shape[axis], len(lead.table), before, lead, after)
 
-        between = [self._group * stage.dst_bytes for stage in self._before[:-1]]
-        between += [self._band * stage.src_bytes for stage in self._after[0 if self._lead else 1 :]]
-        stage_bytes = max(between, default=0)
-        strip_bytes = max((stage.strip_bytes for stage in self._before + self._after), default=0)
-        self._scratch_offsets = [0]
-        for size in (self._ring_bytes, stage_bytes, stage_bytes, strip_bytes, strip_bytes):
-            self._scratch_offsets.append(self._scratch_offsets[-1] + -(-size // 64) * 64)
 
-    def _share(self, first: int, stop: int) -> list[Step]:
-        """The steps that make output planes `first` to `stop`."""
-        starts = range(first, stop, self._band)
-        plane_bytes = self._item_bytes[1] // self._outputs
-        steps: list[Step] = []
-        if self._lead is None:
-            for start in starts:
-                src, dst = Place(SOURCE, start * self._lead_bytes), Place(RESULT, start * plane_bytes)
-                steps += _link(self._after, min(self._band, stop - start), src, dst)
-            return steps
+def _ring(lead: Pass, before: list[PlaneStage], band: int) -> _Ring:
+    """Return a ring that holds all the groups that any one band needs."""
+    group = min(_band_length(before, 1), before[0].shape[0])
+    groups = np.floor_divide(lead.table.indices, group, order="C")
+    bands = np.arange(0, groups.size, band * groups.shape[1])
+    spans = np.maximum.reduceat(groups.ravel(), bands) - np.minimum.reduceat(groups.ravel(), bands)
+    return _Ring(group, int(spans.max()) + 1, group * before[-1].dst_bytes, groups)
 
-        table = self._lead.table[first:stop]
-        slots, fills = self._ring(table.indices) if self._before else (table.indices, [[]] * len(starts))
-        offsets = slots * (self._width * self._ring_dtype.itemsize)
-        bound = BoundTable(table, offsets, self._width, self._ring_dtype, self._lead.dtype, self._lead.half_to_even)
-        self._tables.append(bound)
-        planes = RING if self._before else SOURCE
-        for start, fill in zip(starts, fills, strict=True):
-            count, result = min(self._band, stop - start), Place(RESULT, start * plane_bytes)
-            summed = Place(BACK) if self._after else result
-            steps += fill
-            steps.append(
-                Step(
-                    bound.kernel,
-                    bound.address,
-                    start - first,
-                    count,
-                    self._width,
-                    1,
-                    planes,
-                    0,
-                    0,
-                    *summed,
-                    0,
-                )
-            )
-            steps += _link(self._after, count, summed, result)
-        return steps
 
-    def _ring(self, indices: Array) -> tuple[Array, list[list[Step]]]:
-        """Each tap's slot in the ring, and the steps that fill the ring before each band."""
-        origin, end = int(indices.min()), int(indices.max()) + 1
-        groups = (indices - origin) // self._group
-        bands = np.arange(0, len(indices), self._band)
-        # Groups are filled in order, and stay until no later band needs them.
-        newest = np.maximum.accumulate(np.maximum.reduceat(groups.max(axis=1), bands))
-        oldest = np.minimum.accumulate(np.minimum.reduceat(groups.min(axis=1), bands)[::-1])[::-1]
-        capacity = (int((newest - oldest).max()) + 1) * self._group
-        src_bytes, ring_bytes = self._before[0].src_bytes, self._before[-1].dst_bytes
-        self._ring_bytes = max(self._ring_bytes, capacity * ring_bytes)
+def _share_length(layout: _Layout, band: int, least_shares: int) -> int:
+    """Return how many output planes a thread takes at a time. They are whole bands."""
+    if not (layout.lead and layout.before):
+        return band
+    window = layout.lead.table.indices.shape[1] * layout.outputs / layout.inputs
+    shares = least_shares
+    if shares > 1:
+        shortest = max(4 * band, _WINDOWS_PER_SHARE * window)
+        shares *= max(1, min(_SHARES_PER_THREAD, int(layout.outputs / (shares * shortest))))
+    return band * math.ceil(layout.outputs / (band * shares))
 
-        fills: list[list[Step]] = []
-        filled = 0
-        for low, high in zip(oldest.tolist(), newest.tolist(), strict=True):
-            fills.append([])
-            for plane in range(max(filled, low) * self._group, (high + 1) * self._group, self._group):
-                src, dst = (
-                    Place(SOURCE, (origin + plane) * src_bytes),
-                    Place(RING, plane % capacity * ring_bytes),
-                )
-                fills[-1] += _link(self._before, min(self._group, end - origin - plane), src, dst)
-            filled = high + 1
-        return (indices - origin) % capacity, fills
+
+def _buffer_places(layout: _Layout, band: int, ring: _Ring) -> list[int]:
+    """Return where each of a schedule's buffers starts in the scratch memory, and where the last one ends."""
+    stage_bytes = strip_bytes = 0
+    for stage in layout.before[:-1]:
+        stage_bytes = max(stage_bytes, ring.group * stage.dst_bytes)
+    for stage in layout.after[0 if layout.lead else 1 :]:
+        stage_bytes = max(stage_bytes, band * stage.src_bytes)
+    for stage in layout.before + layout.after:
+        strip_bytes = max(strip_bytes, stage.strip_bytes)
+    sizes = (ring.slots * ring.slot_bytes, 8 * ring.slots, stage_bytes, stage_bytes, strip_bytes, strip_bytes)
+    return list(accumulate([-(-size // 64) * 64 for size in sizes], initial=0))
 
 
 def _chain(stages: list[FusedStage], dropped_axes: int, shape: Shape, dtype: np.dtype[Any]) -> list[PlaneStage]:
-    chain = []
+    linked = []
     for stage in stages:
-        renumbered = stage._replace(axis=stage.axis - dropped_axes) if isinstance(stage, Pass) else stage
-        chain.append(PlaneStage(renumbered, shape, dtype))
-        shape, dtype = chain[-1].shape, chain[-1].dtype
-    return chain
+        renumbered = Pass(stage.axis - dropped_axes, *stage[1:]) if isinstance(stage, Pass) else stage
+        linked.append(PlaneStage(renumbered, shape, dtype))
+        shape, dtype = linked[-1].shape, linked[-1].dtype
+    return linked
 
 
-def _band_length(chain: list[PlaneStage], plane_bytes: float) -> int:
+def _band_length(stages: list[PlaneStage], plane_bytes: float) -> int:
     """Planes at a time: whole strips, and otherwise about BAND_BYTES."""
-    unit = max((stage.planes_per_strip for stage in chain), default=1)
-    largest = max([plane_bytes, *(stage.dst_bytes for stage in chain)])
+    unit = max((stage.planes_per_strip for stage in stages), default=1)
+    largest = max([plane_bytes, *(stage.dst_bytes for stage in stages)])
     return unit * max(1, int(BAND_BYTES / (unit * largest)))
-
-
-def _link(chain: list[PlaneStage], planes: int, src: Place, dst: Place) -> list[Step]:
-    """Steps that take `planes` planes from `src` to `dst`, through the front and back buffers in turn."""
-    between = [Place((FRONT, BACK)[index % 2]) for index in range(len(chain) - 1)]
-    return [stage.step(planes, *ends) for stage, ends in zip(chain, pairwise([src, *between, dst]), strict=False)]
 
 
 def _scratch(size: int) -> tuple[Array, int]:

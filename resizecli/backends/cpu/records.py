@@ -1,5 +1,7 @@
 """The records that Python fills in and kernels read."""
 
+from array import array
+from collections.abc import Iterable
 from typing import NamedTuple
 
 FRACTION_BITS = 16  # guarded sums are fixed point with this many bits after the point
@@ -12,28 +14,51 @@ class Taps(NamedTuple):
     offsets: int  # address of int64: where each tap's row starts, in bytes from `src`
     weights: int  # address of float64
     quick_weights: int = 0  # address of float32 (guarded) or int16 (paired)
-    margin: int = 0  # guarded: a bound on the sum's error; paired: the weights' fraction bits
+    margins: int = 0  # guarded: address of int32, a bound on each sum's error; paired: the weights' fraction bits
 
 
 class Step(NamedTuple):
-    """Outputs `first` to `first + count` of one pass, for each of `lines` lines."""
+    """One pass or recoding of each line of a plane."""
 
     kernel: int
     taps: int
-    first: int
-    count_: int
+    outputs: int
     width: int  # samples that lie between one output and the next
-    lines: int
-    src_buffer: int
-    src_offset: int
+    lines: int  # in a plane
     src_line_bytes: int
-    dst_buffer: int
-    dst_offset: int
     dst_line_bytes: int
     # Rows too narrow for a vector are widened by transposing strips of `lanes` lines.
     lanes: int = 0
     gather: int = 0
     scatter: int = 0
+
+
+class Schedule(NamedTuple):
+    """How the driver runs a program. Its steps follow it in memory: those before the lead, any lead, and the rest."""
+
+    steps_before: int
+    first_after: int
+    steps: int
+    items: int
+    inputs: int  # planes of an item
+    outputs: int
+    src_plane_bytes: int
+    dst_plane_bytes: int
+    band: int  # output planes that are made together
+    share: int  # output planes that a thread takes at a time
+    # Where each buffer lies in a thread's scratch memory.
+    ring_at: int
+    held_at: int  # int64: the group that each slot of the ring holds
+    front_at: int
+    back_at: int
+    strip_in_at: int
+    strip_out_at: int
+    # The ring, if there are steps before the lead.
+    group: int = 0  # input planes that are made together
+    slots: int = 0
+    slot_bytes: int = 0
+    tap_groups: int = 0  # address of int64: the group of each of the lead's taps
+    taps_per_output: int = 0
 
 
 class VoteAxis(NamedTuple):
@@ -67,5 +92,10 @@ class Tally(NamedTuple):
     order: int  # address of int64: the slots in use
 
 
-# The buffers that steps name.
-SOURCE, RESULT, RING, FRONT, BACK, STRIP_IN, STRIP_OUT = range(7)
+def integers(fields: Iterable[int]) -> "array[int]":
+    """Lay out the fields of records as kernels read them."""
+    return array("q", fields)
+
+
+def address_of(records: "array[int]") -> int:
+    return records.buffer_info()[0]

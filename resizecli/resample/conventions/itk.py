@@ -12,6 +12,7 @@ class Itk(Convention):
     precedence = 70
     kernel, label_kernel, cubic_kernel = "linear", "nearest", "bspline"
     truncates = True
+    squares_axes = True
 
     @staticmethod
     def default_padding(kernel: str, antialias: bool) -> str:

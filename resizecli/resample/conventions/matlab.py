@@ -12,7 +12,7 @@ from resizecli.resample.taps import Window
 
 FILTERS = Offer(("cubic", "linear", "lanczos3", "lanczos2", "box"), antialias=(True, False))
 
-_MANY_OUTPUTS = 256
+_MANY_OUTPUTS = 1024
 
 
 class Matlab(Convention):
@@ -42,7 +42,7 @@ class Matlab(Convention):
             centres = grid.positions(index) + 1
         squeeze = scale if self.method.antialias and scale < 1 else 1.0
         width = 2 * filter.radius / squeeze
-        positions = np.floor(centres - width / 2)[:, None] + np.arange(taps.window_length(width / 2))
+        positions = taps.spans(np.floor(centres - width / 2), taps.window_length(width / 2))
         distinct, repeats = _distinct_windows(centres, positions[:, 0])
         weights = squeeze * taps.weigh(filter, squeeze * (centres[distinct, None] - positions[distinct]))
         return Window(positions.astype(np.int64) - 1, weights[repeats])

@@ -46,3 +46,14 @@ def call(_: Any, address: Any, arguments: Any) -> Any:
         builder.call(builder.inttoptr(values[0], kind.as_pointer()), unpacked)
 
     return types.void(types.int64, arguments), generate
+
+
+@intrinsic
+def take_number(_: Any, address: Any) -> Any:
+    """Return the int64 at `address` and add 1 to it, so that no two threads get the same number."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        counter = builder.inttoptr(values[0], ir.IntType(64).as_pointer())
+        return builder.atomic_rmw("add", counter, ir.IntType(64)(1), "monotonic")
+
+    return types.int64(types.int64), generate

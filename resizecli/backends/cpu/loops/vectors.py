@@ -29,6 +29,8 @@ class Vector(types.Type):  # type: ignore[misc]
 
     @property
     def llvm(self) -> Any:
+        if self.element == types.boolean:
+            return ir.VectorType(ir.IntType(1), self.lanes)
         if self.element in types.integer_domain:
             return ir.VectorType(ir.IntType(self.element.bitwidth), self.lanes)
         return ir.VectorType(ir.FloatType() if self.element == types.float32 else ir.DoubleType(), self.lanes)
@@ -88,6 +90,10 @@ def _suffix(kind: Any) -> str:
     return f"v{kind.count}{kind.element.intrinsic_name}"
 
 
+def emit_multiply_add(builder: Any, first: Any, second: Any, addend: Any) -> Any:
+    return emit_call(builder, f"llvm.fmuladd.{_suffix(first.type)}", first.type, first, second, addend)
+
+
 def _constant(kind: Any, value: float) -> Any:
     return kind([value] * kind.count)
 
@@ -134,20 +140,32 @@ def store(_: Any, address: Any, vector: Any) -> Any:
     return types.void(types.int64, vector), generate
 
 
+def _emit_factors(builder: Any, total: Vector, samples: Vector, values: Any) -> tuple[Any, Any]:
+    """Return the samples and the weight as vectors of the total's type."""
+    _, widened, weight = values
+    if samples.element in types.integer_domain:
+        widened = (builder.sitofp if samples.element.signed else builder.uitofp)(widened, total.llvm)
+    elif samples.element != total.element:
+        widened = builder.fpext(widened, total.llvm)
+    return widened, emit_splat(builder, weight, total.lanes)
+
+
 @intrinsic
 def add_product(_: Any, total: Any, samples: Any, weight: Any) -> Any:
-    """total + samples * weight. A float64 product is rounded first, as in MATLAB; a float32 one may be fused."""
+    """total + samples * weight. The product is rounded first, as in MATLAB."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        running, widened, scalar = values
-        if samples.element in types.integer_domain:
-            widened = (builder.sitofp if samples.element.signed else builder.uitofp)(widened, total.llvm)
-        elif samples.element != total.element:
-            widened = builder.fpext(widened, total.llvm)
-        factor = emit_splat(builder, scalar, total.lanes)
-        if total.element == types.float32:
-            return emit_call(builder, f"llvm.fmuladd.{_suffix(total.llvm)}", total.llvm, widened, factor, running)
-        return builder.fadd(running, builder.fmul(widened, factor))
+        return builder.fadd(values[0], builder.fmul(*_emit_factors(builder, total, samples, values)))
+
+    return total(total, samples, total.element), generate
+
+
+@intrinsic
+def add_fused_product(_: Any, total: Any, samples: Any, weight: Any) -> Any:
+    """total + samples * weight, in one instruction if the CPU has it."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return emit_multiply_add(builder, *_emit_factors(builder, total, samples, values), values[0])
 
     return total(total, samples, total.element), generate
 
@@ -202,33 +220,3 @@ def narrow(_: Any, total: Any, kind: Any, half_to_even: Any) -> Any:
         return builder.trunc(builder.fptosi(value, Vector(types.int32, total.lanes).llvm), result.llvm)
 
     return result(total, kind, half_to_even), generate
-
-
-@intrinsic
-def whole_bytes(_: Any, total: Any, fraction_bits: Any) -> Any:
-    """The whole parts of fixed-point sums held as float32, saturated to uint8."""
-    integers, result = Vector(types.int32, total.lanes).llvm, Vector(types.uint8, total.lanes)
-
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        value = builder.ashr(builder.fptosi(values[0], integers), _constant(integers, fraction_bits.literal_value))
-        for extreme, limit in (("smax", 0), ("smin", 255)):
-            value = emit_call(
-                builder, f"llvm.{extreme}.{_suffix(integers)}", integers, value, _constant(integers, limit)
-            )
-        return builder.trunc(value, result.llvm)
-
-    return result(total, fraction_bits), generate
-
-
-@intrinsic
-def fractions_below(_: Any, total: Any, fraction_bits: Any, limit: Any) -> Any:
-    """A bit for each of 64 fixed-point sums whose fraction is less than `limit`."""
-    integers = Vector(types.int32, total.lanes).llvm
-
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        mask = _constant(integers, (1 << fraction_bits.literal_value) - 1)
-        fractions = builder.and_(builder.fptosi(values[0], integers), mask)
-        below = builder.icmp_signed("<", fractions, emit_splat(builder, values[2], total.lanes))
-        return builder.bitcast(below, ir.IntType(total.lanes))
-
-    return types.int64(total, fraction_bits, types.int32), generate
