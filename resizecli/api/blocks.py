@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from resizecli.api.arrays import as_array
+from resizecli.api.checks import as_array
 from resizecli.errors import ResizeError
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from resizecli.api.arrays import as_array, check_fits, checked_axes
+from resizecli.api.checks import as_array, check_fits, checked_axes
 from resizecli.arrays import FLOAT64, Array
 from resizecli.backends.cpu.runner import run
 from resizecli.backends.stages import Chain, Fill

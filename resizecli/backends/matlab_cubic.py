@@ -4,7 +4,7 @@ Its a**3 has the bits of the power function of Sun's fdlibm, which Java's Strict
 algorithm and constants for the exponent 3: 2**(3 * log2(a)), carried in high and low parts. Both a * a * a and a
 correctly rounded cube change a few uint8 results in 100,000.
 
-Each function takes arrays, and `cpu/loops/cubic.py` compiles the same lines for vectors.
+Each function takes arrays, and `cpu/loops/formulas.py` compiles the same lines.
 """
 
 import numpy as np
@@ -33,51 +33,50 @@ _LN2 = (6.93147180559945286227e-01, 6.93147182464599609375e-01, -1.9046542999577
 _TWO_TO_52 = 2.0**52  # adding it leaves a whole number in the low bits of a float
 
 
-def choose(condition: Array, if_true: Array | float, if_false: Array | float) -> Array:
-    return np.where(condition, if_true, if_false)
-
-
-def truncated(x: Array) -> Array:
-    return np.asarray(np.trunc(x))
-
-
-def bits_of(x: Array) -> Array:
-    return x.view(np.int64)
-
-
-def from_bits(bits: Array) -> Array:
-    return bits.view(np.float64)
-
-
 def cubic(distance: Array) -> Array:
-    a = abs(distance)
+    a = np.abs(distance)
     square, cubed = a * a, cube(a)
-    outer = choose(a <= 2, -0.5 * cubed + 2.5 * square - 4 * a + 2, 0.0)
-    return choose(a <= 1, 1.5 * cubed - 2.5 * square + 1, outer)
+    outer = np.where(a <= 2, -0.5 * cubed + 2.5 * square - 4 * a + 2, 0.0)
+    return np.where(a <= 1, 1.5 * cubed - 2.5 * square + 1, outer)
 
 
 def cube(a: Array) -> Array:
     """Return a**3, for an `a` that is 0 or lies between 1e-100 and 1e100."""
-    log_high, log_low = _log2(choose(a == 0, 1.0, a))
-    return choose(a == 0, 0.0, _exp2(3 * log_high, 3 * log_low))
+    log_high, log_low = _log2(np.where(a == 0, 1.0, a))
+    return np.where(a == 0, 0.0, _exp2(3 * log_high, 3 * log_low))
+
+
+def _bits(x: Array) -> Array:
+    return x.view(np.int64)
+
+
+def _float(bits: Array) -> Array:
+    return bits.view(np.float64)
+
+
+def _horner(coefficients: tuple[float, ...], x: Array) -> Array:
+    total = coefficients[-1] * x + coefficients[-2]
+    for coefficient in coefficients[-3::-1]:
+        total = total * x + coefficient
+    return total
 
 
 def _high(x: Array) -> Array:
-    return from_bits(bits_of(x) & (-1 << 32))
+    return _float(_bits(x) & (-1 << 32))
 
 
 def _log2(a: Array) -> tuple[Array, Array]:
-    x = from_bits(bits_of(a) & (1 << 52) - 1 | 1023 << 52)  # from 1 to 2
-    exponent = from_bits(bits_of(a) >> 52 | (1023 + 52) << 52) - (_TWO_TO_52 + 1023)
-    fraction = (bits_of(a) >> 32) & 0xFFFFF
-    above_root_3 = fraction > 0xBB679
-    x, exponent = choose(above_root_3, x / 2, x), choose(above_root_3, exponent + 1, exponent)
-    near_1_5 = (fraction > 0x3988E) & (fraction <= 0xBB679)
-    pivot = choose(near_1_5, 1.5, 1.0)
-    pivot_high, pivot_low = choose(near_1_5, _LOG2_OF_1_5[1], 0.0), choose(near_1_5, _LOG2_OF_1_5[2], 0.0)
+    x = _float(_bits(a) & (1 << 52) - 1 | 1023 << 52)  # from 1 to 2
+    exponent = _float(_bits(a) >> 52 | (1023 + 52) << 52) - (_TWO_TO_52 + 1023)
+    fraction = (_bits(a) >> 32) & 0xFFFFF
+    above_root_3 = fraction >= 0xBB67A
+    x, exponent = np.where(above_root_3, x / 2, x), np.where(above_root_3, exponent + 1, exponent)
+    near_1_5 = (fraction > 0x3988E) & (fraction < 0xBB67A)
+    pivot = np.where(near_1_5, 1.5, 1.0)
+    pivot_high, pivot_low = np.where(near_1_5, _LOG2_OF_1_5[1], 0.0), np.where(near_1_5, _LOG2_OF_1_5[2], 0.0)
 
     # s = (x - pivot) / (x + pivot)
-    sum_high = from_bits(((bits_of(x) >> 33 | 0x20000000) + 0x80000 + choose(near_1_5, 1 << 18, 0)) << 32)
+    sum_high = _float(((_bits(x) >> 33 | 0x20000000) + 0x80000 + np.where(near_1_5, 1 << 18, 0)) << 32)
     reciprocal = 1 / (x + pivot)
     s = (x - pivot) * reciprocal
     s_high = _high(s)
@@ -85,9 +84,7 @@ def _log2(a: Array) -> tuple[Array, Array]:
 
     # 3/2 * ln(x / pivot) = s * (3 + s**2 + tail)
     square = s * s
-    l1, l2, l3, l4, l5, l6 = _LOG_SERIES
-    rest = l1 + square * (l2 + square * (l3 + square * (l4 + square * (l5 + square * l6))))
-    tail = square * square * rest + s_low * (s_high + s)
+    tail = square * square * _horner(_LOG_SERIES, square) + s_low * (s_high + s)
     series = _high(3 + s_high * s_high + tail)
     product = s_high * series
     product_low = s_low * series + (tail - ((series - 3) - s_high * s_high)) * s
@@ -102,16 +99,14 @@ def _log2(a: Array) -> tuple[Array, Array]:
 
 def _exp2(high: Array, low: Array) -> Array:
     rough = _high(low + high)
-    whole = choose(abs(rough) <= 0.5, 0.0, truncated(rough + choose(rough > 0, 0.5, -0.5)))
+    whole = np.where(np.abs(rough) <= 0.5, 0.0, np.trunc(rough + np.copysign(0.5, rough)))
     fraction = _high(low + (high - whole))
     ln2, ln2_high, ln2_low = _LN2
     z_high = fraction * ln2_high
     z_low = (low - (fraction - (high - whole))) * ln2 + fraction * ln2_low
     z = z_high + z_low
     error = z_low - (z - z_high)
-    square = z * z
-    p1, p2, p3, p4, p5 = _EXP_SERIES
-    p = z - square * (p1 + square * (p2 + square * (p3 + square * (p4 + square * p5))))
-    power_of_two = from_bits(bits_of(whole + (_TWO_TO_52 + 1023)) << 52)
+    p = z - z * z * _horner(_EXP_SERIES, z * z)
+    power_of_two = _float(_bits(whole + (_TWO_TO_52 + 1023)) << 52)
     result: Array = (1 - (z * p / (p - 2) - (error + z * error) - z)) * power_of_two
     return result

@@ -67,8 +67,8 @@ def merge(
 ) -> None:
     """Restore a picture or volume exactly from its phases."""
     from resizecli.analysis import phases
-    from resizecli.batch.inputs import Finder
     from resizecli.cli.files import check_output, load, save
+    from resizecli.formats.search import Finder
     from resizecli.formats.write_rule import WriteRule
 
     if source.is_file():

@@ -28,7 +28,7 @@ def _matlab_cubic(distance: Array) -> Array:
     if not native.is_in_use() or distance.size < _CUBIC_LANES:
         return matlab_cubic.cubic(distance)
     distance, weights = np.asfortranarray(distance, float), np.empty(distance.shape, order="F")
-    native.function(3, "cubic.weights", _CUBIC_LANES)(distance.ctypes.data, weights.ctypes.data, weights.size)
+    native.function(3, "formulas.cubic", _CUBIC_LANES)(distance.ctypes.data, weights.ctypes.data, weights.size)
     return weights
 
 

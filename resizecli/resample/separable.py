@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from resizecli.arrays import FLOAT32, FLOAT64, Array, DType, Region, Shape
-from resizecli.backends.stages import Chain, Correlate, Fill, Recode, Relabel, Stage, Vote
+from resizecli.backends.stages import Chain, Correlate, Fill, Recode, Stage, Vote
 from resizecli.backends.table import Table
 from resizecli.errors import ResizeError
 from resizecli.resample import splines
@@ -17,7 +17,7 @@ from resizecli.resample.convention import convention_of
 from resizecli.resample.grid import Grid
 from resizecli.resample.method import NEAREST, CustomKernel, Method
 from resizecli.resample.resampler import Resampler, Task, gathered, inputs_to_take
-from resizecli.resample.values import Recoding, ValueSteps, filtered, kernel_type, passes
+from resizecli.resample.values import Recoding, ValueSteps, filtered, kernel_type, passes, voted
 
 _MOST_REUSED_SAMPLES = 1 << 16
 _MOST_CHAINS = 16
@@ -90,7 +90,7 @@ class Separable(Resampler):
         if self.method.labels and not (self.copies and values.src == values.dst):
             if len(tables) > 3 or values.src.kind == "c":
                 raise ResizeError("a label map holds real numbers, and is resized along at most three axes")
-            stages = [Vote(tables), Relabel(values.dst)]
+            stages = voted(values, Vote(tables))
         else:
             stages = filtered(values, partial(self._filtering, tables))
         masks = {axis: mask for axis, taps in self.taps.items() if (mask := taps.outside(region[axis])) is not None}
@@ -169,7 +169,7 @@ class Separable(Resampler):
         if self.method.padding == "wrap":
             planes += larger[lead]
         planes = min(planes * threads, 2 * math.prod(larger[: lead + 1]))
-        between = FLOAT64 if values.encoding else self._intermediate_dtype(values.src, values.dst)
+        between = FLOAT64 if values.encoding or values.nodata else self._intermediate_dtype(values.src, values.dst)
         return memory + planes * math.prod(larger[lead + 1 :]) * between.itemsize
 
 

@@ -90,6 +90,7 @@ class Tally(NamedTuple):
     sums: int  # address of float64
     taken: int  # address of uint8
     order: int  # address of int64: the slots in use
+    ignored: int  # address of a uint64 label that gets no votes, or 0
 
 
 def integers(fields: Iterable[int]) -> "array[int]":

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from resizecli.arrays import Array, memory_order
+from resizecli.arrays import Array, DType, memory_order
 from resizecli.backends.cpu import native
 from resizecli.backends.cpu.records import ObliqueAxis, Tally, VoteAxis
 from resizecli.backends.stages import WARP_PHASES, Vote, Warp
@@ -26,9 +26,11 @@ class _Memory:
         self._arrays.append(np.ascontiguousarray(values))
         return self._arrays[-1].ctypes.data
 
-    def tally(self, most_labels: int) -> int:
+    def tally(self, most_labels: int, ignored: float | None, dtype: DType) -> int:
         bits = (2 * most_labels).bit_length()
-        return self(Tally(bits, *(self(np.zeros(1 << bits, kind)) for kind in ("u8", "f8", "u1", "i8"))))
+        labels, sums, taken, order = (self(np.zeros(1 << bits, kind)) for kind in ("u8", "f8", "u1", "i8"))
+        ignored_at = 0 if ignored is None else self(np.array([ignored], dtype).view(f"u{dtype.itemsize}").astype("u8"))
+        return self(Tally(bits, labels, sums, taken, order, ignored_at))
 
 
 def vote(stage: Vote, labels: Array, threads: int) -> Array:
@@ -37,12 +39,11 @@ def vote(stage: Vote, labels: Array, threads: int) -> Array:
     fits = set(stage.tables) <= set(by_speed[-3:])
     order = by_speed if fits else sorted(by_speed, key=lambda axis: axis in stage.tables)
     tables = [stage.tables.get(axis) or Table.picking(np.arange(labels.shape[axis])) for axis in order[-3:]]
-    return _vote_on_last_axes(np.ascontiguousarray(labels.transpose(order)), tables, threads).transpose(
-        np.argsort(order)
-    )
+    stored = np.ascontiguousarray(labels.transpose(order))
+    return _vote_on_last_axes(stored, tables, stage.ignored, threads).transpose(np.argsort(order))
 
 
-def _vote_on_last_axes(labels: Array, tables: Sequence[Table], threads: int) -> Array:
+def _vote_on_last_axes(labels: Array, tables: Sequence[Table], ignored: float | None, threads: int) -> Array:
     """Apply tables to the last one to three axes of a C-ordered array."""
     result = np.empty((*labels.shape[: -len(tables)], *map(len, tables)), labels.dtype)
     missing = 3 - len(tables)
@@ -67,7 +68,7 @@ def _vote_on_last_axes(labels: Array, tables: Sequence[Table], threads: int) -> 
             stop,
             shape[2],
             own(np.empty(shape[2], np.uint8)),
-            own.tally(most_labels),
+            own.tally(most_labels, ignored, labels.dtype),
         )
 
     _over_rows(run, labels, result, labels.size // math.prod(shape), len(tables[0]) * len(tables[1]), threads)
@@ -101,7 +102,7 @@ def warp(stage: Warp, values: Array, fill: Array | None, threads: int) -> Array:
 
     def run(src: int, dst: int, first: int, stop: int) -> None:
         own = _Memory()
-        tally = own.tally(_most_labels(array, shape, taps)) if stage.votes else 0
+        tally = own.tally(_most_labels(array, shape, taps), stage.ignored, array.dtype) if stage.votes else 0
         kernel(src, dst, axes_at, first, stop, fill_at, stage.renormalises, own(np.empty(sum(taps))), tally)
 
     _over_rows(run, array, result, math.prod(array.shape[:-3]), outputs[0] * outputs[1], threads)
@@ -113,7 +114,7 @@ def outside(stage: Warp, rank: int, threads: int) -> Array:
     # Asking the kernel itself settles the outputs on the very edge as it does. Every tap reads one false sample.
     one_tap = np.ones((WARP_PHASES + 1, 1))
     taps = tuple(axis._replace(indices=np.zeros_like(axis.indices), weights=one_tap) for axis in stage.taps)
-    probe = stage._replace(taps=taps, dtype=np.dtype(bool), votes=True)
+    probe = stage._replace(taps=taps, dtype=np.dtype(bool), votes=True, ignored=None)
     return warp(probe, np.zeros((1,) * rank, bool), np.ones(1, bool), threads)
 
 

@@ -10,12 +10,12 @@ import numba
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _SELF_CONTAINED = {"error_model": "numpy", "_nrt": False}
-INLINED = _SELF_CONTAINED | {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
 def inline(function: Function) -> Function:
     """Make a function callable from kernels."""
-    return cast(Function, numba.njit(**INLINED)(function))
+    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(**_SELF_CONTAINED, **options)(function))
 
 
 def compile_kernel(symbol: str, maker: str, variant: tuple[str | int, ...], machine: Any) -> bytes:

@@ -29,8 +29,6 @@ class Vector(types.Type):  # type: ignore[misc]
 
     @property
     def llvm(self) -> Any:
-        if self.element == types.boolean:
-            return ir.VectorType(ir.IntType(1), self.lanes)
         if self.element in types.integer_domain:
             return ir.VectorType(ir.IntType(self.element.bitwidth), self.lanes)
         return ir.VectorType(ir.FloatType() if self.element == types.float32 else ir.DoubleType(), self.lanes)

@@ -24,6 +24,8 @@ def count_vote(tally: Any, used: int, label: Any, weight: float) -> int:
         pointer(tally.taken, np.uint8),
     )
     key = np.uint64(label)
+    if tally.ignored and key == pointer(tally.ignored, np.uint64)[0]:
+        return used
     slot = np.int64((key * _GOLDEN_RATIO) >> np.uint64(64 - tally.bits))
     while taken[slot] and labels[slot] != key:
         slot = (slot + 1) & ((1 << tally.bits) - 1)
