@@ -3,7 +3,7 @@
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
 
 from resizecli.api.budget import PROGRAM_BYTES
@@ -34,6 +34,24 @@ class MemoryGate:
             with self._freed:
                 self._taken -= size
                 self._freed.notify()
+
+
+class TooLargeError(Exception):
+    pass
+
+
+class FixedShare:
+    """A worker process's part of the budget. A job that needs more must be done elsewhere."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+
+    def taking(self, size: int) -> AbstractContextManager[None]:
+        if size + min(size, _BUFFER_BYTES) > self._size:
+            raise TooLargeError
+        if size > self._size // 4:
+            _return_freed_memory()
+        return nullcontext()
 
 
 @cache

@@ -1,16 +1,21 @@
-"""Running jobs on this machine's threads."""
+"""Running jobs on this machine: in worker processes if there are many, and otherwise on threads."""
 
+import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import TypeVar
 
-from resizecli.api.budget import allowed_threads
+from resizecli.api.budget import PROGRAM_BYTES, allowed_threads
 from resizecli.batch.gate import MemoryGate
 from resizecli.batch.job import Job, Outcome, Settings, by_input
 from resizecli.batch.running import run_jobs
 
+_INPUTS_FOR_FORKING = 48  # fewer do not repay starting processes
+_INPUTS_FOR_SPAWNING = 256  # a process that is no copy of this one must import everything again
+_LEAST_WORKER_MEMORY = 32 << 20
+_MOST_PROCESSES_ON_WINDOWS = 60  # it cannot wait on more pipes at once
 _QUEUED_PER_THREAD = 4
 _SIGNAL_CHECK_SECONDS = 0.1
 
@@ -37,11 +42,34 @@ def _next(queue: SimpleQueue[T]) -> T:
 def run_locally(
     jobs: Iterable[Job], count: int, settings: Settings, threads: int, advance: Callable[[float], None] | None
 ) -> Iterator[Outcome]:
-    """Yield outcomes as jobs finish. The calling thread does none of the work, so it can always be interrupted."""
+    """Return the outcomes as jobs finish. The calling thread does none of the work, so it can always be interrupted."""
+    threads, inputs = allowed_threads(threads), count // len(settings.variants)
+    processes = min(threads, inputs, _MOST_PROCESSES_ON_WINDOWS if os.name == "nt" else threads)
+    memory = (settings.budget - PROGRAM_BYTES) // max(processes, 1) - PROGRAM_BYTES
+    if inputs < _INPUTS_FOR_FORKING or memory < _LEAST_WORKER_MEMORY:
+        return _on_threads(jobs, count, settings, threads, advance)
+    from resizecli.batch.processes import Workers, can_fork
+
+    if inputs < _INPUTS_FOR_SPAWNING and not can_fork():
+        return _on_threads(jobs, count, settings, threads, advance)
+    workers = Workers(processes, settings, memory, advance)
+
+    def outcomes() -> Iterator[Outcome]:
+        left = count
+        for outcome in workers.run(jobs, inputs, threads):
+            left -= 1
+            yield outcome
+        yield from _on_threads(workers.left_over(), left, settings, threads, advance)
+
+    return outcomes()
+
+
+def _on_threads(
+    jobs: Iterable[Job], count: int, settings: Settings, threads: int, advance: Callable[[float], None] | None
+) -> Iterator[Outcome]:
     waiting: SimpleQueue[tuple[list[Job], int] | None] = SimpleQueue()
     finished: SimpleQueue[list[Outcome]] = SimpleQueue()
     gate = MemoryGate(settings.budget)
-    threads = allowed_threads(threads)
 
     def work() -> None:
         for group, share in iter(waiting.get, None):

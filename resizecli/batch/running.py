@@ -9,7 +9,7 @@ from resizecli.api.budget import sample_memory
 from resizecli.api.output import allowance_to_write
 from resizecli.api.request import Request
 from resizecli.batch import records
-from resizecli.batch.gate import MemoryGate
+from resizecli.batch.gate import FixedShare, MemoryGate
 from resizecli.batch.job import Job, Outcome, Settings
 from resizecli.formats import files, paths
 from resizecli.formats.failures import describe
@@ -25,7 +25,7 @@ def run_jobs(
     jobs: Sequence[Job],
     settings: Settings,
     threads: int,
-    gate: MemoryGate | None = None,
+    gate: MemoryGate | FixedShare | None = None,
     advance: Callable[[float], None] | None = None,
 ) -> list[Outcome]:
     """Do jobs that share an input. A bad file gives failed outcomes, never an exception.

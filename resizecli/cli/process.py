@@ -22,6 +22,8 @@ def stop(status: int) -> NoReturn:
     # A signal may come in the middle of an import, so import nothing. If it is not loaded, nothing was written.
     with suppress(KeyError, AttributeError):
         sys.modules["resizecli.formats.atomic"].discard_unfinished()
+    with suppress(KeyError, AttributeError):
+        sys.modules["resizecli.batch.processes"].stop_all()
     for tidy in at_abrupt_exit:
         with suppress(Exception):
             tidy()

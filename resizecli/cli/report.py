@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from resizecli.backends.cpu import native
 from resizecli.batch.job import Outcome
@@ -44,7 +44,9 @@ class Report(ExitStack):
         self._started = time.monotonic()
         self._bar: Progress | None = None
         self._shares, self._counting = 0.0, threading.Lock()  # what unfinished jobs have done, in files
-        if sys.stderr.isatty() and not quiet:
+
+    def __enter__(self) -> Self:
+        if sys.stderr.isatty() and not self._quiet:
             native.before_compiling[:] = [_explain_wait]
             timer = threading.Timer(_BAR_DELAY_SECONDS, self._start_bar)
             timer.daemon = True
@@ -52,6 +54,7 @@ class Report(ExitStack):
             self.callback(self._stop_bar)
             self.callback(timer.join)
             self.callback(timer.cancel)
+        return self
 
     def _start_bar(self) -> None:
         from rich.console import Console

@@ -114,6 +114,7 @@ class Raster:
     rescale: tuple[float, float] = (1.0, 0.0)  # slope and intercept, from stored values to real ones
     nodata: float | None = None  # the stored value, perhaps NaN, that marks samples with no weight
     padding_value: float | None = None  # a stored value that the header says lies outside the scan; only a hint
+    padding_limit: float | None = None  # the other end of a range of padding values, if the header gives one
     window: tuple[float, float] | None = None  # the real values that viewers are to show as black and as white
     time_step: float | None = None  # seconds between samples along T
 

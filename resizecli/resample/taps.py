@@ -136,7 +136,7 @@ def used_columns(tables: Iterable[Table]) -> Array | slice | None:
     for table in tables:
         nonzero = table.weights != 0
         used.update(nonzero.any(axis=0).nonzero()[0].tolist())
-        several = several or np.count_nonzero(nonzero) > len(table) or bool((nonzero.sum(axis=1) > 1).any())
+        several = several or bool(np.count_nonzero(nonzero) > len(table) or (nonzero.sum(axis=1) > 1).any())
     if not several:
         return None
     return slice(min(used), max(used) + 1) if len(used) == max(used) + 1 - min(used) else np.array(sorted(used))

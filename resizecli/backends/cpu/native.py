@@ -4,8 +4,8 @@ import ctypes
 import os
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from importlib.util import find_spec, source_hash
 from pathlib import Path
@@ -90,25 +90,47 @@ def _link(symbol: str, code: bytes) -> int:
 
 def _object_code(symbol: str, maker: str, variant: tuple[str | int, ...]) -> bytes:
     path = Path(_cache_folder(), _fingerprint(), f"{symbol}.o")
+    if code := _stored_code(path, symbol):
+        return code
+    for listener in before_compiling:
+        listener()
+    with _turn_to_compile(path.parent):
+        if code := _stored_code(path, symbol):
+            return code
+        from resizecli.backends.cpu.loops.compiler import compile_kernel
+
+        code = compile_kernel(symbol, maker, variant, _target_machine())
+        partial = path.with_suffix(f".{os.urandom(8).hex()}")
+        with suppress(OSError):  # without a cache, the next run just compiles again
+            try:
+                partial.write_bytes(_digest(symbol, code) + code)
+                partial.replace(path)
+            finally:
+                partial.unlink(missing_ok=True)
+    return code
+
+
+def _stored_code(path: Path, symbol: str) -> bytes | None:
     with suppress(OSError):
         stored = path.read_bytes()
         if stored[:_DIGEST_BYTES] == _digest(symbol, stored[_DIGEST_BYTES:]):
             return stored[_DIGEST_BYTES:]
+    return None
 
-    for listener in before_compiling:
-        listener()
-    from resizecli.backends.cpu.loops.compiler import compile_kernel
 
-    code = compile_kernel(symbol, maker, variant, _target_machine())
-    partial = path.with_suffix(f".{os.urandom(8).hex()}")
-    with suppress(OSError):  # without a cache, the next run just compiles again
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            partial.write_bytes(_digest(symbol, code) + code)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-    return code
+@contextmanager
+def _turn_to_compile(folder: Path) -> Iterator[None]:
+    """Wait for other processes, so that the workers of a batch do not each load the compiler for the same kernel."""
+    with ExitStack() as turn:
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            if sys.platform != "win32":
+                import fcntl
+
+                lock = os.open(folder, os.O_RDONLY)
+                turn.callback(os.close, lock)
+                fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def _digest(symbol: str, code: bytes) -> bytes:
