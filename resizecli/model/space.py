@@ -14,12 +14,14 @@ class Uneven(NamedTuple):
     axis: str
     sites: Array  # for each slice, the index at which the affine gives its true place; a crop leaves spare ones last
 
-    def moved(self, index_map: Array) -> "Uneven":
-        """Return the sites after a crop, a flip or a permutation, which are all that keep the slices."""
-        row = index_map["XYZ".index(self.axis)]
-        new = int(np.abs(row[:3]).argmax())
-        sign, start = round(row[new]), round(row[3])
-        return Uneven("XYZ"[new], (self.sites[start::sign] - start) * sign)
+    def moved(self, index_map: Array) -> tuple["Uneven", Array]:
+        """Return the sites after a crop, a flip or a permutation, and the map that puts the first of them at 0."""
+        old = "XYZ".index(self.axis)
+        new = int(np.abs(index_map[old, :3]).argmax())
+        sign, start = round(index_map[old, new]), round(index_map[old, 3])
+        to_site = index_map.copy()
+        to_site[old, 3] = self.sites[start]
+        return Uneven("XYZ"[new], (self.sites[start::sign] - self.sites[start]) * sign), to_site
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,9 +51,8 @@ class Geometry:
         """Return the geometry of new samples. `index_map` takes a new index to the old one."""
         old_axes = np.abs(index_map[:3, :3]).argmax(axis=0)
         calibrated = "".join(new for new, old in zip("XYZ", old_axes, strict=True) if "XYZ"[old] in self.calibrated)
-        return Geometry(
-            compose(self.affine, index_map), self.placed, calibrated, self.uneven and self.uneven.moved(index_map)
-        )
+        uneven, index_map = self.uneven.moved(index_map) if self.uneven else (None, index_map)
+        return Geometry(compose(self.affine, index_map), self.placed, calibrated, uneven)
 
 
 class Space(NamedTuple):

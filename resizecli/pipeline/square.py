@@ -26,6 +26,7 @@ from resizecli.sources.stored import InMemory
 from resizecli.wording import Part, Spelling, option, options
 
 _FINEST = 4  # even slices are at most this many times closer than the median gap, however close two uneven ones lie
+_NEARLY = 0.1  # planes that are only this much further apart than the slices need no antialiasing
 _ROUNDING = 1e-3  # of a sample
 
 
@@ -56,8 +57,9 @@ def applies(image: Raster, recipe: Recipe, method: Method) -> bool:
     """Return whether an image's slices must be sampled by position. A shear alone is kept, where it can be."""
     if image.geometry and image.geometry.uneven:
         return True
-    is_tilted = image.warning("sheared") is not None and len(image.size) == 3
-    return is_tilted and recipe.target == "spacing" and method.match == "itk"
+    if not (image.geometry and image.warning("sheared") and recipe.target == "spacing" and method.match == "itk"):
+        return False
+    return len(image.size) == 3 and min(_skews(image.geometry).values()) == 0
 
 
 def with_square_target(image: Raster, recipe: Recipe, method: Method) -> tuple[Raster, Recipe]:
@@ -96,11 +98,14 @@ def _sites(image: Raster, uneven: Uneven) -> Array:
 
 def _stacked_axis(geometry: Geometry) -> str:
     """Return the axis that slices follow one another along. The other two are the most nearly perpendicular."""
-    if geometry.uneven:
-        return geometry.uneven.axis
+    skews = _skews(geometry)
+    return geometry.uneven.axis if geometry.uneven else min(skews, key=skews.__getitem__)
+
+
+def _skews(geometry: Geometry) -> dict[str, float]:
+    """Return, for each axis, the cosine between the other two."""
     x, y, z = (column / np.linalg.norm(column) for column in geometry.affine[:3, :3].T)
-    cosines = {"Z": (x * y).sum(), "Y": (x * z).sum(), "X": (y * z).sum()}
-    return min(cosines, key=lambda axis: round(abs(cosines[axis]), 4))
+    return {axis: round(abs((a * b).sum()), 4) for axis, a, b in (("Z", x, y), ("Y", x, z), ("X", y, z))}
 
 
 def _across(geometry: Geometry, axis: str) -> Array:
@@ -165,7 +170,7 @@ def _evened(image: Raster, uneven: Uneven, recipe: Recipe, method: Method) -> Ra
     if not (np.isfinite(row).all() and row[:3].any()):
         raise ResizeError("the reference's affine is degenerate, so their grids cannot be related")
     coarseness = math.hypot(*row[:3])
-    step = coarseness / math.ceil(coarseness / _smallest_gap(sites) - _ROUNDING)
+    step = coarseness / max(1, math.ceil(coarseness / _smallest_gap(sites) - _NEARLY))
     # The first and last slices reach half of their gap outwards.
     low, high = 1.5 * sites[0] - 0.5 * sites[1], 1.5 * sites[-1] - 0.5 * sites[-2]
     start = row[3] + step * math.ceil((low - row[3]) / step - _ROUNDING)

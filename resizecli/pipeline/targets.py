@@ -116,7 +116,10 @@ def _respaced_grids(
 
 
 def _no_spacing(where: str) -> ResizeError:
-    return ResizeError(f"the file records no spacing{where}; use ", option("scale"), " or ", option("size"))
+    targets = option("scale"), " or ", option("size")
+    return ResizeError(
+        f"the file records no spacing{where}; use ", *targets, ", or give it with ", option("input_spacing")
+    )
 
 
 def _respaced(length: int, old: float, new: Scale | None, method: Method) -> Grid:

@@ -120,18 +120,24 @@ def _orientation(cosines: tuple[float, ...]) -> Array | None:
 
 
 def _spacing(dataset: Dataset, fields: Fields) -> tuple[float, float] | None:
-    spacing = (
-        fields.numbers(_MEASURES, "PixelSpacing", 2)
-        or fields.numbers("FramePixelDataPropertiesSequence", "ImagerPixelSpacing", 2)
-        or numbers(dataset, "ImagePlanePixelSpacing", 2)
-        or numbers(dataset, "NominalScannedPixelSpacing", 2)
-        or _ultrasound_spacing(dataset)
+    spacing = fields.numbers(_MEASURES, "PixelSpacing", 2) or fields.numbers(
+        "FramePixelDataPropertiesSequence", "ImagerPixelSpacing", 2
     )
+    with suppress(ResizeError):  # these place nothing, so one that cannot be read is no reason to refuse the image
+        spacing = (
+            spacing
+            or numbers(dataset, "ImagePlanePixelSpacing", 2)
+            or numbers(dataset, "NominalScannedPixelSpacing", 2)
+            or _ultrasound_spacing(dataset)
+        )
     return (spacing[1], spacing[0]) if spacing and all(spacing) else None  # rows come first
 
 
 def _ultrasound_spacing(dataset: Dataset) -> list[float]:
     """Return the spacing that all regions share. A Doppler trace beside the image has none (C.8.5.5)."""
+    regions = items(dataset, "SequenceOfUltrasoundRegions")
+    if any(number(region, "RegionLocationMaxX1") > number(dataset, "Columns") for region in regions):
+        return []  # the picture has been shrunk since
     found = {
         tuple(
             10 * abs(number(region, f"PhysicalDelta{axis}"))
@@ -139,7 +145,7 @@ def _ultrasound_spacing(dataset: Dataset) -> list[float]:
             else 0
             for axis in "YX"
         )
-        for region in items(dataset, "SequenceOfUltrasoundRegions")
+        for region in regions
     }
     return list(found.pop()) if len(found) == 1 else []
 

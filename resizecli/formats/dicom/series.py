@@ -148,8 +148,8 @@ def _entries(headers: Sequence[Header]) -> Iterator[Entry]:
 
 def _why_no_image(header: Header) -> str:
     if header.kind.name == header.kind:  # no known name
-        return "it holds no image"
-    return f"it holds no image, but is of the kind {header.kind.name.removesuffix(' Storage')}"
+        return "it holds no DICOM image"
+    return f"it holds no DICOM image, as its kind is {header.kind.name.removesuffix(' Storage')}"
 
 
 def _series(header: Header, files: tuple[Path, ...], label: str) -> Series:

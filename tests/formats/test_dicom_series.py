@@ -1,0 +1,191 @@
+"""Folders as hospitals export them: several series, copies, times and echoes."""
+
+import shutil
+import subprocess
+
+import nibabel
+import numpy as np
+import pytest
+
+from resizecli.errors import ResizeError
+from resizecli.formats import files
+from resizecli.formats.options import ReadOptions
+from tests.batch.conftest import command  # noqa: F401
+from tests.formats.dicom_support import edit, item, uid, write, write_enhanced, write_slices
+from tests.formats.volume_support import ramp
+
+VOLUME = ramp((3, 4, 6), "u2")
+SAGITTAL = [0, 1, 0, 0, 0, -1]
+MR = {"SOPClassUID": uid.MRImageStorage, "Modality": "MR", "RepetitionTime": 2000, "SliceThickness": 1}
+
+
+def names(folder):
+    return [series.name for series in files.series_in(folder)]
+
+
+def read(folder, series=None):
+    return files.read(folder, ReadOptions(series=series))
+
+
+def numbered(number, description):
+    return {"SeriesInstanceUID": f"1.2.{number}", "SeriesNumber": number, "SeriesDescription": description}
+
+
+def stored(path):
+    return np.asarray(nibabel.load(path).dataobj).T
+
+
+@pytest.fixture
+def export(tmp_path):
+    folder = tmp_path / "study"
+    write_slices(folder, VOLUME, prefix="A", **numbered(3, "Head 1.0 H30s"))
+    write_slices(folder, VOLUME + 100, prefix="B", **numbered(12, "t1/post: *fs"))
+    write_slices(folder, VOLUME[:1], prefix="L", ImageOrientationPatient=SAGITTAL, **numbered(1, "Scout"))
+    shutil.copy(folder / "A1", folder / "A1 (copy)")
+    report = item(SOPClassUID=uid.XRayRadiationDoseSRStorage, SOPInstanceUID="1.9", **numbered(501, "Dose Report"))
+    report.save_as(folder / "SR", implicit_vr=True, enforce_file_format=True)
+    return folder
+
+
+def test_each_series_of_an_export_is_an_output(export, command, tmp_path):  # noqa: F811
+    result = command("resize study -o out --scale 1 --name {series}{ext}")
+    outputs = {path.name.removesuffix(".nii.gz"): stored(path) for path in (tmp_path / "out").iterdir()}
+    assert sorted(outputs) == ["12_t1_post_fs", "1_Scout", "3_Head_1.0_H30s"]
+    np.testing.assert_array_equal(outputs["3_Head_1.0_H30s"], VOLUME)
+    np.testing.assert_array_equal(outputs["12_t1_post_fs"], VOLUME + 100)
+    assert "X-Ray Radiation Dose SR" in result.messages
+    assert [record["series"] for record in command("info study --json").records][:2] == ["1_Scout", "3_Head_1.0_H30s"]
+
+
+def test_each_header_is_parsed_once(export, command, monkeypatch):  # noqa: F811
+    from resizecli.formats.dicom import series
+
+    parsed, parse = [], series.read_header
+    monkeypatch.setattr(series, "read_header", lambda path: parsed.append(path.name) or parse(path))
+    command("resize study -o out --scale 1")
+    assert sorted(parsed) == sorted(path.name for path in export.iterdir())
+
+
+def test_a_changed_file_is_parsed_again(tmp_path):
+    assert read(write_slices(tmp_path, VOLUME)).samples.read().min() == 0
+    for path in list(tmp_path.iterdir()):
+        edit(path, RescaleSlope=1, RescaleIntercept=5)
+    assert read(tmp_path).samples.read().min() == 5
+
+
+def test_damage_spoils_only_its_own_series(export):
+    (export / "B2").write_bytes((export / "B2").read_bytes().partition(b"\x28\0\x02\0")[0])
+    (export / "C0").write_bytes((export / "A0").read_bytes()[:200])
+    with pytest.raises(ResizeError, match="B2 has no image"):
+        read(export, "12_t1_post_fs")
+    (note,) = read(export, "3_Head_1.0_H30s").notes
+    assert "C0" in note.message
+
+
+def test_names_are_safe_distinct_and_say_nothing_of_the_patient(tmp_path):
+    patient = {"PatientName": "Li^Marianne", "PatientID": "A-77120", "PatientBirthDate": "19700102"}
+    descriptions = ["../Liver LI marianne_A-77120 19700102", "liver", "x" * 64]
+    for at, description in enumerate(descriptions):
+        fields = numbered(2, description) | {"SeriesInstanceUID": f"1.2.{at}"}
+        write_slices(tmp_path, VOLUME[:1], prefix=f"S{at}", **fields, **patient)
+    assert names(tmp_path) == ["2_Liver", "2_liver_2", "2_" + "x" * 58]
+    assert files.series_in(tmp_path)[0].description == "../Liver _"
+
+
+def test_a_localizer_inside_a_series_is_an_output_of_its_own(tmp_path):
+    write_slices(tmp_path, VOLUME[:1], prefix="A", ImageOrientationPatient=SAGITTAL, **numbered(4, "MPR"))
+    write_slices(tmp_path, VOLUME, prefix="B", first=2, **numbered(4, "MPR"))
+    assert names(tmp_path) == ["4_MPR", "4_MPR_2"]
+    np.testing.assert_array_equal(read(tmp_path, "4_MPR").samples.read(), VOLUME)
+
+
+def test_radiographs_of_one_series_are_not_stacked(tmp_path):
+    for at in (1, 0):
+        write(tmp_path / f"IM{1 - at}", VOLUME[at], Modality="DX", InstanceNumber=at + 1)
+    shutil.copy(tmp_path / "IM0", tmp_path / "IM9")
+    assert names(tmp_path) == ["DX", "DX_2"]
+    np.testing.assert_array_equal(read(tmp_path, "DX_2").samples.read(), VOLUME[1])
+
+
+@pytest.mark.parametrize(("count", "first"), [(1, 1), (1, 9), (3, 1), (3, 9)])
+def test_copies_under_new_identifiers_count_once(tmp_path, count, first):
+    write_slices(write_slices(tmp_path, VOLUME), VOLUME[:count], prefix="X", first=first)
+    np.testing.assert_array_equal(read(tmp_path).samples.read(), VOLUME, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("field", "values", "step", "words"),
+    [
+        ("TemporalPositionIdentifier", [1, 2, 3], 2, None),
+        ("AcquisitionNumber", [1, 2, 3], 2, None),
+        ("AcquisitionTime", ["095959.5", "100001", "100002.5"], 1.5, None),
+        ("AcquisitionDateTime", ["20200101235959", "20200102000002", "20200102000005"], 3, None),
+        ("TriggerTime", [0, 40, 80], 0.04, None),
+        ("FrameReferenceTime", [5000, 20000, 60000], None, "no even time step"),
+        ("EchoTime", [4.5, 9, 20], None, "3 echoes, at 4.5, 9, 20 ms"),
+    ],
+)
+def test_times_and_echoes_make_a_fourth_axis(tmp_path, field, values, step, words):
+    for at, value in enumerate(values):  # neither names nor instance numbers give the order
+        write_slices(tmp_path, VOLUME + 100 * at, prefix=f"I{9 - at}", first=30 - 10 * at, **MR, **{field: value})
+    image = read(tmp_path)
+    np.testing.assert_array_equal(image.samples.read(), [VOLUME + 100 * at for at in range(3)])
+    assert (image.axes, image.time_step) == ("TZYX", step)
+    assert [words in note.message for note in image.notes] == ([True] if words else [])
+
+
+def test_components_and_echoes_of_a_time_series_are_separate_outputs(tmp_path):
+    for at, (kind, echo, time) in enumerate(np.ndindex(2, 2, 2)):
+        fields = {"ImageType": ["ORIGINAL", "PRIMARY", "MP"[kind]], "EchoTime": 5 + echo, "AcquisitionNumber": time + 1}
+        write_slices(tmp_path, VOLUME + at, prefix=f"I{at}", first=3 * at + 1, **MR, **fields)
+    assert names(tmp_path) == ["MR_echo1", "MR_echo2", "MR_phase_echo1", "MR_phase_echo2"]
+    np.testing.assert_array_equal(read(tmp_path, "MR_phase_echo1").samples.read(), [VOLUME + 4, VOLUME + 5])
+
+
+def test_an_unfinished_last_volume_is_an_output_of_its_own(tmp_path):
+    for at, count in enumerate([3, 3, 2]):
+        write_slices(tmp_path, VOLUME[:count] + at, prefix=f"I{at}", AcquisitionNumber=at + 1, **MR)
+    assert [read(tmp_path, name).samples.shape for name in names(tmp_path)] == [(2, 3, 4, 6), (2, 4, 6)]
+
+
+def test_weightings_are_matched_across_the_slices_of_an_enhanced_file(tmp_path):
+    order = [(0, 0), (0, 1), (0, 2), (1, 2), (1, 0), (1, 1)]
+
+    def weighting(at):
+        direction = [item(DiffusionGradientOrientation=np.eye(3)[at].tolist())]
+        return [item(DiffusionBValue=1000.0 * bool(at), DiffusionGradientDirectionSequence=direction)]
+
+    each = [{"MRDiffusionSequence": weighting(at)} for _, at in order]
+    frames = [VOLUME[z] + 100 * at for z, at in order]
+    image = read(write_enhanced(tmp_path / "a.dcm", frames, [z for z, _ in order], each))
+    np.testing.assert_array_equal(image.samples.read(), [VOLUME[:2] + 100 * at for at in range(3)])
+    assert "b = 0, 1000" in image.notes[0].message
+
+
+def test_enhanced_files_with_a_volume_each(tmp_path):
+    for at in range(2):
+        each = [{"FrameContentSequence": [item(TemporalPositionIndex=at + 1)]}] * 3
+        write_enhanced(tmp_path / f"I{9 - at}", VOLUME[::-1] + at, [2, 1, 0], each)
+    np.testing.assert_array_equal(read(tmp_path).samples.read(), [VOLUME, VOLUME + 1])
+
+
+def test_a_time_series_agrees_with_dcm2niix(tmp_path, command):  # noqa: F811
+    program = pytest.importorskip("dcm2niix").bin
+    for at in range(3):
+        fields = {"AcquisitionNumber": at + 1, "AcquisitionTime": f"10000{2 * at}", "PixelSpacing": [0.5, 0.75]}
+        write_slices(
+            tmp_path / "s",
+            VOLUME + 100 * at,
+            [4, 2, 0],
+            f"I{9 - at}",
+            3 * at + 1,
+            **MR,
+            **fields,
+            **numbered(2, "bold"),
+        )
+    subprocess.run([program, "-f", "peer", "-o", tmp_path, tmp_path / "s"], check=True, capture_output=True)
+    command("resize s -o ours.nii --scale 1")
+    ours, peer = (nibabel.as_closest_canonical(nibabel.load(tmp_path / name)) for name in ("ours.nii", "peer.nii"))
+    np.testing.assert_array_equal(ours.get_fdata(), peer.get_fdata())
+    np.testing.assert_allclose(ours.affine, peer.affine, atol=1e-5)
+    assert ours.header.get_zooms() == peer.header.get_zooms()
