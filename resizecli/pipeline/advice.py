@@ -15,6 +15,7 @@ from resizecli.arrays import Array, Region, Shape, whole
 from resizecli.model.raster import Raster
 from resizecli.notes import Note
 from resizecli.pipeline.nodata import marker_of
+from resizecli.pipeline.pixels import white
 from resizecli.pipeline.recipe import Recipe
 from resizecli.resample.method import NEAREST
 from resizecli.resample.resampler import Resampler
@@ -25,7 +26,9 @@ from resizecli.wording import option
 _FEWEST_POINTS, _MOST_POINTS, _SAMPLES_PER_POINT = 1 << 10, 1 << 16, 64
 _FEWEST_TO_JUDGE = 100  # points; a handful of equal values says nothing
 _MOSTLY = 0.6
-_FEW_LABELS = 8
+_FEW_LABELS = 6
+_PAPER = 0.8  # of a scanned page
+_FLAT_FOR_TWO_TONES, _FLAT_FOR_MORE_TONES = 0.85, 0.9  # a photo in so few tones is more ragged than this
 
 _UNMARKED_MASK = Note(
     "unmarked-labels",
@@ -111,6 +114,8 @@ def _lattices(shape: Shape, axis: int) -> tuple[Region, Region]:
     while math.prod(counts := list(map(len, points))) > wanted:
         densest = counts.index(max(counts))
         step = points[densest].step + 1 + points[densest].step // 4
+        if densest == axis:
+            step |= 1  # even steps could miss every edge of a pattern of blocks
         points[densest] = range((lengths[densest] - 1) % step // 2, lengths[densest], step)
     along = points[axis]
     return tuple(points), (
@@ -140,20 +145,24 @@ def _advice(image: Raster, recipe: Recipe, first: Array, second: Array) -> Itera
             wanted = option("nodata", f"{image.padding_value * slope + intercept:.10g}")
             yield Note("padding-blended", "the scanner's padding is blended into the scan; ", wanted, " keeps it apart")
     is_for_show = recipe.window or recipe.linear_light or not image.lossless
-    if recipe.labels is None and image.channels == 1 and not is_for_show and _is_mask(first, second, image.rescale):
+    if recipe.labels is None and image.channels == 1 and not is_for_show and _is_mask(image, first, second):
         yield _UNMARKED_MASK
 
 
-def _is_mask(first: Array, second: Array, rescale: tuple[float, float]) -> bool:
+def _is_mask(image: Raster, first: Array, second: Array) -> bool:
     """Return whether pairs of neighbours come from flat areas of whole numbers, with sharp steps between them."""
     flat = first == second
     if len(flat) < _FEWEST_TO_JUDGE or np.count_nonzero(flat) < _MOSTLY * len(flat):
         return False
     values, counts = np.unique(np.concatenate([first, second]), return_counts=True)
-    real = values * float(rescale[0]) + rescale[1]
+    real = values * float(image.rescale[0]) + image.rescale[1]
     real = real[~np.isnan(real)]
     if len(real) < 2 or real.min() < -1 or not np.allclose(real, np.rint(real), rtol=0, atol=1e-3):
         return False
+    if image.colour and values.dtype.kind == "u" and values[-1] > white(values.dtype) / 2:
+        least_flat = _FLAT_FOR_TWO_TONES if len(values) == 2 else _FLAT_FOR_MORE_TONES
+        if flat.mean() < least_flat or counts[-1] > _PAPER * counts.sum():
+            return False
     # A scan's background is flat too, so only the rest can tell.
     foreground = first != values[counts.argmax()]
     with_area = len(np.unique(first[flat]))

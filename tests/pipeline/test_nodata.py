@@ -1,0 +1,280 @@
+"""Samples that hold no data carry no weight."""
+
+from dataclasses import replace
+
+import nibabel
+import numpy as np
+import PIL.Image
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import resizecli
+from resizecli import ResizeError
+from resizecli.pipeline import pyramid
+from resizecli.pipeline.real_values import real_values
+from resizecli.pipeline.recipe import Recipe
+from resizecli.pipeline.resize import resize
+from resizecli.resample.names import KERNELS, PADDINGS, matches
+from resizecli.sources.source import Resources
+from tests import reference
+from tests.formats.volume_support import volume
+from tests.pipeline.test_like import across, turned
+from tests.pipeline.test_regions import CUSTOM, assert_any_cutting_agrees, peak_of, streaming
+from tests.support import noise
+
+MARKER = -9999
+
+
+def holes(shape, seed=0):
+    """A missing corner, and scattered missing samples in the first half."""
+    missing = np.random.default_rng(seed).random(shape) < 0.1
+    missing[shape[0] // 2 :] = False
+    missing[tuple(slice(length // 3) for length in shape)] = True
+    return missing
+
+
+def resized(array, scale=0.5, axes="YX", fields=None, **options):
+    image = resize(volume(array, axes, None, **fields or {}), Recipe("scale", (scale,), **options)).image
+    return image.samples.read(), image
+
+
+def windows(shape, scale, kernel, padding="reflect"):
+    """Yield each output's place, with the indices and the weights of its taps."""
+    rows, columns = (list(zip(*reference.taps(n, scale, kernel, True, padding), strict=True)) for n in shape)
+    for y, (ys, y_weights) in enumerate(rows):
+        for x, (xs, x_weights) in enumerate(columns):
+            yield (y, x), np.ix_(ys, xs), np.outer(y_weights, x_weights)
+
+
+@pytest.mark.parametrize("kernel", ["cubic", "lanczos3", "linear", "box"])
+@pytest.mark.parametrize(("scale", "padding"), [(0.5, "reflect"), (0.37, "wrap"), (3, "replicate")])
+@pytest.mark.parametrize(("dtype", "marker"), [("f8", np.nan), ("i2", MARKER)])
+def test_against_a_plain_reference(kernel, scale, padding, dtype, marker):
+    shape = (40, 13) if scale < 1 else (14, 6)
+    data, missing = noise(shape, "f8").astype(dtype), holes(shape)
+    options = {"kernel": kernel, "padding": padding}
+    result, _ = resized(np.where(missing, marker, data).astype(dtype), scale, nodata=marker, **options)
+    plain, _ = resized(data, scale, **options)
+    for place, window, weights in windows(shape, scale, kernel, padding):
+        real = weights * ~missing[window]
+        if not weights[missing[window]].any():
+            assert result[place] == plain[place]
+        elif real.sum() < 0.5 - 1e-9:
+            np.testing.assert_equal(result[place], marker)
+        else:
+            expected = (real * data[window]).sum() / real.sum()
+            assert result[place] == pytest.approx(expected, abs=0.5001 if dtype == "i2" else 1e-9)
+
+
+@pytest.mark.parametrize("match", matches())
+@settings(max_examples=4)
+@given(st.data(), st.sampled_from(KERNELS), st.sampled_from(PADDINGS), st.sampled_from([0.4, 1.3]))
+def test_every_convention_in_any_cutting(match, data, kernel, padding, scale):
+    flat = np.full((30, 9, 8), 700, "i2")
+    recipe = Recipe("scale", (scale,), match=match, kernel=kernel, padding=padding, nodata=MARKER)
+    result = assert_any_cutting_agrees(data, np.where(holes(flat.shape), MARKER, flat), "ZYX", recipe, affine=None)
+    plain, _ = resized(flat, scale, "ZYX", {"pass_order": "ZYX"}, match=match, kernel=kernel, padding=padding)
+    is_real = result != MARKER
+    assert 0.8 < is_real.mean() < 1
+    np.testing.assert_allclose(result[is_real], plain[is_real], atol=1, rtol=0.02 if match == "itk" else 0)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"kernel": "bspline"}, {"kernel": "nearest"}, {"padding": "exclude", "clamp": True}, {"labels": True}],
+    ids=str,
+)
+@settings(max_examples=2)
+@given(st.data())
+def test_an_oblique_grid(options, data):
+    array = np.full((12, 10, 11), 700, "i2")
+    array[:, :, :4] = MARKER
+    recipe = Recipe("like", reference=across(volume(array), turned((1.4, 0.8, 0.6)), (12, 14, 25)), **options)
+    result = assert_any_cutting_agrees(data, array, "ZYX", recipe, nodata=MARKER)
+    nearest = resize(volume(array), replace(recipe, kernel="nearest", fill=MARKER, clamp=False)).image.samples.read()
+    assert set(np.unique(result)) == {MARKER, 700}
+    assert (result == nearest).mean() > 0.98
+
+
+@settings(max_examples=2)
+@given(st.data())
+def test_a_custom_kernel_keeps_its_gain(data):
+    array = np.where(holes((20, 12, 10)), MARKER, 100).astype("i2")
+    doubling = CUSTOM._replace(float64_bytes=(2 * CUSTOM.array).tobytes())
+    result = assert_any_cutting_agrees(data, array, "ZYX", Recipe("scale", (0.5,), kernel=doubling, nodata=MARKER))
+    assert set(np.unique(result)) == {MARKER, 200}
+
+
+def test_a_ball_in_nan_keeps_its_volume():
+    inside = ((np.indices((40, 40, 40)) - 19.5) ** 2).sum(axis=0) < 12**2
+    ball = resizecli.open(np.where(inside, 5, np.nan).astype("f4"), spacing=(2, 2, 2))
+    result = np.asarray(ball.resize(spacing=4, nodata="nan"))
+    assert np.unique(result[~np.isnan(result)]).tolist() == [5]
+    assert 8 * np.isfinite(result).sum() == pytest.approx(inside.sum(), rel=0.03)
+    assert 8 * np.isfinite(ball.resize(spacing=4)).sum() < 0.3 * inside.sum()  # MATLAB's rule
+
+
+def test_ct_air_beside_its_padding(tmp_path):
+    stored = np.where(np.indices((21, 20, 6))[0] < 9, -2000, 24).astype("i2")
+    scan = nibabel.Nifti1Image(stored, np.eye(4))
+    scan.header.set_slope_inter(1, -1024)
+    scan.to_filename(tmp_path / "ct.nii")
+    result = resizecli.open(tmp_path / "ct.nii").resize(spacing=1.7, nodata=-3024)
+    assert np.unique(result).tolist() == [-3024, -1000]
+    assert np.unique(result.resize(scale=0.7, canvas=30)).tolist() == [-3024, -1000]  # it keeps its marker
+
+
+def test_the_headers_marker_applies_unless_it_is_turned_off():
+    array, header = np.where(holes((16, 16)), MARKER, 100).astype("i2"), {"nodata": MARKER, "rescale": (0.5, 7)}
+    result, image = resized(array, fields=header)
+    assert (set(np.unique(result)), image.nodata, real_values(image).nodata) == ({MARKER, 100}, MARKER, -4992.5)
+    level = pyramid.halved(image, {"X": 4, "Y": 4}, Recipe())
+    assert (set(np.unique(level.samples.read())), level.nodata) == ({MARKER, 100}, MARKER)
+    result, image = resized(array, fields=header, nodata="none")
+    assert (result.tolist(), image.nodata) == (resized(array)[0].tolist(), None)
+
+
+@pytest.mark.parametrize(("marker", "values", "nearest"), [(0, (1, 250), 1), (255, (254, 9), 254)])
+def test_overshoot_never_makes_the_marker(marker, values, nearest):
+    edge = np.tile(np.repeat(values, 4), (4, 1)).astype("u1")
+    plain, _ = resized(edge, 3)
+    assert marker in plain
+    np.testing.assert_array_equal(resized(edge, 3, nodata=marker)[0], np.where(plain == marker, nearest, plain))
+
+
+@pytest.mark.parametrize(("dtype", "marker"), [("i2", 0), ("f4", 0), ("f4", 5), ("c8", 5)])
+def test_an_average_never_makes_the_marker(dtype, marker):
+    result, _ = resized(np.array([[marker - 1, marker + 1]] * 2, dtype), kernel="box", nodata=marker)
+    assert result.item() != marker
+    assert result.item() == pytest.approx(marker, abs=1 if dtype == "i2" else 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "stored", "typed"),
+    [
+        ("f4", -9999.9, -9999.9),
+        ("f4", np.finfo("f4").min, -3.40282e38),
+        ("f4", np.finfo("f4").min, -3.4028235e38),
+        ("f8", np.float32(9.96921e36), 9.96921e36),
+        ("f2", -9999, -9999),
+        ("f4", -np.inf, -np.inf),
+        ("i8", np.iinfo("i8").max, float(np.iinfo("i8").max)),
+    ],
+)
+def test_a_marker_typed_in_decimal(dtype, stored, typed):
+    array = np.full((8, 8), 3, dtype)
+    array[:, :3] = stored
+    result, image = resized(array, nodata=typed)
+    assert [float(value) for value in result[0]] == [image.nodata, 3, 3, 3]
+    assert image.nodata == pytest.approx(float(array[0, 0]))
+
+
+@pytest.mark.parametrize("marker", [MARKER, np.nan, 0.5])
+def test_a_marker_that_the_type_cannot_hold_marks_nothing(marker):
+    array = noise((8, 8), "u1")
+    result, image = resized(array, nodata=marker)
+    assert (result.tolist(), image.nodata) == (resized(array)[0].tolist(), None)
+    assert [note.code for note in image.notes] == ["nodata-unused"]
+
+
+@pytest.mark.parametrize(
+    ("src", "marker", "dst", "written", "colour"),
+    [
+        ("i2", MARKER, "f4", MARKER, None),
+        ("i2", MARKER, "u1", 0, None),
+        ("f4", np.nan, "i2", -32768, None),
+        ("f8", np.finfo("f8").min, "f4", float(np.finfo("f4").min), None),
+        ("u1", 255, "u2", 65535, "grey"),
+    ],
+)
+def test_the_marker_in_another_type(src, marker, dst, written, colour):
+    array = np.array([[marker] * 3 + [10] * 5] * 4, src)
+    result, image = resized(array, fields={"colour": colour}, nodata=marker, dtype=dst)
+    assert (result[0].tolist(), image.nodata) == ([written, *[2570 if colour else 10] * 3], written)
+    assert [note.code for note in image.notes] == ([] if marker == written else ["nodata-changed"])
+
+
+@pytest.mark.parametrize("options", [{"clamp": True}, {"match": "skimage", "kernel": "bspline"}], ids=str)
+def test_ranges_leave_the_marker_out(options):
+    array = np.array([[MARKER] * 3 + [10] * 4 + [900] * 4] * 4, "i2")
+    result, _ = resized(array, 2, nodata=MARKER, **options)
+    assert (result[result != MARKER].min(), result.max(), (result == MARKER).sum()) == (10, 900, 48)
+
+
+def test_a_window_shows_nodata_as_black():
+    array = np.array([[9999] * 2 + [10] * 2 + [20] * 2 + [30] * 2] * 2, "i2")
+    result, image = resized(array, kernel="box", nodata=9999, window="auto")
+    assert (result.tolist(), image.nodata) == ([[0, 0, 128, 255]], None)
+
+
+@pytest.mark.parametrize(("fill", "expected"), [({}, MARKER), ({"fill": 0}, 0), ({"fill": "min"}, 4)])
+@pytest.mark.parametrize("labels", [False, True])
+def test_the_marker_is_the_default_fill(fill, expected, labels):
+    array = np.array([[MARKER, 4], [4, 4]], "i2")
+    result = np.asarray(resizecli.open(array).resize(canvas=4, nodata=MARKER, labels=labels, **fill))
+    np.testing.assert_array_equal(result, np.pad(array, 1, constant_values=expected))
+
+
+@pytest.mark.parametrize(("dtype", "marker"), [("i2", MARKER), ("f4", np.nan)])
+def test_labels_vote_among_the_real_ones(dtype, marker):
+    labels, missing = noise((30, 21), "u1") % 4, noise((30, 21), "u1", 1) < 110
+    notes, array = [], np.where(missing, marker, labels).astype(dtype)
+    image = resize(volume(array, "YX", None), Recipe("scale", (0.37,), labels=True, kernel="linear", nodata=marker))
+    result = image.image.samples.read(Resources(note=notes.append))
+    for place, window, weights in windows(labels.shape, 0.37, "linear"):
+        votes = np.bincount(labels[window].ravel(), (weights * ~missing[window]).ravel())
+        if votes.sum() < 0.5:
+            np.testing.assert_equal(result[place], marker)
+        else:
+            assert votes[int(result[place])] == pytest.approx(votes.max())
+    assert not notes
+    with pytest.raises(ResizeError, match="does not fit uint8"):
+        resized(array, labels=True, nodata=marker, dtype="u1")
+
+
+def test_a_colour_label_is_nodata_only_as_a_whole():
+    colours = np.array([[[0, 0, 0], [0, 0, 0], [9, 0, 0], [9, 0, 0], [0, 0, 0], [0, 7, 0]]] * 2, "u1")
+    result, _ = resized(colours, axes="YXS", fields={"colour": "rgb"}, labels=True, kernel="box", nodata=0)
+    assert result.tolist() == [[[0, 0, 0], [9, 0, 0], [0, 7, 0]]]
+
+
+@pytest.mark.parametrize("options", [{}, {"linear_light": True}, {"match": "pillow"}, {"dtype": "uint16"}], ids=str)
+@pytest.mark.parametrize("alpha", [None, 255, 200])
+def test_pictures_and_their_alpha(options, alpha):
+    pixels = np.tile(np.array([200, 90, 30, *([alpha] if alpha else [])], "u1"), (12, 16, 1))
+    plain = np.asarray(resizecli.open(PIL.Image.fromarray(pixels)).resize(scale=0.5, **options))
+    pixels[:, :5, :3] = 255
+    result = np.asarray(resizecli.open(PIL.Image.fromarray(pixels)).resize(scale=0.5, nodata=255, **options))
+    plain[:, :2, :3] = np.iinfo(plain.dtype).max
+    np.testing.assert_allclose(result, plain, atol=1)
+    np.testing.assert_array_equal(result[..., 3:], plain[..., 3:])
+
+
+def test_colours_are_weighed_by_alpha_too():
+    pixels = np.array([[[255, 50], [10, 50], [100, 150], [100, 0]]] * 4, "u1")
+    fields = {"colour": "grey", "alpha": True}
+    result, _ = resized(pixels, 0.25, "YXS", fields, kernel="box", nodata=255)
+    np.testing.assert_allclose(result, [[[(10 * 50 + 100 * 150) / 200, 62.5]]], atol=0.51)
+
+
+def test_a_change_of_colour_neither_loses_nor_makes_the_marker():
+    picture = resizecli.open(PIL.Image.fromarray(np.array([[[0, 0, 0], [1, 1, 1], [0, 90, 90], [90, 90, 90]]], "u1")))
+    assert np.asarray(picture.resize(colour="grey", nodata=0)).tolist() == [[0, 1, 0, 90]]
+    picture = resizecli.open(PIL.Image.fromarray(np.array([[[8, 12, 10]]], "u1")))
+    assert np.asarray(picture.resize(colour="grey", nodata=11)).tolist() == [[10]]
+
+
+def test_a_class_without_a_score_cannot_win():
+    scores = np.array([[[9999, 9999, 9999, 1]] * 2, [[2, 2, 2, 2]] * 2], "f4")
+    result, image = resized(scores, axes="CYX", kernel="box", argmax=True, nodata=9999)
+    assert (result.tolist(), image.nodata) == ([[1, 1]], None)
+
+
+@pytest.mark.parametrize("options", [{"clamp": True}, {"labels": True}], ids=str)
+def test_it_keeps_to_the_budget(options):
+    array, budget = np.ones((128, 128, 128), "i2"), 6_000_000
+    array[:, :40] = MARKER
+    samples = resize(streaming(array, chunk=1 << 16), Recipe("scale", (0.7,), nodata=MARKER, **options)).image.samples
+    samples.read()  # loads the kernels
+    assert peak_of(lambda: sum(chunk.size for chunk in samples.chunks(Resources(2, budget)))) < budget
