@@ -90,8 +90,8 @@ class _Pairs:
             self._values, self._is_set = np.empty(shape, samples.dtype), np.zeros(shape, bool)
         if self._is_set is not None:
             for side, lattice in enumerate(self._lattices):
-                points, places = zip(*map(_overlap, lattice, region), strict=True)
-                self._values[side, *points], self._is_set[side, *points] = samples[places], True
+                points, places = _points_in(lattice, region)
+                self._values[side][points], self._is_set[side][points] = samples[places], True
             if region == self._whole:
                 self._is_set = None
         return samples
@@ -125,8 +125,14 @@ def _lattices(shape: Shape, axis: int) -> tuple[Region, Region]:
     )
 
 
+@lru_cache(maxsize=16)  # the files of a folder repeat it
+def _points_in(lattice: Region, region: Region) -> tuple[tuple[slice, ...], tuple[slice, ...]]:
+    """Return which points of a lattice lie in a region, and where in the region they are."""
+    points, places = zip(*map(_overlap, lattice, region), strict=True)
+    return points, places
+
+
 def _overlap(points: range, span: range) -> tuple[slice, slice]:
-    """Return which of the points lie in a span, and where in the span they are."""
     start, stop = (len(range(points.start, min(end, points.stop), points.step)) for end in (span.start, span.stop))
     if start == stop:
         return slice(0), slice(0)

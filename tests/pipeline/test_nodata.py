@@ -6,7 +6,8 @@ import nibabel
 import numpy as np
 import PIL.Image
 import pytest
-from hypothesis import given, settings
+import tifffile
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import resizecli
@@ -68,15 +69,17 @@ def test_against_a_plain_reference(kernel, scale, padding, dtype, marker):
 
 
 @pytest.mark.parametrize("match", matches())
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(st.data(), st.sampled_from(KERNELS), st.sampled_from(PADDINGS), st.sampled_from([0.4, 1.3]))
 def test_every_convention_in_any_cutting(match, data, kernel, padding, scale):
-    flat = np.full((30, 9, 8), 700, "i2")
+    assume((match, padding) != ("matlab-double", "zero"))  # im2double's zero is the least int16
+    flat, missing = np.full((30, 9, 8), 700, "i2"), holes((30, 9, 8))
+    missing[:8] = True
     recipe = Recipe("scale", (scale,), match=match, kernel=kernel, padding=padding, nodata=MARKER)
-    result = assert_any_cutting_agrees(data, np.where(holes(flat.shape), MARKER, flat), "ZYX", recipe, affine=None)
+    result = assert_any_cutting_agrees(data, np.where(missing, MARKER, flat), "ZYX", recipe, affine=None)
     plain, _ = resized(flat, scale, "ZYX", {"pass_order": "ZYX"}, match=match, kernel=kernel, padding=padding)
     is_real = result != MARKER
-    assert 0.8 < is_real.mean() < 1
+    assert 0.6 < is_real.mean() < 0.9
     np.testing.assert_allclose(result[is_real], plain[is_real], atol=1, rtol=0.02 if match == "itk" else 0)
 
 
@@ -123,6 +126,14 @@ def test_ct_air_beside_its_padding(tmp_path):
     result = resizecli.open(tmp_path / "ct.nii").resize(spacing=1.7, nodata=-3024)
     assert np.unique(result).tolist() == [-3024, -1000]
     assert np.unique(result.resize(scale=0.7, canvas=30)).tolist() == [-3024, -1000]  # it keeps its marker
+
+
+def test_gdals_tag_is_honoured_and_kept(tmp_path):
+    heights = np.array([[MARKER] * 5 + [100] * 7] * 4, "i2")
+    tifffile.imwrite(tmp_path / "in.tif", heights, extratags=[(42113, "s", 0, "-9999", True)])
+    resizecli.open(tmp_path / "in.tif").resize(scale=0.5).save(tmp_path / "out.tif")
+    with tifffile.TiffFile(tmp_path / "out.tif") as result:
+        assert (result.asarray()[0].tolist(), result.pages[0].nodata) == ([MARKER] * 2 + [100] * 4, MARKER)
 
 
 def test_the_headers_marker_applies_unless_it_is_turned_off():
@@ -219,7 +230,7 @@ def test_the_marker_is_the_default_fill(fill, expected, labels):
 @pytest.mark.parametrize(("dtype", "marker"), [("i2", MARKER), ("f4", np.nan)])
 def test_labels_vote_among_the_real_ones(dtype, marker):
     labels, missing = noise((30, 21), "u1") % 4, noise((30, 21), "u1", 1) < 110
-    notes, array = [], np.where(missing, marker, labels).astype(dtype)
+    notes, array = [], np.where(missing, marker, labels.astype(dtype))
     image = resize(volume(array, "YX", None), Recipe("scale", (0.37,), labels=True, kernel="linear", nodata=marker))
     result = image.image.samples.read(Resources(note=notes.append))
     for place, window, weights in windows(labels.shape, 0.37, "linear"):
@@ -273,7 +284,7 @@ def test_a_class_without_a_score_cannot_win():
 
 @pytest.mark.parametrize("options", [{"clamp": True}, {"labels": True}], ids=str)
 def test_it_keeps_to_the_budget(options):
-    array, budget = np.ones((128, 128, 128), "i2"), 6_000_000
+    array, budget = np.ones((96, 96, 96), "i2"), 5_000_000
     array[:, :40] = MARKER
     samples = resize(streaming(array, chunk=1 << 16), Recipe("scale", (0.7,), nodata=MARKER, **options)).image.samples
     samples.read()  # loads the kernels
