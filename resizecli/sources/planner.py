@@ -13,7 +13,7 @@ from resizecli.arrays import Shape, count_of
 _SMALL_BYTES = 16 << 20  # a job that takes less is not worth cutting
 _REGION_WORK = 2 << 20  # setting up a region takes about as long as filtering so many bytes
 _LEAST_REGION_WORK = 16 << 10
-_MEMORY_WEIGHT = 1  # fresh pages are slow, and large slabs leave less to overlap
+_LARGE_WORK = 1 << 30  # any larger job weighs memory as this one does, so that memory does not grow with the job
 _CROWDING_REPEATS = 16  # the budget's second half, kept for other jobs and the compiler, is worth so many times the job
 _PATIENCE = 3  # halvings without a gain before the search ends
 _ACCEPTABLE_REPEATS = 2  # how many times the least work plain slabs may take before tiles are tried
@@ -56,7 +56,8 @@ def plan_cutting(
 
     def rank(cutting: Cutting) -> tuple[int, float]:
         crowding = max(0, 2 * cutting.memory / max(budget, 1) - 1)
-        effort = cutting.work + _MEMORY_WEIGHT * cutting.memory + _CROWDING_REPEATS * crowding * uncut.work
+        holding = cutting.memory * max(1, uncut.work / _LARGE_WORK)  # fresh pages are slow, and leave less to overlap
+        effort = cutting.work + holding + _CROWDING_REPEATS * crowding * uncut.work
         return max(cutting.memory, budget), effort
 
     def best_of(cuttings: Iterable[Cutting], best: Cutting) -> Cutting:

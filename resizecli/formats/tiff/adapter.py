@@ -25,6 +25,7 @@ def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
     wants_ome, is_tiled = suffix.startswith(".ome."), tile_of(image, options) is not None
     if image.further_pages and (wants_ome or options.pyramid):
         raise ResizeError("its pages differ in size or kind, so they make no OME-TIFF or pyramid; write a plain .tif")
+    image = fitting.with_one_form(image)
     image = stripped(image) if options.strip else _with_profile(image)
     image = _with_palette(to_rgb(image) if wants_ome else image)
     if image.samples.dtype == bool:
