@@ -188,12 +188,14 @@ def _move_details(details: _Directory, placement: Placement, lost: list[str]) ->
     for tag in (_SUBJECT_AREA, _SUBJECT_LOCATION):
         if tag not in details.entries:
             continue
-        subject = placement.subject(details.shorts(tag))
+        old = details.shorts(tag)
+        subject = placement.subject(old)
         if subject and max(subject) < 1 << 16:
             struct.pack_into(f"{details.order}{len(subject)}H", details.data, details.value(tag).start, *subject)
         else:
             details.remove(tag)
-            lost.append("the subject's place")
+            if placement.was_in_view(old):
+                lost.append("the subject's place")
 
 
 def _drop_thumbnail(main: _Directory) -> None:

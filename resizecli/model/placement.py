@@ -54,6 +54,10 @@ class Placement(NamedTuple):
         new_sides = [width, height] if len(sides) == 2 else [min(width, height)] * len(sides)
         return centre + [max(round(side), 1) for side in new_sides]
 
+    def was_in_view(self, subject: Sequence[float]) -> bool:
+        """Whether EXIF's subject was on the stored picture. After a careless resize elsewhere, it may be no loss."""
+        return all(at < length for at, length in zip(subject, self.old_size, strict=False))
+
     def counted_in(self, width: float, height: float) -> "Placement":
         """Return the placement for metadata that states this size, as it does after a careless resize elsewhere."""
         if not (width > 0 and height > 0):

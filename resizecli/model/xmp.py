@@ -79,9 +79,11 @@ def _with_moved_details(xmp: bytes, placement: Placement, lost: list[str]) -> by
 
     def subject(found: re.Match[bytes]) -> bytes:
         number = rb"(?<=>)\s*\d{1,10}\s*(?=<)"
-        new = placement.subject([int(each) for each in re.findall(number, found[0])])
+        old = [int(each) for each in re.findall(number, found[0])]
+        new = placement.subject(old)
         if new is None:
-            lost.append("the subject's place")
+            if placement.was_in_view(old):
+                lost.append("the subject's place")
             return b""
         return re.sub(number, lambda _: b"%d" % new.pop(0), found[0])
 

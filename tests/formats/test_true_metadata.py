@@ -126,6 +126,11 @@ def test_the_sensor_keeps_its_size(tmp_path, orientation, stated, expected):
     assert result.info["dpi"] == (300, 300)
 
 
+def test_a_subject_that_was_never_in_view_goes_quietly(tmp_path):
+    result, notes = resized(tmp_path, {"scale": 0.5}, exif=tags(SubjectArea=(2000, 1500)))
+    assert (result.getexif().get_ifd(IFD.Exif), notes) == ({}, [])
+
+
 def test_a_panorama_keeps_its_place_on_the_sphere(tmp_path):
     old = packet("", " ".join(f'GPano:{name}Pixels="{value}"' for name, value in PANORAMA.items()))
     result, notes = resized(tmp_path, {"region": "100x60+20+10", "scale": 0.5}, xmp=old)

@@ -45,8 +45,9 @@ def read(path: Path, options: ReadOptions) -> Raster:
         array = pixels.rescaled(array, 2**depth - 1, 256**dtype.itemsize - 1)
         return pixels.unpremultiplied(array) if is_premultiplied else array
 
-    # libheif holds the coded planes, their colour conversion, and a copy for each turn or crop.
-    memory = max(coded_pixels, width * height) * dtype.itemsize * (4 + 3 * channels) + 2 * path.stat().st_size
+    # libheif holds the colours and a copy for each turn or crop. Without tiles, it holds the coded planes too.
+    per_pixel = dtype.itemsize * (2 * channels + (2 if info.get("tiling") else 4 + channels))
+    memory = max(coded_pixels, width * height) * per_pixel + 2 * path.stat().st_size
     image = Raster(
         Decoded(shape, dtype, load, memory + _DECODER_BYTES),
         fitting.axes_for(channels),

@@ -126,7 +126,8 @@ def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
 
 
 def encoder_memory(image: Raster, options: WriteOptions, threads: int) -> float:
-    return 60e6 + fitting.pixel_counts(image)[0] * 100
+    effort = options.compression or _DEFAULT_EFFORT
+    return 60e6 + fitting.pixel_counts(image)[0] * (100 if effort <= 5 else 150 if effort <= 7 else 450)
 
 
 def write(image: Raster, destination: Destination, options: WriteOptions, resources: Resources) -> None:
