@@ -152,7 +152,7 @@ def writing(
 
     try:
         yield write
-    except Exception:
+    except BaseException:
         with suppress(ResumableError):  # no file may appear after the caller has tidied up
             finish()
         raise

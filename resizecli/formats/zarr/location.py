@@ -1,6 +1,7 @@
 """Where a group or an array is: in a folder, or under a URL."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -62,7 +63,10 @@ class Location(NamedTuple):
     def write_json(self, name: str, value: Json) -> None:
         folder = Path(self.root, self.key)
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(json.dumps(value, indent=2) + "\n")
+        with (folder / name).open("wb") as file:
+            file.write(json.dumps(value, indent=2).encode() + b"\n")
+            file.flush()
+            os.fsync(file.fileno())  # as the chunks are, since the store may replace another
 
     def folders(self) -> list[str]:
         """Return the names of the folders here. A server cannot be asked for them."""

@@ -121,7 +121,7 @@ def test_overwriting(tmp_path, made):
 
 def test_what_is_never_replaced(tmp_path):
     source = ome_zarr(tmp_path / "a.zarr", VOLUME)
-    inner = ome_zarr(source / "inner.zarr", VOLUME)
+    inner, other = ome_zarr(source / "inner.zarr", VOLUME), ome_zarr(tmp_path / "other.zarr", VOLUME)
     (tmp_path / "notes.zarr").mkdir()
     (tmp_path / "notes.zarr/thesis.txt").write_text("mine")
     before = contents(tmp_path)
@@ -133,5 +133,5 @@ def test_what_is_never_replaced(tmp_path):
         with pytest.raises(ResizeError, match=message):
             resized(read, output, {"overwrite": True}, scale=0.5)
     with pytest.raises(ResizeError, match="is the input"):
-        resized(VOLUME, inner, {"overwrite": True}, like=inner)
+        resized(other, inner, {"overwrite": True}, like=inner)
     assert contents(tmp_path) == before
