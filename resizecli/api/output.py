@@ -29,6 +29,12 @@ def allowance_to_write(
         memory = max(plan.memory for _, plan in plans(image, options, left))
         if original.format == "zarr" or work_folder(path).exists():  # it may be nearly empty, or nearly written
             needs = needs._replace(disk=0)
+    elif options.tiled:
+        from resizecli.formats.tiff.encoding import memory_for_tiles
+
+        memory = memory_for_tiles(image, options, left)
+        if options.pyramid:  # a level waits unencoded beside the output
+            needs = needs._replace(disk=needs.disk + image.samples.nbytes)
     else:
         memory = image.samples.plan(left, needs.in_one_slab).memory
     if needs.in_one_slab:  # the input and its decoder are gone before the encoder starts
