@@ -87,6 +87,7 @@ def test_function_transforms():
     hessian = torch.func.hessian(lambda x: resize(x).square().sum())(line)
     np.testing.assert_allclose(hessian, 2 * matrix.T @ matrix, atol=1e-14)
     np.testing.assert_allclose(torch.autograd.functional.jacobian(resize, line, vectorize=True), matrix, atol=1e-14)
+    torch.testing.assert_close(torch.func.functionalize(resize)(line), resize(line))
     assert torch.equal(torch.vmap(shrink, in_dims=1, out_dims=1)(batch()), shrink(batch()))
 
 

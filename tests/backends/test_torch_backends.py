@@ -104,14 +104,18 @@ def test_an_unknown_back_end_is_refused(choose_backend):
 
 
 def interpret():
-    for options in OPTIONS:
-        compare("cpu", options, "u1", exact=True, shape=(1, 2, 9, 38))
-    for options in (OPTIONS[0], OPTIONS[5], OPTIONS[6], CUSTOM):
-        compare("cpu", options, "f4", exact=True, shape=(1, 2, 9, 38), channels_last=options is OPTIONS[0])
-    for src, dst in TYPES[2:]:
-        compare("cpu", OPTIONS[0], src, dst, exact=True, shape=(1, 1, 9, 38))
-    compare("cpu", OPTIONS[0], "f4", exact=True, shape=(1, 1, 7, 600))
+    imresize(torch.ones(2, 2, requires_grad=True), 2, kernel="linear").sum().backward()
     assert "resizecli.backends.triton" in sys.modules
+    assert not {"numba", "llvmlite", "torch._dynamo"} & sys.modules.keys()
+
+    small = {"exact": True, "shape": (1, 1, 9, 38)}
+    for options in OPTIONS[:7]:
+        compare("cpu", options, "u1", **small)
+    for src, dst in (("f8", None), ("f2", None), ("f4", "u1"), ("i2", "f4")):
+        compare("cpu", {"scale": 0.7, "kernel": "linear"}, src, dst, **small)
+    compare("cpu", CUSTOM, "f4", **small)
+    compare("cpu", OPTIONS[0], "f4", exact=True, shape=(2, 3, 5, 12), channels_last=True)
+    compare("cpu", {"scale": 0.9, "kernel": "linear"}, "f4", exact=True, shape=(1, 1, 5, 600))  # several tiles
 
 
 def test_the_kernel_in_the_interpreter():
@@ -141,19 +145,6 @@ def test_the_kernel_compiles_without_fused_multiply_add(capability, kind, width,
     assert kernel.asm["cubin"]
     assert "mul.rn.f64" in kernel.asm["ptx"]
     assert "fma." not in kernel.asm["ptx"]
-
-
-def test_the_tensor_modules_import_without_numba():
-    pytest.importorskip("triton")
-    code = (
-        "import sys; sys.modules.update(numba=None, llvmlite=None)\n"
-        "import torch, resizecli.backends.triton; from resizecli.compat import interpolate\n"
-        "interpolate(torch.ones(1, 1, 8, 8, requires_grad=True), 5, mode='bicubic').sum().backward()\n"
-        "assert 'torch._dynamo' not in sys.modules"
-    )
-    environment = os.environ | {"RESIZECLI_BACKEND": "torch"}
-    result = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True, check=False)
-    assert result.returncode == 0, result.stderr
 
 
 @needs_a_gpu

@@ -18,7 +18,7 @@ _plans: dict[bytes, TensorResize] = {}
 
 
 def resize(tensor: Tensor, options: dict[str, Any]) -> Tensor:
-    if type(tensor) is not Tensor or torch.compiler.is_compiling():
+    if torch.compiler.is_compiling() or not isinstance(tensor.numel(), int):  # numbers may be symbolic
         return _planned(tensor, options)(tensor)
     try:
         key = pickle.dumps((tuple(tensor.shape), options))  # it takes lists and arrays, and tells 1 from True

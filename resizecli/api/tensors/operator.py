@@ -22,13 +22,19 @@ def resize(tensor: Tensor, axes: Sequence[int], settings: str, dtype: torch.dtyp
     """Resize a real tensor along `axes`, which are not negative. The result is contiguous."""
     if torch.compiler.is_dynamo_compiling():
         return OPERATOR(tensor, axes, settings, dtype, transposed)
-    if torch.jit.is_tracing() or (torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export()):
-        # These graphs are made to run where there is no Python.
+    if _needs_plain_operations(tensor):
         work = Work(
             tuple(map(int, tensor.shape)), tensor.device, tensor.dtype, dtype, tuple(axes), settings, transposed
         )
         return prepare(work, plain_backend(work))(tensor)
     return _Derivatives.apply(tensor, axes, settings, dtype, transposed)
+
+
+def _needs_plain_operations(tensor: Tensor) -> bool:
+    """TorchScript and ONNX run where there is no Python, and `functionalize` takes no custom derivatives."""
+    if torch._C._are_functorch_transforms_active():
+        return bool(torch._C._functorch.is_functionaltensor(tensor))
+    return bool(torch.jit.is_tracing() or (torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export()))
 
 
 def _run(tensor: Tensor, axes: Sequence[int], settings: str, dtype: torch.dtype, transposed: bool) -> Tensor:
