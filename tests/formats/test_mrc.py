@@ -154,9 +154,9 @@ def test_stacks_keep_their_count(tmp_path, name, shape, fields, expected, doubtf
 
 def test_axes_make_a_stack_a_volume(tmp_path):
     path = new_map(tmp_path / "a.mrc", ramp(), ispg=0)
-    command("resize", path, "-o", tmp_path / "b.mrc", "--axes", "ZYX", "--spacing", "8A")
+    command("resize", path, "-o", tmp_path / "b.mrc", "--axes", "ZYX", "--spacing", "4A")
     header, data = valid(tmp_path / "b.mrc")
-    assert (header.ispg, data.shape) == (1, (3, 3, 3))
+    assert (header.ispg, data.shape) == (1, (6, 6, 5))
 
 
 @pytest.mark.parametrize("name", ["a.mrc", "a.mrc.gz"])

@@ -39,7 +39,7 @@ def new_nrrd(path, values, kind, space="LPS", **fields):
 
 def halved(path, output, **options):
     """Return the codes of the notes."""
-    return codes(resizecli.open(path).resize(scale=0.5, **options).save(output))
+    return codes(resizecli.open(path).resize(scale=0.5, labels=False, **options).save(output))
 
 
 def in_itk(path):
@@ -80,7 +80,7 @@ def test_marks_pass_through_other_libraries(tmp_path):
     path = new_nifti(tmp_path / "a.nii", ramp(), 1002)
     itk().WriteImage(itk().ReadImage(str(path)), str(tmp_path / "itk.nrrd"))
     assert resizecli.open(tmp_path / "itk.nrrd").labels
-    halved(tmp_path / "itk.nrrd", tmp_path / "blended.nrrd", labels=False)
+    halved(tmp_path / "itk.nrrd", tmp_path / "blended.nrrd")
     assert not resizecli.open(tmp_path / "blended.nrrd").labels
     image = resizecli.open(itk().ReadImage(str(path)))
     assert resizecli.open(image.to_simpleitk()).labels
@@ -107,6 +107,7 @@ def test_itk_reads_the_same_vectors(tmp_path, suffix, intent, expected):
 
 
 def test_displacements_take_the_new_unit(tmp_path):
+    itk()
     image = nibabel.Nifti1Image(field(1000, 2000, 3000).astype("u2"), FLIPPED)
     image.header.set_intent("displacement vector")
     image.header.set_xyzt_units("micron")
@@ -151,7 +152,7 @@ def test_tensors_take_each_formats_order(tmp_path, kind, mask):
     ],
 )
 def test_turned_axes_are_told(tmp_path, intent, data, straight, turned):
-    image = resizecli.open(new_nifti(tmp_path / "a.nii", data, intent))
+    image = resizecli.open(new_nifti(tmp_path / "a.nii", data + 0.5, intent))
     tilted = resizecli.open(data[..., 0], affine=FLIPPED @ affine_of((0.2, 0, 0), (1, 1, 1), (0, 0, 0)))
     assert codes(image.resize(scale=0.5).notes) == ["vectors-not-turned"] * straight
     for target in ({"orient": "RAS"}, {"like": tilted}):
