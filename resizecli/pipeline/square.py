@@ -19,6 +19,7 @@ from resizecli.pipeline.recipe import Recipe, Reference
 from resizecli.pipeline.resampled import Resampled
 from resizecli.pipeline.targets import target_grids
 from resizecli.pipeline.values import ValueChooser
+from resizecli.resample.convention import convention_of
 from resizecli.resample.grid import UnevenGrid
 from resizecli.resample.method import NEAREST, CustomKernel, Method
 from resizecli.resample.separable import separable
@@ -57,9 +58,9 @@ def applies(image: Raster, recipe: Recipe, method: Method) -> bool:
     """Return whether an image's slices must be sampled by position. A shear alone is kept, where it can be."""
     if image.geometry and image.geometry.uneven:
         return True
-    if not (image.geometry and image.warning("sheared") and recipe.target == "spacing" and method.match == "itk"):
+    if not (image.geometry and image.warning("sheared") and recipe.target == "spacing"):
         return False
-    return len(image.size) == 3 and min(_skews(image.geometry).values()) == 0
+    return convention_of(method).squares_axes and len(image.size) == 3 and min(_skews(image.geometry).values()) == 0
 
 
 def with_square_target(image: Raster, recipe: Recipe, method: Method) -> tuple[Raster, Recipe]:

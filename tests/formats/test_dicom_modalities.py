@@ -97,10 +97,11 @@ def test_a_stream_with_more_bits_than_the_header_says(tmp_path, syntax, encode):
 
 def test_the_padding_value_is_told_in_real_units(tmp_path):
     plane = np.full((16, 16), 24, "i2")
-    plane[:, :7] = -2000
+    plane[:, :5], plane[:, 5:7] = -2000, -1995
     write_slices(tmp_path, [plane], RescaleIntercept=-1024)
     dataset = pydicom.dcmread(tmp_path / "IM0")
     dataset.add_new("PixelPaddingValue", "US", 2**16 - 2000)  # as many scanners write it
+    dataset.add_new("PixelPaddingRangeLimit", "SS", -1990)
     dataset.save_as(tmp_path / "IM0")
     image = resizecli.open(tmp_path)
     assert files.read(tmp_path).padding_value == -3024

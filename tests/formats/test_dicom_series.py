@@ -162,6 +162,13 @@ def test_weightings_are_matched_across_the_slices_of_an_enhanced_file(tmp_path):
     assert "b = 0, 1000" in image.notes[0].message
 
 
+def test_declared_dimensions_order_frames_that_have_no_times(tmp_path):
+    order = [(0, 1), (0, 0), (1, 0), (1, 1)]
+    each = [{"FrameContentSequence": [item(DimensionIndexValues=[z + 1, at + 1])]} for z, at in order]
+    path = write_enhanced(tmp_path / "a.dcm", [VOLUME[z] + at for z, at in order], [z for z, _ in order], each)
+    np.testing.assert_array_equal(read(path).samples.read(), [VOLUME[:2], VOLUME[:2] + 1])
+
+
 def test_enhanced_files_with_a_volume_each(tmp_path):
     for at in range(2):
         each = [{"FrameContentSequence": [item(TemporalPositionIndex=at + 1)]}] * 3

@@ -47,6 +47,7 @@ class Meaning(NamedTuple):
     echo: tuple[float, float]  # its time in milliseconds, and its number
     moment: Moment
     weighting: Weighting
+    indices: tuple[float, ...]  # along the dimensions that an enhanced file declares, whatever those are
 
 
 def meaning_of(dataset: Dataset, fields: Fields) -> Meaning:
@@ -65,7 +66,7 @@ def meaning_of(dataset: Dataset, fields: Fields) -> Meaning:
         fields.hint("MRModifierSequence", "InversionTimes", "InversionTime"),
     )
     echo = fields.hint("MREchoSequence", "EffectiveEchoTime", "EchoTime"), fields.hint("MREchoSequence", "EchoNumbers")
-    return Meaning(_component(dataset, fields), echo, moment, weighting)
+    return Meaning(_component(dataset, fields), echo, moment, weighting, _indices(fields))
 
 
 def _component(dataset: Dataset, fields: Fields) -> str:
@@ -73,6 +74,12 @@ def _component(dataset: Dataset, fields: Fields) -> str:
     kinds = value(place, "FrameType") or value(dataset, "ImageType") or ()
     words = [text(place, "ComplexImageComponent"), *map(str, kinds if isinstance(kinds, MultiValue) else ())]
     return next((_COMPONENTS[word] for word in words if word in _COMPONENTS), "")
+
+
+def _indices(fields: Fields) -> tuple[float, ...]:
+    with suppress(ResizeError):
+        return tuple(numbers(fields.places(_CONTENT)[0], "DimensionIndexValues"))
+    return ()
 
 
 def _gradient(fields: Fields) -> tuple[float, ...]:

@@ -39,9 +39,10 @@ def read(path: Path, options: ReadOptions) -> Raster:
         entry.stack.frames, replace(first, segments=tuple(sorted({n for one in images for n in one.segments})))
     )
     samples, rgb = Frames(layout, images), len(first.plane) == 3
-    padding_value = None
+    padding_value = padding_limit = None
     if middle.padding and not first.segmentation:
-        padding_value = float(rescaled(np.array(middle.padding[0]), *middle.frames[0].rescale, samples.dtype))
+        padding_value, limit = rescaled(np.array(middle.padding), *middle.frames[0].rescale, samples.dtype).tolist()
+        padding_limit = None if limit == padding_value else limit
     remarks = (_INVERTED,) if first.inverted else ()
     return fitting.volume(
         samples,
@@ -51,6 +52,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
         geometry=layout.geometry,
         labels=first.segmentation in ("BINARY", "LABELMAP"),
         padding_value=padding_value,
+        padding_limit=padding_limit,
         window=middle.window,
         time_step=layout.time_step,
         header_warnings=(*affines.shear_warnings(layout.geometry), *uneven_warnings(layout.geometry), *remarks),

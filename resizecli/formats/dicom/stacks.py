@@ -177,7 +177,8 @@ def _in_step(levels: list[list[Frame]]) -> list[list[Frame]]:
     )
 
     def order(frame: Frame) -> tuple[object, ...]:
-        return frame.meaning.echo if has_echoes else (), frame.meaning.moment, frame.instance, frame.index
+        meaning = frame.meaning
+        return meaning.echo if has_echoes else (), meaning.moment, frame.instance, meaning.indices, frame.index
 
     first, *others = [sorted(level, key=order) for level in levels]
     weightings = [frame.meaning.weighting for frame in first]
