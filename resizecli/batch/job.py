@@ -38,6 +38,7 @@ class Settings:
     budget: int
     existing: Literal["refuse", "overwrite", "skip"] = "refuse"
     dry_run: bool = False
+    details: bool = True  # outcomes describe their jobs, for --json, -v and --dry-run
 
     def references(self, source: Path, contents: Contents | None = None) -> list[Path]:
         """Return the other files that an input's jobs read."""

@@ -80,13 +80,14 @@ def _run(jobs: Collection[Job], settings: Settings, values: Values, pipes: Pipes
     modes = {name: values.get(name, False) for name in ("json", "quiet", "verbose", "dry_run")}
     keeps_format = "format" not in values and "ext" in fields_in(values.get("name", DEFAULT_NAME))
     named = Path(output)
-    with Report(len(jobs), pipes.shown, recipes, **modes) as report:
-        if "scheduler" in values:
-            from resizecli.batch.cluster import run_on_cluster
+    report = Report(len(jobs), pipes.shown, recipes, **modes)
+    if "scheduler" in values:
+        from resizecli.batch.cluster import run_on_cluster
 
-            outcomes = run_on_cluster(jobs, settings, values["scheduler"], values.get("jobs", 1), report.advance)
-        else:
-            outcomes = run_locally(jobs, len(jobs), settings, values.get("jobs") or usable_cores(), report.advance)
+        outcomes = run_on_cluster(jobs, settings, values["scheduler"], values.get("jobs", 1), report.advance)
+    else:
+        outcomes = run_locally(jobs, len(jobs), settings, values.get("jobs") or usable_cores(), report.advance)
+    with report:  # its bar has a thread, so any workers must be forked by now
         for outcome in outcomes:
             if output == "-" and outcome.job.destination and outcome.status == "ok" and not settings.dry_run:
                 send_to_output(outcome.job.destination)
@@ -110,6 +111,7 @@ def _settings(requests: Sequence[Request], values: Values) -> Settings:
         budget=values.get("max_memory") or (0 if values.get("scheduler") else default_budget()),
         existing="overwrite" if values.get("overwrite") else "skip" if values.get("skip_existing") else "refuse",
         dry_run=values.get("dry_run", False),
+        details=any(values.get(name) for name in ("json", "verbose", "dry_run")),
     )
 
 
