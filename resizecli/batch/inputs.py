@@ -5,12 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from resizecli.errors import ResizeError
 from resizecli.formats import files, remote, series
 from resizecli.formats.contents import Contents
 from resizecli.formats.search import Finder, Input
-
-__all__ = ["Finder", "Input", "find_inputs"]
 
 
 def find_inputs(found: Iterable[Input], finder: Finder, values: Mapping[str, Any]) -> Iterator[Input]:
@@ -33,7 +30,7 @@ def _by_series(found: Iterable[Input], finder: Finder, wanted: Sequence[int | st
             continue
         try:
             in_folder = files.series_in(item.path) if item.holds_series else []
-        except (ResizeError, OSError):
+        except Exception:  # reading it fails in the same way, and then only its own job does
             in_folder = []
         if not in_folder:
             if (
