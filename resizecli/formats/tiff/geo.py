@@ -28,7 +28,9 @@ _FORMS = {
     _POLYNOMIALS: (DATATYPE.DOUBLE, 92),
 }
 _PIXEL_IS_POINT = (1025, 0, 1, 2)  # the key that puts whole coordinates at the centres of pixels, not their corners
-_STATISTICS = re.compile(r'\s*<Item name="STATISTICS_[^>]*>[^<]*</Item>')
+# Items of GDAL's metadata, which also holds copies of EXIF.
+_STALE = re.compile(r'\s*<Item name="(?:STATISTICS_|EXIF_(?:Pixel|FocalPlane|Subject[AL]))[^>]*>[^<]*</Item>')
+_FREE_FORM = re.compile(r"\s*<Item (?![^>]*role=)[^>]*>[^<]*</Item>")
 _ABOUT_VALUES = re.compile(r'\s*<Item [^>]*role="(?:scale|offset|unittype)"[^>]*>[^<]*</Item>')
 
 
@@ -69,7 +71,8 @@ def names(tags: Tags) -> list[str]:
 
 
 def without_location(tags: Tags) -> Tags:
-    return {code: value for code, value in tags.items() if code == _GDAL_METADATA}
+    """Keep only what describes the bands. Any other item may be a place, under a name of its writer's choosing."""
+    return _without_items({code: value for code, value in tags.items() if code == _GDAL_METADATA}, _FREE_FORM)
 
 
 def windowed(tags: Tags) -> Tags:
@@ -78,9 +81,9 @@ def windowed(tags: Tags) -> Tags:
 
 def following(tags: Tags, to_input: Array) -> tuple[Tags, list[str]]:
     """Return the tags for new pixels, and the names of what had to go. `to_input` takes their index to the old one."""
-    new, lost = dict(_without_items(tags, _STATISTICS)), []
+    new, lost = dict(_without_items(tags, _STALE)), []
     if new.get(_GDAL_METADATA) != tags.get(_GDAL_METADATA):
-        lost.append("GDAL's statistics")
+        lost.append("GDAL's statistics or pixel counts")
     keys = tags.get(_KEYS, ())
     centre = 0.0 if _PIXEL_IS_POINT in (keys[at : at + 4] for at in range(4, len(keys), 4)) else 0.5
     to_old = np.eye(4)  # in GeoTIFF's raster coordinates

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from tifffile import PHOTOMETRIC
 
 from resizecli.errors import ResizeError
 from resizecli.formats.options import ReadOptions
@@ -55,6 +56,7 @@ def _image(opener: Opener, layout: Layout, options: ReadOptions, levels: tuple[L
         metadata=replace(metadata, text={}, xmp=None) if layout.is_dialect else metadata,
         lossless=page.compression not in codecs.JPEG,
         levels=levels,
+        from_palette=page.photometric == PHOTOMETRIC.PALETTE and shown.colormap is None,
         labels=options.labels and tags.marks_labels(page),
         header=header,
         header_warnings=(_UNNAMED_AXES,) if is_unnamed else (),

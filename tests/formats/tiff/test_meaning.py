@@ -230,3 +230,18 @@ def test_an_unknown_unit_is_told(path, options):
     tifffile.imwrite(path, noise(8, 8), **options)
     image = resizecli.open(path)
     assert (image.spacing, [note.code for note in image.notes]) == (None, ["unusual-unit"])
+
+
+def test_a_palette_mask_that_becomes_colours_is_told_of_labels(path):
+    tifffile.imwrite(path, noise(8, 8) % 3, colormap=noise(3, 256, dtype=np.uint16))
+    (note,) = resizecli.open(path).resize(scale=2, kernel="nearest").notes
+    assert "labels" in note.message
+
+
+def test_gdals_copy_of_exif_loses_its_pixel_counts_and_its_place(path, out):
+    items = ('name="EXIF_GPSLatitude"', 'name="EXIF_PixelXDimension"', 'name="DESCRIPTION" role="description"')
+    text = "".join(f"<Item {item}>8</Item>" for item in items)
+    tifffile.imwrite(path, noise(6, 8), extratags=[(42112, "s", 0, f"<GDALMetadata>{text}</GDALMetadata>", True)])
+    for strip, kept in ((False, [True, False, True]), (True, [False, False, True])):
+        resized(path, out, {"strip_location": strip}, scale=2)
+        assert [item in tags_of(out)[42112] for item in items] == kept

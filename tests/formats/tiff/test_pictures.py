@@ -120,7 +120,7 @@ def test_associated_alpha_is_made_straight(path, out):
 
 def test_spare_channels_are_kept_beside_alpha(path, tmp_path):
     array = noise(4, 5, 5)
-    tifffile.imwrite(path, array, photometric="rgb", extrasamples=["unspecified", "unassalpha"])
+    tifffile.imwrite(path, array, photometric="rgb", planarconfig="contig", extrasamples=["unspecified", "unassalpha"])
     image = read(path)
     assert (image.alpha, image.visible_bands) == (False, ("rgb", (0, 1, 2, 4)))
     save(image, tmp_path / "out.tif")
