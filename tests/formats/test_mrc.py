@@ -136,7 +136,7 @@ def test_an_origin_wins_over_start_indices(tmp_path):
         ("a.mrc", (3, 6, 8, 10), {}, (3, 3, 4, 5), False),
         ("a.mrc", (3, 6, 8, 10), {"mapc": 3, "maps": 1}, (3, 3, 4, 5), False),
         ("a.st", (6, 8, 10), {"ispg": 0}, (6, 4, 5), False),
-        ("a.rec", (6, 8, 10), {"ispg": 0}, (3, 4, 5), False),
+        ("a.rec", (6, 8, 10), {"ispg": 0, "mz": 12}, (3, 4, 5), False),
         ("a.mrc", (6, 8, 10), {"ispg": 0}, (6, 4, 5), True),
         ("a.mrc", (8, 8, 8), {"ispg": 0}, (4, 4, 4), True),
         ("a.mrcs", (6, 8, 10), {}, (6, 4, 5), True),

@@ -36,6 +36,11 @@ class Components(NamedTuple):
     recorded_in: str = ""  # the name of the format's own metadata that says all this
     other_world: bool = False  # its file does not count in LPS, which is what ITK takes any vector to be in
 
+    @property
+    def rank(self) -> int:
+        """The number of axes that they are measured along."""
+        return 3 if "z" in self.names[-1] else 2
+
 
 def component_names(kind: Kind, rank: int, lower: bool = False) -> tuple[str, ...]:
     """Name the components row by row. A tensor is symmetric, and has its upper triangle, or else its `lower` one."""
@@ -143,7 +148,7 @@ def converted(image: Raster, for_nifti: bool = False) -> Raster:
     image = image.arranged([*image.axis_layout(kept), ("C", place)])
     if "T" not in image.axes:
         image = replace(image, time_step=None)
-    names = component_names(old.kind, 3 if old.names[-1].startswith("z") else 2, lower=for_nifti)
+    names = component_names(old.kind, old.rank, lower=for_nifti)
     if MASK in old.names:
         image = image.noting("channels-dropped", "the confidence that came before each tensor is not kept")
     if names != old.names:

@@ -104,8 +104,8 @@ def with_nearest_type(image: Raster, dtype: DTypeLike, format: str) -> Raster:
             raise ResizeError(f"some values do not fit {format}'s {new}; write .nii.gz or .nrrd")
         return result
 
-    if image.nodata is not None and new.kind == "f":
-        image = replace(image, nodata=float(converted(np.array(image.nodata).astype(old))))
+    if image.nodata is not None and old.kind == new.kind == "f":  # it rounds as the samples do
+        image = replace(image, nodata=float(converted(np.array(image.nodata))))
     image = map_values(image, converted, new)
     return image.noting("type-changed", f"{format} has no {old}, so the values are stored as {new}")
 

@@ -26,7 +26,7 @@ from resizecli.sources.source import Resources, Source
 from resizecli.sources.views import Cropped, Mapped
 from resizecli.wording import option
 
-_VOLUME_SUFFIXES, _TILT_SUFFIXES = (".map", ".ccp4", ".rec"), (".st", ".ali")
+_VOLUME_SUFFIXES, _STACK_SUFFIXES = (".map", ".ccp4", ".rec"), (".mrcs", ".st", ".ali")
 _TYPES = ("int8", "int16", "uint16", "float16", "float32", "complex64")
 _MOST_TITLES = 10
 
@@ -64,11 +64,14 @@ def _layout(fields: Fields, suffix: str) -> tuple[Shape, str, list[Note]]:
     if group == STACK and sections == 1:
         return (y, x), "YX", []
     # Before 2014, volumes had the space group of stacks. And particle stacks are known by their suffix alone.
-    if group == STACK:
-        is_sure = depth != sections or suffix in (".mrcs", *_TILT_SUFFIXES, *_VOLUME_SUFFIXES)
-        is_stack = depth != sections or not (suffix in _VOLUME_SUFFIXES or (x == y == sections and not is_sure))
+    if group != STACK:
+        is_stack, is_sure = suffix == ".mrcs", suffix not in _STACK_SUFFIXES
+    elif depth == 1 or suffix in _STACK_SUFFIXES:
+        is_stack, is_sure = True, True
+    elif suffix in _VOLUME_SUFFIXES:
+        is_stack, is_sure = False, True
     else:
-        is_sure, is_stack = suffix not in (".mrcs", *_TILT_SUFFIXES), suffix == ".mrcs"
+        is_stack, is_sure = not x == y == sections, False
     taken, other = ("separate images", "ZYX") if is_stack else ("one volume", "QYX")
     doubt = Note("unnamed-axes", f"its sections are taken for {taken}; if that is wrong, use ", option("axes", other))
     return (sections, y, x), "QYX" if is_stack else "ZYX", [] if is_sure else [doubt]

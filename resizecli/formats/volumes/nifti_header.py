@@ -109,7 +109,7 @@ def set_intent(fields: Fields, image: Raster) -> None:
         found = components.find(image)
         fields["intent_code"] = _INTENTS[found[0].kind] if found else _VECTOR
         if found and found[0].kind in ("tensor", "matrix"):  # the parameters are the rows, and a matrix's columns
-            fields["intent_p1"] = 3 if "zz" in found[0].names else 2
+            fields["intent_p1"] = found[0].rank
             fields["intent_p2"] = fields["intent_p1"] if found[0].kind == "matrix" else 0
     elif "S" in image.axes:
         return

@@ -11,7 +11,16 @@ from resizecli.errors import ResizeError
 from resizecli.formats import companions, deflate, raw
 from resizecli.formats.atomic import Destination
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.formats.volumes import affines, components, fitting, header_keys, marks, nrrd_spellings, text_headers
+from resizecli.formats.volumes import (
+    affines,
+    components,
+    fitting,
+    header_keys,
+    marks,
+    nrrd_components,
+    nrrd_spellings,
+    text_headers,
+)
 from resizecli.formats.volumes.nrrd_header import ABOUT_VALUES, Header
 from resizecli.formats.volumes.text_headers import integer, numbers, spelt
 from resizecli.model.raster import Raster
@@ -168,9 +177,8 @@ def _plain_header(image: Raster) -> Header:
     colour = {3: "RGB-color", 4: "RGBA-color"}.get(image.samples.shape[-1], "vector")
     # Time is a list: ITK refuses the kind "time" in a space without it.
     kinds = {"S": colour, "C": "vector", "T": "list", "Q": "list"}
-    if (found := components.find(image)) and found[0].kind in ("tensor", "matrix"):
-        rank = 3 if "zz" in found[0].names else 2
-        kinds["C"] = f"{rank}D-symmetric-matrix" if found[0].kind == "tensor" else f"{rank}D-matrix"
+    if found := components.find(image):
+        kinds["C"] = nrrd_components.kind_for(found[0])
     letters = image.axes[::-1]
     if image.samples.dtype.kind == "c":
         letters = "c" + letters  # the real and imaginary parts are the fastest axis

@@ -14,8 +14,16 @@ import numpy as np
 
 from resizecli.arrays import Array
 from resizecli.errors import ResizeError
-from resizecli.formats.volumes import affines, components, gradients, header_keys, nrrd_spellings, text_headers
-from resizecli.formats.volumes.components import Components, Kind, VolumeHeader
+from resizecli.formats.volumes import (
+    affines,
+    components,
+    gradients,
+    header_keys,
+    nrrd_components,
+    nrrd_spellings,
+    text_headers,
+)
+from resizecli.formats.volumes.components import Components, VolumeHeader
 from resizecli.formats.volumes.text_headers import integer, number, numbers
 from resizecli.model.raster import MOST_CHANNELS, Raster
 from resizecli.model.space import Geometry
@@ -28,8 +36,6 @@ ABOUT_VALUES = ("sample units", "old min", "old max")
 _WORD = re.compile(r'"(?:\\"|[^"])*"|\([^)]*\)|\S+')
 _DOMAIN_KINDS, _UNKNOWN_KINDS = ("domain", "space"), ("???", "none")
 _COLOUR_KINDS = {"rgb-color": 3, "3-color": 3, "rgba-color": 4}
-_VECTOR_KINDS = ("vector", "covariant-vector", "normal", "2-vector", "3-vector", "3-gradient", "3-normal")
-_MATRIX_KIND = re.compile(r"([23])d(-masked)?(-symmetric)?-matrix")
 
 
 @dataclass(frozen=True)
@@ -196,24 +202,11 @@ class Header(VolumeHeader):
     def components(self) -> Components | None:
         if header_keys.has_gradients(self.keys):
             return None
-        found = (self._components_along(kind, size) for kind, size in zip(self.kinds, self.sizes, strict=True))
-        return next(filter(None, found), None)
-
-    def _components_along(self, kind: str, size: int) -> Components | None:
-        frame = self._measurement_frame
-        to_ras = None if frame is None else self._axes_to_ras[:3, :3].diagonal()[:, None] * frame
-        if matrix := _MATRIX_KIND.fullmatch(kind):
-            meaning: Kind = "tensor" if matrix[3] else "matrix"
-            names = components.component_names(meaning, int(matrix[1]))
-            return Components(meaning, (components.MASK, *names) if matrix[2] else names, to_ras)
-        if kind not in _VECTOR_KINDS or size not in (2, 3):
-            return None
-        names = components.component_names("vector", size)
-        if components.marked_kind(self.keys) == "displacement":
-            to_ras = (components.LPS if to_ras is None else to_ras) * affines.column_lengths(self.to_ras)[:, None]
-            return Components("displacement", names, to_ras, "measurement frame")
-        other_world = not np.array_equal(self._axes_to_ras, affines.LPS_TO_RAS)
-        return Components("vector", names, to_ras, "measurement frame", other_world)
+        is_displacement = components.marked_kind(self.keys) == "displacement"
+        for kind, size, letter in zip(self.kinds, self.sizes, self.letters, strict=True):
+            if letter == "C":
+                return nrrd_components.of_axis(kind, size, self.to_ras, self._measurement_frame, is_displacement)
+        return None
 
     @property
     def format_only_metadata(self) -> list[str]:
