@@ -87,7 +87,7 @@ def notes_on_shear(result: Raster) -> tuple[Note, ...]:
     return (
         Note(
             "sheared",
-            "the gantry was tilted, so the axes are sheared, which ITK rejects; for square axes, resize it with ",
+            "the gantry was tilted, so the axes are sheared; for square axes, resize it with ",
             *advice,
         ),
     )

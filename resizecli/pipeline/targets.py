@@ -28,6 +28,8 @@ def target_grids(image: Raster, recipe: Recipe, method: Method) -> dict[str, Gri
     if recipe.target == "spacing" and not image.geometry:
         raise _no_spacing("")
     name, typed = recipe.target or "scale", recipe.values or (None,)
+    if name == "spacing" and len(typed) == 3 and image.space.is_placed and "Z" not in image.size:
+        typed = typed[:2]  # a lone slice among volumes, such as a localizer, has no z to respace
     values = _by_axis(image, image.size, name, typed, method)
     lengths = [_modcropped(image.size[axis], recipe.modcrop) for axis in values]
     given, method = list(values.values()), method.for_axes(map("XYZ".index, values))

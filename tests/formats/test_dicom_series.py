@@ -48,7 +48,7 @@ def export(tmp_path):
 
 
 def test_each_series_of_an_export_is_an_output(export, command, tmp_path):  # noqa: F811
-    result = command("resize study -o out --scale 1 --name {series}{ext}")
+    result = command("resize study -o out --spacing 1x1x1 --name {series}{ext}")
     outputs = {path.name.removesuffix(".nii.gz"): stored(path) for path in (tmp_path / "out").iterdir()}
     assert sorted(outputs) == ["12_t1_post_fs", "1_Scout", "3_Head_1.0_H30s"]
     np.testing.assert_array_equal(outputs["3_Head_1.0_H30s"], VOLUME)
