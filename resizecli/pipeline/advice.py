@@ -14,7 +14,7 @@ import numpy as np
 from resizecli.arrays import Array, Region, Shape, whole
 from resizecli.model.raster import Raster
 from resizecli.notes import Note
-from resizecli.pipeline.nodata import marker_of
+from resizecli.pipeline.nodata import is_padding, marker_of
 from resizecli.pipeline.pixels import white
 from resizecli.pipeline.recipe import Recipe
 from resizecli.resample.method import NEAREST
@@ -147,7 +147,7 @@ def _advice(image: Raster, recipe: Recipe, first: Array, second: Array) -> Itera
     elif recipe.nodata is None:
         if first.dtype.kind == "f" and (np.isnan(first).any() or np.isnan(second).any()):
             yield _NAN
-        if image.padding_value is not None and 0 < np.count_nonzero(first == image.padding_value) < len(first):
+        if image.padding_value is not None and 0 < is_padding(image, first).sum() < len(first):
             wanted = option("nodata", f"{image.padding_value * slope + intercept:.10g}")
             yield Note("padding-blended", "the scanner's padding is blended into the scan; ", wanted, " keeps it apart")
     is_for_show = recipe.window or recipe.linear_light or not image.lossless

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -35,8 +36,22 @@ def marked(image: Raster, recipe: Recipe) -> Raster:
     if (marker := held(wanted, dtype)) is None:
         message = f"its {dtype} samples cannot hold the nodata marker {wanted * slope + intercept:g}, so all are real"
         return replace(image, nodata=None).noting("nodata-unused", message)
+    if image.padding_limit is not None and marker == image.padding_value:  # it stands for the whole range of padding
+        image = pixels.map_values(image, partial(_with_one_padding_value, image), dtype)
     # The file's own smaller copies have blended a marker that it does not know of.
     return replace(image, nodata=float(marker), levels=image.levels if recipe.nodata is None else ())
+
+
+def is_padding(image: Raster, samples: Array) -> Array:
+    """Return which samples the header calls padding. It must have a padding value."""
+    assert image.padding_value is not None
+    limit = image.padding_value if image.padding_limit is None else image.padding_limit
+    low, high = sorted((image.padding_value, limit))
+    return (samples >= low) & (samples <= high)
+
+
+def _with_one_padding_value(image: Raster, samples: Array) -> Array:
+    return np.where(is_padding(image, samples), np.array(image.padding_value, samples.dtype), samples)
 
 
 def marker_of(image: Raster) -> Marker | None:
@@ -104,10 +119,10 @@ def with_result_marker(image: Raster, recipe: Recipe, method: Method) -> Raster:
     """Return the image with the marker that its resized samples will have."""
     if image.nodata is None and image.padding_value is None:
         return image
-    step = nodata_step(image, recipe, method)
+    image, step = replace(image, padding_value=None, padding_limit=None), nodata_step(image, recipe, method)
     if step is None or not step.reserves_marker:
-        return replace(image, nodata=None, padding_value=None)
+        return replace(image, nodata=None)
     dtype, (slope, intercept) = checked_type(recipe.dtype or image.samples.dtype), image.rescale
     old, new = (f"{marker.value * slope + intercept:.7g}" for marker in (step.marker, step.written))
-    image = replace(image, nodata=float(step.written.value), padding_value=None)
+    image = replace(image, nodata=float(step.written.value))
     return image if old == new else image.noting("nodata-changed", f"the nodata marker {old} becomes {new} in {dtype}")

@@ -29,6 +29,7 @@ def real_values(image: Raster) -> Raster:
         rescale=(1.0, 0.0),
         nodata=real_marker(image.nodata),
         padding_value=real_marker(image.padding_value),
+        padding_limit=real_marker(image.padding_limit),
     )
 
 

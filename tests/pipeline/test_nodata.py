@@ -128,6 +128,14 @@ def test_ct_air_beside_its_padding(tmp_path):
     assert np.unique(result.resize(scale=0.7, canvas=30)).tolist() == [-3024, -1000]  # it keeps its marker
 
 
+def test_the_padding_value_stands_for_its_whole_range():
+    array, header = (
+        np.array([[-2000, -1700, -1500, 24, 24, 24]] * 2, "i2"),
+        {"padding_value": -2000, "padding_limit": -1500},
+    )
+    assert resized(array, fields=header, nodata=-2000)[0].tolist() == [[-2000, 24, 24]]
+
+
 def test_gdals_tag_is_honoured_and_kept(tmp_path):
     heights = np.array([[MARKER] * 5 + [100] * 7] * 4, "i2")
     tifffile.imwrite(tmp_path / "in.tif", heights, extratags=[(42113, "s", 0, "-9999", True)])
