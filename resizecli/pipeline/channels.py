@@ -11,6 +11,7 @@ from resizecli.pipeline import colour, pixels
 from resizecli.pipeline.bands import without_extra_bands
 from resizecli.pipeline.recipe import Recipe
 from resizecli.resample.convention import Convention, convention_named
+from resizecli.resample.method import NEAREST
 from resizecli.wording import option
 
 
@@ -18,6 +19,8 @@ def with_wanted_channels(image: Raster, recipe: Recipe) -> Raster:
     """Convert the image to the recipe's colour, and add the channels that its fill needs."""
     if image.palette is not None and not image.labels:  # the file is marked as labels, and the recipe overrules that
         image = pixels.looked_up(image, image.palette)
+    if image.from_palette and recipe.labels is None and not (image.animation or recipe.colour):
+        image = _noting_lost_indices(image, recipe)
     fill = recipe.fill if isinstance(recipe.fill, tuple) else None
     if recipe.window and fill and _is_grey(fill):
         fill = None  # whatever has been through a window can show a grey
@@ -28,6 +31,14 @@ def with_wanted_channels(image: Raster, recipe: Recipe) -> Raster:
     if recipe.colour:
         image = _in_colour(image, recipe.colour, convention_named(recipe.method(image.labels).match))
     return _able_to_show(image, fill, keeps_grey=recipe.colour == "grey") if fill else image
+
+
+def _noting_lost_indices(image: Raster, recipe: Recipe) -> Raster:
+    """Note that a palette becomes colours, if the kernel is the one that people choose for masks."""
+    if not all(isinstance(kernel, str) and kernel in NEAREST for kernel in recipe.method(image.labels).all_kernels):
+        return image
+    advice = "if it is a mask, add ", option("labels"), " to keep its indices"
+    return image.noting("unmarked-labels", "its palette becomes colours; ", *advice)
 
 
 def _is_grey(rgba: tuple[int, ...]) -> bool:

@@ -34,6 +34,14 @@ def palette_mask(path):
     return path
 
 
+@pytest.mark.parametrize("suffix", [".png", ".gif", ".bmp"])
+def test_a_palette_with_nearest_names_labels(tmp_path, suffix):
+    image = resizecli.open(palette_mask(tmp_path / f"a{suffix}"))
+    (note,) = image.resize(scale=0.5, kernel="nearest").notes
+    assert (note.code, "labels" in note.message) == ("unmarked-labels", True)
+    assert image.resize(scale=0.5).notes == image.resize(scale=0.5, kernel="nearest", labels=True).notes == ()
+
+
 @pytest.mark.parametrize("suffix", [".png", ".gif"])
 def test_the_mark_of_labels_is_kept(tmp_path, suffix):
     output = tmp_path / f"b{suffix}"

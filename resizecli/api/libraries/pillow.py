@@ -37,7 +37,7 @@ def origin(picture: PIL.Image.Image) -> Origin:
     as_labels = None
     if picture.mode in ("1", "L", "P"):
         as_labels = replace(_image(picture), palette=_palette(picture) if picture.mode == "P" else None)
-    return Origin.holding(_image(picture.convert(mode)), as_labels)
+    return Origin.holding(replace(_image(picture.convert(mode)), from_palette=picture.mode == "P"), as_labels)
 
 
 def _image(picture: PIL.Image.Image) -> Raster:

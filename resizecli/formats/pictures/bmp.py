@@ -56,6 +56,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
         colour="rgb" if len(mode) > 1 else "grey",
         alpha=mode == "RGBA",
         palette=palette,
+        from_palette=bool(table) and palette is None,
         metadata=Metadata(icc, dpi=(_rounded(dpi[0]), _rounded(dpi[1])) if min(dpi) > 0 else None),
         labels=options.labels,
     )

@@ -87,6 +87,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
         colour="grey" if keeps_indices else "rgb",
         alpha=channels == 4,
         palette=first.palette if keeps_indices else None,
+        from_palette=not keeps_indices,
         metadata=Metadata(text={"Comment": comment} if comment not in ("", fitting.LABEL_MARK) else {}),
         animation=Animation(tuple(frame.duration for frame in frames), plays) if len(frames) > 1 else None,
         labels=labels,

@@ -141,6 +141,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
         colour="rgb" if channels > 2 else "grey",
         alpha=channels % 2 == 0,
         palette=palette,
+        from_palette=header.colour_type == _INDEXED and not keeps_values,
         metadata=metadata_of(ancillary, grey=header.channels < 3, depth=header.depth),
         animation=animation,
         labels=labels,
