@@ -68,6 +68,8 @@ def _write_pyramid(
                 "resolutionunit": unit,
                 "extratags": geo.to_write({}, image.nodata),
             }
+            if _header(image).kind == "shaped":  # tifffile expects each level to state its shape
+                keywords["description"] = json.dumps({"shape": level.samples.shape, "axes": level.axes})
         _write_samples(tiff, level, keywords, options, resources)
 
 

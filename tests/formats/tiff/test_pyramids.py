@@ -47,6 +47,13 @@ def test_a_stack_becomes_ome_and_keeps_its_planes(tmp_path):
     assert again.geometry.spacing == pytest.approx({"X": 0.0005, "Y": 0.00025, "Z": 0.003})
 
 
+def test_a_stack_that_ome_cannot_hold_keeps_its_axes(tmp_path):
+    stack = resizecli.open(np.arange(3200).reshape(2, 40, 40), axes="TYX")
+    stack.save(tmp_path / "out.tif", pyramid=True, chunks=16)
+    again = read(tmp_path / "out.tif")
+    assert (again.axes, [level.samples().shape for level in again.levels]) == ("TYX", [(2, 20, 20), (2, 10, 10)])
+
+
 def test_levels_of_labels_are_labels(tmp_path):
     labels = (noise(9, 9) > 128).astype(np.uint16).repeat(7, 0).repeat(7, 1) * 500
     resizecli.open(labels).resize(scale=1, labels=True).save(tmp_path / "out.tif", pyramid=True, chunks=16)

@@ -28,10 +28,11 @@ def folder(tmp_path_factory):
         tiff.write(level, description=text, **TILES)
         tiff.write(level[:20, :20], description="Aperio Image Library v12\nlabel 20x20", subfiletype=1, metadata=None)
     size = {"resolution": (40000, 40000), "resolutionunit": "centimeter"}
-    for name, below, mark in (("pages.tif", None, 1), ("below.tif", 1, 1), ("unmarked.tif", None, 0)):
+    kinds = [("pages.tif", None, 1, None), ("below.tif", 1, 1, None), ("unmarked.tif", None, 0, None)]
+    for name, below, mark, json in [*kinds, ("json.tif", None, 1, {})]:
         with tifffile.TiffWriter(folder / name) as tiff:
-            tiff.write(PICTURE, subifds=below, **size, **TILES)
-            tiff.write(level, subfiletype=mark, **TILES)
+            tiff.write(PICTURE, subifds=below, **size, **TILES | {"metadata": json})
+            tiff.write(level, subfiletype=mark, **TILES | {"metadata": json})
     with tifffile.TiffWriter(folder / "slide.ome.tif") as tiff:
         tiff.write(PICTURE, subifds=1, **TILES | {"metadata": {"PhysicalSizeX": 0.25, "PhysicalSizeY": 0.25}})
         tiff.write(level, subfiletype=1, **TILES)
@@ -46,7 +47,7 @@ def decoded(monkeypatch):
     return widths
 
 
-@pytest.mark.parametrize("name", ["slide.svs", "pages.tif", "below.tif", "unmarked.tif", "slide.ome.tif"])
+@pytest.mark.parametrize("name", ["slide.svs", "pages.tif", "below.tif", "unmarked.tif", "json.tif", "slide.ome.tif"])
 def test_a_draft_starts_from_the_nearest_level(folder, name, decoded):
     slide = resizecli.open(folder / name)
     assert slide.spacing == pytest.approx((0.00025, 0.00025))
