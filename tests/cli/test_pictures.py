@@ -197,11 +197,9 @@ def test_a_conversion_names_each_loss_once(source):
 @needs_shared
 def test_the_corpus_is_halved(tmp_path):
     folders = [CORPUS / name for name in ("animated", "jpeg", "other", "photos", "png", "tiff")]
-    records = json_lines(run("resize", "-r", *folders, "-o", tmp_path, "--scale", "0.5", "--json", status=1))
+    records = json_lines(run("resize", "-r", *folders, "-o", tmp_path, "--scale", "0.5", "--json"))
     assert len(records) == sum(path.is_file() for folder in folders for path in folder.rglob("*"))
-    (refused,) = (record for record in records if record["status"] != "ok")
-    assert refused["input"].endswith("multipage.tiff")
-    assert "pages differ in size" in refused["error"]
+    assert {record["status"] for record in records} == {"ok"}
     for record in records:
         if record["input"].endswith((".png", ".jpg", ".gif", ".webp", ".bmp")):
             with PIL.Image.open(record["input"]) as before, PIL.Image.open(record["output"]) as after:

@@ -84,4 +84,8 @@ def _checked(data: bytes, frame: Frame) -> bytes:
 
 def _leniently(data: bytes, frame: Frame) -> Array:
     with decoding("the JPEG data", frame.nbytes):
-        return imagecodecs.jpeg_decode(data)
+        pixels: Array = imagecodecs.jpeg_decode(data)
+    # When libjpeg refuses, imagecodecs 2026.3 tries its lossless decoder, which finds no picture in a lossy stream.
+    if pixels.shape[:2] != (frame.height, frame.width):
+        raise jpeg_damage.corrupt()
+    return pixels
