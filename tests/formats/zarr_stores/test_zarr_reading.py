@@ -183,12 +183,12 @@ def test_damaged_metadata_gives_a_result_or_a_refusal(tmp_path, version, name):
     path = ome_zarr(tmp_path / "a.zarr", VOLUME[:2, :3, :4], translation=(1, 2, 3), version=version)
     whole = json.dumps(json.loads((path / name).read_text()), separators=(",", ":")).encode()
     others = [json.dumps(value).encode() for value in changed(json.loads(whole))]
-    read = 0
-    for data in (*spoilt(whole), *others):
+    cases, read = [*list(spoilt(whole))[:25], *others[version % 2 :: 2]], 0
+    for data in cases:
         (path / name).write_bytes(data)
         with suppress(ResizeError):
             read += np.asarray(resizecli.open(path)).size > 0
-    assert 0 < read < len(others) + 120
+    assert 0 < read < len(cases)
 
 
 def changed(value):

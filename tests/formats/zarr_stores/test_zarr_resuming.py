@@ -89,18 +89,20 @@ def test_a_resumed_run_makes_only_the_rest_and_knows_what_vanished(tmp_path, mad
 def test_other_work_starts_afresh(tmp_path, made, change):
     path, output = ome_zarr(tmp_path / "a.zarr", VOLUME), tmp_path / "out/b.zarr"
     volume, options = VOLUME.copy(), {"scale": 0.9, "kernel": "cubic"}
+
+    def save():
+        image = resizecli.open(volume, axes="ZYX") if change == "array" else resizecli.open(path)
+        return [note.code for note in image.resize(**options).save(output, chunks=8)]
+
     with interrupted(made, after=4):
-        resized(volume if change == "array" else path, output, {"chunks": 8}, **options)
+        save()
     if change == "kernel":
         options["kernel"] = "linear"
     else:
         volume[:8, :8, :8] = 0
         (path / "s0/c/0/0/0").unlink()
-    assert "resumed" not in resized(volume if change == "array" else path, output, {"chunks": 8}, **options)
-    expected = resizecli.imresize(volume, **options).transpose(2, 0, 1) if change == "array" else None
-    np.testing.assert_array_equal(
-        levels(output)[0], resizecli.imresize3(volume, **options) if expected is None else expected
-    )
+    assert "resumed" not in save()
+    np.testing.assert_array_equal(levels(output)[0], resizecli.imresize3(volume, **options))
     assert list(output.parent.iterdir()) == [output]
 
 
