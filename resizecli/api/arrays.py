@@ -4,10 +4,7 @@ import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from resizecli.api.checks import as_array as as_array
-from resizecli.api.checks import check_fits as check_fits
-from resizecli.api.checks import checked_axes as checked_axes
-from resizecli.api.checks import is_compiling, is_tensor
+from resizecli.api.checks import as_array, is_compiling, is_tensor
 from resizecli.api.plan import CUBIC, DefaultKernel, Plan, Scales, Sizes
 from resizecli.resample.method import DEFAULT_SIGMA
 
