@@ -69,6 +69,21 @@ class VoteAxis(NamedTuple):
     heaviest: int  # address of int64: each output's offset of greatest weight
 
 
+class Columns(NamedTuple):
+    """What one thread knows of the lines that a row of votes draws on, and of the columns across them."""
+
+    width: int
+    label_bytes: int
+    window_ends: int  # address of int64: the first and the last column of each output
+    line_count: int
+    lines: int  # address of int64: where each line starts
+    line_weights: int  # address of float64
+    others: int  # address of labels: one that differs from the centre line's, or else that one
+    other_weights: int  # address of float64
+    crowded: int  # address of uint8: whether the column has a third label
+    changes: int  # address of int64: how many changes of label lie before each column, and before its end
+
+
 class ObliqueAxis(NamedTuple):
     """One axis of the input, as an oblique grid crosses it."""
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from resizecli.arrays import Array, DType, memory_order
 from resizecli.backends.cpu import native
-from resizecli.backends.cpu.records import ObliqueAxis, Tally, VoteAxis
+from resizecli.backends.cpu.records import Columns, ObliqueAxis, Tally, VoteAxis
 from resizecli.backends.stages import WARP_PHASES, Vote, Warp
 from resizecli.backends.table import Table
 from resizecli.threads import for_each
@@ -55,21 +55,17 @@ def _vote_on_last_axes(labels: Array, tables: Sequence[Table], ignored: float | 
         last_heaviest = taps - 1 - table.weights[:, ::-1].round(9).argmax(axis=1)  # as `nearest` breaks ties
         heaviest = offsets[np.arange(len(table)), last_heaviest]
         axes.append(VoteAxis(len(table), taps, memory(offsets), memory(table.weights), memory(heaviest)))
-    kernel, axes_at = native.function(8, "vote.rows", labels.itemsize), memory(axes)
+    kernel, axes_at = native.function(7, "vote.rows", labels.itemsize), memory(axes)
     most_labels = _most_labels(labels, shape, [axis.per_output for axis in axes])
+    width, line_count = shape[2], axes[0].per_output * axes[1].per_output
+    window_ends = memory(np.column_stack([tables[2].indices.min(axis=1), tables[2].indices.max(axis=1)]))
 
     def run(src: int, dst: int, first: int, stop: int) -> None:
         own = _Memory()
-        kernel(
-            src,
-            dst,
-            axes_at,
-            first,
-            stop,
-            shape[2],
-            own(np.empty(shape[2], np.uint8)),
-            own.tally(most_labels, ignored, labels.dtype),
-        )
+        lines = (own(np.empty(line_count, np.int64)), own(np.empty(line_count)))
+        per_column = [own(np.empty(width, kind)) for kind in (labels.dtype, "f8", "u1", "2i8")]
+        columns = own(Columns(width, labels.itemsize, window_ends, line_count, *lines, *per_column))
+        kernel(src, dst, axes_at, first, stop, columns, own.tally(most_labels, ignored, labels.dtype))
 
     _over_rows(run, labels, result, labels.size // math.prod(shape), len(tables[0]) * len(tables[1]), threads)
     return result

@@ -1,4 +1,9 @@
-"""Each output takes the label with the greatest weight in its window. Labels are compared as bit patterns."""
+"""Each output takes the label with the greatest weight in its window.
+
+A row of outputs draws on some lines of the input, and a column is one sample of each of those lines. Labels are
+mostly flat, so each column is first summed up as its label in the centre line and at most one other, by vector loops.
+Most windows then need no vote, and most of the rest have two candidates.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,99 +12,118 @@ import numpy as np
 
 from resizecli.backends.cpu.loops.compiler import inline
 from resizecli.backends.cpu.loops.memory import pointer, record_reader
-from resizecli.backends.cpu.records import Tally, VoteAxis
+from resizecli.backends.cpu.loops.tally import TIE, count_vote, read_tally, winner
+from resizecli.backends.cpu.records import Columns, VoteAxis
 
-read_axis, read_tally = record_reader(VoteAxis), record_reader(Tally)
-
-_TIE = 1e-9  # far above rounding error, so that the order of adding cannot decide a vote
-_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+read_axis, read_columns = record_reader(VoteAxis), record_reader(Columns)
 
 
 @inline
-def count_vote(tally: Any, used: int, label: Any, weight: float) -> int:
-    """Returns how many slots are now in use."""
-    labels, sums, taken = (
-        pointer(tally.labels, np.uint64),
-        pointer(tally.sums, np.float64),
-        pointer(tally.taken, np.uint8),
-    )
-    key = np.uint64(label)
-    if tally.ignored and key == pointer(tally.ignored, np.uint64)[0]:
-        return used
-    slot = np.int64((key * _GOLDEN_RATIO) >> np.uint64(64 - tally.bits))
-    while taken[slot] and labels[slot] != key:
-        slot = (slot + 1) & ((1 << tally.bits) - 1)
-    if taken[slot]:
-        sums[slot] += weight
-        return used
-    taken[slot], labels[slot], sums[slot] = 1, key, weight
-    pointer(tally.order, np.int64)[used] = slot
-    return used + 1
+def _list_lines(columns: Any, src: int, z: Any, y: Any, k: int, j: int) -> float:
+    """Note the address and weight of each line of a row, and return the sum of the weights."""
+    line, total = 0, 0.0
+    for z_tap in range(k * z.per_output, (k + 1) * z.per_output):
+        for y_tap in range(j * y.per_output, (j + 1) * y.per_output):
+            weight = pointer(z.weights, np.float64)[z_tap] * pointer(y.weights, np.float64)[y_tap]
+            start = pointer(z.offsets, np.int64)[z_tap] + pointer(y.offsets, np.int64)[y_tap]
+            pointer(columns.lines, np.int64)[line] = src + start * columns.label_bytes
+            pointer(columns.line_weights, np.float64)[line] = weight
+            line, total = line + 1, total + weight
+    return total
 
 
 @inline
-def winner(tally: Any, used: int, nearest: Any) -> Any:
-    """Empties the tally. A tie goes to the nearest sample's label, or else to the lowest."""
-    labels, sums, order = (
-        pointer(tally.labels, np.uint64),
-        pointer(tally.sums, np.float64),
-        pointer(tally.order, np.int64),
-    )
-    most, favourite = -np.inf, np.uint64(nearest)
-    for entry in range(used):
-        most = max(most, sums[order[entry]])
-        pointer(tally.taken, np.uint8)[order[entry]] = 0
-    best, found = favourite, False
-    for entry in range(used):
-        label = labels[order[entry]]
-        if sums[order[entry]] >= most - _TIE:
-            if label == favourite:
-                return label
-            best, found = min(best, label) if found else label, True
-    return best
+def _find_others(columns: Any, centre: Any, kind: Any) -> bool:
+    """Find each column's other label, and whether it has more still. Return whether the row has two labels at all."""
+    others, crowded, width = pointer(columns.others, kind), pointer(columns.crowded, np.uint8), columns.width
+    for column in range(width):
+        others[column], crowded[column] = centre[column], 0
+    for number in range(columns.line_count):
+        line = pointer(pointer(columns.lines, np.int64)[number], kind)
+        for column in range(width):
+            label, own, other = line[column], centre[column], others[column]
+            crowded[column] |= (label != own) & (other != own) & (other != label)
+            others[column] = other if label == own else label
+    first, differs = centre[0], False
+    for column in range(width):
+        differs |= (others[column] != first) | (centre[column] != first)
+    return differs
+
+
+@inline
+def _weigh_others(columns: Any, centre: Any, kind: Any) -> None:
+    """Find the weight of each column's other label, and count the changes of label along the row."""
+    others, changes = pointer(columns.others, kind), pointer(columns.changes, np.int64)
+    lines, weights = pointer(columns.lines, np.int64), pointer(columns.line_weights, np.float64)
+    count, previous, line_count = 0, centre[0], columns.line_count
+    for column in range(columns.width):
+        own, other, weight = centre[column], others[column], 0.0
+        count += own != previous
+        changes[2 * column] = count
+        if other != own:
+            count += 1
+            for number in range(line_count):
+                weight += weights[number] * (pointer(lines[number], kind)[column] == other)
+        changes[2 * column + 1], previous = count, own
+        pointer(columns.other_weights, np.float64)[column] = weight
+
+
+@inline
+def _vote(columns: Any, centre: Any, kind: Any, total: float, x: Any, i: int, label: Any, tally: Any) -> Any:
+    """Return the winner at output `i`, whose nearest sample has `label`."""
+    others, crowded = pointer(columns.others, kind), pointer(columns.crowded, np.uint8)
+    other_weights = pointer(columns.other_weights, np.float64)
+    places, weights = pointer(x.offsets, np.int64), pointer(x.weights, np.float64)
+    first, stop = i * x.per_output, (i + 1) * x.per_output
+    rival, lead, is_duel = label, 0.0, tally.ignored == 0
+    for tap in range(first, stop):
+        column = places[tap]
+        own, other = centre[column], others[column]
+        is_duel &= crowded[column] == 0
+        for each in (own, other):
+            is_duel &= (each == label) | (rival == label) | (each == rival)
+            rival = rival if each == label else each
+        share = other_weights[column]
+        lead += weights[tap] * ((total - share) * (1 - 2 * (own == label)) + share * (1 - 2 * (other == label)))
+    if is_duel:
+        return rival if lead > TIE else label
+
+    used = 0
+    for tap in range(first, stop):
+        column = places[tap]
+        if crowded[column]:
+            for number in range(columns.line_count):
+                sample = pointer(pointer(columns.lines, np.int64)[number], kind)[column]
+                used = count_vote(tally, used, sample, pointer(columns.line_weights, np.float64)[number] * weights[tap])
+        else:
+            used = count_vote(tally, used, centre[column], (total - other_weights[column]) * weights[tap])
+            used = count_vote(tally, used, others[column], other_weights[column] * weights[tap])
+    return kind(winner(tally, used, label))
 
 
 def rows(size: int) -> Callable[..., None]:
     kind = np.dtype(f"u{size}").type
 
-    def kernel(src: int, dst: int, axes: int, first: int, stop: int, width: int, mixed_at: int, tally_at: int) -> None:
-        z, y, x, tally = read_axis(axes, 0), read_axis(axes, 1), read_axis(axes, 2), read_tally(tally_at, 0)
-        z_at, y_at, x_at = (
-            pointer(z.offsets, np.int64),
-            pointer(y.offsets, np.int64),
-            pointer(x.offsets, np.int64),
-        )
-        z_weights, y_weights = pointer(z.weights, np.float64), pointer(y.weights, np.float64)
-        x_weights, mixed = pointer(x.weights, np.float64), pointer(mixed_at, np.uint8)
+    def kernel(src: int, dst: int, axes: int, first: int, stop: int, columns_at: int, tally_at: int) -> None:
+        z, y, x = read_axis(axes, 0), read_axis(axes, 1), read_axis(axes, 2)
+        columns, tally, outputs = read_columns(columns_at, 0), read_tally(tally_at, 0), x.outputs
+        nearest, ends = pointer(x.heaviest, np.int64), pointer(columns.window_ends, np.int64)
+        changes = pointer(columns.changes, np.int64)
         for row in range(first, stop):
             k, j = divmod(row, y.outputs)
-            z_taps = range(k * z.per_output, (k + 1) * z.per_output)
-            y_taps = range(j * y.per_output, (j + 1) * y.per_output)
             centre = pointer(src + (pointer(z.heaviest, np.int64)[k] + pointer(y.heaviest, np.int64)[j]) * size, kind)
-            # Most windows hold one label. Finding the columns that do not is a vector loop.
-            for column in range(width):
-                mixed[column] = 0
-            for z_tap in z_taps:
-                for y_tap in y_taps:
-                    line = pointer(src + (z_at[z_tap] + y_at[y_tap]) * size, kind)
-                    for column in range(width):
-                        mixed[column] |= line[column] != centre[column]
-
-            for i in range(x.outputs):
-                x_taps = range(i * x.per_output, (i + 1) * x.per_output)
-                label = centre[pointer(x.heaviest, np.int64)[i]]
-                contested = False
-                for x_tap in x_taps:
-                    contested |= (mixed[x_at[x_tap]] != 0) | (centre[x_at[x_tap]] != label)
-                if contested:
-                    used = 0
-                    for z_tap in z_taps:
-                        for y_tap in y_taps:
-                            line = pointer(src + (z_at[z_tap] + y_at[y_tap]) * size, kind)
-                            weight = z_weights[z_tap] * y_weights[y_tap]
-                            for x_tap in x_taps:
-                                used = count_vote(tally, used, line[x_at[x_tap]], weight * x_weights[x_tap])
-                    label = kind(winner(tally, used, label))
-                pointer(dst, kind)[row * x.outputs + i] = label
+            result = pointer(dst + row * outputs * size, kind)
+            total = _list_lines(columns, src, z, y, k, j)
+            if not _find_others(columns, centre, kind):
+                label = centre[0]
+                for i in range(outputs):
+                    result[i] = label
+                continue
+            _weigh_others(columns, centre, kind)
+            for i in range(outputs):
+                label = centre[nearest[i]]
+                if changes[2 * ends[2 * i]] != changes[2 * ends[2 * i + 1] + 1]:
+                    label = _vote(columns, centre, kind, total, x, i, label, tally)
+                result[i] = label
 
     return kernel
