@@ -5,10 +5,10 @@ import sys
 import tomllib
 from pathlib import Path
 
-DEVELOPERS_EXTRAS = {"test", "peers"}
+WITHOUT_BOUNDS = {"test", "peers", "benchmarks", "all"}  # developers' tools, and the extra that only names the others
 
 project = tomllib.loads((Path(__file__).parent.parent / "pyproject.toml").read_text())["project"]
-extras = [group for name, group in project["optional-dependencies"].items() if name not in DEVELOPERS_EXTRAS]
+extras = [group for name, group in project["optional-dependencies"].items() if name not in WITHOUT_BOUNDS]
 for group in (project["dependencies"], *extras):
     for requirement in group:
         bound = re.match(r"([\w.-]+)>=([\d.]+)", requirement)

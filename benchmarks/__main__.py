@@ -2,26 +2,41 @@
 
 import argparse
 from pathlib import Path
-from statistics import geometric_mean
 
-from benchmarks import commands, in_memory
+from benchmarks import batches, commands, in_memory, slide_pyramid, tensors, zarr_pyramid
 from benchmarks.timing import Row
 
 SUITES = {
     suite.__name__: suite
     for suite in (
-        *(in_memory.pictures, in_memory.volumes, in_memory.variants, in_memory.operators, in_memory.splines),
-        *(commands.folders, commands.scans, commands.start_up, in_memory.scaling),
-        *(commands.several_outputs, commands.many_files, commands.streaming),
+        *(in_memory.pictures, in_memory.new_sizes, in_memory.variants, in_memory.volumes, in_memory.labels),
+        *(in_memory.operators, in_memory.splines, tensors.tensors),
+        *(batches.small_files, commands.folders, commands.scans, commands.start_up),
+        *(zarr_pyramid.zarr_pyramid, slide_pyramid.slides, commands.several_outputs),
+        *(in_memory.scaling, batches.many_files, batches.serial_share, commands.streaming),
     )
 }
-CHARTED = ("pictures", "volumes", "variants", "operators", "folders", "scans")
+CHARTED = ("pictures", "new_sizes", "variants", "volumes", "labels", "tensors", "small_files", "folders", "scans")
+
+
+def _time(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    factor, unit = (1e6, "µs") if seconds < 0.9995e-4 else (1e3, "ms") if seconds < 0.9995 else (1, "s")
+    return f"{seconds * factor:.3g} {unit}"
 
 
 def cells(row: Row) -> list[str]:
-    times = [f"{s * 1000:.3g} ms" if s < 0.9995 else f"{s:.3g} s" for s in (row.our_seconds, row.peer_seconds)]
+    times = map(_time, (row.our_seconds, row.peer_seconds))
     memory = f"{row.our_megabytes:.0f} / {row.peer_megabytes:.0f}" if row.our_megabytes else ""
-    return [row.work, row.peer, *times, f"{row.ratio:.{2 if row.ratio > 0.1 else 3}f}", memory]
+    return [
+        row.work,
+        row.peer,
+        *times,
+        f"{row.ratio:.{2 if row.ratio > 0.1 else 3}f}",
+        _time(row.floor_seconds),
+        memory,
+    ]
 
 
 def draw(rows: list[Row], path: Path) -> None:
@@ -49,17 +64,14 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"no such suite: {', '.join(unknown)}")
-    print("| work | beside | resizecli | other | ratio | peak MB |\n| --- | --- | --: | --: | --: | --: |")
+    print("| work | beside | resizecli | other | ratio | floor | peak MB |")
+    print("| --- | --- | --: | --: | --: | --: | --: |")
     charted = []
     for name in arguments.suites or SUITES:
-        rows = []
         for row in SUITES[name]():
             print(f"| {' | '.join(cells(row))} |", flush=True)
-            rows.append(row)
-        if name in ("pictures", "volumes"):
-            ratios = [row.ratio for row in rows if row.peer == rows[0].peer]
-            print(f"| **{name}, geometric mean** | {rows[0].peer} | | | **{geometric_mean(ratios):.2f}** | |")
-        charted += [row for row in rows if name in CHARTED or row.peer == "mogrify"]
+            if name in CHARTED:
+                charted.append(row)
     if arguments.chart:
         draw(charted, arguments.chart)
 

@@ -14,7 +14,7 @@ import numpy as np
 import PIL.Image
 
 from benchmarks.inputs import ct, photo
-from benchmarks.timing import OURS, Row, race
+from benchmarks.timing import FLOOR, OURS, Row, race
 from resizecli.threads import usable_cores
 
 PYTHON = shlex.quote(sys.executable)
@@ -29,6 +29,32 @@ def shrink(path):
 with concurrent.futures.ThreadPoolExecutor(int(sys.argv[1])) as pool:
     list(pool.map(shrink, pathlib.Path("in").iterdir()))
 """
+PYVIPS = """
+import sys, pathlib, concurrent.futures, pyvips
+def shrink(path):
+    small = pyvips.Image.thumbnail(str(path), int(sys.argv[2]), height=int(sys.argv[3]))
+    small.write_to_file("out/" + path.name + ("[Q=90]" if path.suffix == ".jpg" else ""))
+with concurrent.futures.ThreadPoolExecutor(int(sys.argv[1])) as pool:
+    list(pool.map(shrink, pathlib.Path("in").iterdir()))
+"""
+# Decodes each file and encodes a corner as large as its result, in a pool of processes.
+CODECS = """
+import sys, os, multiprocessing
+from imagecodecs import jpeg_decode, jpeg_encode, png_decode, png_encode
+def recode(name):
+    decode, encode, level = (png_decode, png_encode, 1) if name.endswith("png") else (jpeg_decode, jpeg_encode, 90)
+    picture = decode(open("in/" + name, "rb").read())
+    scale = float(sys.argv[1]) / (max(picture.shape) if float(sys.argv[1]) > 1 else 1)
+    corner = picture[: round(picture.shape[0] * scale), : round(picture.shape[1] * scale)].copy()
+    open("out/" + name, "wb").write(encode(corner, level=level))
+with multiprocessing.get_context("fork").Pool() as pool:
+    pool.map(recode, os.listdir("in"))
+"""
+GZIP = """
+from isal import igzip
+data = igzip.decompress(open("ct.nii.gz", "rb").read())
+open("out/ct.nii.gz", "wb").write(igzip.compress(data[: 2 * 358 * 358 * 200], 1))
+"""
 SIMPLEITK = """
 import SimpleITK as s
 image = s.ReadImage("ct.nii.gz")
@@ -39,7 +65,7 @@ s.WriteImage(result, "out/ct.nii.gz")
 
 
 @contextmanager
-def _workspace() -> Iterator[tuple[Path, Callable[[str], Callable[[], float]]]]:
+def workspace() -> Iterator[tuple[Path, Callable[[str], Callable[[], float]]]]:
     """A folder, and a maker of contenders that run a shell command in it."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -62,9 +88,9 @@ def _workspace() -> Iterator[tuple[Path, Callable[[str], Callable[[], float]]]]:
 
 
 def _photo_folder(folder: Path, width: int, height: int, count: int, suffix: str) -> dict[str, str]:
-    PIL.Image.fromarray(photo(width, height)).save(folder / f"in/0.{suffix}", quality=92)
-    for number in range(1, count):
-        shutil.copy(folder / f"in/0.{suffix}", folder / f"in/{number}.{suffix}")
+    for number in range(count):
+        picture = np.roll(photo(width, height), 97 * number, (0, 1))[:: (-1) ** number]
+        PIL.Image.fromarray(picture).save(folder / f"in/{number}.{suffix}", quality=92)
     cores = usable_cores()
     each = f"ls in/* | xargs -P {cores} -n {max(1, count // cores)}"
     options = "[Q=90]" if suffix == "jpg" else ""
@@ -73,22 +99,25 @@ def _photo_folder(folder: Path, width: int, height: int, count: int, suffix: str
         "threaded Pillow": f"{PYTHON} -c '{PILLOW}' {cores}",
         "vipsthumbnail": f'{each} vipsthumbnail --size {width // 4}x{height // 4} -o "$PWD/out/%s.{suffix}{options}"',
         "mogrify": f"{each} mogrify -path out -filter Catrom -resize 25%" + " -quality 90" * (suffix == "jpg"),
+        "threaded pyvips": f"{PYTHON} -c '{PYVIPS}' {cores} {width // 4} {height // 4}",
+        FLOOR: f"{PYTHON} -c '{CODECS}' 0.25",
     }
 
 
 def folders() -> Iterator[Row]:
-    with _workspace() as (folder, contender):
+    with workspace() as (folder, contender):
         commands = _photo_folder(folder, 2040, 1356, 32, "png")
         yield from race("32 PNG photos at 1/4", {name: contender(line) for name, line in commands.items()}, 3)
-    with _workspace() as (folder, contender):
+    with workspace() as (folder, contender):
         commands = _photo_folder(folder, 4000, 3000, 16, "jpg")
         yield from race("16 JPEGs of 12 MP at 1/4", {name: contender(line) for name, line in commands.items()}, 3)
-        drafts = {OURS: contender(commands[OURS] + " --draft"), "vipsthumbnail": contender(commands["vipsthumbnail"])}
+        drafts = {OURS: contender(commands[OURS] + " --draft")}
+        drafts |= {peer: contender(commands[peer]) for peer in ("vipsthumbnail", "threaded pyvips")}
         yield from race("the JPEGs with --draft", drafts, 5)
 
 
 def several_outputs() -> Iterator[Row]:
-    with _workspace() as (folder, contender):
+    with workspace() as (folder, contender):
         for number in range(16):
             PIL.Image.fromarray(photo(2040, 1356 + 12 * number)).save(folder / f"in/{number}.png", compress_level=3)
         command = f"{RESIZE} in -o out --modcrop 24 --name 'X{{factor}}/{{stem}}{{ext}}'"
@@ -102,17 +131,18 @@ def several_outputs() -> Iterator[Row]:
 
 
 def scans() -> Iterator[Row]:
-    with _workspace() as (folder, contender):
+    with workspace() as (folder, contender):
         nibabel.save(nibabel.Nifti1Image(ct(), np.diag([0.7, 0.7, 2 / 3, 1])), folder / "ct.nii.gz")
         contenders = {
             OURS: contender(f"{RESIZE} ct.nii.gz -o out --spacing 1"),
             "SimpleITK linear": contender(f"{PYTHON} -c '{SIMPLEITK}'"),
+            FLOOR: contender(f"{PYTHON} -c '{GZIP}'"),
         }
         yield from race("512x512x300 CT, .nii.gz, to 1 mm", contenders, 3)
 
 
 def start_up() -> Iterator[Row]:
-    with _workspace() as (folder, contender):
+    with workspace() as (folder, contender):
         PIL.Image.fromarray(photo(600, 400)).save(folder / "small.png")
         command = f"{RESIZE} small.png -o out/small.png --scale 0.5"
         imports = {"importing numpy, typer, PIL": contender(f"{PYTHON} -c 'import numpy, typer, PIL.Image'")}
@@ -121,26 +151,8 @@ def start_up() -> Iterator[Row]:
         yield from race("the first run ever", {OURS: cold, "a later run": contender(command)}, 2)
 
 
-def many_files() -> Iterator[Row]:
-    with _workspace() as (folder, contender):
-        PIL.Image.fromarray(photo(64, 64)).save(folder / "small.png")
-        data = (folder / "small.png").read_bytes()
-        for count in (10_000, 100_000):
-            (folder / str(count)).mkdir()
-            for number in range(count):
-                (folder / str(count) / f"{number}.png").write_bytes(data)
-        # Without sync, a short run would end before the system starts the disk writes that a long one waits for.
-        many, few = (contender(f"{RESIZE} {count} -o out --scale 1/2 && sync") for count in (100_000, 10_000))
-        each = f"find 10000 -type f | xargs -P {usable_cores()} -n 1000"
-        mogrify = contender(f"{each} mogrify -path out -resize 50% && sync")
-        (small,) = race("10,000 PNGs of 64x64", {OURS: few, "mogrify": mogrify}, 2)
-        (large,) = race("100,000 PNGs of 64x64", {OURS: many, "10,000 of them": few}, 1)
-        best = min(small.our_seconds, large.peer_seconds)
-        yield from (small._replace(our_seconds=best), large._replace(peer_seconds=best))
-
-
 def streaming() -> Iterator[Row]:
-    with _workspace() as (folder, contender):
+    with workspace() as (folder, contender):
         slab = np.tile(ct()[:, :, :50].T, (1, 2, 2))
         for name, slabs in (("big", 40), ("small", 4)):
             with (folder / f"{name}.npy").open("wb") as file:

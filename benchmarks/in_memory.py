@@ -1,5 +1,6 @@
 """Arrays in memory. resizecli is cubic and antialiased unless a row says otherwise."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -8,12 +9,13 @@ import numpy as np
 import PIL.Image
 import SimpleITK
 import skimage.transform
+import tinybrain
 import torch
 import volresample
 from torch.nn import functional
 
-from benchmarks.inputs import ct, photo
-from benchmarks.timing import OURS, Row, race
+from benchmarks.inputs import atlas, ct, mixed_photos, photo
+from benchmarks.timing import FLOOR, OURS, Row, race
 from resizecli import imresize, imresize3
 from resizecli.arrays import Array
 from resizecli.model.raster import Raster
@@ -38,8 +40,19 @@ def _fast_image_resize(array: Array, size: tuple[int, int], kernel: str = "cubic
     return partial(fir.Resizer().resize, source, result, options)
 
 
+def _copy(array: Array, size: tuple[int, ...]) -> Callable:
+    """Copy the larger of the input and the result, on one thread."""
+    source = np.ones(max(array.size, math.prod((*size, *array.shape[len(size) :]))), array.dtype)
+    return partial(np.copyto, np.ones_like(source), source)
+
+
 def pictures() -> Iterator[Row]:
-    for width, height, size in ((2040, 1356, (339, 510)), (4000, 3000, (810, 1080)), (1920, 1080, (2160, 3840))):
+    for width, height, size in (
+        (2040, 1356, (339, 510)),
+        (4000, 3000, (810, 1080)),
+        (1920, 1080, (2160, 3840)),
+        (500, 375, (256, 341)),
+    ):
         array = photo(width, height)
         tensor = torch.from_numpy(array).permute(2, 0, 1)[None]
         contenders = {
@@ -47,8 +60,34 @@ def pictures() -> Iterator[Row]:
             FIR: _fast_image_resize(array, size),
             "torch": partial(functional.interpolate, tensor, size, mode="bicubic", antialias=True),
             "Pillow": partial(PIL.Image.fromarray(array).resize, size[::-1], PIL.Image.Resampling.BICUBIC),
+            FLOOR: _copy(array, size),
         }
         yield from race(f"RGB {width}x{height} to {size[1]}x{size[0]}", contenders, rounds=4, calls=8)
+
+
+def new_sizes(count: int = 300) -> Iterator[Row]:
+    """There are more sizes than any cache holds, so each is new in every round."""
+    work = []
+    for array in mixed_photos(count, 280, 900):
+        size = tuple(256 * side // min(array.shape[:2]) for side in array.shape[:2])
+        work.append((array, torch.from_numpy(array).permute(2, 0, 1)[None], size))
+
+    def ours() -> None:
+        for array, _, size in work:
+            imresize(array, size=size, threads=1)
+
+    def theirs() -> None:
+        for _, tensor, size in work:
+            functional.interpolate(tensor, size, mode="bicubic", antialias=True)
+
+    def copies() -> None:
+        for array, _, _ in work:
+            array.copy()
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield from race(f"{count} pictures of new sizes, one thread", {OURS: ours, "torch": theirs, FLOOR: copies}, 5)
+    torch.set_num_threads(threads)
 
 
 def _simpleitk(
@@ -66,6 +105,7 @@ def _against_trilinear(array: Array, size: tuple[int, ...]) -> dict[str, Callabl
     return {
         OURS: partial(imresize3, array, size=size),
         "torch trilinear": partial(functional.interpolate, tensor, size, mode="trilinear"),
+        FLOOR: _copy(array, size),
     }
 
 
@@ -78,6 +118,23 @@ def volumes() -> Iterator[Row]:
         contenders = _against_trilinear(array, size) | {"SimpleITK linear": _simpleitk(array, size)}
         work = f"{array.dtype} {'x'.join(map(str, array.shape))} to {'x'.join(map(str, size))}"
         yield from race(work, contenders, rounds=3, calls=4)
+    array, size = ct((256, 256, 176)).astype(np.float32), (128, 128, 88)
+    contenders = {
+        OURS: partial(imresize3, array, size=size, match="torch", kernel="linear"),
+        "volresample linear": partial(volresample.resample, array, size, mode="linear"),
+        FLOOR: _copy(array, size),
+    }
+    yield from race("float32 256x256x176 halved, torch's linear", contenders, rounds=4, calls=6)
+
+
+def labels() -> Iterator[Row]:
+    array = atlas()
+    contenders = {
+        OURS: partial(imresize3, array, 1 / 2, labels=True),
+        "tinybrain": partial(tinybrain.downsample_segmentation, array, (2, 2, 2)),
+        FLOOR: _copy(array, ()),
+    }
+    yield from race(f"an atlas of {'x'.join(map(str, array.shape))} halved, as labels", contenders, rounds=3, calls=3)
 
 
 def _through_image(image: Raster, recipe: Recipe) -> Callable:
@@ -96,10 +153,12 @@ def variants() -> Iterator[Row]:
         contenders = {
             OURS: partial(imresize, array, size=size, kernel=kernel),
             FIR: _fast_image_resize(array, size, kernel),
+            FLOOR: _copy(array, size),
         }
         yield from race(f"12 MP {name}", contenders, rounds=3, calls=5)
     blended = _through_image(Raster(InMemory(rgba), "YXS", "png", colour="rgb", alpha=True), Recipe("size", size[::-1]))
-    yield from race("12 MP RGBA, premultiplied", {OURS: blended, FIR: _fast_image_resize(rgba, size, alpha=True)}, 3, 5)
+    contenders = {OURS: blended, FIR: _fast_image_resize(rgba, size, alpha=True), FLOOR: _copy(rgba, size)}
+    yield from race("12 MP RGBA, premultiplied", contenders, rounds=3, calls=5)
     yield from race(
         "the int16 volume, Fortran order", _against_trilinear(np.asfortranarray(ct()), (358, 358, 200)), 3, 3
     )

@@ -1,11 +1,16 @@
 """Made-up inputs that compress like real ones: flat pictures would flatter the codecs."""
 
+from collections.abc import Iterator
 from functools import cache
+from pathlib import Path
 
+import nibabel
 import numpy as np
 
 from resizecli import imresize, imresize3
 from resizecli.arrays import Array
+
+ATLAS = Path(__file__).parent.parent.parent / "shared/corpus/volumes/bench/labels_allen.nii.gz"
 
 
 @cache
@@ -17,6 +22,19 @@ def photo(width: int, height: int) -> Array:
         shape = (max(2, height >> octave), max(2, width >> octave), 3 if octave > 4 else 1)
         values += imresize(random.standard_normal(shape, np.float32) * (2 + 2.5 * octave), size=(height, width))
     return values.clip(0, 255).astype(np.uint8)
+
+
+def mixed_photos(count: int, shortest: int, longest: int) -> Iterator[Array]:
+    """Parts of one large photo. If the range has room for them, no two have the same size."""
+    whole, random, sides = photo(2040 + longest, 1356 + longest), np.random.default_rng(0), longest - shortest + 1
+    for size in random.choice(sides**2, count, replace=count > sides**2):
+        (height, width), (top, left) = np.add(divmod(size, sides), shortest), random.integers(0, (1356, 2040))
+        yield whole[top : top + height, left : left + width].copy()
+
+
+def atlas() -> Array:
+    """The Allen Institute's atlas of the human brain, from the outside test data."""
+    return np.asarray(nibabel.load(ATLAS).dataobj)
 
 
 @cache

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import tifffile
 
-from benchmarks.commands import PYTHON, RESIZE, _workspace
+from benchmarks.commands import PYTHON, RESIZE, workspace
 from benchmarks.inputs import photo
 from benchmarks.timing import OURS, Row, race
 
@@ -37,7 +37,7 @@ def _write_slide(path: Path, side: int) -> None:
 
 
 def slides(side: int = 20000) -> Iterator[Row]:
-    with _workspace() as (folder, contender):
+    with workspace() as (folder, contender):
         _write_slide(folder / "slide.tif", side)
         contenders = {
             OURS: contender(f"{RESIZE} slide.tif -o out --scale 1/2 --pyramid --chunks {TILE} --quality {QUALITY}"),

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 OURS = "resizecli"
+FLOOR = "floor"  # what no resizer can avoid: the codecs for a command, and a copy for an array
 
 
 class Row(NamedTuple):
@@ -16,6 +17,7 @@ class Row(NamedTuple):
     peer_seconds: float
     our_megabytes: float | None = None
     peer_megabytes: float | None = None
+    floor_seconds: float | None = None
 
     @property
     def ratio(self) -> float:
@@ -37,5 +39,5 @@ def race(work: str, contenders: dict[str, Callable[[], object]], rounds: int, ca
                 if type(result) is float:
                     peaks[name] = result
                 del result
-    peers = [name for name in contenders if name != OURS]
-    return [Row(work, peer, seconds[OURS], seconds[peer], peaks.get(OURS), peaks.get(peer)) for peer in peers]
+    peers, floor = [name for name in contenders if name not in (OURS, FLOOR)], seconds.get(FLOOR)
+    return [Row(work, peer, seconds[OURS], seconds[peer], peaks.get(OURS), peaks.get(peer), floor) for peer in peers]

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import tensorstore
 
-from benchmarks.commands import PYTHON, RESIZE, _workspace
+from benchmarks.commands import PYTHON, RESIZE, workspace
 from benchmarks.inputs import ct
 from benchmarks.timing import OURS, Row, race
 
@@ -44,7 +44,7 @@ def _write_store(path: Path, depth: int, side: int) -> None:
 
 
 def zarr_pyramid(depth: int = 256, side: int = 1024) -> Iterator[Row]:
-    with _workspace() as (folder, contender):
+    with workspace() as (folder, contender):
         _write_store(folder / "big.zarr", depth, side)
         _write_store(folder / "tenfold.zarr", 10 * depth, side)
         big, tenfold = (contender(f"{RESIZE} {name}.zarr -o out --pyramid") for name in ("big", "tenfold"))

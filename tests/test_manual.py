@@ -24,6 +24,8 @@ def blocks(page, language):
     ids=lambda value: getattr(value, "name", value),
 )
 def test_examples(page, language, tmp_path):
+    if "import torch" in "".join(blocks(page, language)):
+        pytest.importorskip("torch")
     shutil.copytree(ROOT / "samples", tmp_path / "samples")
     interpreter = ["bash", "-euo", "pipefail"] if language == "sh" else [sys.executable]
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}

@@ -51,7 +51,7 @@ def read(path, options):
 
 
 def adapt(image, suffix, options):
-    return fitting.fitted(image, fitting.Abilities("TOY", longest_side=255), options.strip)
+    return fitting.fitted(image, fitting.Abilities("TOY", longest_side=255), options)
 
 
 def write(image, destination, options, resources):

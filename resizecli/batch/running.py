@@ -89,10 +89,10 @@ class _Run:
         resized = resize_prepared(image, own.recipe)
         self._result = files.adapt(resized.image, self.destination.name, self._writing)
         about_reference = own.recipe.reference.notes if request.like_template and own.recipe.reference else ()
-        self.outcome = self.outcome._replace(
-            notes=(*self._result.notes, *about_reference),
-            details=records.details(original, image, resized, self._result, own, self._writing),
-        )
+        details = None
+        if self._settings.details:
+            details = records.details(original, image, resized, self._result, own, self._writing)
+        self.outcome = Outcome(job, "ok", None, (*self._result.notes, *about_reference), details)
         resources = source.resources._replace(note=self._found.append)
         self._resources, self.memory = allowance_to_write(
             self._result, self.destination, self._writing, resources, original
