@@ -26,7 +26,8 @@ from resizecli.resample.separable import separable
 from resizecli.sources.stored import InMemory
 from resizecli.wording import Part, Spelling, option, options
 
-_FINEST = 4  # even slices are at most this many times closer than the median gap, however close two uneven ones lie
+# Even slices are at most this many times closer than the median gap, for one close pair and for a run of thin slices.
+_FINEST_FOR_PAIR, _FINEST_FOR_RUN = 4, 32
 _NEARLY = 0.1  # planes that are only this much further apart than the slices need no antialiasing
 _ROUNDING = 1e-3  # of a sample
 
@@ -70,6 +71,7 @@ def with_square_target(image: Raster, recipe: Recipe, method: Method) -> tuple[R
     if uneven and len(_sites(image, uneven)) == 1:  # --region has kept one slice
         return replace(image, geometry=replace(image.geometry, uneven=None)), recipe
     if recipe.target == "spacing":
+        image = _noting_corners(image, recipe)
         recipe = replace(recipe, target="like", values=(), reference=_square_reference(image, recipe, method))
     if not (recipe.reference and recipe.reference.space.is_placed):
         check_even(image)
@@ -83,14 +85,20 @@ def notes_on_shear(result: Raster) -> tuple[Note, ...]:
     assert result.geometry
     spacing = _square_axes(result.geometry, _stacked_axis(result.geometry))
     lengths = "x".join(f"{length:.4g}" for length in np.linalg.norm(spacing, axis=0))
-    advice: tuple[Part, ...] = (option("spacing", lengths), Spelling(" ", ", "), option("match", "itk"))
-    return (
-        Note(
-            "sheared",
-            "the gantry was tilted, so the axes are sheared; for square axes, resize it with ",
-            *advice,
-        ),
-    )
+    then = Spelling(" ", ", ")
+    advice: list[Part] = [option("spacing", lengths), then, option("match", "itk"), then, option("fill", "min")]
+    if not result.labels and np.linalg.norm(result.to_input[:3, :3], axis=0).max() > 1 + _NEARLY:
+        advice += [then, option("antialias", True)]  # ITK would shrink without it
+    return (Note("sheared", "the gantry was tilted, so the axes are sheared; for square axes, use ", *advice),)
+
+
+def _noting_corners(image: Raster, recipe: Recipe) -> Raster:
+    """Say that square axes add corners of 0 to a tilted scan, if 0 may not be its background."""
+    has_background_of_0 = image.labels or image.samples.dtype.kind in "ub"
+    if not image.warning("sheared") or has_background_of_0 or recipe.fill_given or image.nodata is not None:
+        return image
+    cause = "square axes add corners round the tilted scan; they are 0, which is water in CT, unless you give "
+    return replace(image, notes=(*image.notes, Note("sheared", cause, option("fill", "min"))))
 
 
 def _sites(image: Raster, uneven: Uneven) -> Array:
@@ -124,8 +132,11 @@ def _square_axes(geometry: Geometry, axis: str) -> Array:
 
 
 def _smallest_gap(sites: Array) -> float:
+    """Return the gap that even slices need, so that they skip none of a run of thin slices."""
     gaps = np.diff(sites)
-    return float(max(gaps.min(), np.median(gaps) / _FINEST))
+    for_pair = max(gaps.min(), np.median(gaps) / _FINEST_FOR_PAIR)
+    for_run = np.maximum(gaps[1:], gaps[:-1]).min(initial=for_pair)
+    return float(max(for_run, np.median(gaps) / _FINEST_FOR_RUN))
 
 
 def _square_reference(image: Raster, recipe: Recipe, method: Method) -> Reference:

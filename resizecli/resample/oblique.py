@@ -41,9 +41,8 @@ class Oblique(Resampler):
     lengths: tuple[int, ...]  # of the output along them
     placement: Array  # 3x4, from an output's index along `axes` to its position in the input
     method: Method
-    in_planes: bool = (
-        False  # where output planes are parallel to the slices, a shift between them needs no antialiasing
-    )
+    # Where output planes are parallel to the slices, a shift between them needs no antialiasing.
+    in_planes: bool = False
 
     @property
     def copies(self) -> bool:

@@ -196,3 +196,20 @@ def test_a_time_series_agrees_with_dcm2niix(tmp_path, command):  # noqa: F811
     np.testing.assert_array_equal(ours.get_fdata(), peer.get_fdata())
     np.testing.assert_allclose(ours.affine, peer.affine, atol=1e-5)
     assert ours.header.get_zooms() == peer.header.get_zooms()
+
+
+@pytest.mark.parametrize(
+    "typed", ["1950-03-04", "04.03.1950", "3/4/50", "04031950", "MUELLER", "Muller", "Hans", "hans_weiss", "X77821"]
+)
+def test_other_spellings_of_the_patients_details_are_taken_out(tmp_path, typed):
+    patient = {"PatientName": "Müller^Hans", "PatientBirthName": "Weiß", "PatientBirthDate": "19500304"}
+    patient |= {"OtherPatientIDs": "X77821", "SpecificCharacterSet": "ISO_IR 100"}
+    write(tmp_path / "a", VOLUME[0], SeriesDescription=f"Thorax 3.0 {typed} B50f Hans2", **patient)
+    assert [series.name for series in files.series_in(tmp_path)] == ["Thorax_3.0_B50f_2"]
+
+
+def test_studies_without_series_identifiers_are_not_merged(tmp_path):
+    for study in (1, 2):
+        fields = {"SeriesInstanceUID": "", "SeriesNumber": 1, "StudyInstanceUID": f"1.{study}"}
+        write_slices(tmp_path, VOLUME + study, prefix=f"s{study}_", **fields)
+    assert [len(series.files) for series in files.series_in(tmp_path)] == [3, 3]

@@ -214,3 +214,22 @@ def test_the_corpus(tmp_path, name, group):
     assert header.ispg == group
     resizecli.open(path).resize(scale=0.7).save(tmp_path / "uneven.map")
     assert valid(tmp_path / "uneven.map")[0].ispg == 1
+
+
+@pytest.mark.parametrize("signs", [(-1, -1, 1), (-1, 1, 1)])
+def test_crops_of_a_flipped_volume_still_line_up(tmp_path, signs):
+    image = resizecli.open(np.zeros((8, 8, 8), "f4"), affine=np.diag([*np.multiply(signs, 2e-7), 1]))
+    image.resize(region="4x4x4+1+2+3").save(tmp_path / "a.mrc")
+    with mrcfile.open(tmp_path / "a.mrc") as file:
+        assert file.header.origin.item() == pytest.approx((2, 4, 6))
+
+
+def test_a_map_keeps_its_origin_through_zarr(tmp_path):
+    pytest.importorskip("zarr")
+    with mrcfile.new(tmp_path / "a.mrc", np.zeros((4, 4, 4), "f4")) as file:
+        file.voxel_size, file.header.origin = 2, (10, 20, 30)
+    resizecli.open(tmp_path / "a.mrc").save(tmp_path / "a.zarr")
+    notes = resizecli.open(tmp_path / "a.zarr").save(tmp_path / "b.mrc")
+    assert "geometry-dropped" not in [note.code for note in notes]
+    with mrcfile.open(tmp_path / "b.mrc") as file:
+        assert file.header.origin.item() == pytest.approx((10, 20, 30))

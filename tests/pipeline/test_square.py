@@ -136,3 +136,23 @@ def test_the_corpus_scan_keeps_its_first_and_last_slice():
         assert corner[2] == pytest.approx(z, abs=1e-3)
         expected = ndimage.shift(dataset.pixel_array.T.astype(float), corner[:2], order=1)
         np.testing.assert_allclose(np.asarray(image)[50:450, 50:450, z], expected[50:450, 50:450], atol=0.05)
+
+
+@pytest.mark.parametrize(("thin", "spacing"), [(0.5, 2), (0.5, 4), (0.625, 2.5), (0.625, 5)])
+def test_thin_slices_among_many_thick_ones_are_averaged(tmp_path, thin, spacing):
+    heights = [*np.arange(0, 25, thin).tolist(), *range(25, 300, 5)]
+    volume = np.zeros((len(heights), 2, 2), "i2")
+    volume[1 : heights.index(25) : 2] = 1000
+    image = resizecli.open(write_slices(tmp_path, volume, heights)).resize(spacing=(1, 1, spacing))
+    np.testing.assert_allclose(np.asarray(image)[0, 0, 2], 500, atol=10)
+
+
+def test_the_advice_for_a_tilt_gives_air_in_the_corners_and_still_antialiases(tmp_path, command):  # noqa: F811
+    volume = np.full((6, 20, 16), -1000, "i2")
+    volume[..., 1::2] = -800
+    write_slices(tmp_path / "ct", volume, range(0, 24, 4), ImageOrientationPatient=TILTED)
+    advice = re.search("--spacing .*", command("resize ct -o a.nrrd --spacing 2x2x4").messages)[0]
+    assert "note" not in command(f"resize ct -o b.nii {advice}").messages
+    result = itk().GetArrayFromImage(itk().ReadImage(str(tmp_path / "b.nii")))
+    assert set(result[..., 2:-2].flat) == {-1000, -900}
+    assert "--fill min" in command("resize ct -o c.nii --spacing 2x2x4 --match itk").messages

@@ -1,6 +1,5 @@
 """The few facts that are kept of each file's header, so that a large folder is parsed once and costs little memory."""
 
-import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,10 +12,10 @@ from pydicom.uid import UID
 from resizecli.arrays import DType, Shape
 from resizecli.errors import ResizeError
 from resizecli.formats.dicom import pixels, tiles
+from resizecli.formats.dicom.description import description_of
 from resizecli.formats.dicom.fields import Fields, integer, items, number, numbers, text, value
 from resizecli.formats.dicom.frames import Frame, fields_of, frames_of, is_reconstructed_spect, window_of
 
-_PRIVATE_FIELDS = ("PatientName", "OtherPatientNames", "PatientID", "PatientBirthDate", "AccessionNumber")
 _NO_KIND = UID("")
 _FRAME_VECTORS = {
     "EnergyWindowVector": "energy windows",
@@ -74,9 +73,9 @@ def read_header(path: Path) -> Header:
             path,
             UID(text(dataset.file_meta, "MediaStorageSOPClassUID") or text(dataset, "SOPClassUID")),
             text(dataset, "SOPInstanceUID"),
-            text(dataset, "SeriesInstanceUID") or text(dataset, "SeriesNumber"),
+            _series_uid(dataset),
             _series_number(dataset),
-            _description(dataset),
+            description_of(dataset),
             "".join(filter(str.isalnum, text(dataset, "Modality"))),
             has_pixels="BitsAllocated" in dataset,
         )
@@ -93,24 +92,16 @@ def no_image(path: Path) -> ResizeError:
     return ResizeError(f"{path.name} has no image in it; the file is truncated or damaged")
 
 
+def _series_uid(dataset: Dataset) -> str:
+    """Return what tells a series from all others. Some anonymisers blank its own identifier."""
+    parts = ("StudyInstanceUID", "SeriesNumber")
+    return text(dataset, "SeriesInstanceUID") or "/".join(filter(None, (text(dataset, name) for name in parts)))
+
+
 def _series_number(dataset: Dataset) -> int | None:
     with suppress(ResizeError):
         return integer(dataset, "SeriesNumber") if numbers(dataset, "SeriesNumber") else None
     return None
-
-
-def _description(dataset: Dataset) -> str:
-    """Return the series' description, less any of the patient's details that were typed into it."""
-    with suppress(ResizeError):
-        description = text(dataset, "SeriesDescription")
-        details = [text(dataset, name).strip() for name in _PRIVATE_FIELDS] if description else []
-        words = {*details, *re.findall(r"[^\W_]+", " ".join(details[:2]))}
-        for word in sorted((word for word in words if len(word) > 1), key=lambda word: (-len(word), word)):
-            # A short word, such as the name Li, counts only where it stands alone.
-            pattern = re.escape(word) if len(word) > 4 else rf"(?<![^\W_]){re.escape(word)}(?![^\W_])"
-            description = re.sub(pattern, " ", description, flags=re.IGNORECASE)
-        return " ".join("".join(c if c.isprintable() and c != "^" else " " for c in description).split())
-    return ""
 
 
 def _image(path: Path, dataset: Dataset) -> Image:

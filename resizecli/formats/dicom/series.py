@@ -35,6 +35,7 @@ class Series(NamedTuple):
     name: str  # safe in a file's name, and unique in its folder whatever the case
     files: tuple[Path, ...]
     skipped: str | None  # why it is no image
+    uid: str = ""  # the same for all parts of a series, in whichever folder; empty if its files give none
 
 
 class Entry(NamedTuple):
@@ -158,7 +159,8 @@ def _series(header: Header, files: tuple[Path, ...], label: str) -> Series:
     name = "_".join(filter(None, ["_".join(words)[:_LONGEST_NAME].strip("_.+-") or "series", label]))
     if re.fullmatch(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", name, re.IGNORECASE):  # these are devices on Windows
         name = f"series_{name}"
-    return Series(name, header.number, header.description, header.modality, name, files, None)
+    uid = header.series_uid if "." in header.series_uid else ""  # a bare number recurs in other studies
+    return Series(name, header.number, header.description, header.modality, name, files, None, uid)
 
 
 def _named(entries: Iterator[Entry]) -> list[Entry]:

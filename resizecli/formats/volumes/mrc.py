@@ -110,7 +110,7 @@ def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
     image = image.arranged([*(("Q", at) for at in others), *fitting.space(image, 2)])
     own = _own_header(image)
     place = mrc_cell.placement(image, own)
-    if place.is_turned:
+    if place.is_turned and not image.warning("orientation-assumed"):  # directions that were only assumed are no loss
         cause = "MRC has no place for flipped or tilted axes, so their directions are lost; "
         image = image.noting("geometry-dropped", cause, option("orient", "RAS"), " keeps those that are only flipped")
     if own.space_group > VOLUME and not place.keeps_cell:

@@ -91,6 +91,8 @@ def placement(image: Raster, own: Header) -> Placement:
 
     # Programs differ on what both an origin and start indices mean, so only one is set. Indices stay if they can.
     starts, origin = -solve(affine, np.eye(4))[:3, 3], affine[:3, 3]
+    if not found:  # the world is turned with the axes, so that parts of one volume still line up
+        origin = _directions(tuple(angles)) @ (starts * affines.column_lengths(affine))
     if found and not any(own.fields["origin"].item()) and _are_whole(starts):
         origin = np.zeros(3)
     else:
