@@ -1,5 +1,7 @@
 """A job is one output of one input. The jobs of an input run together, so that it is decoded once."""
 
+import os
+import pickle
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
@@ -22,6 +24,11 @@ class Variant(NamedTuple):
     request: Request
     writing: WriteOptions
     suffix: str | None = None  # from --format
+    format_is_chosen: bool = True  # and not just taken from the input
+
+
+# A job as plain values, which are several times quicker to store and to send than paths are.
+PackedJob = tuple[bytes, bytes | None, bytes | None, int, bytes | None]
 
 
 class Job(NamedTuple):
@@ -30,6 +37,27 @@ class Job(NamedTuple):
     error: str | None = None  # found while listing
     variant: int = 0  # its place in `Settings.variants`
     contents: Contents | None = None
+
+    def packed(self) -> PackedJob:
+        source, destination, error, variant, contents = self
+        return (
+            os.fsencode(str(source)),
+            os.fsencode(str(destination)) if destination else None,
+            os.fsencode(error) if error else None,
+            variant,
+            pickle.dumps(contents) if contents else None,
+        )
+
+    @classmethod
+    def unpacked(cls, packed: PackedJob) -> "Job":
+        source, destination, error, variant, contents = packed
+        return cls(
+            Path(os.fsdecode(source)),
+            Path(os.fsdecode(destination)) if destination else None,
+            os.fsdecode(error) if error else None,
+            variant,
+            pickle.loads(contents) if contents else None,
+        )
 
 
 @dataclass(frozen=True)
@@ -42,8 +70,10 @@ class Settings:
 
     def references(self, source: Path, contents: Contents | None = None) -> list[Path]:
         """Return the other files that an input's jobs read."""
-        files = (file for variant in self.variants for file in variant.request.files_for(source, contents))
-        return list(dict.fromkeys(files))
+        files: list[Path] = []
+        for variant in self.variants:
+            files += variant.request.files_for(source, contents)
+        return list(dict.fromkeys(files)) if files else files
 
     def request_for(self, job: Job) -> Request:
         """Return all that says how to read a job's input and resize it."""
@@ -61,6 +91,10 @@ class Outcome(NamedTuple):
     error: str | None = None
     notes: tuple[Note, ...] = ()
     details: dict[str, Any] | None = None  # see `records.details`
+
+
+# Stands for the outcome of any job that is done with nothing to tell of it.
+PLAINLY_DONE = Outcome(Job(Path(), None), "ok")
 
 
 def by_input(jobs: Iterable[Job], settings: Settings) -> Iterator[tuple[list[Outcome], list[Job]]]:

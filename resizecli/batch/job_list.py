@@ -1,36 +1,37 @@
 """The jobs of a batch, checked as a whole before any work."""
 
 import os
-import pickle
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
-from itertools import starmap
 from pathlib import Path
 
 from resizecli.api import budget
-from resizecli.batch.job import Job, Settings
+from resizecli.batch.job import Job, PackedJob, Settings
 from resizecli.batch.local import interruptibly
 from resizecli.batch.running import remake
 from resizecli.errors import ResizeError, UsageError
 from resizecli.formats import companions, paths, remote
-from resizecli.formats.contents import Contents
 from resizecli.formats.write_rule import WriteRule
 
 # Paths that may be one file share a key, so the database finds the few pairs that need a closer look.
 # A key is a folded real name or, when files may be replaced, the identity that hard links share.
 # Names are kept as blobs, and identities as text.
-# `part` tells apart the series and the stack of one folder, and `contents` is pickled.
+# `real_names` is what makes a job the same as another, however its files were spelt.
 # An input's first job is the owner of all its jobs, and stands for it among the reads.
 _TABLES = """
-    create table jobs (id integer primary key, input, output, error, real_input, real_output, named, variant, owner,
-                       part, contents, unique (real_input, real_output, variant, part));
+    create table jobs (id integer primary key, input, output, error, variant, contents, named, owner,
+                       real_names unique);
     create table reads (key, job, file, is_header, owner);
     create table writes (key, job, file, is_header, owner);
     create table earlier_outputs (job integer primary key);
 """
+_ADD_JOB = "insert or ignore into jobs values (null, ?, ?, ?, ?, ?, ?, ?, ?)"
 _JOB_COLUMNS = "input, output, error, variant, contents"
+_ROWS_AT_A_TIME = 1000
 _REFERENCES = 0  # stands for a job that reads the references
+
+_FileRow = tuple[bytes | str, int, bytes, bool, int]
 
 
 class JobList:
@@ -44,7 +45,7 @@ class JobList:
 
         self._settings, self._threads = settings, threads
         self._overwrite = settings.existing == "overwrite"
-        self._real_folder = lru_cache(maxsize=64)(os.path.realpath)
+        self._real_folder = lru_cache(maxsize=64)(paths.real_folder)
         self._database = sqlite3.connect("")
         try:
             self._fill(jobs)
@@ -65,53 +66,81 @@ class JobList:
     def __len__(self) -> int:
         return int(self._database.execute("select count(*) from jobs").fetchone()[0])
 
-    def __iter__(self) -> Iterator[Job]:
-        return starmap(_as_job, self._sorted)
+    def __iter__(self) -> Iterator[PackedJob]:
+        return iter(self._sorted)
 
     def _fill(self, jobs: Iterable[tuple[Job, bool]]) -> None:
-        self._database.executescript(_TABLES)
+        database = self._database
+        database.executescript(_TABLES)
         shared = {file for variant in self._settings.variants for file in variant.request.files}
-        source, contents, owner = None, None, 0
+        reads: list[_FileRow] = []
+        writes: list[_FileRow] = []
+        source, contents, owner = b"", None, 0
         for job, named in jobs:
-            names = [path and self._real_name(path) for path in (job.source, job.destination)]
-            texts = [text and os.fsencode(text) for text in (job.source, job.destination, job.error, *names)]
+            packed, real_source = job.packed(), self._real_name(job.source)
+            real_output = self._real_name(job.destination) if job.destination else ""
+            part = job.contents.series_name if job.contents else ""
+            real_names = os.fsencode(f"{real_source}\0{real_output}\0{job.variant}\0{part}") if real_output else None
             # A first job has no owner yet, since it is its own.
-            row = (*texts, named, job.variant, owner if job.source == source else None, *_packed(job.contents))
-            added = self._database.execute(f"insert or ignore into jobs values (null{', ?' * len(row)})", row)
-            if not (added.rowcount and added.lastrowid):
+            added = database.execute(_ADD_JOB, (*packed, named, owner if packed[0] == source else None, real_names))
+            if not (added.rowcount and (number := added.lastrowid)):
                 continue
-            if job.source != source or job.contents != contents:
-                own = [file for file in self._settings.references(job.source, job.contents) if file not in shared]
-                if job.source != source:
-                    own, owner = [job.source, *own], added.lastrowid
-                source, contents = job.source, job.contents
-                self._add_files("reads", owner, owner, [file for path in own for file in companions.input_files(path)])
+            if packed[0] != source:
+                owner = number
+                files = companions.input_files(job.source)
+                reads += self._rows_of(files, owner, owner, job.source, real_source, follows_links=True)
+            if packed[0] != source or job.contents != contents:
+                source, contents = packed[0], job.contents
+                for path in self._settings.references(job.source, contents):
+                    if path not in shared:
+                        reads += self._rows_of(companions.input_files(path), owner, owner, follows_links=True)
             if job.destination and not companions.lacks_header(job.source):
-                self._add_files("writes", added.lastrowid, owner, companions.output_files(job.destination))
+                files = companions.output_files(job.destination)
+                writes += self._rows_of(files, number, owner, job.destination, real_output, follows_links=False)
+            if len(reads) + len(writes) > _ROWS_AT_A_TIME:
+                self._store(reads, writes)
         for reference in shared if self._overwrite else ():
-            self._add_files("reads", _REFERENCES, _REFERENCES, companions.input_files(reference))
-        self._database.execute("create index by_key on writes (key)")
+            reads += self._rows_of(companions.input_files(reference), _REFERENCES, _REFERENCES, follows_links=True)
+        self._store(reads, writes)
+        database.execute("create index by_key on writes (key)")
+
+    def _store(self, reads: list[_FileRow], writes: list[_FileRow]) -> None:
+        for table, rows in (("reads", reads), ("writes", writes)):
+            self._database.executemany(f"insert into {table} values (?, ?, ?, ?, ?)", rows)
+            rows.clear()
 
     def _real_name(self, path: Path) -> str:
-        return next(paths.real_names(path, self._real_folder))
+        return paths.real_name(path, self._real_folder)
 
     def _is_one_name(self, first: bytes, second: bytes) -> bool:
         return paths.same_name(self._real_name(_path(first)), self._real_name(_path(second)))
 
-    def _add_files(self, table: str, job: int, owner: int, files: list[Path]) -> None:
+    def _rows_of(
+        self,
+        files: list[Path],
+        job: int,
+        owner: int,
+        known: Path | None = None,
+        its_name: str = "",
+        *,
+        follows_links: bool,
+    ) -> list[_FileRow]:
+        """Return a row for each key of each file. Writing replaces a symbolic link, where reading follows it."""
+        rows: list[_FileRow] = []
         for file in files:
-            names = paths.real_names(file, self._real_folder)
-            # Writing replaces a symbolic link, where reading follows it.
-            keys: list[bytes | str] = [
-                os.fsencode(paths.folded(name)) for name in (names if table == "reads" else [next(names)])
-            ]
+            name = its_name if file is known else self._real_name(file)
+            row = (job, os.fsencode(str(file)), file is files[0], owner)
+            is_link = follows_links and os.path.islink(name)
+            for each in paths.real_names(file, self._real_folder) if is_link else (name,):
+                rows.append((os.fsencode(paths.folded(each)), *row))
             if self._overwrite and (identity := paths.identity(file)):
-                keys.append(str(identity))
-            rows = [(key, job, os.fsencode(file), file is files[0], owner) for key in keys]
-            self._database.executemany(f"insert into {table} values (?, ?, ?, ?, ?)", rows)
+                rows.append((str(identity), *row))
+        return rows
 
     def _job(self, number: int) -> Job:
-        return _as_job(*self._database.execute(f"select {_JOB_COLUMNS} from jobs where id = ?", (number,)).fetchone())
+        return Job.unpacked(
+            self._database.execute(f"select {_JOB_COLUMNS} from jobs where id = ?", (number,)).fetchone()
+        )
 
     def _refuse_shared_outputs(self) -> None:
         for first, second, file, other in self._database.execute(
@@ -178,20 +207,6 @@ class JobList:
                     WriteRule(True, job.source, others).check(job.destination)
                 except ResizeError as error:
                     raise UsageError(*error.args) from error
-
-
-def _packed(contents: Contents | None) -> tuple[str, bytes | None]:
-    return (contents.series_name, pickle.dumps(contents)) if contents else ("", None)
-
-
-def _as_job(source: bytes, destination: bytes | None, error: bytes | None, variant: int, contents: bytes | None) -> Job:
-    return Job(
-        _path(source),
-        _path(destination) if destination else None,
-        os.fsdecode(error) if error else None,
-        variant,
-        pickle.loads(contents) if contents else None,
-    )
 
 
 def _input_name(job: Job) -> str:

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from resizecli.api.budget import PROGRAM_BYTES, allowed_threads
 from resizecli.batch.gate import MemoryGate
-from resizecli.batch.job import Job, Outcome, Settings, by_input
+from resizecli.batch.job import Job, Outcome, PackedJob, Settings, by_input
 from resizecli.batch.running import run_jobs
 
 _INPUTS_FOR_FORKING = 48  # fewer do not repay starting processes
@@ -40,7 +40,7 @@ def _next(queue: SimpleQueue[T]) -> T:
 
 
 def run_locally(
-    jobs: Iterable[Job], count: int, settings: Settings, threads: int, advance: Callable[[float], None] | None
+    jobs: Iterable[PackedJob], count: int, settings: Settings, threads: int, advance: Callable[[float], None] | None
 ) -> Iterator[Outcome]:
     """Return the outcomes as jobs finish. The calling thread does none of the work, so it can always be interrupted."""
     threads, inputs = allowed_threads(threads), count // len(settings.variants)
@@ -65,7 +65,7 @@ def run_locally(
 
 
 def _on_threads(
-    jobs: Iterable[Job], count: int, settings: Settings, threads: int, advance: Callable[[float], None] | None
+    jobs: Iterable[PackedJob], count: int, settings: Settings, threads: int, advance: Callable[[float], None] | None
 ) -> Iterator[Outcome]:
     waiting: SimpleQueue[tuple[list[Job], int] | None] = SimpleQueue()
     finished: SimpleQueue[list[Outcome]] = SimpleQueue()
@@ -79,7 +79,7 @@ def _on_threads(
     for worker in workers:
         worker.start()
     in_flight, left = 0, count
-    for decided, group in by_input(jobs, settings):
+    for decided, group in by_input(map(Job.unpacked, jobs), settings):
         yield from decided
         inputs_left, left = -(-left // len(settings.variants)), left - len(decided) - len(group)
         if not group:

@@ -5,14 +5,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath
 
 from resizecli.api.request import Request
-from resizecli.batch.job import Job, Outcome, Variant
+from resizecli.batch.job import Job, Variant
 from resizecli.errors import UsageError
 from resizecli.formats import files, registry
 from resizecli.formats.contents import input_fields, output_suffix
 from resizecli.formats.failures import describe
 from resizecli.formats.search import Input
 from resizecli.formats.templates import TARGET_FIELDS, check_fields, fields_in, filled
-from resizecli.notes import Note
 from resizecli.pipeline.orientation import slice_facing_z
 from resizecli.pipeline.recipe import Recipe
 from resizecli.pipeline.resize import Resized, resize
@@ -28,8 +27,9 @@ class Naming:
     def __init__(self, folder: Path, template: str, variants: Sequence[Variant]) -> None:
         self._folder, self._template, self._variants = folder, template, variants
         self._fields = fields_in(template)
+        self._target_fields = self._fields.intersection(TARGET_FIELDS)
         check_fields(option("name", template), template, _FIELDS)
-        for _, writing, suffix in variants:
+        for _, writing, suffix, _ in variants:
             example = PurePath(filled(template, dict.fromkeys(_FIELDS, "a") | {"ext": suffix or ".png"}))
             if example.anchor or ".." in example.parts:
                 raise UsageError(f"--name {template} leads out of the output folder; put that part in -o")
@@ -46,7 +46,7 @@ class Naming:
         subfolder, fitted = found.subfolder, set()
         if found.nested and "stem" not in self._fields and "series" in self._fields:
             subfolder = os.path.join(subfolder, found.path.name)  # neighbouring folders have series of one name
-        for number, (request, _, suffix) in enumerate(self._variants):
+        for number, (request, _, suffix, _) in enumerate(self._variants):
             try:
                 own = suffix or ("ext" in self._fields and output_suffix(found.path, found.contents)) or ""
                 resized = _planned(found, request) if self._needs_header(request.recipe) else None
@@ -54,30 +54,25 @@ class Naming:
                 yield Job(found.path, None, describe(error, found.path), number, found.contents)
                 continue
             fields = input_fields(found.path, found.contents, self._template)
-            fields |= {"ext": own} | _target_fields(request.recipe, resized)
+            fields["ext"] = own
+            if self._target_fields:
+                fields |= _target_fields(request.recipe, resized)
             name = filled(self._template, fields)
             if resized and request.recipe.target == "fit":
                 # A picture that is smaller than several boxes fits each of them alike, and is written once.
                 if (result := (name, *resized.mapping.size.values())) in fitted:
                     continue
                 fitted.add(result)
-            yield Job(found.path, Path(self._folder, subfolder, name), None, number, found.contents)
+            yield Job(
+                found.path,
+                (self._folder / subfolder if subfolder else self._folder) / name,
+                None,
+                number,
+                found.contents,
+            )
 
     def _needs_header(self, recipe: Recipe) -> bool:
-        wanted = self._fields.intersection(TARGET_FIELDS)
-        return bool(wanted - {"factor"} if recipe.target == "scale" else wanted)
-
-
-def with_note_on_format(outcome: Outcome) -> Outcome:
-    """Note that an input whose format is not written has become a lossy one, which nobody chose."""
-    if outcome.status != "ok" or outcome.job.contents:
-        return outcome
-    own = registry.by_name(outcome.job.source.name)
-    written = own and own.written_as and registry.by_name(f"a{own.written_as}")
-    if not (own and written) or written.keeps_samples:
-        return outcome
-    cause = f"{own.name.upper()} is not written, so the output is a {written.name.upper()}; choose another with "
-    return outcome._replace(notes=(*outcome.notes, Note("format-changed", cause, option("format"))))
+        return bool(self._target_fields - {"factor"} if recipe.target == "scale" else self._target_fields)
 
 
 def _planned(found: Input, request: Request) -> Resized:

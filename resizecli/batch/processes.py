@@ -10,11 +10,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, groupby, islice
 from multiprocessing.connection import wait
+from operator import itemgetter
 from typing import Any
 
 from resizecli.backends.cpu import native
 from resizecli.batch import worker_process as messages
-from resizecli.batch.job import Job, Outcome, Settings
+from resizecli.batch.job import PLAINLY_DONE, Job, Outcome, PackedJob, Settings
 from resizecli.formats.atomic import remove_leftovers
 
 _GROUP_SECONDS = 0.1  # long enough to make the messages few, and short enough for the progress bar
@@ -22,6 +23,7 @@ _LARGEST_GROUP = 256
 _MOST_SET_ASIDE = 1000  # so many large inputs show that the batch is one for threads
 _STOP_SECONDS = 5
 _SIGNAL_CHECK_SECONDS = 0.1
+_INPUT_OF = itemgetter(0, 4)  # a packed job's source and contents
 
 _running: "set[Workers]" = set()
 
@@ -51,12 +53,12 @@ class _Worker:
         self.process = context.Process(target=messages.serve, args=arguments, daemon=True)
         self.process.start()
         theirs.close()
-        self.group: list[list[Job]] = []
+        self.group: list[list[PackedJob]] = []
         self.reported = 0
         self.pace = 1  # inputs in _GROUP_SECONDS
         self.started = self.shares = 0.0
 
-    def give(self, group: list[list[Job]], threads: int) -> None:
+    def give(self, group: list[list[PackedJob]], threads: int) -> None:
         self.group, self.reported, self.started = group, 0, time.monotonic()
         self.finished.value = 0
         with suppress(OSError):  # it has died, which reading will show
@@ -65,7 +67,7 @@ class _Worker:
     def plain_outcomes(self, stop: int) -> list[Outcome]:
         """Return the outcomes of the inputs before `stop` that it said nothing of."""
         done, self.reported = self.group[self.reported : stop], max(stop, self.reported)
-        return [Outcome(job, "ok") for jobs in done for job in jobs]
+        return [PLAINLY_DONE] * sum(map(len, done))
 
 
 class Workers:
@@ -76,15 +78,15 @@ class Workers:
         # Nothing is ever sent on this. It closes when the batch ends or this process dies, and the workers then leave.
         self._lifeline = multiprocessing.Pipe(duplex=False)
         self._workers: list[_Worker] = []
-        self._again: deque[list[Job]] = deque()  # inputs that waited in a worker that crashed
-        self._too_large: list[list[Job]] = []
-        self._inputs: Iterator[list[Job]] = iter(())
+        self._again: deque[list[PackedJob]] = deque()  # inputs that waited in a worker that crashed
+        self._too_large: list[list[PackedJob]] = []
+        self._inputs: Iterator[list[PackedJob]] = iter(())
         _running.add(self)
         self._workers += (_Worker(settings, memory, self._lifeline) for _ in range(count))
 
-    def run(self, jobs: Iterable[Job], inputs_left: int, threads: int) -> Iterator[Outcome]:
+    def run(self, jobs: Iterable[PackedJob], inputs_left: int, threads: int) -> Iterator[Outcome]:
         """Yield outcomes as jobs finish, and then end the processes."""
-        self._inputs = (list(group) for _, group in groupby(jobs, lambda job: (job.source, job.contents)))
+        self._inputs = (list(group) for _, group in groupby(jobs, _INPUT_OF))
         try:
             while True:
                 for worker in self._workers:
@@ -100,7 +102,7 @@ class Workers:
         finally:
             self.stop()
 
-    def left_over(self) -> Iterator[Job]:
+    def left_over(self) -> Iterator[PackedJob]:
         """Return the jobs that `run` did not do."""
         return chain.from_iterable(chain(self._too_large, self._inputs))
 
@@ -112,7 +114,7 @@ class Workers:
             worker.process.kill()
         _running.discard(self)
 
-    def _take(self, count: int) -> list[list[Job]]:
+    def _take(self, count: int) -> list[list[PackedJob]]:
         if self._again:
             return [self._again.popleft() for _ in range(min(count, len(self._again)))]
         return list(islice(self._inputs, count if len(self._too_large) < _MOST_SET_ASIDE else 0))
@@ -151,7 +153,7 @@ class Workers:
         worker.connection.close()
         outcomes = worker.plain_outcomes(worker.finished.value)
         failed, *rest = worker.group[worker.reported :] or [[]]
-        for job in failed:
+        for job in map(Job.unpacked, failed):
             if job.destination and not self._settings.dry_run:
                 remove_leftovers(job.destination)
             outcomes.append(Outcome(job, "failed", _cause_of_death(worker.process.exitcode)))

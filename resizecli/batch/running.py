@@ -11,7 +11,7 @@ from resizecli.api.request import Request
 from resizecli.batch import records
 from resizecli.batch.gate import FixedShare, MemoryGate
 from resizecli.batch.job import Job, Outcome, Settings
-from resizecli.formats import files, paths
+from resizecli.formats import files, paths, registry
 from resizecli.formats.failures import describe
 from resizecli.formats.options import ReadOptions
 from resizecli.model.raster import Raster
@@ -19,6 +19,7 @@ from resizecli.notes import Note
 from resizecli.pipeline.resize import prepared, resize, resize_prepared
 from resizecli.sources.source import Resources
 from resizecli.sources.stored import Flat
+from resizecli.wording import option
 
 
 def run_jobs(
@@ -82,7 +83,7 @@ class _Run:
             self._fail(error)
 
     def _plan(self, job: Job, source: _Input) -> None:
-        request, self._writing, _ = self._settings.variants[job.variant]
+        request, self._writing, _, format_is_chosen = self._settings.variants[job.variant]
         files.writable_format(self.destination.name, self._writing)
         own = self._settings.request_for(job)
         original, image = source.read(own)
@@ -92,7 +93,8 @@ class _Run:
         details = None
         if self._settings.details:
             details = records.details(original, image, resized, self._result, own, self._writing)
-        self.outcome = Outcome(job, "ok", None, (*self._result.notes, *about_reference), details)
+        about_format = () if format_is_chosen else _notes_on_format(job)
+        self.outcome = Outcome(job, "ok", None, (*self._result.notes, *about_reference, *about_format), details)
         resources = source.resources._replace(note=self._found.append)
         self._resources, self.memory = allowance_to_write(
             self._result, self.destination, self._writing, resources, original
@@ -119,6 +121,16 @@ class _Run:
     def _fail(self, error: Exception) -> None:
         cause = describe(error, self.outcome.job.source, self.destination)
         self.outcome = self.outcome._replace(status="failed", error=cause, notes=())
+
+
+def _notes_on_format(job: Job) -> tuple[Note, ...]:
+    """Note that an input whose format is not written has become a lossy one, which nobody chose."""
+    own = registry.by_name(job.source.name)
+    written = own and own.written_as and registry.by_name(f"a{own.written_as}")
+    if not (own and written) or written.keeps_samples or job.contents:
+        return ()
+    cause = f"{own.name.upper()} is not written, so the output is a {written.name.upper()}; choose another with "
+    return (Note("format-changed", cause, option("format")),)
 
 
 def planned_result(job: Job, settings: Settings) -> Raster:

@@ -56,7 +56,8 @@ def serve(connection: Any, finished: Any, settings: Settings, memory: int, lifel
     with suppress(EOFError, OSError):  # the parent has gone
         while True:
             group, threads = connection.recv()
-            for position, jobs in enumerate(group):
+            for position, packed in enumerate(group):
+                jobs = list(map(Job.unpacked, packed))
                 outcomes = _outcomes(jobs, settings, threads, share, lambda done: send(Advance(done)))
                 if outcomes != [Outcome(job, "ok") for job in jobs]:
                     send(Done(position, outcomes))

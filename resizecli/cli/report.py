@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from resizecli.backends.cpu import native
-from resizecli.batch.job import Outcome
+from resizecli.batch.job import PLAINLY_DONE, Outcome
 from resizecli.cli import console
 from resizecli.cli.process import at_abrupt_exit
 from resizecli.notes import Note, command_text
@@ -89,6 +89,11 @@ class Report(ExitStack):
 
     def add(self, outcome: Outcome) -> None:
         self.counts[outcome.status] += 1
+        if outcome is not PLAINLY_DONE:
+            self._tell(outcome)
+        self._redraw()
+
+    def _tell(self, outcome: Outcome) -> None:
         source = self._shown(outcome.job.source)
         destination = outcome.job.destination and self._shown(outcome.job.destination)
         contents = outcome.job.contents
@@ -118,7 +123,6 @@ class Report(ExitStack):
                 about_this_file = note.code == LABELS_VANISHED
                 if not about_this_file and (note in self._notes or len(self._notes) < _MOST_REMEMBERED_NOTES):
                     self._notes[note] += 1
-        self._redraw()
 
     def summarise(self, passed_over: int) -> None:
         if self._quiet or (self._total == 1 and self.counts["failed"]):

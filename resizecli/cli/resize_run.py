@@ -11,9 +11,9 @@ from typing import Any
 from resizecli.api.budget import default_budget
 from resizecli.api.request import Request, resolve_request, write_options
 from resizecli.batch.inputs import find_inputs
-from resizecli.batch.job import Job, Settings, Variant
+from resizecli.batch.job import Job, PackedJob, Settings, Variant
 from resizecli.batch.local import run_locally
-from resizecli.batch.pairing import DEFAULT_NAME, Naming, with_note_on_format
+from resizecli.batch.pairing import DEFAULT_NAME, Naming
 from resizecli.batch.records import recipe_record
 from resizecli.cli import console
 from resizecli.cli.report import Report
@@ -47,11 +47,12 @@ def run_resize(names: list[str], output: str, targets: Sequence[Values], advice:
         if any(request.recipe.spacing_rule == "median" for request in requests):
             found = list(found)
             requests = [_with_median(request, found, advice) for request in requests]
-        settings = _settings(requests, values)
         one_name = len(names) == 1 and "files_from" not in values
-        jobs: Collection[Job]
-        if output == "-" or ((one_name or values.get("stack")) and _names_one_output(output)):
-            jobs, passed_over = [_only_job(found, output, values, settings, pipes)], 0
+        names_output = bool(one_name or values.get("stack")) and _names_one_output(output)
+        settings = _settings(requests, values, names_output)
+        jobs: Collection[PackedJob]
+        if output == "-" or names_output:
+            jobs, passed_over = [_only_job(found, output, values, settings, pipes).packed()], 0
         else:
             jobs, earlier_outputs = _jobs_into_folder(found, output, values, settings, one_name and names[0])
             passed_over = finder.passed_over + earlier_outputs
@@ -72,26 +73,25 @@ def _names_one_output(output: str) -> bool:
     return registry.by_name(os.path.basename(output)) is not None and not os.path.isdir(output)
 
 
-def _run(jobs: Collection[Job], settings: Settings, values: Values, pipes: Pipes, output: str) -> Report:
+def _run(jobs: Collection[PackedJob], settings: Settings, values: Values, pipes: Pipes, output: str) -> Report:
     recipes = [
         recipe_record(request, request.recipe.method(bool(request.recipe.labels)), writing)
-        for request, writing, _ in settings.variants
+        for request, writing, *_ in settings.variants
     ]
     modes = {name: values.get(name, False) for name in ("json", "quiet", "verbose", "dry_run")}
-    keeps_format = "format" not in values and "ext" in fields_in(values.get("name", DEFAULT_NAME))
-    named = Path(output)
     report = Report(len(jobs), pipes.shown, recipes, **modes)
     if "scheduler" in values:
         from resizecli.batch.cluster import run_on_cluster
 
-        outcomes = run_on_cluster(jobs, settings, values["scheduler"], values.get("jobs", 1), report.advance)
+        unpacked = map(Job.unpacked, jobs)
+        outcomes = run_on_cluster(unpacked, settings, values["scheduler"], values.get("jobs", 1), report.advance)
     else:
         outcomes = run_locally(jobs, len(jobs), settings, values.get("jobs") or usable_cores(), report.advance)
     with report:  # its bar has a thread, so any workers must be forked by now
         for outcome in outcomes:
             if output == "-" and outcome.job.destination and outcome.status == "ok" and not settings.dry_run:
                 send_to_output(outcome.job.destination)
-            report.add(with_note_on_format(outcome) if keeps_format and outcome.job.destination != named else outcome)
+            report.add(outcome)
     return report
 
 
@@ -105,9 +105,10 @@ def _with_median(request: Request, found: Iterable[Input], advice: list[str]) ->
     return request
 
 
-def _settings(requests: Sequence[Request], values: Values) -> Settings:
+def _settings(requests: Sequence[Request], values: Values, names_output: bool) -> Settings:
+    chosen = names_output or "format" in values or "ext" not in fields_in(values.get("name", DEFAULT_NAME))
     return Settings(
-        tuple(variant for request in requests for variant in _in_each_format(request, values)),
+        tuple(variant for request in requests for variant in _in_each_format(request, values, chosen)),
         budget=values.get("max_memory") or (0 if values.get("scheduler") else default_budget()),
         existing="overwrite" if values.get("overwrite") else "skip" if values.get("skip_existing") else "refuse",
         dry_run=values.get("dry_run", False),
@@ -115,14 +116,14 @@ def _settings(requests: Sequence[Request], values: Values) -> Settings:
     )
 
 
-def _in_each_format(request: Request, values: Values) -> Iterator[Variant]:
+def _in_each_format(request: Request, values: Values, format_is_chosen: bool) -> Iterator[Variant]:
     """Yield a variant for each format. A setting such as the quality goes to the formats that take it, if any does."""
     writing, suffixes = write_options(values, request.recipe), values.get("format", (None,))
     formats = {suffix: format for suffix in suffixes if (format := registry.by_name(f"a{suffix}"))}
     taken = {suffix: format.settings_taken(tiled=writing.tiled) for suffix, format in formats.items()}
     for suffix in suffixes:
         for_others: dict[str, Any] = dict.fromkeys(set(chain(*taken.values())).difference(taken.get(suffix, ())))
-        yield Variant(request, replace(writing, **for_others), suffix)
+        yield Variant(request, replace(writing, **for_others), suffix, format_is_chosen)
 
 
 def _check_inputs_and_output(names: list[str], output: str, values: Values) -> None:
@@ -158,7 +159,7 @@ def _jobs_into_folder(
     naming = Naming(Path(output), values.get("name", DEFAULT_NAME), settings.variants)
     jobs = ((job, item.named) for item in found for job in naming.jobs(item))
     if isinstance(only_name, str) and not os.path.isdir(only_name) and len(settings.variants) == 1:
-        return [job for job, _ in jobs], 0  # one job can clash with no other
+        return [job.packed() for job, _ in jobs], 0  # one job can clash with no other
     from resizecli.batch.job_list import JobList
 
     checked = JobList(jobs, settings, values.get("jobs") or usable_cores())
@@ -182,7 +183,7 @@ def _only_job(found: Iterable[Input], output: str, values: Values, settings: Set
         raise UsageError("--name applies only when -o is a folder")
     if len(settings.variants) > 1:
         raise UsageError(f"-o {output} takes one format; for several, name a folder")
-    _, writing, suffix = settings.variants[0]
+    _, writing, suffix, _ = settings.variants[0]
     inputs = iter(found)
     first, second = next(inputs, None), next(inputs, None)
     if first and second and first.holds_series and first.path == second.path:

@@ -21,14 +21,16 @@ _DATA_SUFFIXES = {".nhdr": (".raw", ".raw.gz"), ".mhd": (".raw", ".zraw")}
 def input_files(path: Path) -> list[Path]:
     """Return every file that reading `path` uses: a header and then its data, or a DICOM folder's slices."""
     files = [header_of(path) or path]
-    with suppress(OSError, ValueError, TypeError):  # whatever is wrong with it is for its reader to say
-        if path.is_dir() and not store_format(path):
+    try:
+        if os.path.isdir(path) and not store_format(path):
             return list(filter(is_slice, path.iterdir()))
         format = by_name(path.name) or (by_content(path) if path.is_file() else None)
         if format and format.name in ("nrrd", "metaimage") and path.is_file():
             files += named_files(path, nrrd=format.name == "nrrd")  # a .nrrd or .mha may name data files too
         elif format and format.name == "nifti":
             files += data_files(files[0])
+    except (OSError, ValueError, TypeError):  # whatever is wrong with it is for its reader to say
+        pass
     return files
 
 
@@ -37,7 +39,10 @@ def output_files(path: Path) -> list[Path]:
     stem, suffix = split_name(path.name)
     if suffix.lower().startswith((".hdr", ".img")):
         return [path.with_name(stem + respelt(suffix, half)) for half in (".hdr", ".img")]
-    return [path, *(path.with_name(data_name(path, end)) for end in _DATA_SUFFIXES.get(suffix.lower(), ()))]
+    files = [path]
+    for end in _DATA_SUFFIXES.get(suffix.lower(), ()):
+        files.append(path.with_name(data_name(path, end)))
+    return files
 
 
 def is_slice(path: Path) -> bool:

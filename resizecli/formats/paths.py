@@ -11,21 +11,31 @@ from resizecli.errors import ResizeError
 _MOST_LINKS = 40
 
 
-def real_names(path: Path, real_folder: Callable[[str], str] = os.path.realpath) -> Iterator[str]:
-    """Yield the path's name in its real folder, then each name that its symbolic links lead through."""
-    step = os.fspath(path)
+def real_folder(folder: str) -> str:
+    """Return a folder's real name, with a separator at its end."""
+    return os.path.join(os.path.realpath(folder), "")
+
+
+def real_name(path: Path, real_folder: Callable[[str], str] = real_folder) -> str:
+    """Return the path's name in its real folder."""
+    name = path.name
+    return real_folder(str(path).removesuffix(name)) + name
+
+
+def real_names(path: Path, real_folder: Callable[[str], str] = real_folder) -> Iterator[str]:
+    """Yield the path's real name, then each name that its symbolic links lead through."""
+    step = real_name(path, real_folder)
     for _ in range(_MOST_LINKS):
-        folder, name = os.path.split(step)
-        step = os.path.join(real_folder(folder), name)
         yield step
         if not os.path.islink(step):
             return
-        step = os.path.join(os.path.dirname(step), os.readlink(step))
+        folder, name = os.path.split(os.path.join(os.path.dirname(step), os.readlink(step)))
+        step = real_folder(folder) + name
 
 
 def replaces(written: Path, read: Path) -> bool:
     """Tell whether a new file named `written` would be what `read` leads to."""
-    name = next(real_names(written))
+    name = real_name(written)
     return any(same_name(name, other) for other in real_names(read))
 
 

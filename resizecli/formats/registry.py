@@ -3,7 +3,7 @@
 import os
 import re
 import zlib
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 from pathlib import Path
 
@@ -32,6 +32,7 @@ def _by_suffix() -> dict[str, Format]:
     return {suffix: format for format in all_formats() for suffix in format.suffixes}
 
 
+@lru_cache(maxsize=16)  # each step of a job asks about the same two names
 def split_name(name: str) -> tuple[str, str]:
     """Split a file name into stem and suffix, in their own letter case: `a.nii.gz` is `a` and `.nii.gz`."""
     for parts in (2, 1):
@@ -41,6 +42,7 @@ def split_name(name: str) -> tuple[str, str]:
     return name, ""
 
 
+@lru_cache(maxsize=16)
 def by_name(name: str) -> Format | None:
     """Return the format that a file name's suffix stands for."""
     return _by_suffix().get(split_name(name)[1].lower())
@@ -49,7 +51,7 @@ def by_name(name: str) -> Format | None:
 def is_data_name(name: str) -> bool:
     """Tell whether a name is that of a file of bare samples, such as an .img."""
     format = by_name(name)
-    return format is not None and name.lower().endswith(format.data_suffixes)
+    return format is not None and bool(format.data_suffixes) and name.lower().endswith(format.data_suffixes)
 
 
 def is_store_name(name: str) -> bool:
@@ -70,9 +72,9 @@ def by_content(path: Path) -> Format:
     """Return the format that a file, folder or URL holds, whatever it is called."""
     if url := remote.url_of(path):
         return _of_url(url, path.name)
-    if path.is_dir():
+    if os.path.isdir(path):
         return store_format(path) or next(format for format in all_formats() if format.reads_folders)
-    with path.open("rb") as file:
+    with open(path, "rb", buffering=0) as file:
         start = file.read(4096)
     if not start:
         raise ResizeError("the file is empty")
@@ -80,10 +82,7 @@ def by_content(path: Path) -> Format:
     if named and is_data_name(path.name):  # bare samples may look like anything
         return named
     start = _unzipped(start)
-    # The name is nearly always right, and trying it first saves compiling the other signatures.
-    for format in sorted(all_formats(), key=lambda format: (format.precedence, format is not named)):
-        if format.folder_markers:
-            continue
+    for format in _in_order_of_trying(named and named.name):
         if (format.may_be_gzipped or not gzipped) and re.match(format.signature, start, re.DOTALL):
             return format
     if named and named.signature_optional:
@@ -91,6 +90,13 @@ def by_content(path: Path) -> Format:
     if unread := unread_format(path.name):
         raise ResizeError(f"{unread} files are not read; convert it first, for example with {UNREAD[unread][1]}")
     raise ResizeError("not a picture or volume in a format that resizecli reads")
+
+
+@cache
+def _in_order_of_trying(named: str | None) -> list[Format]:
+    """The name is nearly always right, and trying its format first saves compiling the other signatures."""
+    of_files = (format for format in all_formats() if not format.folder_markers)
+    return sorted(of_files, key=lambda format: (format.precedence, format.name != named))
 
 
 def _of_url(url: str, name: str) -> Format:
@@ -129,7 +135,7 @@ def unread_format(name: str) -> str | None:
 def own_suffix(path: Path) -> str:
     """Return the suffix for an output in this file's format: its own, unless that says nothing of its format."""
     named = by_name(path.name)
-    if named and (not path.is_dir() or store_format(path) is named):
+    if named and (not os.path.isdir(path) or store_format(path) is named):
         return named.written_as or split_name(path.name)[1]
     format = by_content(path)
     if format.suffix_by_content:

@@ -63,16 +63,17 @@ class Finder:
                     path = folder / entry.name
                     if entry.name.startswith(".resizecli-"):
                         continue
-                    if os.path.isdir(entry):
+                    if not (is_file := _is_file(entry)) and os.path.isdir(entry):
                         if not (store := registry.store_format(path)):
                             subfolders.append(entry.name)
                         elif not self._is_avoided(path) and self._is_found(path, store):
                             yield Input(path, subfolder)
-                    elif entry.name.startswith("._") or _is_special(entry):
+                    elif entry.name.startswith("._") or (not is_file and is_special(entry)):
                         unknown += 1
                     elif (format := registry.by_name(entry.name)) and not format.reads_folders:
                         if self._is_found(path, format) and not _header_of(path):
-                            data_files += sum(not registry.by_name(data.name) for data in companions.data_files(path))
+                            for data in companions.data_files(path):
+                                data_files += not registry.by_name(data.name)
                             yield Input(path, subfolder)
                     elif registry.unread_format(entry.name):
                         yield Input(path, subfolder)
@@ -110,9 +111,9 @@ class Finder:
         self.notes.setdefault(kind, note)
 
 
-def _is_special(entry: os.DirEntry[str]) -> bool:
-    """Tell whether an entry is a pipe, socket or device, or a link to one. The listing answers for all but links."""
-    return is_special(entry) if entry.is_symlink() else not entry.is_file()
+def _is_file(entry: os.DirEntry[str]) -> bool:
+    """Tell whether an entry is a plain file, and not even a link to one. The listing answers without a system call."""
+    return entry.is_file(follow_symlinks=False)
 
 
 def _fault_of_named(path: Path) -> str | None:

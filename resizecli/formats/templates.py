@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 from resizecli.errors import UsageError
@@ -26,10 +27,20 @@ def check_fields(spelt: Spelling, template: str, allowed: Sequence[str]) -> None
 
 def filled(template: str, values: Mapping[str, str]) -> str:
     """Put in the values of fields. Braces within a value stay text."""
-    return _FIELD.sub(lambda field: values.get(field[1], field[0]), template)
+    parts = list(_parts(template))
+    for at in range(1, len(parts), 2):
+        parts[at] = values.get(parts[at], f"{{{parts[at]}}}")
+    return "".join(parts)
+
+
+@lru_cache(maxsize=8)
+def _parts(template: str) -> tuple[str, ...]:
+    """Return a template's text and the names of its fields, by turns."""
+    return tuple(_FIELD.split(template))
 
 
 def name_fields(path: Path) -> dict[str, str]:
     """Return the stem and the suffix of a file or folder, as the fields `stem` and `ext`."""
-    stem, suffix = split_name(path.name if path.name not in ("", "..") else path.resolve().name)
+    name = path.name
+    stem, suffix = split_name(name if name not in ("", "..") else path.resolve().name)
     return {"stem": stem, "ext": suffix}

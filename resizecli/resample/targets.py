@@ -34,14 +34,17 @@ def grids_for_size(lengths: Sequence[int], sizes: Sequence[float | None], method
         raise ResizeError("a size needs at least one value")
     for size in given.values():
         check_length(size)
-    ratios = {axis: Fraction(math.ceil(size), lengths[axis]) for axis, size in given.items()}
-    if len(given) < len(sizes) and len(set(ratios.values())) > 1:
-        raise ResizeError("the given sizes scale differently, so no aspect ratio can be kept; give every size")
-    scales = [ratios.get(axis, next(iter(ratios.values()))) for axis in range(len(sizes))]
+    outputs = {axis: math.ceil(size) for axis, size in given.items()}
+    scales: list[Scale] = [outputs.get(axis, 0) / length for axis, length in enumerate(lengths)]
+    if len(given) < len(sizes):
+        ratio, *others = {Fraction(count, lengths[axis]) for axis, count in outputs.items()}
+        if others:
+            raise ResizeError("the given sizes scale differently, so no aspect ratio can be kept; give every size")
+        outputs, scales = dict(enumerate(check_length(length * ratio) for length in lengths)), [ratio] * len(lengths)
     if isinstance(method.kernel, CustomKernel):
         return _strided(lengths, scales, method.kernel)
     grids = [
-        convention_of(method.along(place)).grid(length, check_length(length * scale), float(scale), from_size=True)
+        convention_of(method.along(place)).grid(length, outputs[place], float(scale), from_size=True)
         for place, (length, scale) in enumerate(zip(lengths, scales, strict=True))
     ]
     return tuple(convention_of(method).adjusted(grids))
@@ -74,8 +77,9 @@ def _strided(lengths: Sequence[int], scales: Sequence[Scale], kernel: CustomKern
 
 
 def check_length(length: Scale) -> int:
-    if length > MAX_LENGTH:
+    whole = math.ceil(min(length, 2 * MAX_LENGTH)) if isinstance(length, float) else math.ceil(length)
+    if whole > MAX_LENGTH:
         raise ResizeError(f"an axis would be over {MAX_LENGTH:,} samples long; check the scale or size")
-    if length < 1 / MAX_LENGTH:
+    if whole <= 1 and length < 1 / MAX_LENGTH:
         raise ResizeError("the scale is too small to mean anything")
-    return math.ceil(length)
+    return whole
