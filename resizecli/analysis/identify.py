@@ -12,6 +12,7 @@ import numpy as np
 from resizecli.arrays import Array
 from resizecli.errors import ResizeError
 from resizecli.model.raster import Raster
+from resizecli.pipeline.pixels import in_palette_colours
 from resizecli.pipeline.recipe import Recipe
 from resizecli.pipeline.resize import resize
 from resizecli.resample.convention import convention_named
@@ -41,7 +42,7 @@ class Candidate(NamedTuple):
 
 def identify(original: Raster, resized: Raster, threads: int) -> list[Candidate]:
     """Return the candidates, best first. Another edge rule is listed only where it makes a difference."""
-    wanted = _aligned(resized, original)
+    wanted = _aligned(in_palette_colours(resized), in_palette_colours(original))
     dtype = None if resized.samples.dtype == original.samples.dtype else resized.samples.dtype.name
     tried: dict[object, Candidate] = {}
 

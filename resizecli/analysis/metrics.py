@@ -16,7 +16,7 @@ from resizecli.arrays import Array
 from resizecli.errors import ResizeError
 from resizecli.model.raster import Raster
 from resizecli.pipeline.colour import to_rgb
-from resizecli.pipeline.pixels import grey_as_rgb, map_pixels
+from resizecli.pipeline.pixels import grey_as_rgb, in_palette_colours, map_pixels
 from resizecli.sources.stored import InMemory
 from resizecli.wording import option
 
@@ -95,6 +95,7 @@ class _Pair:
 
     @classmethod
     def of(cls, a: Raster, b: Raster, luma: bool, border: int) -> "_Pair":
+        a, b = in_palette_colours(a), in_palette_colours(b)  # only one of two equal masks may be marked as labels
         if luma and not (a.colour and b.colour):
             raise ResizeError("only pictures have a luma; leave out ", option("luma"))
         whites = _whites(a, b) if a.colour and b.colour else None

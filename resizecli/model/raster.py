@@ -116,6 +116,7 @@ class Raster:
     padding_value: float | None = None  # a stored value that the header says lies outside the scan; only a hint
     padding_limit: float | None = None  # the other end of a range of padding values, if the header gives one
     window: tuple[float, float] | None = None  # the real values that viewers are to show as black and as white
+    windowed: Callable[[], Source] | None = None  # its last resize again, through that window or the input's range
     time_step: float | None = None  # seconds between samples along T
 
     header: FormatHeader | None = None

@@ -11,7 +11,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from resizecli.arrays import Array, Region, Shape, whole
+from resizecli.arrays import Array, DType, Region, Shape, whole
 from resizecli.model.raster import Raster
 from resizecli.notes import Note
 from resizecli.pipeline.nodata import is_padding, marker_of
@@ -25,7 +25,8 @@ from resizecli.wording import option
 
 _FEWEST_POINTS, _MOST_POINTS, _SAMPLES_PER_POINT = 1 << 10, 1 << 16, 64
 _FEWEST_TO_JUDGE = 100  # points; a handful of equal values says nothing
-_MOSTLY = 0.6
+_MOSTLY, _NEARLY_ALL = 0.6, 0.9
+_WHITE = 0xFFFFFF
 _FEW_LABELS = 6
 _PAPER = 0.8  # of a scanned page
 _FLAT_FOR_TWO_TONES, _FLAT_FOR_MORE_TONES = 0.85, 0.9  # a photo in so few tones is more ragged than this
@@ -44,7 +45,11 @@ _NAN = Note(
 def may_get_advice(image: Raster) -> bool:
     """Return whether a resize of this image can give one of these notes."""
     kind = image.samples.dtype.kind
-    return not image.labels and (kind == "f" or (kind in "iu" and image.channels == 1))
+    return not image.labels and (kind == "f" or (kind in "iu" and image.channels == 1) or _may_be_colour_mask(image))
+
+
+def _may_be_colour_mask(image: Raster) -> bool:
+    return image.axes == "YXS" and image.channels == 3 and image.samples.dtype == np.uint8 and image.lossless
 
 
 def inspected(image: Raster, recipe: Recipe, resampler: Resampler) -> Source:
@@ -67,27 +72,24 @@ class _Inspected(Source):
     @contextmanager
     def open(self, demand: Demand, resources: Resources) -> Iterator[Reader]:
         axes = self._image.axes
-        pairs = _Pairs(self.shape, axes.index("X") if "X" in axes else len(axes) - 1)
+        pairs = _Pairs(self.shape, self.dtype, axes.index("X") if "X" in axes else len(axes) - 1)
         with self._image.samples.open(demand, resources) as read:
             yield lambda region: pairs.take(region, read(region))
-        if (seen := pairs.seen()) is not None:
-            for note in _advice(self._image, self._recipe, *seen):
-                resources.note(note)
+        for note in _advice(self._image, self._recipe, pairs):
+            resources.note(note)
 
 
 class _Pairs:
     """The samples on a lattice, and the next sample along one axis for each."""
 
-    def __init__(self, shape: Shape, axis: int) -> None:
+    def __init__(self, shape: Shape, dtype: DType, axis: int) -> None:
         self._lattices, self._whole = _lattices(shape, axis), whole(shape)
-        self._values: Array | None = None
-        self._is_set: Array | None = None  # None once all are
+        lengths = (2, *map(len, self._lattices[0]))
+        self._values = np.empty(lengths, dtype)
+        self._is_set: Array | None = np.zeros(lengths, bool)  # None once all are
 
     def take(self, region: Region, samples: Array) -> Array:
         """Keep the points that lie in a region, and return its samples."""
-        if self._values is None:
-            shape = (2, *map(len, self._lattices[0]))
-            self._values, self._is_set = np.empty(shape, samples.dtype), np.zeros(shape, bool)
         if self._is_set is not None:
             for side, lattice in enumerate(self._lattices):
                 points, places = _points_in(lattice, region)
@@ -96,12 +98,23 @@ class _Pairs:
                 self._is_set = None
         return samples
 
-    def seen(self) -> tuple[Array, Array] | None:
-        """Return the first and the second samples of the pairs that were read."""
-        if self._values is None:
-            return None
-        first, second = self._values.reshape(2, -1) if self._is_set is None else self._values[:, self._is_set.all(0)]
-        return first, second
+    def seen(self) -> Array:
+        """Return the first and the second samples of the pairs that were read, as two rows."""
+        return self._values.reshape(2, -1) if self._is_set is None else self._values[:, self._is_set.all(0)]
+
+    def seen_colours(self) -> Array:
+        """Return the same for pixels of three bytes, each as one number."""
+        pixels = self._values if self._is_set is None else self._values[:, self._is_set.all((0, -1))]
+        red, green, blue = pixels.reshape(2, -1, 3).astype(np.uint32).transpose(2, 0, 1)
+        return np.asarray(red << 16 | green << 8 | blue)
+
+    def vary_along(self, axes: tuple[int, ...]) -> bool:
+        """Return whether any two samples differ whose places differ only along these axes."""
+        seen, axes = self.seen(), (0, *(axis + 1 for axis in axes))
+        is_set = True if self._is_set is None else self._is_set
+        least = self._values.min(axes, initial=np.nanmax(seen), where=is_set)
+        greatest = self._values.max(axes, initial=np.nanmin(seen), where=is_set)
+        return not (greatest <= least).all()
 
 
 @lru_cache(maxsize=16)
@@ -139,8 +152,13 @@ def _overlap(points: range, span: range) -> tuple[slice, slice]:
     return slice(start, stop), slice(points[start] - span.start, points[stop - 1] - span.start + 1, points.step)
 
 
-def _advice(image: Raster, recipe: Recipe, first: Array, second: Array) -> Iterator[Note]:
-    slope, intercept = image.rescale
+def _advice(image: Raster, recipe: Recipe, pairs: _Pairs) -> Iterator[Note]:
+    may_be_mask = recipe.labels is None and image.lossless and not (recipe.window or recipe.linear_light)
+    if _may_be_colour_mask(image):
+        if may_be_mask and _is_colour_mask(*pairs.seen_colours()):
+            yield _UNMARKED_MASK
+        return
+    (slope, intercept), (first, second) = image.rescale, pairs.seen()
     if marker := marker_of(image):
         real = ~(marker._replace(spares_alpha=False).found_in(np.stack([first, second])).any(axis=0))
         first, second = first[real], second[real]
@@ -150,9 +168,24 @@ def _advice(image: Raster, recipe: Recipe, first: Array, second: Array) -> Itera
         if image.padding_value is not None and 0 < is_padding(image, first).sum() < len(first):
             wanted = option("nodata", f"{image.padding_value * slope + intercept:.10g}")
             yield Note("padding-blended", "the scanner's padding is blended into the scan; ", wanted, " keeps it apart")
-    is_for_show = recipe.window or recipe.linear_light or not image.lossless
-    if recipe.labels is None and image.channels == 1 and not is_for_show and _is_mask(image, first, second):
+    # The channels of a constant vector field are flat too, but they differ only from each other.
+    space = tuple(map(image.axes.index, image.size))
+    if may_be_mask and image.channels == 1 and _is_mask(image, first, second) and pairs.vary_along(space):
         yield _UNMARKED_MASK
+
+
+def _is_colour_mask(first: Array, second: Array) -> bool:
+    """Return whether pairs of neighbours come from flat colours, black among them, with no blends between them."""
+    flat = first == second
+    if len(flat) < _FEWEST_TO_JUDGE or np.count_nonzero(flat) < _FLAT_FOR_MORE_TONES * len(flat):
+        return False
+    colours, counts = np.unique(np.concatenate([first, second]), return_counts=True)
+    is_page = colours[-1] == _WHITE and counts[-1] > _PAPER * counts.sum()
+    if len(colours) < 2 or colours[0] != 0 or is_page or len(np.unique(first[flat])) < _NEARLY_ALL * len(colours):
+        return False
+    # A smooth gradient is made of flat areas as well, but they are one level apart in each channel.
+    steps = np.abs(first[~flat].view(np.uint8).astype(int) - second[~flat].view(np.uint8))
+    return len(colours) <= _FEW_LABELS or bool((steps > 1).any())
 
 
 def _is_mask(image: Raster, first: Array, second: Array) -> bool:
@@ -162,7 +195,7 @@ def _is_mask(image: Raster, first: Array, second: Array) -> bool:
         return False
     values, counts = np.unique(np.concatenate([first, second]), return_counts=True)
     real = values * float(image.rescale[0]) + image.rescale[1]
-    real = real[~np.isnan(real)]
+    real = real[np.isfinite(real)]
     if len(real) < 2 or real.min() < -1 or not np.allclose(real, np.rint(real), rtol=0, atol=1e-3):
         return False
     if image.colour and values.dtype.kind == "u" and values[-1] > white(values.dtype) / 2:

@@ -17,8 +17,8 @@ from resizecli.wording import option
 
 def with_wanted_channels(image: Raster, recipe: Recipe) -> Raster:
     """Convert the image to the recipe's colour, and add the channels that its fill needs."""
-    if image.palette is not None and not image.labels:  # the file is marked as labels, and the recipe overrules that
-        image = pixels.looked_up(image, image.palette)
+    if not image.labels:  # the recipe may overrule a file's mark
+        image = pixels.in_palette_colours(image)
     if image.from_palette and recipe.labels is None and not (image.animation or recipe.colour):
         image = _noting_lost_indices(image, recipe)
     fill = recipe.fill if isinstance(recipe.fill, tuple) else None
@@ -81,6 +81,8 @@ def _in_colour(image: Raster, wanted: Colour, convention: type[Convention]) -> R
             raise ResizeError(f"its {channels} channels are not colours; leave out ", option("colour"))
         raise ResizeError(option("colour"), " is for pictures, not measurements; add ", option("window"))
 
+    if image.samples.dtype.kind == "c":
+        raise ResizeError("complex values are not colours; leave out ", option("colour"))
     before = image.colour
     if convention.manages_colour:
         if image.colour == "cmyk":

@@ -87,6 +87,11 @@ def looked_up(image: Raster, palette: Array) -> Raster:
     return replace(coloured, colour="rgb", alpha=palette.shape[1] == 4, palette=None)
 
 
+def in_palette_colours(image: Raster) -> Raster:
+    """Replace any indices that were kept as labels with their colours."""
+    return image if image.palette is None else looked_up(image, image.palette)
+
+
 def eight_bit(image: Raster) -> Raster:
     return map_pixels(image, lambda old: rescaled(old, 65535, 255), image.channels, np.uint8)
 

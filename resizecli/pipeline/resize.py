@@ -1,6 +1,7 @@
 """Resizing an image: its samples, lazily, and its geometry, both from one mapping."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 from resizecli.errors import ResizeError
 from resizecli.model.raster import Raster
@@ -17,6 +18,7 @@ from resizecli.resample.grid import Grid
 from resizecli.resample.method import Method
 from resizecli.resample.resampler import Resampler
 from resizecli.resample.separable import separable
+from resizecli.sources.source import Source
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ def prepared(image: Raster, recipe: Recipe) -> Raster:
 
 
 def resize_prepared(image: Raster, recipe: Recipe) -> Resized:
+    windowed = partial(through_own_window, image, recipe)
     if image.further_pages:
         image = replace(image, further_pages=tuple(resize_prepared(page, recipe).image for page in image.further_pages))
     method = recipe.method(image.labels)
@@ -83,8 +86,13 @@ def resize_prepared(image: Raster, recipe: Recipe) -> Resized:
     elif mapping.fills:
         result = values.noting_unreachable_fill(result, recipe)
     header_notes = result.header.notes_on_move(result) if result.header else ()
-    result = replace(result, notes=(*result.notes, *header_notes, *square.notes_on_shear(result)))
-    return Resized(result, method, mapping)
+    notes = (*result.notes, *header_notes, *square.notes_on_shear(result))
+    return Resized(replace(result, notes=notes, windowed=windowed), method, mapping)
+
+
+def through_own_window(image: Raster, recipe: Recipe) -> Source:
+    """Resize a prepared image through its header's window, or else through the range of its values."""
+    return resize_prepared(image, replace(recipe, window="header" if image.window else "auto")).image.samples
 
 
 def _resampler(image: Raster, mapping: Mapping, grids: dict[str, Grid], method: Method, in_planes: bool) -> Resampler:

@@ -49,8 +49,14 @@ def plain_steps(image: Raster, recipe: Recipe, resampler: Resampler) -> ValueSte
 
 def as_windowed(image: Raster) -> Raster:
     """Describe samples that have been through a window, and so are no longer measurements."""
-    notes = tuple(note for note in image.notes if note.code != WHITE_IS_ZERO)
-    return replace(image, rescale=(1.0, 0.0), window=None, header=image.header and image.header.windowed(), notes=notes)
+    return replace(
+        image,
+        rescale=(1.0, 0.0),
+        window=None,
+        header=image.header and image.header.windowed(),
+        header_warnings=tuple(note for note in image.header_warnings if note.code != WHITE_IS_ZERO),
+        notes=tuple(note for note in image.notes if note.code != WHITE_IS_ZERO),
+    )
 
 
 def noting_unreachable_fill(image: Raster, recipe: Recipe) -> Raster:

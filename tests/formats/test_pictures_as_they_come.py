@@ -8,6 +8,8 @@ import PIL.Image
 import pytest
 
 import resizecli
+from resizecli.analysis.identify import identify
+from resizecli.analysis.metrics import compare
 from resizecli.errors import ResizeError
 from resizecli.formats.pictures.png_chunks import pack
 from resizecli.model.raster import Animation
@@ -54,6 +56,16 @@ def test_the_mark_of_labels_is_kept(tmp_path, suffix):
     assert np.array_equal(colours, noise((256, 3))[load_picture(output)])
 
 
+def test_a_marked_mask_is_compared_by_its_colours(tmp_path):
+    unmarked = load(palette_mask(tmp_path / "a.png"))
+    resizecli.open(tmp_path / "a.png").resize(scale=1, labels=True).save(tmp_path / "b.png")
+    marked = load(tmp_path / "b.png")
+    for pair in ((marked, unmarked), (unmarked, marked), (marked, marked)):
+        comparison = compare(*pair)
+        assert (comparison.differing, comparison.total) == (0, 16 * 16 * 3)
+    assert identify(unmarked, marked, 1)[0].differing == 0
+
+
 def test_the_nodata_marker_is_kept_or_noted(tmp_path):
     image = picture(RAMP, nodata=1000.0)
     assert (save(image, tmp_path / "a.png").notes, load(tmp_path / "a.png").nodata) == ((), 1000)
@@ -83,6 +95,46 @@ def test_an_x_ray_is_shown_as_a_viewer_shows_it(tmp_path, photometric, window):
     assert np.array_equal(load_picture(tmp_path / "b.png"), RAMP)
     image.resize(scale=1, dtype="uint8").save(tmp_path / "d.bmp")
     assert (load_picture(tmp_path / "d.bmp") == 255).all()
+
+
+def x_ray(path, pixels, photometric):
+    pydicom = pytest.importorskip("pydicom")
+    dataset = pydicom.Dataset()
+    dataset.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
+    dataset.set_pixel_data(pixels, photometric, 8 * pixels.itemsize)
+    dataset.save_as(path, enforce_file_format=True)
+    return resizecli.open(path)
+
+
+@pytest.mark.parametrize("dtype", [np.uint16, np.int16])
+def test_the_range_that_is_shown_is_the_inputs(tmp_path, dtype):
+    pixels = np.full((16, 16), 1400, dtype)
+    pixels[0, :2] = 1000, 2020
+    image = x_ray(tmp_path / "a.dcm", pixels, "MONOCHROME2")
+    image.resize(scale=0.5, canvas=10).save(tmp_path / "b.bmp")
+    assert load_picture(tmp_path / "b.bmp")[5].tolist() == [0, *[100] * 8, 0]
+    image.save(tmp_path / "c.bmp")
+    assert np.array_equal(load_picture(tmp_path / "c.bmp"), (pixels - 1000) // 4)
+
+
+def test_formats_that_hold_the_values_keep_them(tmp_path):
+    x_ray(tmp_path / "a.dcm", RAMP, "MONOCHROME2").save(tmp_path / "a.jp2", quality=95)
+    assert values(tmp_path / "a.jp2").dtype == np.uint16
+    assert abs(values(tmp_path / "a.jp2").mean() - RAMP.mean()) < 20
+    pixels = (RAMP // 16).astype(np.uint8)
+    notes = x_ray(tmp_path / "b.dcm", pixels, "MONOCHROME1").resize(scale=1).save(tmp_path / "b.png")
+    assert np.array_equal(load_picture(tmp_path / "b.png"), pixels)
+    assert "white-is-zero" in codes(notes)
+
+
+def test_a_negative_is_inverted_only_once(tmp_path):
+    shown = x_ray(tmp_path / "a.dcm", RAMP, "MONOCHROME1").resize(window="auto")
+    assert np.asarray(shown.resize(window="auto"))[[0, -1], 0].tolist() == [255, 0]
+
+
+def test_complex_values_are_not_colours():
+    with pytest.raises(ResizeError, match="complex"):
+        resizecli.open(np.ones((4, 4, 3), np.complex64), axes="YXS").resize(colour="grey")
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])

@@ -34,6 +34,8 @@ def picture(array):
         picture(disc(3) * 255),
         picture(disc() * 1 + disc(12) + disc(6)),
         picture(disc() * 128 + disc(12) * 127),
+        picture(np.dstack([disc() * 255] * 3)),
+        picture(np.dstack([disc() * 128, disc(12) * 128, disc(6) * 192])),
         np.kron(noise((8, 8), "u1") % 40, np.ones((8, 8), "u2")),
     ],
 )
@@ -58,11 +60,20 @@ def test_a_mask_is_not_noted_once_the_user_has_chosen(options):
         picture(np.indices((64, 256))[1] // 8),
         picture(np.indices((64, 256))[0]),
         picture(255 - disc(8) * 255),
+        np.where(disc(), np.inf, 0),
+        picture(noise((64, 64, 3), "u1") * disc(8)[..., None]),
+        picture(np.dstack([np.indices((64, 256))[1] // 16] * 3)),
+        picture(np.dstack([255 - disc(8) * 255] * 3)),
+        picture(np.dstack([disc() * 255] * 3)).resize((48, 48)),
     ],
-    ids=["noise", "skull-stripped", "blank", "bool", "fractions", "phantom", "gradient", "rows", "page"],
 )
 def test_other_images_are_not_noted(image):
     assert not advice(image)
+
+
+def test_channels_are_masks_only_if_they_vary_in_space():
+    assert not advice(resizecli.open(np.ones((8, 8, 8, 3), "f4") * [1, 2, 3], axes="XYZC"))
+    assert advice(resizecli.open(np.stack([disc(), ~disc()]).astype("u1"), axes="CYX")) == ["unmarked-labels"]
 
 
 def test_nan_is_noted_until_the_user_has_chosen():

@@ -34,6 +34,7 @@ class Abilities:
     longest_side: int
     grey: bool = True
     sixteen_bits: bool = False
+    measurements: bool = False  # it is used to store 16-bit values, and not only to show them
     floats: bool = False
     alpha: bool = False
     cmyk: bool = False
@@ -82,14 +83,13 @@ def pixel_counts(image: Raster) -> tuple[int, int]:
 def fitted(image: Raster, abilities: Abilities, options: WriteOptions) -> Raster:
     """Return `image` with axes [T]YX[S] and only what the format holds, and a note for each loss."""
     name = abilities.name
-    is_measured = image.colour is None
-    image = with_picture_axes(image, name)
-    if is_measured and image.axes == "YX" and options.recipe.dtype is None:
+    is_single_measurement = image.colour is None and with_picture_axes(image, name).channels == 1
+    if is_single_measurement and not abilities.measurements and options.recipe.dtype is None:
         from resizecli.pipeline import viewing
 
-        if viewing.needs_window(image, abilities.sixteen_bits and not abilities.lossy):
+        if viewing.needs_window(image):
             image = viewing.as_viewed(image)
-    image = _with_picture_type(image, abilities)
+    image = _with_picture_type(with_picture_axes(image, name), abilities)
     if max(image.size.values()) > abilities.longest_side:
         raise ResizeError(f"{name} holds at most {abilities.longest_side} pixels a side; use .tif")
     if image.labels:
@@ -204,7 +204,8 @@ def _check_labels_survive(image: Raster, abilities: Abilities) -> None:
         or (image.alpha and not abilities.alpha)
         or (image.colour == "cmyk" and not abilities.cmyk)
     ):
-        raise ResizeError(f"{abilities.name} would change the labels; use .png or .tif")
+        advice = "use .png or .tif, or take it for a picture with ", option("labels", False)
+        raise ResizeError(f"{abilities.name} would change the labels; ", *advice)
 
 
 def _first_frame(image: Raster) -> Raster:

@@ -22,7 +22,7 @@ from resizecli.pipeline import pixels
 from resizecli.sources.source import Resources
 from resizecli.sources.stored import Decoded
 
-_CODESTREAM = fitting.Abilities("J2K", 2**31 - 1, sixteen_bits=True, alpha=True)
+_CODESTREAM = fitting.Abilities("J2K", 2**31 - 1, sixteen_bits=True, measurements=True, alpha=True)
 _JP2 = replace(_CODESTREAM, name="JP2", profile=True, exif_and_xmp=True, dpi=True)
 _XMP, _EXIF = bytes.fromhex("be7acfcb97a942e89c71999491e3afac"), b"JpgTiffExif->JP2"
 _START, _CODING_STYLE = b"\xff\x4f", 0xFF52

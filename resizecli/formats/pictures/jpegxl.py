@@ -25,9 +25,11 @@ from resizecli.sources.stored import Decoded
 
 _LONGEST_SIDE = 1 << 18  # this and the next are the limits of level 5, which every decoder takes
 _MOST_PIXELS = 1 << 28
-_LOSSLESS = fitting.Abilities("JPEG XL", _LONGEST_SIDE, sixteen_bits=True, alpha=True, profile=True, exif_and_xmp=True)
+_LOSSLESS = fitting.Abilities(
+    "JPEG XL", _LONGEST_SIDE, sixteen_bits=True, measurements=True, alpha=True, profile=True, exif_and_xmp=True
+)
 # The lossy encoder converts the colours, and imagecodecs cannot tell it of a profile.
-_LOSSY = replace(_LOSSLESS, name="lossy JPEG XL", profile=False, lossy=True)
+_LOSSY = replace(_LOSSLESS, name="lossy JPEG XL", measurements=False, profile=False, lossy=True)
 _DEFAULT_QUALITY, _DEFAULT_EFFORT = 90, 5
 _CODESTREAM = b"\xff\x0a"
 _LONGEST_METADATA = 16 << 20

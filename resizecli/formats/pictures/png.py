@@ -37,6 +37,7 @@ _ABILITIES = fitting.Abilities(
     "PNG",
     longest_side=1_000_000,  # libpng's limit
     sixteen_bits=True,
+    measurements=True,
     alpha=True,
     palette=True,
     frames=True,

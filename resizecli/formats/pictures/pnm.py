@@ -106,7 +106,9 @@ def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
     if image.samples.dtype.kind == "f" and suffix != ".pfm":
         advice = "use .pfm, or add ", option("dtype", "uint8"), " or uint16"
         raise ResizeError(f"{name} cannot hold {image.samples.dtype} values; ", *advice)
-    abilities = fitting.Abilities(name, 2**31 - 1, grey=suffix != ".ppm", sixteen_bits=True, floats=True)
+    abilities = fitting.Abilities(
+        name, 2**31 - 1, grey=suffix != ".ppm", sixteen_bits=True, measurements=True, floats=True
+    )
     was_bool = image.samples.dtype == np.bool_
     image = fitting.fitted(image, abilities, options)
     if suffix == ".pfm":
