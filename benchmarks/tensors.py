@@ -57,9 +57,6 @@ def gpu() -> Iterator[Row]:
         tensor = torch.rand(shape, device="cuda")
         yield _race_on_gpu(f"{_name(tensor)}, forward and backward", _both_ways(tensor))
         yield _race_on_gpu(f"{_name(tensor)}, forward", {name: partial(f, tensor) for name, f in RESIZES.items()})
-    channels_last = tensor.contiguous(memory_format=torch.channels_last)
-    yield _race_on_gpu(f"{_name(tensor)}, channels last, forward and backward", _both_ways(channels_last))
-    yield _race_on_gpu(f"{_name(tensor.half())}, forward and backward", _both_ways(tensor.half()))
 
 
 def bandwidth() -> str:
