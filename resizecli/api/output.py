@@ -33,8 +33,8 @@ def allowance_to_write(
         from resizecli.formats.tiff.encoding import memory_for_tiles
 
         memory = memory_for_tiles(image, options, left)
-        if options.pyramid:  # a level waits unencoded beside the output
-            needs = needs._replace(disk=needs.disk + image.samples.nbytes)
+        if options.pyramid:  # the levels add a third, and two at a time wait unencoded beside the output
+            needs = needs._replace(disk=needs.disk * 4 // 3 + image.samples.nbytes * 5 // 4)
     else:
         memory = image.samples.plan(left, needs.in_one_slab).memory
     if needs.in_one_slab:  # the input and its decoder are gone before the encoder starts

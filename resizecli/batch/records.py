@@ -37,7 +37,7 @@ def details(
         },
         **_position(result),
         "to_input": None if to_input is None else to_input.tolist(),
-        "recipe": recipe_record(request, resized.method, writing),
+        "recipe": recipe_record(request, resized.method, writing, has_nodata=resized.image.nodata is not None),
     }
 
 
@@ -49,11 +49,13 @@ def _position(image: Raster) -> dict[str, Any]:
     }
 
 
-def recipe_record(request: Request, method: Method, writing: WriteOptions) -> dict[str, Any]:
+def recipe_record(request: Request, method: Method, writing: WriteOptions, has_nodata: bool = False) -> dict[str, Any]:
     recipe = request.recipe
     values = [str(value) if isinstance(value, Fraction) else value for value in recipe.values]
     target = recipe.reference.name if recipe.reference else request.like_template or recipe.spacing_rule or values
-    fill = "edge" if recipe.fill is None else recipe.fill
+    fill: object = "edge" if recipe.fill is None else recipe.fill
+    if has_nodata and not recipe.fill_given:
+        fill = "nodata"
     return {
         **({recipe.target: target} if recipe.target else {}),
         "output_size": recipe.output_size,

@@ -16,7 +16,6 @@ from resizecli.formats.zarr.chunks import ZarrSamples
 from resizecli.formats.zarr.location import Json, Location
 from resizecli.formats.zarr.ngff import Axis, Header
 from resizecli.formats.zarr.nodes import StoredArray
-from resizecli.formats.zarr.reader import label_image
 from resizecli.model import units
 from resizecli.model.raster import Raster
 from resizecli.model.space import Geometry, compose, solve
@@ -110,8 +109,8 @@ class Layout:
         return [axis._replace(type=_TYPES.get(letter, axis.type)) for letter, axis in axes.items()]
 
     def _add_labels(self, labels: Location, path: str, image: Raster, header: Header) -> None:
-        group, label = labels.child(path), label_image(header, path)
-        index_map = label_images.to_label_index(image, header, label)
+        group = labels.child(path)
+        label, index_map = label_images.labels_under(image, header, path, self._options.recipe)
         levels: list[Raster] = []
         for number, grid in enumerate(self._levels):
             if levels:

@@ -12,6 +12,7 @@ from resizecli.errors import ResizeError
 from resizecli.formats.zarr.location import Json
 from resizecli.formats.zarr.nodes import Node
 from resizecli.model.raster import Colour, FormatHeader
+from resizecli.model.units import millimetres
 
 VERSIONS = {2: "0.4", 3: "0.5"}  # by the version of Zarr
 PICTURE_CHANNELS: dict[tuple[Colour, bool], tuple[str, ...]] = {  # by colour and alpha
@@ -19,7 +20,7 @@ PICTURE_CHANNELS: dict[tuple[Colour, bool], tuple[str, ...]] = {  # by colour an
     ("rgb", False): ("red", "green", "blue"),
     ("rgb", True): ("red", "green", "blue", "alpha"),
 }
-TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])  # NGFF names no directions, and ITK takes its x, y and z for LPS
+TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])  # NGFF names no directions, and ngff-zarr gives ITK's LPS as x, y and z
 
 _DIGITS = 14  # drops the error of going through millimetres
 
@@ -52,7 +53,9 @@ class Header(FormatHeader):
 
     @property
     def format_only_metadata(self) -> Sequence[str]:
+        spatial = [axis for letter, axis in self.axes.items() if letter in "XYZ"]
         held = {
+            "the scales that have no unit": any(axis.scale != 1 and not millimetres(axis.unit) for axis in spatial),
             "the channels' names and colours": self.omero,
             "the labels' colours and properties": self.image_label.keys() & {"colors", "properties"},
             f"the label images ({', '.join(self.label_paths)})": self.label_paths,

@@ -37,6 +37,12 @@ def read(path: Path, options: ReadOptions) -> Raster:
         return _plain_array(node) if node.array else _image(_image_group(node))
 
 
+def main_image(header: Header) -> Raster:
+    """Read again the image that a header belongs to."""
+    with _parsing():
+        return _image(header.node)
+
+
 def label_image(header: Header, path: str) -> Raster:
     """Read one of the label images that a store lists."""
     with _parsing():
@@ -154,7 +160,7 @@ def _geometry(axes: Mapping[str, Axis]) -> Geometry | None:
 
 def _warnings(image: Raster, axes: Mapping[str, Axis]) -> Iterator[Note]:
     if image.space.is_placed and image.size.get("Z", 1) > 1:
-        yield Note("orientation-assumed", "OME-Zarr names no directions, so x, y and z are taken for LPS, as in ITK")
+        yield Note("orientation-assumed", "OME-Zarr names no directions, so x, y and z are taken for LPS")
     for unit in dict.fromkeys(str(axes[letter].unit) for letter in image.size if axes[letter].unit):
         if not units.millimetres(unit):
             yield Note("unusual-unit", f"the unit {unit} is unknown, so it gives no spacing")
@@ -162,7 +168,8 @@ def _warnings(image: Raster, axes: Mapping[str, Axis]) -> Iterator[Note]:
 
 def _nodata(multiscale: Json) -> float | None:
     metadata = multiscale.get("metadata")
-    return float(metadata["nodata"]) if isinstance(metadata, dict) and "nodata" in metadata else None
+    marker = metadata.get("nodata") if isinstance(metadata, dict) else None
+    return None if marker is None else float(marker)
 
 
 def _window(channels: list[Json]) -> tuple[float, float] | None:

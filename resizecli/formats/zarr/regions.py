@@ -21,6 +21,7 @@ _AMPLE_BYTES = 250 << 20  # more memory saves little decoding, so a large budget
 _AMPLE_BYTES_PER_THREAD = 8 << 20
 _REGION_WORK = 2 << 20
 _TILES = (1, 2, 4, 8, 16)  # how many a region may be made from
+_TILES_OF_A_LAYER = (4, 16, 64)
 
 
 class RegionPlan(NamedTuple):
@@ -33,11 +34,12 @@ class RegionPlan(NamedTuple):
 def plan_regions(samples: Source, unit: Shape, budget: int, threads: int) -> RegionPlan:
     """Return the best plan within `budget`, or the one that needs the least memory if none fits."""
     ample = _AMPLE_BYTES + threads * _AMPLE_BYTES_PER_THREAD
+    layer = (*unit[:-2], *samples.shape[-2:])  # whole planes, one chunk deep
 
     def priced(region: Shape, tiles: int, spills: bool) -> RegionPlan:
         # Tiles are cut along the axis that regions move on, so that a source's cache serves both.
         moving = max((axis for axis, length in enumerate(samples.shape) if region[axis] < length), default=None)
-        if moving is None:
+        if moving is None or region == layer:
             moving = next((axis for axis, length in enumerate(region) if length >= tiles), 0)
         tile = (*region[:moving], -(-region[moving] // tiles), *region[moving + 1 :])
         demand = Demand(tile, count_of(samples.shape, region) * count_of(region, tile), True, threads, spills)
@@ -51,6 +53,9 @@ def plan_regions(samples: Source, unit: Shape, budget: int, threads: int) -> Reg
 
     regions = dict.fromkeys(region for evenly in (False, True) for region in _growing(samples, unit, evenly))
     best = min((priced(region, tiles, False) for region, tiles in product(regions, _TILES)), key=rank)
+    if best.memory > min(ample, budget) and len(unit) > 2:
+        # The input may be read in whole planes. It can take less to hold a layer of the result than those under it.
+        best = min(best, *(priced(layer, min(tiles, unit[-3]), False) for tiles in _TILES_OF_A_LAYER), key=rank)
     if best.memory <= budget:
         return best
     return min(best, *(priced(region, tiles, True) for region, tiles in product(regions, _TILES)), key=rank)

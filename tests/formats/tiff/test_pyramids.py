@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import tifffile
@@ -10,7 +12,7 @@ from resizecli.sources.source import Resources
 from resizecli.sources.stored import InMemory
 from resizecli.sources.tiles import Recorded, Tiled
 from tests.formats.tiff.helpers import noise, read, resized, save, smooth
-from tests.support import run
+from tests.support import json_lines, run
 
 
 def levels_of(path):
@@ -146,3 +148,18 @@ def test_a_quality_for_another_format_leaves_strips_lossless(tmp_path):
     tifffile.imwrite(tmp_path / "in.tif", noise(20, 20, 3))
     run("resize", tmp_path / "in.tif", "-o", tmp_path / "out", "--scale", 1, "--format", "jpg,tif", "--quality", 50)
     np.testing.assert_array_equal(tifffile.imread(tmp_path / "out/in.tif"), noise(20, 20, 3))
+
+
+def test_the_disk_must_hold_two_unencoded_levels(tmp_path, monkeypatch):
+    picture = np.zeros((1100, 1100), np.uint8)
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1.24 * picture.nbytes))
+    with pytest.raises(ResizeError, match="disk space"):
+        resizecli.open(picture).save(tmp_path / "out.tif", pyramid=True)
+
+
+@pytest.mark.parametrize(("given", "expected"), [([], "nodata"), (["--fill", "3"], 3)])
+def test_the_recipe_says_when_the_nodata_marker_fills(tmp_path, given, expected):
+    tifffile.imwrite(tmp_path / "a.tif", noise(8, 8), extratags=[(42113, "s", 0, "7", True)])
+    result = run("resize", tmp_path / "a.tif", "-o", tmp_path / "b.tif", "--canvas", 12, "--json", *given)
+    assert json_lines(result)[0]["recipe"]["fill"] == expected
+    assert tifffile.imread(tmp_path / "b.tif")[0, 0] == (3 if given else 7)

@@ -1,11 +1,19 @@
 """What a written store holds, as zarr-python and ome-zarr-models see it."""
 
+from unittest import mock
+
 import nibabel
 import numpy as np
 import pytest
 
 import resizecli
 from resizecli import imresize, imresize3
+from resizecli.formats.zarr import regions, writer
+from resizecli.formats.zarr.regions import plan_regions
+from resizecli.model.raster import Raster
+from resizecli.pipeline.recipe import Recipe
+from resizecli.pipeline.resize import resize
+from resizecli.sources.stored import Chunked
 from tests.formats.zarr_stores.stores import (
     add_labels,
     blocks,
@@ -173,3 +181,52 @@ def test_two_chunk_lengths_leave_z_alone(tmp_path):
     resized(ome_zarr(tmp_path / "a.zarr", VOLUME), tmp_path / "b.zarr", {"pyramid": True, "chunks": (16, 12)})
     assert zarr.open_array(tmp_path / "b.zarr/0").chunks == (1, 12, 16)
     np.testing.assert_array_equal(levels(tmp_path / "b.zarr")[1], imresize(VOLUME, 0.5, axes=(1, 2)))
+
+
+@pytest.mark.parametrize(
+    "options", [{"canvas": (14, 12, 9)}, {"scale": 0.5}, {"orient": "SAR", "canvas": 12}], ids=["pad", "halve", "turn"]
+)
+def test_a_region_is_the_whole_of_the_label_images_too(tmp_path, options):
+    cells = blocks(VOLUME.shape, count=200) + 1
+    add_labels(source := ome_zarr(tmp_path / "a.zarr", VOLUME), "cells", cells)
+    (source / "labels/cells/s0/c/1/2/3").write_bytes(b"outside the region")
+    options = options | {"region": "7x9x5+1+3+2"}
+    resized(source / "labels/cells", tmp_path / "alone.zarr", **options)
+    resized(source, tmp_path / "b.zarr", **options)
+    np.testing.assert_array_equal(levels(tmp_path / "b.zarr/labels/cells")[0], levels(tmp_path / "alone.zarr")[0])
+
+
+def test_shifted_labels_of_the_same_size_keep_their_place(tmp_path):
+    cells = blocks((20, 30)) + 1
+    add_labels(ome_zarr(tmp_path / "a.zarr", cells, "yx"), "cells", cells, "yx", translation=(0, 4))
+    resized(tmp_path / "a.zarr", tmp_path / "b.zarr")
+    np.testing.assert_array_equal(levels(tmp_path / "b.zarr/labels/cells")[0], np.pad(cells[:, :-4], ((0, 0), (4, 0))))
+
+
+def test_the_loss_of_scales_without_a_unit_is_noted(tmp_path):
+    source = ome_zarr(tmp_path / "a.zarr", VOLUME, scale=(4, 1, 1), unit=None)
+    assert resized(source, tmp_path / "b.nrrd") == ["metadata-dropped"]
+    assert resized(source, tmp_path / "b.zarr") == []
+
+
+def test_a_stack_of_planes_takes_a_layer_of_chunks_however_deep_it_is():
+    def memory(planes):
+        stack = Raster(Chunked((planes, 2048, 2048), "u2", (1, 2048, 2048), None), "ZYX", "tiff")
+        halved = resize(stack, Recipe("scale", (0.5,))).image
+        return plan_regions(halved.samples, (128, 128, 128), 16 << 30, 2).memory
+
+    assert memory(400) == pytest.approx(memory(4000), rel=0.01)
+    assert memory(4000) < 6 * 128 * 1024 * 1024 * 2
+
+
+def test_layers_leave_no_seams(tmp_path, monkeypatch):
+    volume = noise((200, 64, 96), "uint16")
+    for number, plane in enumerate(volume):
+        (tmp_path / f"{number}.pgm").write_bytes(b"P5 96 64 65535\n" + plane.astype(">u2").tobytes())
+    image = resizecli.open(list(tmp_path.iterdir()), stack=True).resize(scale=(1, 1, 1 / 8))
+    monkeypatch.setattr(regions, "_AMPLE_BYTES", 1)
+    monkeypatch.setattr(regions, "_AMPLE_BYTES_PER_THREAD", 0)
+    with mock.patch.object(writer, "_from_tiles", wraps=writer._from_tiles) as made:
+        image.save(tmp_path / "b.zarr", chunks=16)
+    assert made.call_args_list[0].args[1] == (range(16), range(64), range(96))
+    np.testing.assert_array_equal(levels(tmp_path / "b.zarr")[0], imresize3(volume, (1 / 8, 1, 1)))
