@@ -49,6 +49,13 @@ class Level(NamedTuple):
     starts: Mapping[str, float] = {}  # by axis, how far into its first sample the image begins, after a crop
 
 
+class Channel(NamedTuple):
+    """What a microscope's file says of one channel along C."""
+
+    name: str | None = None
+    colour: int | None = None  # as 0xRRGGBB
+
+
 def window_between(low: float, high: float) -> tuple[float, float] | None:
     """Return a header's window, or None if its ends make none."""
     return (float(low), float(high)) if -np.inf < low < high < np.inf else None
@@ -60,6 +67,11 @@ class FormatHeader:
     @property
     def format_only_metadata(self) -> Sequence[str]:
         """The names of what other formats cannot hold."""
+        return ()
+
+    @property
+    def named_channels(self) -> Sequence[Channel]:
+        """The names and colours of the channels, which other formats may hold too. Empty if there are none."""
         return ()
 
     def without_location(self) -> "FormatHeader":
