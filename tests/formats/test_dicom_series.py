@@ -99,6 +99,12 @@ def test_a_localizer_inside_a_series_is_an_output_of_its_own(tmp_path):
     np.testing.assert_array_equal(read(tmp_path, "4_MPR").samples.read(), VOLUME)
 
 
+def test_a_projection_at_a_slices_position_is_an_output_of_its_own(tmp_path):
+    write_slices(tmp_path, VOLUME, ImageType=["ORIGINAL", "PRIMARY", "AXIAL"])
+    write_slices(tmp_path, [VOLUME.max(axis=0)], prefix="MIP", first=9, ImageType=["DERIVED", "SECONDARY", "MIP"])
+    assert [len(series.files) for series in files.series_in(tmp_path)] == [3, 1]
+
+
 def test_radiographs_of_one_series_are_not_stacked(tmp_path):
     for at in (1, 0):
         write(tmp_path / f"IM{1 - at}", VOLUME[at], Modality="DX", InstanceNumber=at + 1)

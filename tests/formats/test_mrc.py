@@ -225,7 +225,7 @@ def test_crops_of_a_flipped_volume_still_line_up(tmp_path, signs):
 
 
 def test_a_map_keeps_its_origin_through_zarr(tmp_path):
-    pytest.importorskip("zarr")
+    pytest.importorskip("tensorstore")
     with mrcfile.new(tmp_path / "a.mrc", np.zeros((4, 4, 4), "f4")) as file:
         file.voxel_size, file.header.origin = 2, (10, 20, 30)
     resizecli.open(tmp_path / "a.mrc").save(tmp_path / "a.zarr")

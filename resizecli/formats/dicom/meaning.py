@@ -48,6 +48,7 @@ class Meaning(NamedTuple):
     moment: Moment
     weighting: Weighting
     indices: tuple[float, ...]  # along the dimensions that an enhanced file declares, whatever those are
+    is_derived: bool  # it was computed from other images, as a projection is
 
 
 def meaning_of(dataset: Dataset, fields: Fields) -> Meaning:
@@ -66,7 +67,8 @@ def meaning_of(dataset: Dataset, fields: Fields) -> Meaning:
         fields.hint("MRModifierSequence", "InversionTimes", "InversionTime"),
     )
     echo = fields.hint("MREchoSequence", "EffectiveEchoTime", "EchoTime"), fields.hint("MREchoSequence", "EchoNumbers")
-    return Meaning(_component(dataset, fields), echo, moment, weighting, _indices(fields))
+    is_derived = "DERIVED" in text(dataset, "ImageType")
+    return Meaning(_component(dataset, fields), echo, moment, weighting, _indices(fields), is_derived)
 
 
 def _component(dataset: Dataset, fields: Fields) -> str:

@@ -71,4 +71,7 @@ def _chosen(entries: list[Entry], key: str | None) -> Entry:
     names = ", ".join(entry.series.name for entry in images[:4]) + (", ..." if len(images) > 4 else "")
     if key is not None:
         raise ResizeError(f"it holds no DICOM series {key}, only {names}")
-    raise ResizeError(f"it holds {len(images)} DICOM series ({names}); choose one with ", option("series"))
+    for_reference = "; a reference for ", option("like"), " needs a folder of its own"
+    raise ResizeError(
+        f"it holds {len(images)} DICOM series ({names}); choose one with ", option("series"), *for_reference
+    )

@@ -23,7 +23,8 @@ Digest = Callable[[Frame], bytes]
 
 # What may tell one volume of a series from the next, when they do not all have the same slices.
 _VOLUME_LABELS = [
-    attrgetter(f"meaning.{name}") for name in ("echo", "weighting", *(f"moment.{part}" for part in Moment._fields))
+    attrgetter(f"meaning.{name}")
+    for name in ("echo", "weighting", *(f"moment.{part}" for part in Moment._fields), "is_derived")
 ]
 
 
