@@ -110,6 +110,8 @@ def as_labels(image: Raster, resampler: Resampler, dtype: str | None) -> Raster:
         window=None,
         header=None,  # it describes the scores
     )
+    if image.header and (lost := image.header.format_only_metadata):
+        labels = labels.noting("metadata-dropped", f"not kept with the labels: {', '.join(lost)}")
     # NIfTI puts a time axis of length 1 before a voxel's components.
     lengths = enumerate(labels.samples.shape)
     return labels.arranged(labels.axis_layout([at for at, length in lengths if length > 1 or labels.axes[at] != "T"]))

@@ -12,7 +12,7 @@ from resizecli.analysis.identify import identify
 from resizecli.analysis.metrics import compare
 from resizecli.errors import ResizeError
 from resizecli.formats.pictures.png_chunks import pack
-from resizecli.model.raster import Animation
+from resizecli.model.raster import Animation, Metadata
 from tests.formats.pictures import film, largest_difference, load, noise, picture, smooth, values
 from tests.formats.saving import save
 from tests.support import load_picture, save_picture
@@ -54,6 +54,19 @@ def test_the_mark_of_labels_is_kept(tmp_path, suffix):
     assert not load(output).metadata.text
     colours = np.asarray(marked.resize(scale=1, labels=False))
     assert np.array_equal(colours, noise((256, 3))[load_picture(output)])
+
+
+@pytest.mark.parametrize("suffix", [".gif", ".webp", ".jp2", ".jxl"])
+@pytest.mark.parametrize("xmp", [None, b"<rdf:RDF><rdf:Description a='1'/></rdf:RDF>"])
+def test_the_mark_of_labels_goes_beside_other_metadata(tmp_path, suffix, xmp):
+    mask = np.kron(noise((4, 4)) % 3 * 7, np.ones((4, 4), np.uint8))
+    output = tmp_path / f"a{suffix}"
+    save(picture(mask, labels=True, metadata=Metadata(xmp=xmp, text={"Comment": "mine"})), output)
+    assert set(np.unique(resizecli.open(output).resize(scale=0.7))) == {0, 7, 14}
+    kept = load(output).metadata
+    assert kept.text == {"Comment": "mine"} if suffix == ".gif" else kept.xmp == xmp
+    resizecli.open(output).resize(scale=0.7, labels=False).save(tmp_path / f"b{suffix}")
+    assert not resizecli.open(tmp_path / f"b{suffix}").labels
 
 
 def test_a_marked_mask_is_compared_by_its_colours(tmp_path):

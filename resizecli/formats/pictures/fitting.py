@@ -21,8 +21,6 @@ from resizecli.sources.stored import Decoded, Streamed
 from resizecli.sources.views import Cropped
 from resizecli.wording import option
 
-LABEL_MARK = "resizecli:labels"  # picture formats have only their text to say that the samples are labels
-
 _RESHAPE = "to keep the shape that it is shown in, set both sides with ", option("size")
 
 

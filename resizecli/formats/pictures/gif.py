@@ -17,7 +17,7 @@ from resizecli.formats.atomic import Destination
 from resizecli.formats.binary import damaged, decode_text, take, truncated, unpack
 from resizecli.formats.codec_errors import decoding
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.formats.pictures import fitting, pillow
+from resizecli.formats.pictures import fitting, label_mark, pillow
 from resizecli.formats.pictures.frames import Disposal, Patch, can_show_through, composite
 from resizecli.model.raster import Animation, Metadata, Raster
 from resizecli.sources.source import Resources
@@ -56,7 +56,7 @@ class _Frame:
 def read(path: Path, options: ReadOptions) -> Raster:
     with path.open("rb") as file:
         width, height, flags, aspect = unpack(file, "<6xHHBxB")
-        frames, plays, comment = _read_blocks(file, _read_table(file, flags, _GREYS))
+        frames, plays, comments = _read_blocks(file, _read_table(file, flags, _GREYS))
     first = frames[0]
     # Browsers enlarge the canvas for the first frame only.
     width, height = (
@@ -65,7 +65,8 @@ def read(path: Path, options: ReadOptions) -> Raster:
     )
     if any(frame.patch.width * frame.patch.height > width * height + _SPARE_PIXELS for frame in frames):
         raise damaged("a frame is far larger than its picture")
-    labels = options.labels or comment == fitting.LABEL_MARK
+    labels = options.labels or label_mark.TEXT in comments
+    comment = next((each for each in reversed(comments) if each != label_mark.TEXT), "")
     keeps_indices = labels and len(frames) == 1 and (first.patch.width, first.patch.height) == (width, height)
     channels = 1 if keeps_indices else 3 + can_show_through((frame.patch for frame in frames), width, height)
 
@@ -88,7 +89,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
         alpha=channels == 4,
         palette=first.palette if keeps_indices else None,
         from_palette=not keeps_indices,
-        metadata=Metadata(text={"Comment": comment} if comment not in ("", fitting.LABEL_MARK) else {}),
+        metadata=Metadata(text={"Comment": comment} if comment else {}),
         animation=Animation(tuple(frame.duration for frame in frames), plays) if len(frames) > 1 else None,
         labels=labels,
     )
@@ -108,9 +109,10 @@ def _read_pieces(file: BinaryIO) -> bytes:
     return b"".join(pieces)
 
 
-def _read_blocks(file: BinaryIO, shared_palette: Array) -> tuple[list[_Frame], int, str]:
+def _read_blocks(file: BinaryIO, shared_palette: Array) -> tuple[list[_Frame], int, list[str]]:
     frames: list[_Frame] = []
-    plays, comment, control = 1, "", b""
+    comments: list[str] = []
+    plays, control = 1, b""
     # Some programs leave out the last byte, or put stray ones between blocks.
     while (introducer := file.read(1)) not in (b";", b""):
         if introducer == b",":
@@ -121,7 +123,7 @@ def _read_blocks(file: BinaryIO, shared_palette: Array) -> tuple[list[_Frame], i
             if label == _CONTROL:
                 control = data
             elif label == _COMMENT:
-                comment = decode_text(data)
+                comments.append(decode_text(data))
             elif label == _APPLICATION and data.startswith((b"NETSCAPE2.0\1", b"ANIMEXTS1.0\1")):
                 repeats = int.from_bytes(data[12:14], "little")
                 plays = repeats + 1 if repeats else 0
@@ -129,7 +131,7 @@ def _read_blocks(file: BinaryIO, shared_palette: Array) -> tuple[list[_Frame], i
         raise truncated()
     if not frames:
         raise damaged("it has no pixels")
-    return frames, plays, comment
+    return frames, plays, comments
 
 
 def _read_frame(file: BinaryIO, control: bytes, shared_palette: Array) -> _Frame:
@@ -177,8 +179,9 @@ def write(image: Raster, destination: Destination, options: WriteOptions, resour
     if image.animation and image.animation.plays != 1:
         repeats = min(max(image.animation.plays - 1, 0), 65535)
         file.write(b"!\xff\x0bNETSCAPE2.0\3\1" + struct.pack("<Hx", repeats))
-    mark = fitting.LABEL_MARK if image.labels and not options.strip and not image.animation else ""
-    if comment := image.metadata.text.get("Comment", mark).encode(errors="replace"):
+    mark = label_mark.TEXT if label_mark.is_wanted(image, options) and not image.animation else ""
+    for text in filter(None, (image.metadata.text.get("Comment"), mark)):
+        comment = text.encode(errors="replace")
         pieces = (comment[start : start + 255] for start in range(0, len(comment), 255))
         file.write(b"!\xfe" + b"".join(bytes([len(piece)]) + piece for piece in pieces) + b"\0")
     for (indices, palette), duration in zip(_indexed_frames(image), pillow.whole_durations(image, 10), strict=True):

@@ -16,7 +16,7 @@ from resizecli.formats.atomic import Destination
 from resizecli.formats.binary import Box, damaged, dots_per_inch, find_boxes, take, unpack, unpack_start
 from resizecli.formats.codec_errors import decoding, encoding
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.formats.pictures import fitting
+from resizecli.formats.pictures import fitting, label_mark
 from resizecli.model.raster import Colour, Metadata, Raster
 from resizecli.pipeline import pixels
 from resizecli.sources.source import Resources
@@ -78,7 +78,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
         lossless=layout.reversible,
         labels=options.labels,
     )
-    return fitting.as_displayed(image, options.auto_orient)
+    return fitting.as_displayed(label_mark.taken_from_xmp(image), options.auto_orient)
 
 
 def shape_of(data: bytes) -> tuple[int, int, int]:
@@ -145,7 +145,7 @@ def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
     image = fitting.fitted(image, abilities, options)
     if image.samples.nbytes >= 1 << 32:
         raise ResizeError("the JPEG 2000 encoder takes at most 4 GB; use .tif")
-    return image
+    return label_mark.put_in_xmp(image, options) if abilities.exif_and_xmp else image
 
 
 def encoder_memory(image: Raster, options: WriteOptions, threads: int) -> float:

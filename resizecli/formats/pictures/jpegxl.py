@@ -15,7 +15,7 @@ from resizecli.formats.atomic import Destination
 from resizecli.formats.binary import Box, boxes, damaged, length_of, take
 from resizecli.formats.codec_errors import decoding, encoding
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.formats.pictures import fitting, jpegxl_header, jpegxl_profile
+from resizecli.formats.pictures import fitting, jpegxl_header, jpegxl_profile, label_mark
 from resizecli.model import exif, profiles
 from resizecli.model.raster import Metadata, Raster
 from resizecli.pipeline import colour, pixels
@@ -80,7 +80,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
         image = image.noting("frames-dropped", "only the first frame of a JPEG XL animation is read")
     if any(box.kind == b"jhgm" for box in parts):
         image = image.noting("pictures-dropped", "only the main photo is kept, not its gain map")
-    return fitting.turned_by_container(image, header.orientation, options.auto_orient)
+    return fitting.turned_by_container(label_mark.taken_from_xmp(image), header.orientation, options.auto_orient)
 
 
 def _boxes(file: BinaryIO) -> list[Box]:
@@ -124,7 +124,7 @@ def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
     image = fitting.fitted(image, abilities, options)
     if image.size["X"] * image.size["Y"] > _MOST_PIXELS:
         raise ResizeError(f"JPEG XL readers may take at most {_MOST_PIXELS} pixels; use .tif or .png")
-    return image
+    return label_mark.put_in_xmp(image, options)
 
 
 def encoder_memory(image: Raster, options: WriteOptions, threads: int) -> float:

@@ -19,7 +19,7 @@ from resizecli.formats.atomic import Destination
 from resizecli.formats.binary import damaged, unpack_start
 from resizecli.formats.codec_errors import decoding, encoding
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.formats.pictures import fitting, png_compression
+from resizecli.formats.pictures import fitting, label_mark, png_compression
 from resizecli.formats.pictures.frames import Disposal, Patch, can_show_through, composite
 from resizecli.formats.pictures.png_chunks import (
     SIGNATURE,
@@ -105,7 +105,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
         header = _read_header(file, chunks, ancillary.found)
         frames, plays = _read_frames(file, chunks, header)
 
-    labels = bool(ancillary.text.pop(fitting.LABEL_MARK, None)) or options.labels
+    labels = bool(ancillary.text.pop(label_mark.TEXT, None)) or options.labels
     nodata = ancillary.text.pop(_NODATA_KEYWORD, "")
     channels, palette, animation = header.channels, None, None
     dtype = np.dtype(np.uint16 if header.depth == 16 else np.uint8)
@@ -261,8 +261,8 @@ def write(image: Raster, destination: Destination, options: WriteOptions, resour
     file.write(SIGNATURE + pack(b"IHDR", bytes(ihdr)))
     srgb_intent = image.header.srgb_intent if isinstance(image.header, _Header) else None
     file.writelines(pack_metadata(image.metadata, srgb_intent))
-    if image.labels and not options.strip:
-        file.write(pack(b"tEXt", f"{fitting.LABEL_MARK}\0true".encode()))
+    if label_mark.is_wanted(image, options):
+        file.write(pack(b"tEXt", f"{label_mark.TEXT}\0true".encode()))
     if image.nodata is not None:
         file.write(pack(b"tEXt", f"{_NODATA_KEYWORD}\0{image.nodata:g}".encode()))
     if image.palette is not None:

@@ -17,7 +17,7 @@ from resizecli.formats.atomic import Destination
 from resizecli.formats.binary import Box, damaged, length_of, take, truncated, unpack
 from resizecli.formats.codec_errors import decoding, encoding
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.formats.pictures import fitting, pillow
+from resizecli.formats.pictures import fitting, label_mark, pillow
 from resizecli.model import exif
 from resizecli.model.raster import Animation, Metadata, Raster
 from resizecli.sources.source import Resources
@@ -71,7 +71,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
         lossless=b"VP8 " not in kinds,
         labels=options.labels,
     )
-    return fitting.as_displayed(image, options.auto_orient)
+    return fitting.as_displayed(label_mark.taken_from_xmp(image), options.auto_orient)
 
 
 def _animation(data: bytes, count: int, mode: str, frame_bytes: int) -> Iterator[Array]:
@@ -120,7 +120,7 @@ def _is_lossless(image: Raster, options: WriteOptions) -> bool:
 
 def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
     abilities = _ABILITIES if _is_lossless(image, options) else replace(_ABILITIES, lossy=True)
-    return fitting.fitted(image, abilities, options)
+    return label_mark.put_in_xmp(fitting.fitted(image, abilities, options), options)
 
 
 def encoder_memory(image: Raster, options: WriteOptions, threads: int) -> float:
