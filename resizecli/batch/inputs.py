@@ -20,6 +20,7 @@ def _by_series(found: Iterable[Input], finder: Finder, wanted: Sequence[int | st
     """Split each DICOM folder into its series of images. If some are wanted, leave out everything else."""
     unmatched, names = list(wanted), dict[str, None]()
     first, took_any = None, False
+    folders: dict[str, Path] = {}  # where each series was first seen
     for item in found:
         first = first or item
         if wanted and item.named and not item.error and series.is_dicom(item.path):
@@ -57,6 +58,9 @@ def _by_series(found: Iterable[Input], finder: Finder, wanted: Sequence[int | st
                 finder.passed_over += 1
             else:
                 took_any = True
+                if item.path.is_dir() and each.uid and (other := folders.setdefault(each.uid, item.path)) != item.path:
+                    cause = f"{item.path}: the series {each.name} has files in {other} too, and each part is an input"
+                    finder.notes.setdefault("split", f"{cause}; for one volume, put its files in one folder")
                 yield item._replace(contents=series.contents_of(each, images))
     cause = "the folder's DICOM files are not images"
     if unmatched:

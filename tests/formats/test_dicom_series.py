@@ -219,3 +219,10 @@ def test_studies_without_series_identifiers_are_not_merged(tmp_path):
         fields = {"SeriesInstanceUID": "", "SeriesNumber": 1, "StudyInstanceUID": f"1.{study}"}
         write_slices(tmp_path, VOLUME + study, prefix=f"s{study}_", **fields)
     assert [len(series.files) for series in files.series_in(tmp_path)] == [3, 3]
+
+
+def test_a_series_in_two_folders_is_told(tmp_path, command):  # noqa: F811
+    write_slices(tmp_path / "export/a", VOLUME, [0, 2, 4])
+    write_slices(tmp_path / "export/b", VOLUME, [1, 3, 5])
+    assert "in one folder" in command("resize export -r -o both --scale 1/2").messages
+    assert "in one folder" not in command("resize export/a -o one --scale 1/2").messages

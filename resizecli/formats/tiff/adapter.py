@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from resizecli.errors import ResizeError
+from resizecli.formats import channel_names
 from resizecli.formats.options import WriteOptions
 from resizecli.formats.tiff import geo, imagej, ome, tags
 from resizecli.formats.tiff.encoding import tile_of
@@ -133,6 +134,9 @@ def _as_new_kind(image: Raster, wants_ome: bool, options: WriteOptions) -> Raste
         header = replace(header, inverted=own.inverted, geo_tags=own.geo_tags)
     had = image.header.format_only_metadata if image.header else ()
     lost = [name for name in had if name not in geo.names(header.geo_tags)]
+    if kind == "ome" and not options.strip and (channels := channel_names.named_channels(image)):
+        header = replace(header, channels=channels)
+        lost = [name for name in lost if name != channel_names.DESCRIPTION]
     if (
         own
         and own.kind == "shaped"

@@ -1,12 +1,14 @@
 """OME-XML (schema 2016-06). It is edited in place, so whatever resizing does not touch survives."""
 
 import math
-from collections.abc import Collection, Iterable
+import re
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from itertools import product
 from xml.dom import minidom
 
 from resizecli.formats.binary import damaged
+from resizecli.formats.channel_names import Channel
 from resizecli.formats.codec_errors import decoding
 from resizecli.formats.tiff.header import Header, geometry, measured, step, with_unit_warnings
 from resizecli.model.raster import Raster
@@ -21,6 +23,7 @@ TYPES = {
     "complex128": "double-complex",
 }
 _NAMESPACE = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
+_NOT_IN_XML = re.compile("[\\x00-\\x1f\\ud800-\\udfff\\ufffe\\uffff]")
 _POSITIONS = ("PositionX", "PositionY", "PositionXUnit", "PositionYUnit")
 
 Node = minidom.Document | minidom.Element
@@ -49,6 +52,16 @@ def names_other_files(xml: str, own_name: str) -> bool:
 
 def image_count(xml: str) -> int:
     return len(_pixels(xml))
+
+
+def channels(xml: str) -> list[Channel]:
+    """Return the names and colours of the first image's channels."""
+
+    def channel(element: minidom.Element) -> Channel:
+        rgba = re.fullmatch("-?[0-9]{1,10}", element.getAttribute("Color"))  # a signed integer
+        return Channel(element.getAttribute("Name") or None, int(rgba[0]) >> 8 & 0xFFFFFF if rgba else None)
+
+    return [channel(element) for pixels in _pixels(xml)[:1] for element in _all(pixels, "Channel")]
 
 
 def without_images(xml: str, indices: Collection[int]) -> str:
@@ -95,6 +108,8 @@ def description(image: Raster, header: Header, strip: bool) -> tuple[bytes, tupl
     """Return the XML for the image's samples, and the resolution in samples per centimetre."""
     document = minidom.parseString(header.xml or _outline(image))
     (root,) = _all(document, "OME")
+    if not header.xml:
+        _name_channels(root, header.channels)
     _unset(root, "UUID")  # it names the old file
     if not header.has_grid_of(image):
         _remove(_all(root, "ROI", "ROIRef"))
@@ -157,6 +172,15 @@ def _outline(image: Raster) -> str:
         for index in range(math.prod(image.samples.shape[: image.axes.count("Q")]))
     )
     return f'<OME xmlns="{_NAMESPACE}">{images}</OME>'
+
+
+def _name_channels(root: minidom.Element, named: Sequence[Channel]) -> None:
+    for pixels in _all(root, "Pixels"):
+        for element, (name, colour) in zip(_all(pixels, "Channel"), named, strict=False):
+            if name:
+                element.setAttribute("Name", _NOT_IN_XML.sub(" ", name))
+            if colour is not None:
+                element.setAttribute("Color", str(int.from_bytes(colour.to_bytes(3) + b"\xff", signed=True)))
 
 
 def _remove_annotations(root: minidom.Element, strip: bool) -> None:

@@ -183,6 +183,7 @@ def _header(layout: Layout, shown: Display, axes: str, shape: tuple[int, ...], i
         is_stack = any(axis not in "YXS" for axis in axes) and not is_document
         if unit := tags.spacing_unit(page, is_stack or layout.is_dialect):
             resolution = dpi if unit == "inch" else (dpi[0] / 2.54, dpi[1] / 2.54)
+    xml = ome.without_images(page.parent.ome_metadata or "", layout.previews) if layout.kind == "ome" else None
     return Header(
         layout.kind,
         axes,
@@ -190,7 +191,8 @@ def _header(layout: Layout, shown: Display, axes: str, shape: tuple[int, ...], i
         shown.dtype,
         fields=fields,
         extras=extras if isinstance(extras, dict) else {},
-        xml=ome.without_images(page.parent.ome_metadata or "", layout.previews) if layout.kind == "ome" else None,
+        xml=xml,
+        channels=ome.channels(xml) if xml else (),
         samples=page.samplesperpixel,
         resolution=resolution,
         tag_unit=unit,

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from resizecli.formats import channel_names
 from resizecli.formats.options import WriteOptions
 from resizecli.formats.volumes import fitting
 from resizecli.formats.zarr import ngff
@@ -29,10 +30,10 @@ def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
         lost = "OME-Zarr has no place for the directions of the axes; their spacing and offsets are kept"
         image = image.noting("geometry-dropped", lost)
     if not isinstance(header := image.header, Header):
-        return image
+        return replace(image, header=None) if options.strip else image
     lost_names = list(header.others)
     if header.omero and len(header.omero["channels"]) != channel_count(image):
-        lost_names.append("the channels' names and colours")
+        lost_names.append(channel_names.DESCRIPTION)
         header = replace(header, omero=None)
     if lost_names:
         image = image.noting("metadata-dropped", f"not kept in the store: {', '.join(lost_names)}")

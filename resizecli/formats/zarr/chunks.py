@@ -120,6 +120,9 @@ def _await_chunk(array: StoredArray, chunk: Region, future: Any) -> None:
         name = array.file_of(chunk)
         array.location.read(name)  # raises if the fault is the disk's or the network's
         kind = "chunk" if array.chunk == array.file_extent else "shard"
+        if kind == "shard" and array.location.is_remote:
+            cause = f"its shard {array.location.key}{name} is damaged, or the server does not answer range requests"
+            raise ResumableError(f"{cause}; download the store, or use another server") from error
         raise ResizeError(f"its {kind} {array.location.key}{name} is damaged; get a fresh copy") from error
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from resizecli.arrays import Shape
 from resizecli.errors import ResizeError
 from resizecli.formats.options import WriteOptions
-from resizecli.formats.zarr import label_images, ngff, nodes
+from resizecli.formats.zarr import label_images, ngff, nodes, omero
 from resizecli.formats.zarr.adapter import with_ngff_axes
 from resizecli.formats.zarr.chunks import ZarrSamples
 from resizecli.formats.zarr.location import Json, Location
@@ -20,7 +20,6 @@ from resizecli.model import units
 from resizecli.model.raster import Raster
 from resizecli.model.space import Geometry, compose, solve
 from resizecli.pipeline import pyramid
-from resizecli.pipeline.pixels import white
 from resizecli.sources.source import Source
 from resizecli.sources.views import Rearranged
 from resizecli.wording import option
@@ -30,7 +29,6 @@ _COMPRESSION = 1
 _LARGEST_CHUNK_BYTES = (1 << 31) - 32  # Blosc's limit
 _FINEST_MILLIMETRES = 0.05  # a finer spacing is written in micrometres
 _TYPES = {"T": "time", "C": "channel", "X": "space", "Y": "space", "Z": "space"}
-_COLOURS = {"red": "FF0000", "green": "00FF00", "blue": "0000FF"}
 
 
 class NewArray(NamedTuple):
@@ -166,21 +164,11 @@ def _image_metadata(image: Raster, multiscale: Json) -> Json:
     if image.nodata is not None:
         multiscale["metadata"] = {"nodata": repr(float(image.nodata))}  # as text, since JSON has no NaN
     metadata: Json = {"multiscales": [multiscale]}
-    if image.colour and (names := ngff.PICTURE_CHANNELS.get((image.colour, image.alpha))):
-        top = white(image.samples.dtype)
-        metadata["omero"] = {"channels": [_channel(name, 0, top) for name in names], "rdefs": {"model": "color"}}
-    elif header and header.omero:
-        metadata["omero"] = {key: value for key, value in header.omero.items() if key != "version"}
-    elif image.window and not set(image.axes) & set("CS"):
-        metadata["omero"] = {"channels": [_channel("0", *image.window)]}
+    if rendering := omero.for_image(image, header.omero if header else None):
+        metadata["omero"] = rendering
     if image.labels:
         metadata["image-label"] = _label_metadata(image)
     return metadata
-
-
-def _channel(name: str, black: float, brightest: float) -> Json:
-    window = {"min": float(black), "max": float(brightest), "start": float(black), "end": float(brightest)}
-    return {"label": name, "color": _COLOURS.get(name, "FFFFFF"), "window": window, "active": name != "alpha"}
 
 
 def _label_metadata(image: Raster) -> Json:

@@ -9,19 +9,24 @@ import numpy as np
 
 from resizecli.arrays import Array
 from resizecli.errors import ResizeError
+from resizecli.formats import channel_names
+from resizecli.formats.channel_names import Channel, HeaderWithChannels
+from resizecli.formats.zarr import omero
 from resizecli.formats.zarr.location import Json
 from resizecli.formats.zarr.nodes import Node
-from resizecli.model.raster import Colour, FormatHeader
 from resizecli.model.units import millimetres
 
 VERSIONS = {2: "0.4", 3: "0.5"}  # by the version of Zarr
-PICTURE_CHANNELS: dict[tuple[Colour, bool], tuple[str, ...]] = {  # by colour and alpha
-    ("grey", True): ("grey", "alpha"),
-    ("rgb", False): ("red", "green", "blue"),
-    ("rgb", True): ("red", "green", "blue", "alpha"),
-}
 TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])  # NGFF names no directions, and ngff-zarr gives ITK's LPS as x, y and z
 
+_RAS_DIRECTIONS = {
+    "left-to-right": (1, 0, 0),
+    "right-to-left": (-1, 0, 0),
+    "posterior-to-anterior": (0, 1, 0),
+    "anterior-to-posterior": (0, -1, 0),
+    "inferior-to-superior": (0, 0, 1),
+    "superior-to-inferior": (0, 0, -1),
+}
 _DIGITS = 14  # drops the error of going through millimetres
 
 
@@ -33,6 +38,7 @@ class Axis(NamedTuple):
     unit: str | None = None
     scale: float = 1.0
     translation: float = 0.0
+    orientation: str | None = None  # as RFC 4 names it, such as left-to-right
 
     def at(self, step: float, offset: float) -> "Axis":
         """Return the axis of samples that lie at `offset + i * step` among these."""
@@ -40,7 +46,7 @@ class Axis(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Header(FormatHeader):
+class Header(HeaderWithChannels):
     node: Node
     axes: Mapping[str, Axis]  # by letter, for the full-size level
     size: Mapping[str, int]
@@ -52,11 +58,16 @@ class Header(FormatHeader):
     others: tuple[str, ...] = ()  # the names of attributes and groups that no output keeps
 
     @property
+    def channels(self) -> Sequence[Channel]:
+        return [omero.channel_of(entry) for entry in self.omero["channels"]] if self.omero else ()
+
+    @property
     def format_only_metadata(self) -> Sequence[str]:
         spatial = [axis for letter, axis in self.axes.items() if letter in "XYZ"]
         held = {
             "the scales that have no unit": any(axis.scale != 1 and not millimetres(axis.unit) for axis in spatial),
-            "the channels' names and colours": self.omero,
+            channel_names.DESCRIPTION: self.omero,
+            "the channels' display windows": self.omero and len(self.omero["channels"]) > 1,
             "the labels' colours and properties": self.image_label.keys() & {"colors", "properties"},
             f"the label images ({', '.join(self.label_paths)})": self.label_paths,
         }
@@ -64,8 +75,8 @@ class Header(FormatHeader):
 
     def windowed(self) -> "Header":
         window = {"window": {"min": 0, "max": 255, "start": 0, "end": 255}}
-        omero = self.omero and self.omero | {"channels": [each | window for each in self.omero["channels"]]}
-        return replace(self, omero=omero)
+        changed = self.omero and self.omero | {"channels": [each | window for each in self.omero["channels"]]}
+        return replace(self, omero=changed)
 
 
 def ome_attributes(node: Node) -> Json:
@@ -79,16 +90,27 @@ def ome_attributes(node: Node) -> Json:
 def level_axes(multiscale: Json, level: int, rank: int) -> list[Axis]:
     """Return the axes of one level, with its own transformations and those of the whole image."""
     listed = multiscale.get("axes") or "tczyx"[-rank:]  # before 0.3 they were always these, and in 0.3 only names
-    axes = [
-        Axis(each) if isinstance(each, str) else Axis(str(each["name"]), each.get("type"), each.get("unit"))
-        for each in listed
-    ]
+    axes = [Axis(each) if isinstance(each, str) else _axis(each) for each in listed]
     if len(axes) != rank:
         raise ResizeError(f"its metadata has {len(axes)} axes for an array of {rank}; the store is damaged")
     for holder in (multiscale["datasets"][level], multiscale):
         for step in holder.get("coordinateTransformations") or ():
             axes = _transformed(axes, step)
     return axes
+
+
+def _axis(entry: Json) -> Axis:
+    stated = entry.get("orientation")
+    orientation = stated.get("value") if isinstance(stated, dict) else stated
+    return Axis(str(entry["name"]), entry.get("type"), entry.get("unit"), orientation=orientation and str(orientation))
+
+
+def stated_directions(axes: Mapping[str, Axis]) -> Array | None:
+    """Return the map from the store's coordinates to RAS, if x, y and z name three different directions of a body."""
+    to_ras = np.eye(4)
+    for column, letter in enumerate("XYZ"):
+        to_ras[:3, column] = _RAS_DIRECTIONS.get(str(axes[letter].orientation), 0) if letter in axes else 0
+    return to_ras if to_ras.any(axis=0).all() and to_ras.any(axis=1).all() else None
 
 
 def _transformed(axes: list[Axis], step: Json) -> list[Axis]:

@@ -1,7 +1,7 @@
 """Reading a store's header: an OME-Zarr image, or a plain array."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -12,14 +12,14 @@ import numpy as np
 from resizecli.errors import ResizeError, one_line
 from resizecli.formats.options import ReadOptions
 from resizecli.formats.remote import url_of
-from resizecli.formats.zarr import ngff
+from resizecli.formats.zarr import ngff, omero
 from resizecli.formats.zarr.chunks import ZarrSamples
 from resizecli.formats.zarr.location import Json, Location
 from resizecli.formats.zarr.ngff import Axis, Header
 from resizecli.formats.zarr.nodes import Node, StoredArray, read_node, stored_array
 from resizecli.model import units
-from resizecli.model.raster import MOST_CHANNELS, Level, Raster, window_between
-from resizecli.model.space import Geometry
+from resizecli.model.raster import MOST_CHANNELS, Level, Raster
+from resizecli.model.space import Geometry, compose
 from resizecli.notes import Note
 from resizecli.sources.source import Source
 from resizecli.wording import option
@@ -34,7 +34,11 @@ def read(path: Path, options: ReadOptions) -> Raster:
         node = read_node(Location(url_of(path) or path.absolute()))
         if node is None:
             raise ResizeError("there is no Zarr store here; expected a zarr.json, .zgroup or .zarray under it")
-        return _plain_array(node) if node.array else _image(_image_group(node))
+        if node.array:
+            return _plain_array(node)
+        group = _image_group(node)
+        # bioformats2raw keeps the source's OME-XML beside the image.
+        return _image(group, () if group is node else _other_groups(node, ["0"]))
 
 
 def main_image(header: Header) -> Raster:
@@ -96,7 +100,7 @@ def _plain_array(node: Node) -> Raster:
     return Raster(samples, letters, "zarr", pass_order="ZYX", header=header, header_warnings=tuple(warnings))
 
 
-def _image(node: Node) -> Raster:
+def _image(node: Node, beside: Iterable[str] = ()) -> Raster:
     attributes = ngff.ome_attributes(node)
     multiscale, *further = attributes["multiscales"]
     paths = [dataset["path"] for dataset in multiscale["datasets"]]
@@ -105,21 +109,26 @@ def _image(node: Node) -> Raster:
     letters = ngff.letters_of(listed)
     axes = dict(zip(letters, listed, strict=True))
     labels = node.child("labels")
-    omero = attributes.get("omero")
-    channels = [dict(channel) for channel in omero.get("channels", ())] if omero else []
-    used = {"labels", *(path.partition("/")[0] for path in paths)}
+    label_paths = tuple(map(str, ngff.ome_attributes(labels).get("labels", ()))) if labels else ()
+    rendering = attributes.get("omero")
+    channels = [dict(channel) for channel in rendering.get("channels") or ()] if rendering else []
+    windows = [omero.window_of(channel) for channel in channels]
+    has_unread_directions = any(axis.orientation for axis in listed) and ngff.stated_directions(axes) is None
     header = Header(
         node,
         axes,
         {letter: array.shape[letters.index(letter)] for letter in "XYZ" if letter in letters},
         level_count=len(paths),
         name=multiscale.get("name"),
-        omero=omero if channels else None,
+        omero=rendering if channels else None,
         image_label=dict(attributes.get("image-label") or {}),
-        label_paths=tuple(map(str, ngff.ome_attributes(labels).get("labels", ()))) if labels else (),
+        label_paths=label_paths,
         others=(
+            *beside,
             *_other_attributes(node),
-            *(f"the group {name}" for name in node.location.folders() if name not in used and name[0] != "."),
+            *_other_groups(node, [*paths, "labels"]),
+            *(_other_groups(labels, label_paths, "labels/") if labels else ()),
+            *(["the axes' orientations"] if has_unread_directions else []),
             *(["its further multiscale images"] if further else []),
         ),
     )
@@ -134,7 +143,7 @@ def _image(node: Node) -> Raster:
         geometry=_geometry(axes),
         labels="image-label" in attributes,
         nodata=_nodata(multiscale),
-        window=_window(channels),
+        window=windows[0] if len(windows) == 1 else None,
         time_step=time.scale * second if time and second else None,
         header=header,
     )
@@ -146,6 +155,11 @@ def _other_attributes(node: Node) -> tuple[str, ...]:
     return tuple(f"the attribute {name}" for name in sorted(names))
 
 
+def _other_groups(node: Node, read_paths: Iterable[str], prefix: str = "") -> list[str]:
+    used = {path.strip("/").partition("/")[0] for path in read_paths}
+    return [f"the group {prefix}{name}" for name in node.location.folders() if name not in used and name[0] != "."]
+
+
 def _geometry(axes: Mapping[str, Axis]) -> Geometry | None:
     spatial = [letter for letter in "XYZ" if letter in axes]
     lengths = {letter: units.millimetres(axes[letter].unit) for letter in spatial if axes[letter].scale}
@@ -155,11 +169,12 @@ def _geometry(axes: Mapping[str, Axis]) -> Geometry | None:
     affine = ngff.affine_of(axes) * np.array([[lengths.get(letter) or 1] for letter in "XYZ1"])
     if len(calibrated) < len(spatial):
         return Geometry(affine, placed=False, calibrated=calibrated)
-    return Geometry(affine * ngff.TO_RAS.diagonal()[:, None] + 0.0, calibrated=calibrated)
+    stated = ngff.stated_directions(axes)
+    return Geometry(compose(ngff.TO_RAS if stated is None else stated, affine) + 0.0, calibrated=calibrated)
 
 
 def _warnings(image: Raster, axes: Mapping[str, Axis]) -> Iterator[Note]:
-    if image.space.is_placed and image.size.get("Z", 1) > 1:
+    if image.space.is_placed and image.size.get("Z", 1) > 1 and ngff.stated_directions(axes) is None:
         yield Note("orientation-assumed", "OME-Zarr names no directions, so x, y and z are taken for LPS")
     for unit in dict.fromkeys(str(axes[letter].unit) for letter in image.size if axes[letter].unit):
         if not units.millimetres(unit):
@@ -172,16 +187,11 @@ def _nodata(multiscale: Json) -> float | None:
     return None if marker is None else float(marker)
 
 
-def _window(channels: list[Json]) -> tuple[float, float] | None:
-    window = channels[0].get("window", {}) if len(channels) == 1 else {}
-    return window_between(window.get("start", 0), window.get("end", 0))
-
-
 def _as_picture(image: Raster, header: Header, channels: list[Json]) -> Raster:
     """Make channels that are called red, green and blue the samples of a pixel."""
     names = tuple(str(channel.get("label")).lower() for channel in channels)
     place = image.axes.find("C")
-    for (colour, alpha), usual in ngff.PICTURE_CHANNELS.items():
+    for (colour, alpha), usual in omero.PICTURE_CHANNELS.items():
         if names == usual and place >= 0 and image.samples.shape[place] == len(usual):
             others = image.axis_layout([at for at in range(len(image.axes)) if at != place])
             picture = image.arranged([*others, ("S", place)])

@@ -113,7 +113,7 @@ def server(tmp_path):
                 status, headers = 302, {"Location": "/elsewhere"}
             elif data == b"forbidden":
                 status = 403
-            elif data and (span := self.headers["Range"]):
+            elif data and "whole" not in self.path and (span := self.headers["Range"]):
                 first, last = span.removeprefix("bytes=").split("-")
                 start, stop = (int(first), int(last or len(data)) + 1) if first else (len(data) - int(last), len(data))
                 headers = {"Content-Range": f"bytes {start}-{min(stop, len(data)) - 1}/{len(data)}"}
@@ -147,6 +147,8 @@ def test_urls(tmp_path, server):
 
     zarr.create_array(tmp_path / "sharded", data=VOLUME, chunks=(8, 8, 8), shards=(8, 16, 16))
     np.testing.assert_array_equal(resizecli.open(f"{address}/sharded"), VOLUME)
+    with pytest.raises(ResizeError, match="range requests"):
+        np.asarray(resizecli.open(f"{address}/sharded?whole"))
 
     (path / "s0/0.1.2").write_bytes(b"forbidden")
     for name, message in (("a.zarr", "cannot fetch s0/0.1.2"), ("no.zarr", "no Zarr store"), ("moved.zarr", "302")):

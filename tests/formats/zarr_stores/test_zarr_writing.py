@@ -5,6 +5,7 @@ from unittest import mock
 import nibabel
 import numpy as np
 import pytest
+import tifffile
 
 import resizecli
 from resizecli import imresize, imresize3
@@ -15,6 +16,7 @@ from resizecli.pipeline.recipe import Recipe
 from resizecli.pipeline.resize import resize
 from resizecli.sources.stored import Chunked
 from tests.formats.zarr_stores.stores import (
+    add_image,
     add_labels,
     blocks,
     levels,
@@ -22,6 +24,7 @@ from tests.formats.zarr_stores.stores import (
     ome_zarr,
     places,
     resized,
+    set_ome,
     small_regions,  # noqa: F401
     validate,
     zarr,
@@ -230,3 +233,55 @@ def test_layers_leave_no_seams(tmp_path, monkeypatch):
         image.save(tmp_path / "b.zarr", chunks=16)
     assert made.call_args_list[0].args[1] == (range(16), range(64), range(96))
     np.testing.assert_array_equal(levels(tmp_path / "b.zarr")[0], imresize3(volume, (1 / 8, 1, 1)))
+
+
+def test_channel_names_and_colours_go_to_ome_tiff_and_back(tmp_path):
+    named = {"Name": ["DAPI", 'é<"GFP">'], "Color": [65535, -16776961]}
+    image = noise((2, 3, 8, 8), "uint16")
+    escaped = named | {"Name": ["DAPI", "é&lt;&quot;GFP&quot;&gt;"]}
+    tifffile.imwrite(
+        tmp_path / "a.ome.tif", image, photometric="minisblack", metadata={"axes": "CZYX", "Channel": escaped}
+    )
+    resized(tmp_path / "a.ome.tif", store := tmp_path / "b.zarr", scale=0.5)
+    validate(store)
+    found = [(each["label"], each["color"]) for each in metadata(store)["omero"]["channels"]]
+    assert found == list(zip(named["Name"], ["0000FF", "FF0000"], strict=True))
+    resized(store, tmp_path / "c.ome.tif")
+    channels = tifffile.xml2dict(tifffile.tiffcomment(tmp_path / "c.ome.tif"))["OME"]["Image"]["Pixels"]["Channel"]
+    assert {key: [each[key] for each in channels] for key in named} == named
+    resized(tmp_path / "a.ome.tif", tmp_path / "d.zarr", {"strip": True})
+    assert "omero" not in metadata(tmp_path / "d.zarr")
+
+
+def test_incomplete_display_settings_become_valid_and_follow_the_resize(tmp_path):
+    omero = {"channels": [{"label": "a", "window": {"start": None, "end": 9}}], "rdefs": {"defaultZ": 10}}
+    resized(ome_zarr(tmp_path / "a.zarr", VOLUME, omero=omero), tmp_path / "b.zarr", scale=1 / 3)
+    validate(tmp_path / "b.zarr")
+    found = metadata(tmp_path / "b.zarr")["omero"]
+    assert (found["rdefs"]["defaultZ"], found["channels"][0]["window"]["end"]) == (3, 9)
+
+
+@pytest.mark.parametrize(
+    ("values", "codes"),
+    [
+        (["inferior-to-superior", "posterior-to-anterior", "left-to-right"], "RAS"),
+        (["posterior-to-anterior", "superior-to-inferior", "right-to-left"], "LIA"),
+        (["rostral-to-caudal", "dorsal-to-ventral", "left-to-right"], "LPS"),
+    ],
+)
+def test_stated_orientations_are_read_or_their_loss_is_noted(tmp_path, values, codes):
+    found = metadata(source := ome_zarr(tmp_path / "a.zarr", VOLUME))
+    for axis, value in zip(found["multiscales"][0]["axes"], values, strict=True):
+        axis["orientation"] = {"type": "anatomical", "value": value}
+    set_ome(zarr.open_group(source), found)
+    assert ("metadata-dropped" in resized(source, tmp_path / "b.nii")) == (codes == "LPS")
+    assert nibabel.aff2axcodes(nibabel.load(tmp_path / "b.nii").affine) == tuple(codes)
+
+
+def test_unlisted_labels_and_a_converters_xml_are_noted(tmp_path):
+    root = zarr.open_group(tmp_path / "a.zarr", mode="w")
+    set_ome(root, {"bioformats2raw.layout": 3})
+    root.create_group("OME")
+    add_image(add_image(root.create_group("0"), VOLUME).create_group("labels").create_group("cells"), VOLUME)
+    (note,) = resizecli.open(tmp_path / "a.zarr").save(tmp_path / "b.zarr")
+    assert "the group OME, the group labels/cells" in note.message
