@@ -2,28 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from resizecli.model.raster import FormatHeader, Raster
+from resizecli.model.raster import Channel, Raster
 
 DESCRIPTION = "the channels' names and colours"  # in lists of what a format alone holds
 
 
-class Channel(NamedTuple):
-    name: str | None = None
-    colour: int | None = None  # as 0xRRGGBB
-
-
-class HeaderWithChannels(FormatHeader):
-    @property
-    def channels(self) -> Sequence[Channel]:
-        return ()
-
-
 def named_channels(image: Raster) -> Sequence[Channel]:
     """Return the channels along C, or none if the header says nothing of them or no longer fits them."""
-    if not isinstance(image.header, HeaderWithChannels) or image.channels > 1:
+    if not image.header or image.channels > 1:
         return ()
-    channels = image.header.channels
+    channels = image.header.named_channels
     count = math.prod(length for axis, length in zip(image.axes, image.samples.shape, strict=True) if axis == "C")
     return channels if len(channels) == count and set(channels) != {Channel()} else ()

@@ -135,7 +135,7 @@ def _as_new_kind(image: Raster, wants_ome: bool, options: WriteOptions) -> Raste
     had = image.header.format_only_metadata if image.header else ()
     lost = [name for name in had if name not in geo.names(header.geo_tags)]
     if kind == "ome" and not options.strip and (channels := channel_names.named_channels(image)):
-        header = replace(header, channels=channels)
+        header = replace(header, named_channels=channels)
         lost = [name for name in lost if name != channel_names.DESCRIPTION]
     if (
         own

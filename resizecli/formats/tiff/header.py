@@ -8,11 +8,10 @@ from typing import Any, Literal
 import numpy as np
 
 from resizecli.arrays import Array
-from resizecli.formats.channel_names import Channel, HeaderWithChannels
 from resizecli.formats.options import WriteOptions
 from resizecli.formats.tiff import geo
 from resizecli.formats.tiff.encoding import tile_of
-from resizecli.model.raster import Raster
+from resizecli.model.raster import Channel, FormatHeader, Raster
 from resizecli.model.space import Geometry
 from resizecli.model.units import millimetres
 from resizecli.notes import Note
@@ -27,7 +26,7 @@ _ABOUT_VALUES = ("min", "max", "Ranges", "cf", "c0", "c1", "c2", "c3", "c4", "vu
 
 
 @dataclass(frozen=True, eq=False)
-class Header(HeaderWithChannels):
+class Header(FormatHeader):
     kind: Kind
     axes: str
     shape: tuple[int, ...]
@@ -35,7 +34,7 @@ class Header(HeaderWithChannels):
     fields: Mapping[str, Any] = field(default_factory=dict)  # ImageJ's description, or tifffile's JSON
     extras: Mapping[str, Any] = field(default_factory=dict)  # ImageJ's binary metadata: LUTs, labels...
     xml: str | None = None
-    channels: Sequence[Channel] = ()  # OME's
+    named_channels: Sequence[Channel] = ()  # OME's
     samples: int = 1  # per stored pixel
     resolution: tuple[float, float] = (1.0, 1.0)  # samples per unit
     tag_unit: str | None = None  # the unit of `resolution`, if those tags alone hold the pixel size

@@ -8,10 +8,9 @@ from itertools import product
 from xml.dom import minidom
 
 from resizecli.formats.binary import damaged
-from resizecli.formats.channel_names import Channel
 from resizecli.formats.codec_errors import decoding
 from resizecli.formats.tiff.header import Header, geometry, measured, step, with_unit_warnings
-from resizecli.model.raster import Raster
+from resizecli.model.raster import Channel, Raster
 from resizecli.model.units import millimetres, seconds
 from resizecli.notes import Note
 
@@ -109,7 +108,7 @@ def description(image: Raster, header: Header, strip: bool) -> tuple[bytes, tupl
     document = minidom.parseString(header.xml or _outline(image))
     (root,) = _all(document, "OME")
     if not header.xml:
-        _name_channels(root, header.channels)
+        _name_channels(root, header.named_channels)
     _unset(root, "UUID")  # it names the old file
     if not header.has_grid_of(image):
         _remove(_all(root, "ROI", "ROIRef"))

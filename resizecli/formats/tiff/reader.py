@@ -192,7 +192,7 @@ def _header(layout: Layout, shown: Display, axes: str, shape: tuple[int, ...], i
         fields=fields,
         extras=extras if isinstance(extras, dict) else {},
         xml=xml,
-        channels=ome.channels(xml) if xml else (),
+        named_channels=ome.channels(xml) if xml else (),
         samples=page.samplesperpixel,
         resolution=resolution,
         tag_unit=unit,

@@ -10,10 +10,10 @@ import numpy as np
 from resizecli.arrays import Array
 from resizecli.errors import ResizeError
 from resizecli.formats import channel_names
-from resizecli.formats.channel_names import Channel, HeaderWithChannels
 from resizecli.formats.zarr import omero
 from resizecli.formats.zarr.location import Json
 from resizecli.formats.zarr.nodes import Node
+from resizecli.model.raster import Channel, FormatHeader, Raster
 from resizecli.model.units import millimetres
 
 VERSIONS = {2: "0.4", 3: "0.5"}  # by the version of Zarr
@@ -46,7 +46,7 @@ class Axis(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Header(HeaderWithChannels):
+class Header(FormatHeader):
     node: Node
     axes: Mapping[str, Axis]  # by letter, for the full-size level
     size: Mapping[str, int]
@@ -58,7 +58,7 @@ class Header(HeaderWithChannels):
     others: tuple[str, ...] = ()  # the names of attributes and groups that no output keeps
 
     @property
-    def channels(self) -> Sequence[Channel]:
+    def named_channels(self) -> Sequence[Channel]:
         return [omero.channel_of(entry) for entry in self.omero["channels"]] if self.omero else ()
 
     @property
@@ -72,6 +72,9 @@ class Header(HeaderWithChannels):
             f"the label images ({', '.join(self.label_paths)})": self.label_paths,
         }
         return [*(name for name, value in held.items() if value), *self.others]
+
+    def following(self, image: Raster) -> tuple["Header", Sequence[str]]:
+        return replace(self, omero=self.omero and omero.with_default_plane(self.omero, image)), ()
 
     def windowed(self) -> "Header":
         window = {"window": {"min": 0, "max": 255, "start": 0, "end": 255}}

@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 
-from resizecli.formats.channel_names import Channel, named_channels
+from resizecli.formats.channel_names import named_channels
 from resizecli.formats.zarr.location import Json
-from resizecli.model.raster import Colour, Raster, window_between
+from resizecli.model.raster import Channel, Colour, Raster, window_between
 from resizecli.pipeline.pixels import white
 
 PICTURE_CHANNELS: dict[tuple[Colour, bool], tuple[str, ...]] = {  # by colour and alpha
@@ -42,7 +42,7 @@ def for_image(image: Raster, old: Json | None) -> Json | None:
     if old:
         kept = {key: value for key, value in old.items() if key != "version"}
         kept["channels"] = [_completed(entry, image) for entry in old["channels"]]
-        return _with_default_plane(kept, image)
+        return kept
     if channels := named_channels(image):
         return {"channels": [_entry(channel, _usual_window(image)) for channel in channels]}
     if image.window and not set(image.axes) & set("CS"):
@@ -71,8 +71,8 @@ def _usual_window(image: Raster) -> tuple[float, float]:
     return image.window or ((np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (0, 1))
 
 
-def _with_default_plane(metadata: Json, image: Raster) -> Json:
-    """Move the plane that viewers show first to where it now lies. If z has turned into another axis, take the middle."""
+def with_default_plane(metadata: Json, image: Raster) -> Json:
+    """Move the plane that viewers show first to where it now lies, or to the middle if z has turned away."""
     settings = metadata.get("rdefs")
     if not (isinstance(settings, dict) and isinstance(old := settings.get("defaultZ"), int)):
         return metadata

@@ -238,9 +238,8 @@ def test_layers_leave_no_seams(tmp_path, monkeypatch):
 def test_channel_names_and_colours_go_to_ome_tiff_and_back(tmp_path):
     named = {"Name": ["DAPI", 'é<"GFP">'], "Color": [65535, -16776961]}
     image = noise((2, 3, 8, 8), "uint16")
-    escaped = named | {"Name": ["DAPI", "é&lt;&quot;GFP&quot;&gt;"]}
     tifffile.imwrite(
-        tmp_path / "a.ome.tif", image, photometric="minisblack", metadata={"axes": "CZYX", "Channel": escaped}
+        tmp_path / "a.ome.tif", image, photometric="minisblack", metadata={"axes": "CZYX", "Channel": named}
     )
     resized(tmp_path / "a.ome.tif", store := tmp_path / "b.zarr", scale=0.5)
     validate(store)
@@ -283,5 +282,10 @@ def test_unlisted_labels_and_a_converters_xml_are_noted(tmp_path):
     set_ome(root, {"bioformats2raw.layout": 3})
     root.create_group("OME")
     add_image(add_image(root.create_group("0"), VOLUME).create_group("labels").create_group("cells"), VOLUME)
-    (note,) = resizecli.open(tmp_path / "a.zarr").save(tmp_path / "b.zarr")
-    assert "the group OME, the group labels/cells" in note.message
+    notes = resizecli.open(tmp_path / "a.zarr").save(tmp_path / "b.zarr")
+    assert any("the group OME, the group labels/cells" in note.message for note in notes)
+
+
+def test_the_loss_of_label_images_to_an_argmax_is_noted(tmp_path):
+    add_labels(ome_zarr(tmp_path / "a.zarr", VOLUME, "cyx"), "cells", blocks(VOLUME.shape[1:]), "yx")
+    assert "metadata-dropped" in resized(tmp_path / "a.zarr", tmp_path / "b.zarr", scale=2, argmax=True)
