@@ -23,6 +23,7 @@ _LARGEST_GROUP = 256
 _MOST_SET_ASIDE = 1000  # so many large inputs show that the batch is one for threads
 _STOP_SECONDS = 5
 _SIGNAL_CHECK_SECONDS = 0.1
+_NOT_BEGUN = -1
 _INPUT_OF = itemgetter(0, 4)  # a packed job's source and contents
 
 _running: "set[Workers]" = set()
@@ -60,7 +61,7 @@ class _Worker:
 
     def give(self, group: list[list[PackedJob]], threads: int) -> None:
         self.group, self.reported, self.started = group, 0, time.monotonic()
-        self.finished.value = 0
+        self.finished.value = _NOT_BEGUN
         with suppress(OSError):  # it has died, which reading will show
             self.connection.send((group, threads))
 
@@ -71,7 +72,10 @@ class _Worker:
 
 
 class Workers:
-    """Processes that each do one input at a time, within `memory` bytes each. Larger inputs are left over."""
+    """Processes that each do one input at a time, within `memory` bytes each. Larger inputs are left over.
+
+    So are all the inputs if no process can be started.
+    """
 
     def __init__(self, count: int, settings: Settings, memory: int, advance: Callable[[float], None] | None) -> None:
         self._settings, self._memory, self._advance = settings, memory, advance
@@ -82,7 +86,7 @@ class Workers:
         self._too_large: list[list[PackedJob]] = []
         self._inputs: Iterator[list[PackedJob]] = iter(())
         _running.add(self)
-        self._workers += (_Worker(settings, memory, self._lifeline) for _ in range(count))
+        self._start(count)
 
     def run(self, jobs: Iterable[PackedJob], inputs_left: int, threads: int) -> Iterator[Outcome]:
         """Yield outcomes as jobs finish, and then end the processes."""
@@ -104,7 +108,7 @@ class Workers:
 
     def left_over(self) -> Iterator[PackedJob]:
         """Return the jobs that `run` did not do."""
-        return chain.from_iterable(chain(self._too_large, self._inputs))
+        return chain.from_iterable(chain(self._too_large, self._again, self._inputs))
 
     def stop(self) -> None:
         self._lifeline[1].close()
@@ -113,6 +117,11 @@ class Workers:
             worker.process.join(max(0, deadline - time.monotonic()))
             worker.process.kill()
         _running.discard(self)
+
+    def _start(self, count: int) -> None:
+        with suppress(OSError):  # the system allows no more processes or open files, so fewer do the work
+            for _ in range(count):
+                self._workers.append(_Worker(self._settings, self._memory, self._lifeline))
 
     def _take(self, count: int) -> list[list[PackedJob]]:
         if self._again:
@@ -151,6 +160,10 @@ class Workers:
         """Fail the input that a worker was on, and start another worker for the rest."""
         worker.process.join()
         worker.connection.close()
+        self._workers.remove(worker)
+        if worker.finished.value == _NOT_BEGUN:  # no input is to blame, and another worker might not start either
+            self._again += worker.group
+            return []
         outcomes = worker.plain_outcomes(worker.finished.value)
         failed, *rest = worker.group[worker.reported :] or [[]]
         for job in map(Job.unpacked, failed):
@@ -159,7 +172,7 @@ class Workers:
             outcomes.append(Outcome(job, "failed", _cause_of_death(worker.process.exitcode)))
         self._again += rest
         self._report_share(worker, -worker.shares)
-        self._workers[self._workers.index(worker)] = _Worker(self._settings, self._memory, self._lifeline)
+        self._start(1)
         return outcomes
 
 

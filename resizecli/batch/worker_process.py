@@ -56,6 +56,7 @@ def serve(connection: Any, finished: Any, settings: Settings, memory: int, lifel
     with suppress(EOFError, OSError):  # the parent has gone
         while True:
             group, threads = connection.recv()
+            finished.value = 0
             for position, packed in enumerate(group):
                 jobs = list(map(Job.unpacked, packed))
                 outcomes = _outcomes(jobs, settings, threads, share, lambda done: send(Advance(done)))

@@ -64,7 +64,7 @@ def interpolate(
         _check_torch_has(mode, count, bool(smooths), bool(align_corners))
 
     sizes, scales = _per_axis("size", size, count), _per_axis("scale_factor", scale_factor, count)
-    if sizes and any(isinstance(length, float) for length in sizes):
+    if sizes and any(length is None or isinstance(length, float) for length in sizes):
         raise ResizeError(f"size must hold whole numbers, not {size}")
     if scales and recompute_scale_factor:
         sizes, scales = [math.floor(n * scale) for n, scale in zip(input.shape[2:], scales, strict=True)], None

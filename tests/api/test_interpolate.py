@@ -55,6 +55,7 @@ def test_results_and_gradients(count, options):
         {"size": 4, "scale_factor": 2},
         {"size": (4,)},
         {"size": (4.5, 4)},
+        {"size": (None, 4)},
         {"size": 4, "recompute_scale_factor": True},
         {"size": 4, "align_corners": False},
         {"size": 4, "antialias": True},

@@ -66,6 +66,19 @@ def test_a_crash_costs_one_file(number, cause, folder, expected, tmp_path):
     assert contents(tmp_path) == {name: data for name, data in expected.items() if name != "020.png"}
 
 
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "from resizecli.batch import worker_process; worker_process.serve = lambda *_: os._exit(1)",
+        "def refuse(): raise BlockingIOError\nos.fork = refuse",
+    ],
+    ids=["dies at its start", "cannot be started"],
+)
+def test_no_file_fails_for_want_of_a_worker(fault, folder, expected, tmp_path):
+    assert f"resized {COUNT} files" in finish(fault, "resize", folder, "-o", tmp_path, "--scale", "0.4", "-j", "2")
+    assert contents(tmp_path) == expected
+
+
 def is_alive(pid):
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
