@@ -15,12 +15,17 @@ from resizecli.formats.options import WriteOptions
 from resizecli.formats.tiff import encoding, geo, imagej, ome, tags
 from resizecli.formats.tiff.header import Header, is_big
 from resizecli.model.raster import Raster
+from resizecli.notes import Note
 from resizecli.pipeline import pyramid
 from resizecli.sources.source import Resources
 from resizecli.sources.tiles import Recorded
 from resizecli.sources.views import Rearranged
 
 _PAGE_NUMBER = 297
+_SHIFTED_LEVELS = Note(
+    "geometry-dropped",
+    "this convention shifts the smaller levels by up to half a pixel, which a TIFF cannot record; a .zarr can",
+)
 
 
 def write(image: Raster, destination: Destination, options: WriteOptions, resources: Resources) -> None:
@@ -48,7 +53,10 @@ def _write_pyramid(
     resolution, unit = keywords["resolution"], keywords["resolutionunit"]
     # Viewers take one factor for both x and y, so neither may wait for the other on account of its spacing.
     level = replace(image, geometry=None, to_input=np.eye(4))
-    count = len(pyramid.levels(level, chunk, options.recipe)) - 1
+    planned = pyramid.levels(level, chunk, options.recipe)
+    count = len(planned) - 1
+    if not _shares_corner(planned[-1]):
+        resources.note(_SHIFTED_LEVELS)
     if _header(image).kind != "plain":  # OpenSlide looks for a plain file's levels among its pages
         keywords["subifds"] = count or None
     with ExitStack() as files:
@@ -71,6 +79,11 @@ def _write_pyramid(
             if _header(image).kind == "shaped":  # tifffile expects each level to state its shape
                 keywords["description"] = json.dumps({"shape": level.samples.shape, "axes": level.axes})
         _write_samples(tiff, level, keywords, options, resources)
+
+
+def _shares_corner(level: Raster) -> bool:
+    """Tell whether a level's first pixel starts where the image's does, as viewers assume."""
+    return np.allclose(level.to_input[:2, 3], (level.to_input.diagonal()[:2] - 1) / 2)
 
 
 def _write_samples(

@@ -163,3 +163,11 @@ def test_the_recipe_says_when_the_nodata_marker_fills(tmp_path, given, expected)
     result = run("resize", tmp_path / "a.tif", "-o", tmp_path / "b.tif", "--canvas", 12, "--json", *given)
     assert json_lines(result)[0]["recipe"]["fill"] == expected
     assert tifffile.imread(tmp_path / "b.tif")[0, 0] == (3 if given else 7)
+
+
+@pytest.mark.parametrize("match", ["matlab", "pillow", "opencv", "itk", "scipy"])
+def test_levels_that_are_shifted_get_a_note(tmp_path, match):
+    ramp = np.tile(np.arange(64, dtype=np.float32), (64, 1))
+    notes = resizecli.open(ramp).resize(scale=1, match=match).save(tmp_path / "out.tif", pyramid=True, chunks=32)
+    is_shifted = abs(levels_of(tmp_path / "out.tif")[1][8, 8] - 16.5) > 0.01
+    assert is_shifted == (match in ("itk", "scipy")) == ("geometry-dropped" in [note.code for note in notes])
