@@ -130,7 +130,8 @@ def test_a_forked_child_can_resize():
 def _narrower_cpus():
     from resizecli.backends.cpu.native import cpu
 
-    return [("generic", "")] + [("haswell", "+avx2,+fma")] * ("+avx2" in cpu()[1])
+    # Without AVX-512, the other tests have run the kernels for AVX2 already.
+    return [("generic", "")] + ([("haswell", "+avx2,+fma")] if "+avx512bw" in cpu()[1] else [])
 
 
 @pytest.mark.parametrize(("name", "features"), _narrower_cpus())

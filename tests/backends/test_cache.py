@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from resizecli.backends.cpu import native
 from tests import reference
 from tests.support import ROOT, noise
 
@@ -42,16 +43,24 @@ def test_a_warm_cache_needs_no_compiler(warm):
     assert not compiled(start(warm))
 
 
-@pytest.mark.parametrize("damage", ["emptied", "truncated", "flipped", "swapped"])
-def test_a_damaged_cache_is_mended(warm, tmp_path, damage):
+def test_a_damaged_cache_is_mended(warm, tmp_path):
     cache = shutil.copytree(warm, tmp_path / "cache")
-    files = sorted(cache.rglob("*.o"))
-    contents = [path.read_bytes() for path in files]
-    for path, data, other in zip(files, contents, reversed(contents), strict=True):
-        flipped = data[:200] + bytes([data[200] ^ 1]) + data[201:]
-        path.write_bytes({"emptied": b"", "truncated": data[:-9], "flipped": flipped, "swapped": other}[damage])
+    for path in cache.rglob("*.o"):
+        path.write_bytes(path.read_bytes()[:-9])
     assert compiled(start(cache))
     assert not compiled(start(cache))
+
+
+@pytest.mark.parametrize("damage", ["emptied", "truncated", "flipped", "swapped"])
+def test_damaged_code_is_not_loaded(warm, tmp_path, damage):
+    path, other = sorted(warm.rglob("*.o"))
+    data, copy = path.read_bytes(), tmp_path / path.name
+    flipped = data[:200] + bytes([data[200] ^ 1]) + data[201:]
+    copy.write_bytes(
+        {"emptied": b"", "truncated": data[:-9], "flipped": flipped, "swapped": other.read_bytes()}[damage]
+    )
+    assert native._stored_code(path, path.stem)
+    assert native._stored_code(copy, path.stem) is None
 
 
 def test_changed_source_is_compiled_again(warm, tmp_path):

@@ -67,7 +67,7 @@ def test_spellings(option, texts, expected):
         ("size", ["0x10"], "greater than 0"),
         ("size", ["800x600>"], "--fit 800x600"),
         ("size", ["1,024"], "1024 or 1x024"),
-        ("spacing", ["1ft", "1ms", "-1"], "write it like"),
+        ("spacing", ["1furlong", "1ms", "-1"], "write it like"),
         ("memory", ["500", "lots", "0GB", "-1GB"], "500MB"),
         ("format", ["dicom", "pdf", "png,pdf"], "png"),
         ("fill", ["whte", "300,0,0", "1,2,3,4,5", "#12"], "#727272"),
