@@ -4,7 +4,7 @@ Its a**3 has the bits of the power function of Sun's fdlibm, which Java's Strict
 algorithm and constants for the exponent 3: 2**(3 * log2(a)), carried in high and low parts. Both a * a * a and a
 correctly rounded cube change a few uint8 results in 100,000.
 
-Each function takes arrays, and `cpu/loops/formulas.py` compiles the same lines.
+Each function takes arrays, and `cpu/loops/cubic_table.py` compiles the same lines.
 """
 
 import numpy as np

@@ -1,7 +1,6 @@
 """Tap tables: the border between the mathematics of a resize and the loops that compute it."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,7 @@ class Table:
     def __getitem__(self, part: Any) -> "Table":
         return Table(self.indices[part], self.weights[part])
 
-    @cached_property
+    @property
     def is_copy(self) -> bool:
         return self.weights.shape[1] == 1 and bool((self.weights == 1).all())
 

@@ -72,12 +72,20 @@ class AxisTaps:
     @cached_property
     def is_copy(self) -> bool:
         """Whether every output is a copy of one input."""
-        return not self._is_custom and self._columns is None and all(table.is_copy for table in self._all_rows())
+        if self._is_custom or self._quick is not None or self._columns is not None:
+            return False
+        return all(table.is_copy for table in self._all_rows())
+
+    @cached_property
+    def _quick(self) -> Table | None:
+        return None if self._is_custom or self.is_long else self._convention.quick_table(self._computed)
 
     def _outputs(self, rows: range) -> Array:
         return np.arange(rows.start, rows.stop) + self.grid.kept.start
 
     def _computed_rows(self, start: int, stop: int) -> Table:
+        if self._quick is not None:
+            return self._quick if stop - start == self._computed.outputs else self._quick[start:stop]
         size = self._piece_rows
         parts = [
             self._compact(self._piece(number))[max(start - number * size, 0) : stop - number * size]

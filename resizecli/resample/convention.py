@@ -132,6 +132,10 @@ class Convention:
         stretch = max(1, abs(grid.step)) if self.method.kernel == "area" else 1
         return math.ceil(2 * self.filter().radius * max(stretch, self.stretch(grid) * self.method.antialias)) + 1
 
+    def quick_table(self, grid: Grid) -> Table | None:
+        """Return the whole compact table, if there is a quicker way to it than `table`. It must not be a copy."""
+        return None
+
     def table(self, grid: Grid, grids: Sequence[Grid], index: Array) -> Table:
         if self.method.kernel == "area":
             return self.area(grid, grids, index)

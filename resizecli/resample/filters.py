@@ -8,9 +8,6 @@ import numpy as np
 
 from resizecli.arrays import Array
 from resizecli.backends import matlab_cubic
-from resizecli.backends.cpu import native
-
-_CUBIC_LANES = 16
 
 
 class Filter(NamedTuple):
@@ -23,16 +20,7 @@ def _each(function: Callable[[float], float], x: Array) -> Array:
     return np.fromiter(map(function, x.ravel().tolist()), float, x.size).reshape(x.shape)
 
 
-def _matlab_cubic(distance: Array) -> Array:
-    # Compiled, it is ten times as quick. That is not worth loading for one size, and a GPU may have no compiler by it.
-    if not native.is_in_use() or distance.size < _CUBIC_LANES:
-        return matlab_cubic.cubic(distance)
-    distance, weights = np.asfortranarray(distance, float), np.empty(distance.shape, order="F")
-    native.function(3, "formulas.cubic", _CUBIC_LANES)(distance.ctypes.data, weights.ctypes.data, weights.size)
-    return weights
-
-
-MATLAB_CUBIC = Filter(_matlab_cubic, 2)
+MATLAB_CUBIC = Filter(matlab_cubic.cubic, 2)
 LINEAR = Filter(lambda distance: np.maximum(1 - np.abs(distance), 0), 1)
 BOX = Filter(lambda distance: ((distance >= -0.5) & (distance < 0.5)).astype(float), 0.5)
 

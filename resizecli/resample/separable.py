@@ -78,13 +78,17 @@ class Separable(Resampler):
         return Task(tuple(inputs.get(axis, (span,)) for axis, span in enumerate(region)), chain)
 
     def _part(self, shape: Shape, region: Region, values: ValueSteps) -> _Part:
-        inputs, tables, values = {}, {}, self._with_rounding(values)
+        inputs: dict[int, tuple[range, ...]] = {}
+        tables, values = {}, self._with_rounding(values)
         rounded_as = kernel_type(values.src) if self._rounds_each_pass(values) else None
         for axis, taps in self.taps.items():
-            table = taps.table(region[axis], rounded_as)
-            wraps = self.method.padding == "wrap" and len(table) < len(taps.grid.kept)
-            inputs[axis], indices = gathered(table.indices, shape[axis], wraps)
-            tables[axis] = Table(indices, table.weights)
+            table = tables[axis] = taps.table(region[axis], rounded_as)
+            if self._input_length(axis, shape[axis], len(region[axis])) == shape[axis]:
+                inputs[axis] = (range(shape[axis]),)
+            else:
+                wraps = self.method.padding == "wrap" and len(table) < len(taps.grid.kept)
+                inputs[axis], indices = gathered(table.indices, shape[axis], wraps)
+                tables[axis] = Table(indices, table.weights)
 
         stages: list[Stage]
         if self.method.labels and not (self.copies and values.src == values.dst):
@@ -138,11 +142,16 @@ class Separable(Resampler):
 
     def input_extent(self, shape: Shape, extent: Shape) -> Shape:
         needed = list(extent)
-        for axis, taps in self.taps.items():
-            span = math.ceil((extent[axis] - 1) * abs(taps.grid.step)) + taps.window + 1
-            takes_both_ends = self.method.padding == "wrap" and extent[axis] == len(taps.grid.kept)
-            needed[axis] = shape[axis] if takes_both_ends else inputs_to_take(span, shape[axis])
+        for axis in self.taps:
+            needed[axis] = self._input_length(axis, shape[axis], extent[axis])
         return tuple(needed)
+
+    def _input_length(self, axis: int, length: int, outputs: int) -> int:
+        """Return the most inputs that so many outputs can need along an axis."""
+        taps = self.taps[axis]
+        if self.method.padding == "wrap" and outputs == len(taps.grid.kept):  # they take both ends
+            return length
+        return inputs_to_take(math.ceil((outputs - 1) * abs(taps.grid.step)) + taps.window + 1, length)
 
     def reads_in_order(self, shape: Shape, extent: Shape) -> bool:
         needed = self.input_extent(shape, extent)

@@ -1,5 +1,6 @@
 """Every kernel and schedule gives the plain reference's bits."""
 
+import math
 import os
 import subprocess
 import sys
@@ -14,6 +15,10 @@ from resizecli import imresize
 from resizecli.backends.cpu import program
 from resizecli.backends.stages import Pass
 from resizecli.backends.table import Table
+from resizecli.resample.convention import convention_of
+from resizecli.resample.grid import Grid
+from resizecli.resample.settings import resolve_method
+from resizecli.resample.taps import compact, used_columns
 from tests import reference
 from tests.support import ROOT, noise
 
@@ -141,3 +146,32 @@ def test_other_cpus(name, features):
     environment = os.environ | {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
     result = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout
+
+
+@settings(max_examples=300)
+@given(st.integers(1, 900), st.one_of(SCALES, st.floats(0.002, 9), st.fractions("1/64", 4, max_denominator=64)))
+def test_the_compiled_table_has_the_bits_of_the_plain_one(inputs, scale):
+    imresize(noise((3, 3), "u1"), 2)  # it is used once a kernel has been
+    convention = convention_of(resolve_method())
+    grid = Grid.of_scale(inputs, math.ceil(inputs * scale), float(scale))
+    plain = convention.table(grid, [grid], np.arange(grid.outputs))
+    plain, quick = compact(plain, used_columns([plain])), convention.quick_table(grid)
+    assert (quick is None) == (abs(scale - 1) <= 1e-6)
+    if quick is not None:
+        np.testing.assert_array_equal(quick.indices, plain.indices, strict=True)
+        assert quick.weights.tobytes() == plain.weights.tobytes()
+
+
+@pytest.mark.parametrize("taps", [1, 2, 3, 5, 8, 13, 32])
+@pytest.mark.parametrize("bits", [6, 7, 12, 17, 50])
+@pytest.mark.parametrize("lobes", [0, 0.2, 0.45, 0.9])
+def test_digits_never_overflow(taps, bits, lobes):
+    """Black and white in every pattern drive each digit's sum to its ends."""
+    random = np.random.default_rng(taps * bits)
+    weights = random.dirichlet(np.full(taps, 0.5), 40) * (1 + lobes) - random.dirichlet(np.ones(taps), 40) * lobes
+    table = Table(np.tile(np.arange(taps), (40, 1)), np.round(weights * 2.0**bits) / 2.0**bits)
+    array = np.hstack(
+        [random.choice(np.uint8([0, 255]), (taps, 4000)), noise((taps, 4000), "u1"), np.uint8(weights.T > 0) * 255]
+    )
+    result = program.Program([Pass(0, table, array.dtype)], array.shape, array.dtype, 1)(array)
+    np.testing.assert_array_equal(result, reference.weigh(array, 0, table.indices, table.weights))

@@ -53,7 +53,7 @@ def test_a_damaged_cache_is_mended(warm, tmp_path):
 
 @pytest.mark.parametrize("damage", ["emptied", "truncated", "flipped", "swapped"])
 def test_damaged_code_is_not_loaded(warm, tmp_path, damage):
-    path, other = sorted(warm.rglob("*.o"))
+    path, other, *_ = sorted(warm.rglob("*.o"))
     data, copy = path.read_bytes(), tmp_path / path.name
     flipped = data[:200] + bytes([data[200] ^ 1]) + data[201:]
     copy.write_bytes(

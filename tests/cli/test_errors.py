@@ -12,7 +12,7 @@ from tests.support import ROOT, run, save_picture
 SAMPLE = ROOT / "samples/colour.png"
 FAULT = """
 from resizecli.formats.pictures import png
-png.read_metadata = lambda *arguments, **keywords: {}["oops"]
+png.metadata_of = lambda *arguments, **keywords: {}["oops"]
 """
 # A real codec fails for want of memory: just before it is called, the process is allowed little more than it has.
 STARVED = """

@@ -8,47 +8,39 @@ import numpy as np
 
 from resizecli.arrays import Array
 from resizecli.backends.cpu import native
-from resizecli.backends.cpu.records import FRACTION_BITS, Taps, address_of, integers
+from resizecli.backends.cpu.records import FRACTION_BITS, DigitRow, Taps, address_of, integers
 from resizecli.backends.table import Table
 
 BYTE_LANES = 64
 LANES = 32  # enough independent sums to hide the latency of adding
 NARROW_LANES = 4
+_FEWEST_SHARED_TAPS = 10
+_MOST_PAIRED_TAPS = 128
 
-_BYTE = np.dtype(np.uint8)
-
-
-def _largest_byte_sum(magnitudes: Array) -> float:
-    """Return a bound on any partial sum of uint8 samples, with the half that rounding adds."""
-    return 255 * float(magnitudes.sum(axis=1).max()) + 1
+_BYTE, _FLOAT64 = np.dtype(np.uint8), np.dtype(np.float64)
 
 
-def _whole_rows(weights: Array, fraction_bits: int) -> Array:
-    """Return which outputs have only weights that are binary fractions of so many bits."""
-    scaled = weights * 2.0**fraction_bits
-    return np.asarray((scaled == np.rint(scaled)).all(axis=1))
-
-
-def _float32_margins(table: Table, largest_sum: float, may_be_exact: bool) -> Array | None:
-    """Return a bound on each float32 sum's error, in fixed-point units, or None if they are too wide to be of use.
+def _float32_margin(table: Table) -> int | None:
+    """Return a bound on a float32 sum's error, in fixed-point units, or None if it is too wide to be of use.
 
     Rounding the weights, rounding the products, and each addition cost at most 2**-24 of the largest partial
-    sum. One more such term covers their second-order effects and the float64 sum's own error. Short binary
-    fractions, such as a box's quarters, are summed with no error at all.
+    sum. One more such term covers their second-order effects and the float64 sum's own error.
     """
+    largest_sum = 255 * float(np.abs(table.weights).sum(axis=1).max()) + 1
     error = (table.weights.shape[1] + 3) * 2.0**-24 * largest_sum
-    if error >= 2**-8 or largest_sum >= 2 ** (31 - FRACTION_BITS):
-        return None
-    margins = np.full(len(table), math.ceil(error * 2**FRACTION_BITS) + 1, np.int32)
-    if may_be_exact:
-        margins[_whole_rows(table.weights, min(FRACTION_BITS, 24 - math.frexp(largest_sum)[1]))] = 0
-    return margins
+    fits_int32 = largest_sum < 2 ** (31 - FRACTION_BITS)
+    return math.ceil(error * 2**FRACTION_BITS) + 1 if error < 2**-8 and fits_int32 else None
 
 
 def _has_exact_products(table: Table, src: np.dtype[Any]) -> bool:
     """Tell whether every product fits float64, so that fusing it with the addition changes nothing."""
     fits_float32 = src.itemsize <= 2 or src == np.float32
     return fits_float32 and bool((table.weights == table.weights.astype(np.float32)).all())
+
+
+def shares_rows(table: Table) -> bool:
+    """Tell whether the windows are so long that it pays to make two outputs at a time."""
+    return int(table.weights.shape[1]) >= _FEWEST_SHARED_TAPS
 
 
 def lanes_for(src: np.dtype[Any], dst: np.dtype[Any]) -> int:
@@ -75,12 +67,15 @@ class BoundTable:
         quick = None
         if table.is_copy and src == dst:
             self.kernel = native.address("weigh.copied", src.itemsize, lanes)
-        elif lanes == BYTE_LANES and not half_to_even and (quick := self._for_bytes(table)):
-            self.kernel = native.address(quick[0], lanes)
+        elif lanes == BYTE_LANES and not half_to_even and (quick := self._for_bytes(table, taps[2])):
+            self.kernel = quick[0]
         else:
-            variant = (int(half_to_even and dst.kind != "f"), min(lanes, LANES))
+            types = (_name(src), _name(dst), int(half_to_even and dst.kind != "f"))
             fuses = lanes >= LANES and _has_exact_products(table, src)
-            self.kernel = native.address("weigh.exact", _name(src), _name(dst), *variant, int(fuses))
+            if lanes >= LANES and not fuses and src != _FLOAT64 and shares_rows(table):
+                self.kernel = native.address("weigh.exact_twins", *types)
+            else:
+                self.kernel = native.address("weigh.exact", *types, min(lanes, LANES), int(fuses))
         self._record = integers(Taps(*taps, *quick[1:]) if quick else Taps(*taps))
         self.address = address_of(self._record)
 
@@ -89,20 +84,21 @@ class BoundTable:
         self._arrays.append(np.ascontiguousarray(array))
         return self._arrays[-1].ctypes.data
 
-    def _for_bytes(self, table: Table) -> tuple[str, int, int] | None:
-        """Return a kernel for uint8 that is quicker than float64, with its weights and margins, if one is exact."""
-        magnitudes = np.abs(table.weights)
-        largest_sum = _largest_byte_sum(magnitudes)
-        # The most fraction bits that keep every weight an int16, and every sum an int32.
-        bits = min(15 - math.frexp(magnitudes.max())[1], 31 - math.frexp(largest_sum)[1])
-        whole = _whole_rows(table.weights, bits)
-        if bits >= 0 and whole.all() and native.is_x86():
-            weights = np.zeros((len(table), -(-table.weights.shape[1] // 2) * 2), np.int16)
-            weights[:, : table.weights.shape[1]] = table.weights * 2.0**bits
-            return "weigh.paired", self._keep(weights), bits
-        if (margins := _float32_margins(table, largest_sum, bool(whole.any()))) is None:
+    def _for_bytes(self, table: Table, weights_at: int) -> tuple[int, int, int] | None:
+        """Return a kernel for uint8 that is quicker than float64, with its weights and margin, if one is exact."""
+        outputs, taps = table.weights.shape
+        if taps <= _MOST_PAIRED_TAPS and native.pairs_bytes():
+            # Room for two results, the scratch of one output, and the rows.
+            memory = np.empty(3 + taps + outputs * (len(DigitRow._fields) + taps + 1), np.int64)
+            found = self._keep(memory)
+            rows = found + 8 * (3 + taps)
+            native.function(6, "digits.table")(weights_at, outputs, taps, rows, found + 16, found)
+            digits, is_exact = memory[:2].tolist()
+            if digits:
+                return native.address("weigh.paired", digits, is_exact), rows, 0
+        if (margin := _float32_margin(table)) is None:
             return None
-        return "weigh.guarded", self._keep(table.weights.astype(np.float32, order="C")), self._keep(margins)
+        return native.address("weigh.guarded", BYTE_LANES), self._keep(table.weights.astype(np.float32)), margin
 
 
 @cache

@@ -61,9 +61,9 @@ def cpu() -> tuple[str, str]:
 
 
 @cache
-def is_x86() -> bool:
-    llvm = _llvm()
-    return bool(llvm.get_process_triple().startswith("x86_64"))
+def pairs_bytes() -> bool:
+    """Tell whether the CPU has x86's multiply-add of byte pairs."""
+    return not {"+ssse3", "+avx2"}.isdisjoint(cpu()[1].split(","))
 
 
 def _target_machine() -> Any:

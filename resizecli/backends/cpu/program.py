@@ -15,7 +15,7 @@ import numpy as np
 
 from resizecli.arrays import Array, Shape
 from resizecli.backends.cpu import native
-from resizecli.backends.cpu.arithmetic import LANES, BoundTable
+from resizecli.backends.cpu.arithmetic import LANES, BoundTable, shares_rows
 from resizecli.backends.cpu.planes import FusedStage, PlaneStage, shape_after, wants_strips
 from resizecli.backends.cpu.records import Schedule, Step, address_of, integers
 from resizecli.backends.stages import Pass
@@ -61,7 +61,10 @@ class Program:
         src_plane, dst_plane = src_bytes // (items * inputs), dst_bytes // (items * outputs)
         least_shares = self._threads // math.gcd(self._threads, items)
         summed_bytes = (after[0].src_bytes if after else dst_plane) * (max(inputs / outputs, 1) if before else 1)
-        band = min(_band_length(after, summed_bytes), -(-outputs // least_shares))
+        band = _band_length(after, summed_bytes)
+        if lead and shares_rows(lead.table):
+            band += band % 2
+        band = min(band, -(-outputs // least_shares))
         self._ring = ring = _ring(lead, before, band) if lead and before else _Ring()
 
         steps = [stage.step for stage in before]

@@ -4,6 +4,7 @@ from array import array
 from collections.abc import Iterable
 from typing import NamedTuple
 
+MOST_DIGITS = 3  # a fourth costs as much as summing in float32
 FRACTION_BITS = 16  # guarded sums are fixed point with this many bits after the point
 
 
@@ -13,8 +14,20 @@ class Taps(NamedTuple):
     per_output: int
     offsets: int  # address of int64: where each tap's row starts, in bytes from `src`
     weights: int  # address of float64
-    quick_weights: int = 0  # address of float32 (guarded) or int16 (paired)
-    margins: int = 0  # guarded: address of int32, a bound on each sum's error; paired: the weights' fraction bits
+    quick_weights: int = 0  # address of float32 (guarded) or of a DigitRow for each output (paired)
+    margin: int = 0  # guarded: a bound on any sum's error
+
+
+class DigitRow(NamedTuple):
+    """One output's weights as digits. An int32 for each digit of each pair of taps follows it in memory."""
+
+    top_bits: int  # after the point, in the top digit
+    digit_bits: int  # in each other digit
+    margin: int  # a bound on the sum's error, in units of the second digit
+    # What each digit's sum starts from.
+    top: int
+    second: int
+    third: int
 
 
 class Step(NamedTuple):

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from resizecli.arrays import Array, DType
+from resizecli.backends.cpu import native
+from resizecli.backends.table import Table
 from resizecli.resample import filters, taps
 from resizecli.resample.convention import Convention, Offer
 from resizecli.resample.grid import Grid
@@ -12,7 +14,8 @@ from resizecli.resample.taps import Window
 
 FILTERS = Offer(("cubic", "linear", "lanczos3", "lanczos2", "box"), antialias=(True, False))
 
-_MANY_OUTPUTS = 1024
+_MANY_OUTPUTS = 256
+_NEAR_ONE = 1e-6  # of a scale, at which the taps may all be copies
 
 
 class Matlab(Convention):
@@ -32,6 +35,23 @@ class Matlab(Convention):
 
     def cubic(self) -> filters.Filter:
         return filters.MATLAB_CUBIC
+
+    def quick_table(self, grid: Grid) -> Table | None:
+        method, scale = self.method, grid.scale
+        is_default = method.kernel == "cubic" and method.antialias and method.padding == "reflect"
+        # The loop is not worth loading for one size, and a tensor on a GPU must not need the CPU's compiler.
+        if not (
+            is_default
+            and grid.edges_meet
+            and grid.step == 1 / scale
+            and abs(scale - 1) > _NEAR_ONE
+            and native.is_in_use()
+        ):
+            return None
+        from resizecli.backends.cpu.cubic_table import cubic_table
+
+        squeeze = min(scale, 1.0)
+        return cubic_table(grid.inputs, grid.outputs, scale, squeeze, taps.window_length(4 / squeeze / 2))
 
     def window(self, grid: Grid, grids: Sequence[Grid], index: Array) -> Window:
         # Each expression is MATLAB's, counting from 1. Rearranging one changes results.

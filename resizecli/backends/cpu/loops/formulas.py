@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from resizecli.backends import matlab_cubic
 from resizecli.backends.cpu.loops.memory import intrinsic
-from resizecli.backends.cpu.loops.vectors import emit_call, load, store
+from resizecli.backends.cpu.loops.vectors import emit_call
 
 _FLOAT, _INTEGER = ir.DoubleType(), ir.IntType(64)
 _FLOAT_INSTRUCTIONS = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv"}
@@ -55,19 +54,11 @@ class _Lanes(np.lib.mixins.NDArrayOperatorsMixin):
         return _Lanes(self.builder, self.builder.bitcast(self.value, kind))
 
 
-def _kernel(formula: Callable[[Any], Any], lanes: int) -> Callable[[int, int, int], None]:
+def on_vectors(formula: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Return `formula` as a function that kernels can call on a vector of float64."""
+
     @intrinsic
     def apply(_: Any, vector: Any) -> Any:
         return vector(vector), lambda context, builder, _, values: formula(_Lanes(builder, values[0])).value
 
-    def kernel(src: int, dst: int, count: int) -> None:
-        for start in range(0, count, lanes):
-            at = 8 * min(start, count - lanes)
-            store(dst + at, apply(load(src + at, np.float64, lanes)))
-
-    return kernel
-
-
-def cubic(lanes: int) -> Callable[[int, int, int], None]:
-    """Weigh at least `lanes` distances. Each takes a long chain of steps, so many lanes must keep the CPU busy."""
-    return _kernel(matlab_cubic.cubic, lanes)
+    return apply

@@ -1,6 +1,6 @@
-"""x86's pairwise multiply-add, which weighs two rows of bytes in one instruction.
+"""x86's multiply-add of byte pairs, which weighs two rows by one digit of their weights in one instruction.
 
-The sums stay in the order that the in-register shuffles leave them in; `pack_bytes` undoes it.
+The sums are int16, and stay in the order that the in-register shuffles leave them in. Packing them undoes that.
 """
 
 from typing import Any
@@ -19,26 +19,32 @@ from resizecli.backends.cpu.loops.vectors import (
     emit_split,
 )
 
-_BYTES, _WORDS, _SUMS = (ir.VectorType(ir.IntType(bits), REGISTER_BYTES * 8 // bits) for bits in (8, 16, 32))
-_MULTIPLY_ADD, _PACK_WORDS, _PACK_BYTES = {
-    16: ("sse2.pmadd.wd", "sse2.packssdw.128", "sse2.packuswb.128"),
-    32: ("avx2.pmadd.wd", "avx2.packssdw", "avx2.packuswb"),
-    64: ("avx512.pmaddw.d.512", "avx512.packssdw.512", "avx512.packuswb.512"),
+_BYTES, _WORDS = (ir.VectorType(ir.IntType(bits), REGISTER_BYTES * 8 // bits) for bits in (8, 16))
+_MULTIPLY_ADD, _PACK = {
+    16: ("ssse3.pmadd.ub.sw.128", "sse2.packsswb.128"),
+    32: ("avx2.pmadd.ub.sw", "avx2.packsswb"),
+    64: ("avx512.pmaddubs.w.512", "avx512.packsswb.512"),
 }[REGISTER_BYTES]
 
 
+def _emit_pack(builder: Any, words: Any) -> Any:
+    """Saturate to int8, in the order of the row."""
+    parts = emit_split(builder, words, _WORDS.count)
+    pairs = zip(parts[::2], parts[1::2], strict=True)
+    return emit_join(builder, [emit_call(builder, f"llvm.x86.{_PACK}", _BYTES, *pair) for pair in pairs])
+
+
 @intrinsic
-def add_pair(_: Any, total: Any, first: Any, second: Any, weights: Any) -> Any:
-    """total + first * the low half of `weights` + second * its high half."""
+def add_pair(_: Any, total: Any, first: Any, second: Any, digits: Any) -> Any:
+    """total + first * one digit + second * another. `digits` holds those two int8 twice over."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        factors = builder.bitcast(emit_splat(builder, values[3], _SUMS.count), _WORDS)
+        factors = builder.bitcast(emit_splat(builder, values[3], REGISTER_BYTES // 4), _BYTES)
         rows = (emit_split(builder, row, REGISTER_BYTES) for row in values[1:3])
         products = [
-            emit_call(builder, f"llvm.x86.{_MULTIPLY_ADD}", _SUMS, builder.bitcast(widened, _WORDS), factors)
+            emit_call(builder, f"llvm.x86.{_MULTIPLY_ADD}", _WORDS, zipped, factors)
             for registers in zip(*rows, strict=True)
             for zipped in emit_interleave(builder, *registers)
-            for widened in emit_interleave(builder, zipped, _BYTES(None))
         ]
         return builder.add(values[0], emit_join(builder, products))
 
@@ -46,15 +52,37 @@ def add_pair(_: Any, total: Any, first: Any, second: Any, weights: Any) -> Any:
 
 
 @intrinsic
-def pack_bytes(_: Any, total: Any, fraction_bits: Any) -> Any:
-    """The whole parts of the sums, saturated to uint8."""
+def with_carry(_: Any, total: Any, lower: Any, bits: Any) -> Any:
+    """Add what the sum of the next lower digit, which has so many bits, carries over."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        whole = builder.ashr(values[0], emit_splat(builder, values[1], total.lanes))
-        parts = emit_split(builder, whole, _SUMS.count)
-        for name, kind in ((_PACK_WORDS, _WORDS), (_PACK_BYTES, _BYTES)):
-            pairs = zip(parts[::2], parts[1::2], strict=True)
-            parts = [emit_call(builder, f"llvm.x86.{name}", kind, *pair) for pair in pairs]
-        return emit_join(builder, parts)
+        return builder.add(values[0], builder.ashr(values[1], emit_splat(builder, values[2], total.lanes)))
 
-    return Vector(types.uint8, total.lanes)(total, types.int32), generate
+    return total(total, lower, types.int16), generate
+
+
+@intrinsic
+def pack_bytes(_: Any, total: Any, fraction_bits: Any) -> Any:
+    """The whole parts of sums that are 128 short, as saturated uint8."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        packed = _emit_pack(builder, builder.ashr(values[0], emit_splat(builder, values[1], total.lanes)))
+        return builder.xor(packed, packed.type([-128] * total.lanes))
+
+    return Vector(types.uint8, total.lanes)(total, types.int16), generate
+
+
+@intrinsic
+def fractions_below(_: Any, total: Any, lower: Any, total_bits: Any, lower_bits: Any, limit: Any) -> Any:
+    """A bit for each sum whose fraction, which is the low bits of `total` and then of `lower`, is under `limit`."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        one = ir.IntType(16)(1)
+        masks = [emit_splat(builder, builder.sub(builder.shl(one, bits), one), total.lanes) for bits in values[2:4]]
+        high = builder.shl(builder.and_(values[0], masks[0]), emit_splat(builder, values[3], total.lanes))
+        fractions = builder.or_(high, builder.and_(values[1], masks[1]))
+        margins = _emit_pack(builder, builder.sub(fractions, emit_splat(builder, values[4], total.lanes)))
+        below = builder.icmp_signed("<", margins, margins.type(None))
+        return builder.zext(builder.bitcast(below, ir.IntType(total.lanes)), ir.IntType(64))
+
+    return types.int64(total, lower, types.int16, types.int16, types.int16), generate

@@ -16,9 +16,12 @@ from resizecli.backends.cpu.loops.vectors import (
     emit_interleave,
     emit_join,
     emit_load,
+    emit_prefetch,
     emit_split,
     emit_store,
 )
+
+_SMALL_STRIP_BYTES, _BYTES_AHEAD = 64 << 10, 128
 
 
 def _emit_transpose(builder: Any, registers: list[Any]) -> list[Any]:
@@ -37,12 +40,14 @@ def _tile_mover(size: int, lanes: int, into_strip: bool) -> Callable[..., None]:
     register, piece = ir.VectorType(element, REGISTER_BYTES // size), ir.VectorType(element, side)
 
     @intrinsic
-    def move(_: Any, line: Any, last_line: Any, line_bytes: Any, strip: Any) -> Any:
+    def move(_: Any, line: Any, last_line: Any, line_bytes: Any, strip: Any, ahead: Any) -> Any:
         def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
-            first, last, pitch, corner = values
+            first, last, pitch, corner, distance = values
             lines = [builder.add(first, builder.mul(pitch, pitch.type(row))) for row in range(side)]
             lines = [builder.select(builder.icmp_signed("<", at, last), at, last) for at in lines]
             columns = [builder.add(corner, corner.type(column * lanes * size)) for column in range(register.count)]
+            for at in lines:
+                emit_prefetch(builder, builder.add(at, distance))
             if into_strip:
                 rows = [emit_load(builder, at, register) for at in lines]
                 for index, turned in enumerate(_emit_transpose(builder, rows)):
@@ -54,7 +59,7 @@ def _tile_mover(size: int, lanes: int, into_strip: bool) -> Callable[..., None]:
                 for at, turned in zip(lines, _emit_transpose(builder, rows), strict=True):
                     emit_store(builder, at, turned)
 
-        return types.void(*[types.int64] * 4), generate
+        return types.void(*[types.int64] * 5), generate
 
     return move
 
@@ -66,6 +71,8 @@ def strip(size: int, lanes: int, into_strip: int) -> Callable[[int, int, int, in
     def kernel(array: int, lines: int, line_bytes: int, strip: int) -> None:
         columns = line_bytes // size
         last_line = array + (lines - 1) * line_bytes
+        # The CPU cannot foresee so many lines at once. Short lines fetch the next strip, and long ones their own rest.
+        ahead = lanes * line_bytes if lanes * line_bytes <= _SMALL_STRIP_BYTES else _BYTES_AHEAD
         if columns >= tile:
             for start in range(0, columns, tile):
                 x = min(start, columns - tile) * size
@@ -75,6 +82,7 @@ def strip(size: int, lanes: int, into_strip: int) -> Callable[[int, int, int, in
                         last_line + x,
                         line_bytes,
                         strip + x * lanes + lane * size,
+                        ahead,
                     )
             return
         for lane in range(lanes):

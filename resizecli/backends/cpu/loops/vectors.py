@@ -84,6 +84,12 @@ def emit_call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     return builder.call(get_or_insert_function(builder.module, kind, name), arguments)
 
 
+def emit_prefetch(builder: Any, address: Any) -> None:
+    read_into_first_level = map(ir.IntType(32), (0, 3, 1))
+    hint = builder.inttoptr(address, ir.IntType(8).as_pointer())
+    emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), hint, *read_into_first_level)
+
+
 def _suffix(kind: Any) -> str:
     return f"v{kind.count}{kind.element.intrinsic_name}"
 
@@ -120,11 +126,9 @@ def load_streaming(_: Any, address: Any, kind: Any, lanes: Any) -> Any:
     result = Vector(kind.dtype, lanes.literal_value)
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        for line in range(result.lanes * result.element.bitwidth // 8 // _CACHE_LINE):
+        for line in range((result.lanes * result.element.bitwidth // 8) // _CACHE_LINE):
             ahead = builder.add(values[0], values[0].type(_PREFETCH_BYTES + line * _CACHE_LINE))
-            read_into_first_level = map(ir.IntType(32), (0, 3, 1))
-            hint = builder.inttoptr(ahead, ir.IntType(8).as_pointer())
-            emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), hint, *read_into_first_level)
+            emit_prefetch(builder, ahead)
         return emit_load(builder, values[0], result.llvm)
 
     return result(types.int64, kind, lanes), generate

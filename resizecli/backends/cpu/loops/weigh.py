@@ -12,16 +12,24 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from resizecli.backends.cpu.loops.compiler import inline
 from resizecli.backends.cpu.loops.memory import pointer, record_reader
-from resizecli.backends.cpu.loops.pairs import add_pair, pack_bytes
+from resizecli.backends.cpu.loops.pairs import add_pair, fractions_below, pack_bytes, with_carry
 from resizecli.backends.cpu.loops.spread import fixed_point, spread_bytes, whole_bytes, words_with_fractions_below
-from resizecli.backends.cpu.loops.vectors import add_fused_product, add_product, load_streaming, narrow, splat, store
-from resizecli.backends.cpu.records import FRACTION_BITS, Taps
+from resizecli.backends.cpu.loops.vectors import (
+    REGISTER_BYTES,
+    add_fused_product,
+    add_product,
+    load_streaming,
+    narrow,
+    splat,
+    store,
+)
+from resizecli.backends.cpu.records import FRACTION_BITS, DigitRow, Taps
 
 Kernel = Callable[[int, int, int, int, int, int], None]
 # Writes one vector of one output: (src, dst, taps, the output).
 Block = Callable[[int, int, Any, int], None]
 
-read_taps = record_reader(Taps)
+read_taps, read_digit_row = record_reader(Taps), record_reader(DigitRow)
 
 
 def _rows(block: Block, lanes: int, src_size: int, dst_size: int) -> Kernel:
@@ -29,7 +37,7 @@ def _rows(block: Block, lanes: int, src_size: int, dst_size: int) -> Kernel:
 
     def kernel(src: int, dst: int, width: int, table: int, first: int, count: int) -> None:
         record = read_taps(table, 0)
-        taps = (record.per_output, record.offsets, record.weights, record.quick_weights, record.margins)
+        taps = (record.per_output, record.offsets, record.weights, record.quick_weights, record.margin)
         for output in range(count):
             for start in range(0, width, lanes):
                 x = min(start, width - lanes)
@@ -59,10 +67,55 @@ def _exact_block(src_type: str, dst_type: str, half_to_even: int, lanes: int, fu
     return block
 
 
+@inline
+def _lag(rows: Any, per_output: int) -> int:
+    """Return by how many taps the next output's rows follow an output's. That is all of them if they share none."""
+    for lag in range(per_output):
+        tap = lag
+        while tap < per_output and rows[tap] == rows[per_output + tap - lag]:
+            tap += 1
+        if tap == per_output:
+            return lag
+        if tap > lag + 1:  # a near miss, as at a repeated edge, where trying every lag would be slow
+            break
+    return per_output
+
+
 def exact(src_type: str, dst_type: str, half_to_even: int, lanes: int, fuses: int) -> Kernel:
     """MATLAB's own arithmetic. `fuses` is only for tables whose products are exact."""
     block = _exact_block(src_type, dst_type, half_to_even, lanes, fuses)
     return _rows(block, lanes, np.dtype(src_type).itemsize, np.dtype(dst_type).itemsize)
+
+
+def exact_twins(src_type: str, dst_type: str, half_to_even: int) -> Kernel:
+    """The same for two outputs at a time, so that the rows which they share are loaded and widened once."""
+    src_kind, dst_kind, lanes = np.dtype(src_type).type, np.dtype(dst_type).type, REGISTER_BYTES // 2
+    src_size, dst_size = np.dtype(src_type).itemsize, np.dtype(dst_type).itemsize
+
+    def kernel(src: int, dst: int, width: int, table: int, first: int, count: int) -> None:
+        taps = read_taps(table, 0)
+        per_output = taps.per_output
+        for output in range(0, count, 2):
+            rows = pointer(taps.offsets + 8 * (first + output) * per_output, np.int64)
+            weights = pointer(taps.weights + 8 * (first + output) * per_output, np.float64)
+            apart = 1 if output + 1 < count else 0  # an odd last output is its own twin
+            lag, second = _lag(rows, per_output) if apart else 0, apart * per_output
+            for start in range(0, width, lanes):
+                x = min(start, width - lanes)
+                at = src + x * src_size
+                one = other = splat(0.0, np.float64, lanes)
+                for tap in range(lag):
+                    one = add_product(one, load_streaming(at + rows[tap], src_kind, lanes), weights[tap])
+                for tap in range(lag, per_output):
+                    samples = load_streaming(at + rows[tap], src_kind, lanes)
+                    one = add_product(one, samples, weights[tap])
+                    other = add_product(other, samples, weights[second + tap - lag])
+                for tap in range(second + per_output - lag, second + per_output):
+                    other = add_product(other, load_streaming(at + rows[tap], src_kind, lanes), weights[tap])
+                store(dst + (output * width + x) * dst_size, narrow(one, dst_kind, half_to_even))
+                store(dst + ((output + apart) * width + x) * dst_size, narrow(other, dst_kind, half_to_even))
+
+    return kernel
 
 
 def guarded(lanes: int) -> Kernel:
@@ -71,8 +124,8 @@ def guarded(lanes: int) -> Kernel:
 
     @inline
     def block(src: int, dst: int, taps: Any, output: int) -> None:
-        per_output, offsets, _, weights, margins = taps
-        total, margin = splat(0, np.float32, lanes), pointer(margins, np.int32)[output]
+        per_output, offsets, _, weights, margin = taps
+        total = splat(0, np.float32, lanes)
         for tap in range(output * per_output, (output + 1) * per_output):
             samples = spread_bytes(load_streaming(src + pointer(offsets, np.int64)[tap], np.uint32, words))
             total = add_fused_product(total, samples, pointer(weights, np.float32)[tap])
@@ -87,21 +140,47 @@ def guarded(lanes: int) -> Kernel:
     return _rows(block, lanes, 1, 1)
 
 
-def paired(lanes: int) -> Kernel:
-    """uint8 summed in integers, two taps at a time: exact when every weight is a 16-bit binary fraction."""
+def paired(digits: int, is_exact: int) -> Kernel:
+    """uint8 summed in int16, two taps and one digit of their weights at a time. See `digits.py`."""
+    redo, header_bytes = _exact_block("uint8", "uint8", 0, 4), 8 * len(DigitRow._fields)
+    lanes = min(64, REGISTER_BYTES * (2 if digits <= 2 else 1))  # all sums must stay in registers
 
-    @inline
-    def block(src: int, dst: int, taps: Any, output: int) -> None:
-        per_output, offsets, _, weights, fraction_bits = taps
-        total = splat(1 << fraction_bits >> 1, np.int32, lanes)
-        rows, pairs = pointer(offsets + 8 * output * per_output, np.int64), (per_output + 1) >> 1
-        for pair in range(pairs):
-            upper = load_streaming(src + rows[2 * pair], np.uint8, lanes)
-            lower = load_streaming(src + rows[min(2 * pair + 1, per_output - 1)], np.uint8, lanes)
-            total = add_pair(total, upper, lower, pointer(weights, np.int32)[output * pairs + pair])
-        store(dst, pack_bytes(total, fraction_bits))
+    def kernel(src: int, dst: int, width: int, table: int, first: int, count: int) -> None:
+        record = read_taps(table, 0)
+        taps = (record.per_output, record.offsets, record.weights, record.quick_weights, record.margin)
+        last, pairs = record.per_output - 1, (record.per_output + 1) >> 1
+        for output in range(first, first + count):
+            at = taps[3] + output * (header_bytes + 4 * digits * pairs)
+            row, weights = read_digit_row(at, 0), pointer(at + header_bytes, np.int32)
+            rows = pointer(taps[1] + 8 * output * taps[0], np.int64)
+            # These are read once, since the compiler cannot know that the results never overwrite them.
+            top_bits, digit_bits, margin = row.top_bits, row.digit_bits, row.margin
+            starts = row.top, row.second, row.third
+            for start in range(0, width, lanes):
+                x = min(start, width - lanes)
+                top, second = splat(starts[0], np.int16, lanes), splat(starts[1], np.int16, lanes)
+                third = splat(starts[2], np.int16, lanes)
+                for pair in range(pairs):
+                    upper = load_streaming(src + x + rows[2 * pair], np.uint8, lanes)
+                    lower = load_streaming(src + x + rows[min(2 * pair + 1, last)], np.uint8, lanes)
+                    top = add_pair(top, upper, lower, weights[digits * pair])
+                    if digits > 1:
+                        second = add_pair(second, upper, lower, weights[digits * pair + 1])
+                    if digits > 2:
+                        third = add_pair(third, upper, lower, weights[digits * pair + 2])
+                if digits > 2:
+                    second = with_carry(second, third, digit_bits)
+                if digits > 1:
+                    top = with_carry(top, second, digit_bits)
+                result = dst + (output - first) * width + x
+                store(result, pack_bytes(top, top_bits))
+                doubtful = 0 if is_exact else fractions_below(top, second, top_bits, digit_bits, margin)
+                while doubtful:
+                    lane = trailing_zeros(doubtful) & ~3
+                    redo(src + x + lane, result + lane, taps, output)
+                    doubtful &= ~(0xF << lane)
 
-    return _rows(block, lanes, 1, 1)
+    return kernel
 
 
 def copied(size: int, lanes: int) -> Kernel:
