@@ -49,7 +49,7 @@ def of_shape(array: Any, shape: tuple[int, ...]) -> Any:
 def as_list(values: Any) -> list[Any]:
     if hasattr(values, "tolist"):
         values = values.tolist()
-    return list(values) if isinstance(values, Sequence) and not isinstance(values, str) else [values]
+    return list(values) if isinstance(values, (tuple, list, Sequence)) and not isinstance(values, str) else [values]
 
 
 def checked_axes(axes: Any, rank: int) -> tuple[int, ...]:
@@ -62,13 +62,13 @@ def checked_axes(axes: Any, rank: int) -> tuple[int, ...]:
 
 
 def whole_number(name: str, value: Any, least: float = 1) -> int:
-    if not isinstance(value, numbers.Integral) or value < least:
+    if not isinstance(value, (int, numbers.Integral)) or value < least:
         bound = f" of at least {least}" if least > -math.inf else ""
         raise ResizeError(f"{name} must be a whole number{bound}, not {value!r}")
     return operator.index(value)
 
 
 def positive_number(name: str, value: Any) -> Scale:
-    if not isinstance(value, numbers.Real) or isinstance(value, bool) or not 0 < float(value) < math.inf:
+    if not isinstance(value, (float, int, numbers.Real)) or isinstance(value, bool) or not 0 < float(value) < math.inf:
         raise ResizeError(f"{name} must be a positive number, not {value!r}")
     return value if isinstance(value, Fraction) else float(value)

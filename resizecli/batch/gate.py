@@ -9,7 +9,9 @@ from functools import cache
 from resizecli.api.budget import PROGRAM_BYTES
 
 _BUFFER_BYTES = 8 << 20  # the most that a job holds in small buffers, which its estimate leaves out
-_M_MMAP_THRESHOLD = -3  # from glibc's malloc.h
+_LARGEST_KEPT_BLOCK = 32 << 20
+_AMPLE_BYTES = 2 << 30  # a budget beside which the kept blocks do not matter
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 class MemoryGate:
@@ -26,8 +28,7 @@ class MemoryGate:
         with self._turn, self._freed:
             self._freed.wait_for(lambda: not self._taken or self._taken + size <= self._shared)
             self._taken += size
-            if self._taken > self._shared // 4:
-                _return_freed_memory()
+            _tune_malloc(self._taken, self._shared)
         try:
             yield
         finally:
@@ -49,9 +50,22 @@ class FixedShare:
     def taking(self, size: int) -> AbstractContextManager[None]:
         if size + min(size, _BUFFER_BYTES) > self._size:
             raise TooLargeError
-        if size > self._size // 4:
-            _return_freed_memory()
+        _tune_malloc(size, self._size)
         return nullcontext()
+
+
+def _tune_malloc(taken: int, budget: int) -> None:
+    if taken > budget // 4:
+        _return_freed_memory()
+    elif budget > _AMPLE_BYTES:
+        _keep_freed_memory()
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Have freed blocks kept for the next region or file, since fresh pages cost as much as filtering them."""
+    if not _return_freed_memory.cache_info().currsize:
+        _set_malloc_thresholds(_LARGEST_KEPT_BLOCK)
 
 
 @cache
@@ -60,8 +74,13 @@ def _return_freed_memory() -> None:
 
     Otherwise glibc keeps tens of megabytes for each thread. That is quicker, but can double a batch's peak.
     """
+    _set_malloc_thresholds(1 << 20)
+
+
+def _set_malloc_thresholds(block: int) -> None:
     if sys.platform == "linux":
         import ctypes
 
-        with suppress(AttributeError):  # musl has no such setting, and no need of it
-            ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 1 << 20)
+        with suppress(AttributeError):  # musl has no such settings, and no need of them
+            ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, block)
+            ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2 * block)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,9 @@ AxisLayout = Sequence[tuple[str, int | None]]  # for each new axis, its letter a
 
 WHITE_IS_ZERO = "white-is-zero"  # the code of the warning that the lowest values are meant to be shown white
 MOST_CHANNELS = 4  # a bare array with a longer third axis looks like a volume
+
+_UNMOVED = np.eye(4)
+_UNMOVED.flags.writeable = False
 
 
 @dataclass(frozen=True)
@@ -132,7 +135,7 @@ class Raster:
     time_step: float | None = None  # seconds between samples along T
 
     header: FormatHeader | None = None
-    to_input: Array = field(default_factory=lambda: np.eye(4))  # from the index (x, y, z, 1) to the file's own
+    to_input: Array = field(default_factory=lambda: _UNMOVED)  # from the index (x, y, z, 1) to the file's own
     on_reference_grid: bool = False  # the geometry is another file's, and owes nothing to `header`
 
     header_warnings: tuple[Note, ...] = ()  # anything unusual in the header, for `info`
@@ -176,10 +179,14 @@ class Raster:
         """Return the header's warning of this kind, if it has one."""
         return next((warning for warning in self.header_warnings if warning.code == code), None)
 
-    def moved(self, index_map: Array) -> "Raster":
-        """Return the image with its position updated. `index_map` takes a new index (x, y, z, 1) to the old one."""
+    def moved(self, index_map: Array, **changes: Any) -> "Raster":
+        """Return the image with its position updated, and any other changes.
+
+        `index_map` takes a new index (x, y, z, 1) to the old one.
+        """
         geometry = self.geometry and self.geometry.moved(index_map)
-        return replace(self, geometry=geometry, to_input=compose(self.to_input, index_map))
+        to_input = index_map + 0.0 if self.to_input is _UNMOVED else compose(self.to_input, index_map)
+        return replace(self, geometry=geometry, to_input=to_input, **changes)
 
     def axis_layout(self, places: Sequence[int]) -> list[tuple[str, int | None]]:
         """Return the axes at these places, as `arranged` takes them."""

@@ -26,6 +26,7 @@ from resizecli.wording import option
 _FEWEST_POINTS, _MOST_POINTS, _SAMPLES_PER_POINT = 1 << 10, 1 << 16, 64
 _FEWEST_TO_JUDGE = 100  # points; a handful of equal values says nothing
 _MOSTLY, _NEARLY_ALL = 0.6, 0.9
+_ICON_BYTES = 3 * 64 * 64  # in so small a picture, looking would take a tenth of the time
 _WHITE = 0xFFFFFF
 _FEW_LABELS = 6
 _PAPER = 0.8  # of a scanned page
@@ -49,7 +50,8 @@ def may_get_advice(image: Raster) -> bool:
 
 
 def _may_be_colour_mask(image: Raster) -> bool:
-    return image.axes == "YXS" and image.channels == 3 and image.samples.dtype == np.uint8 and image.lossless
+    is_rgb = image.axes == "YXS" and image.channels == 3 and image.samples.dtype == np.uint8
+    return is_rgb and image.lossless and image.samples.nbytes > _ICON_BYTES
 
 
 def inspected(image: Raster, recipe: Recipe, resampler: Resampler) -> Source:

@@ -51,6 +51,11 @@ def to_srgb(image: Raster) -> Raster:
     return replace(undescribed(converted), colour="grey" if grey else "rgb")
 
 
+def is_described(image: Raster) -> bool:
+    """Tell whether a picture says anything of its colour space."""
+    return (image.metadata.icc, image.metadata.gamma, image.metadata.chromaticities) != (None, None, None)
+
+
 def undescribed(image: Raster) -> Raster:
     return replace(image, metadata=replace(image.metadata, icc=None, gamma=None, chromaticities=None))
 

@@ -114,14 +114,17 @@ def _type_of_passes(image: Raster, recipe: Recipe) -> DType | None:
     dtype = image.samples.dtype
     return (
         dtype
-        if recipe.dtype in (None, dtype.name) and not (image.labels or recipe.linear_light or recipe.window)
+        if (recipe.dtype is None or recipe.dtype == dtype.name)
+        and not (image.labels or recipe.linear_light or recipe.window)
         else None
     )
 
 
 def _matrix(grids: dict[str, Grid], becomes: str, method: Method, dtype: DType | None) -> Array:
     columns = ["XYZ".index(axis) for axis in becomes]
-    matrix = np.eye(4)[[*columns, 3]]
+    matrix = np.zeros((4, 4))
+    for row, column in enumerate([*columns, 3]):
+        matrix[row, column] = 1
     for (axis, grid), shift in zip(grids.items(), _kernel_shifts(grids, method), strict=True):
         convention = _convention_along(axis, method)
         if dtype is None or not convention.skips_pass(grid, dtype):

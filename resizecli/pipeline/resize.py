@@ -77,7 +77,7 @@ def resize_prepared(image: Raster, recipe: Recipe) -> Resized:
         samples = Resampled(inputs, resampler, values.ValueChooser(image, recipe, resampler))
     image = nodata.with_result_marker(image, recipe, method)
 
-    result = replace(image.moved(mapping.to_input), samples=samples, levels=(), notes=image.notes + mapping.notes)
+    result = image.moved(mapping.to_input, samples=samples, levels=(), notes=image.notes + mapping.notes)
     if mapping.geometry:
         result = with_spatial_axes(_permuted(result, mapping.becomes), "".join(mapping.size))
         result = replace(result, geometry=mapping.geometry.moved(mapping.to_target), on_reference_grid=True)
@@ -86,8 +86,9 @@ def resize_prepared(image: Raster, recipe: Recipe) -> Resized:
     elif mapping.fills:
         result = values.noting_unreachable_fill(result, recipe)
     header_notes = result.header.notes_on_move(result) if result.header else ()
-    notes = (*result.notes, *header_notes, *square.notes_on_shear(result))
-    return Resized(replace(result, notes=notes, windowed=windowed), method, mapping)
+    if (notes := (*header_notes, *square.notes_on_shear(result))) or windowed != result.windowed:
+        result = replace(result, notes=(*result.notes, *notes), windowed=windowed)
+    return Resized(result, method, mapping)
 
 
 def through_own_window(image: Raster, recipe: Recipe) -> Source:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from fractions import Fraction
 from typing import TypeVar
 
 from resizecli.errors import ResizeError
@@ -132,9 +131,13 @@ def _respaced(length: int, old: float, new: Scale | None, method: Method) -> Gri
 
 
 def _boxed(lengths: list[int], box: dict[str, Scale | None], recipe: Recipe, method: Method) -> Sequence[Grid]:
-    ratios = [Fraction(side) / length for side, length in zip(box.values(), lengths, strict=True) if side]
-    ratio = max(ratios) if recipe.target == "cover" else min(ratios if recipe.enlarge else [*ratios, Fraction(1)])
-    sizes = [max(1, math.floor(length * ratio + Fraction(1, 2))) for length in lengths]
+    # Each ratio is a side over a length. Whole numbers keep them exact, and are much quicker than Fractions.
+    ratios = [(int(side), length) for side, length in zip(box.values(), lengths, strict=True) if side]
+    common = math.prod(lengths)
+    if recipe.target == "fit" and not recipe.enlarge:
+        ratios.append((1, 1))
+    new, old = (max if recipe.target == "cover" else min)(ratios, key=lambda ratio: ratio[0] * (common // ratio[1]))
+    sizes = [max(1, (2 * length * new + old) // (2 * old)) for length in lengths]
     grids = list(grids_for_size(lengths, sizes, method))
     for at, (axis, side) in enumerate(box.items() if recipe.target == "cover" else ()):
         if side and (margin := sizes[at] - int(side)):

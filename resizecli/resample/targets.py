@@ -15,7 +15,7 @@ MAX_LENGTH = 2**31
 
 def grids_for_scale(lengths: Sequence[int], scales: Sequence[Scale], method: Method) -> tuple[Grid, ...]:
     for length, scale in zip(lengths, scales, strict=True):
-        check_length(length * scale)
+        check_length(length * float(scale))
     if isinstance(method.kernel, CustomKernel):
         return _strided(lengths, scales, method.kernel)
     grids = []
@@ -77,9 +77,8 @@ def _strided(lengths: Sequence[int], scales: Sequence[Scale], kernel: CustomKern
 
 
 def check_length(length: Scale) -> int:
-    whole = math.ceil(min(length, 2 * MAX_LENGTH)) if isinstance(length, float) else math.ceil(length)
-    if whole > MAX_LENGTH:
+    if length > MAX_LENGTH:
         raise ResizeError(f"an axis would be over {MAX_LENGTH:,} samples long; check the scale or size")
-    if whole <= 1 and length < 1 / MAX_LENGTH:
+    if length < 1 / MAX_LENGTH:
         raise ResizeError("the scale is too small to mean anything")
-    return whole
+    return math.ceil(length)

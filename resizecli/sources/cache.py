@@ -1,5 +1,7 @@
 """Keeping the chunks that one region shares with the next, so that each is decoded once."""
 
+import math
+import weakref
 from collections.abc import Callable
 
 import numpy as np
@@ -25,11 +27,31 @@ def rounded_out(region: Region, chunk: Shape, shape: Shape) -> Region:
     )
 
 
+class _ReusedMemory:
+    """Gives the memory of an array out again once nothing views it, since fresh pages cost as much as decoding."""
+
+    def __init__(self) -> None:
+        self._lent: list[tuple[Array, weakref.ref[Array]]] = []
+
+    def array(self, shape: Shape, dtype: DType) -> Array:
+        size = math.prod(shape) * dtype.itemsize
+        in_use = [(memory, user) for memory, user in self._lent if user() is not None]
+        memory = next((memory for memory, user in self._lent if user() is None and memory.size >= size), None)
+        self._lent = in_use
+        if memory is None:
+            memory = np.empty(size, np.uint8)
+        # Every view leads back to this array, because what it stands on is not an array.
+        array = np.frombuffer(memory.data[:size], dtype)
+        self._lent.append((memory, weakref.ref(array)))
+        return array.reshape(shape)
+
+
 class ChunkCache:
     """Holds the chunks that cover the last region."""
 
     def __init__(self, fill: Filler, chunk: Shape, shape: Shape, dtype: DType) -> None:
         self._fill, self._chunk, self._shape, self._dtype = fill, chunk, shape, dtype
+        self._memory = _ReusedMemory()
         self._forget()
 
     def _forget(self) -> None:
@@ -59,7 +81,7 @@ class ChunkCache:
         reuses = len(moved) == 1 and all(shared)
         if not reuses:
             self._forget()
-        samples, missing = np.empty(extent_of(block), self._dtype), [block]
+        samples, missing = self._memory.array(extent_of(block), self._dtype), [block]
         if reuses:
             (axis,) = moved
             samples[index_of(shared, block)] = self._samples[index_of(shared, self._held)]

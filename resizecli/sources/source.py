@@ -38,6 +38,8 @@ UNLIMITED = Resources()
 class Source(ABC):
     """A shape and type known from headers, and a way to get any region of the values."""
 
+    _planned: tuple[object, Cutting] | None = None
+
     def __init__(self, shape: Shape, dtype: DType) -> None:
         self.shape, self.dtype = tuple(shape), dtype
 
@@ -57,9 +59,10 @@ class Source(ABC):
         return math.prod(extent) * self.dtype.itemsize
 
     def plan(self, resources: Resources, in_one_slab: bool) -> Cutting:
-        return plan_cutting(
-            self.shape, self.dtype.itemsize, self.cost, resources.memory, resources.threads, in_one_slab
-        )
+        limits = resources.memory, resources.threads, in_one_slab
+        if self._planned is None or self._planned[0] != limits:  # a job asks when it is checked, and again when it runs
+            self._planned = limits, plan_cutting(self.shape, self.dtype.itemsize, self.cost, *limits)
+        return self._planned[1]
 
     def read(self, resources: Resources = UNLIMITED) -> Array:
         """Return all the samples as one array."""

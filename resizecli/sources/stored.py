@@ -16,7 +16,7 @@ from resizecli.errors import ResizeError
 from resizecli.sources import flat_files
 from resizecli.sources.cache import ChunkCache, Filler, covering
 from resizecli.sources.planner import Cost, Demand
-from resizecli.sources.source import Reader, Resources, Source
+from resizecli.sources.source import UNLIMITED, Reader, Resources, Source
 from resizecli.sources.spill import Spill
 from resizecli.threads import read_ahead
 
@@ -39,6 +39,9 @@ class InMemory(Source):
     @contextmanager
     def open(self, demand: Demand, resources: Resources) -> Iterator[Reader]:
         yield lambda region: self._array[index_of(region)].astype(self.dtype, copy=False)
+
+    def read(self, resources: Resources = UNLIMITED) -> Array:
+        return self._array.astype(self.dtype, copy=False)
 
 
 class Decoded(Source):

@@ -91,6 +91,8 @@ class Columns(NamedTuple):
     line_count: int
     lines: int  # address of int64: where each line starts
     line_weights: int  # address of float64
+    subset_weights: int  # address of float64: the weight of each subset of eight lines
+    differing: int  # address of uint8: for each eight lines, which of them differ from the centre line in each column
     others: int  # address of labels: one that differs from the centre line's, or else that one
     other_weights: int  # address of float64
     crowded: int  # address of uint8: whether the column has a third label

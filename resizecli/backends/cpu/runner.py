@@ -60,7 +60,7 @@ class _Fused:
         if (program := self._programs.get(key)) is None:
             if len(self._programs) >= _MOST_PROGRAMS:  # every length of a batch has its own
                 self._programs.clear()
-            members = [s._replace(axis=order.index(s.axis)) if isinstance(s, Pass) else s for s in self._members]
+            members = [Pass(order.index(s.axis), *s[1:]) if isinstance(s, Pass) else s for s in self._members]
             program = self._programs[key] = Program(members, stored.shape, stored.dtype, threads)
         return program(stored).transpose([order.index(axis) for axis in range(array.ndim)])
 

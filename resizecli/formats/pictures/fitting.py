@@ -174,6 +174,8 @@ def with_picture_axes(image: Raster, name: str) -> Raster:
         shape = "x".join(map(str, lengths))
         raise ResizeError(f"a stack ({image.axes}, {shape}) does not fit in {name}; use .tif or .npy")
 
+    if image.colour and image.axes == axes_for(channels) and not (image.animation or image.levels):
+        return image
     order = [*time, image.axes.index("Y"), image.axes.index("X"), *channel]
     return replace(
         image.arranged(list(zip(axes_for(channels, bool(time)), order, strict=True))),
@@ -215,6 +217,8 @@ def _with_fitting_colours(image: Raster, abilities: Abilities) -> Raster:
     name = abilities.name
     if image.colour == "cmyk" and not abilities.cmyk:
         return colour.to_rgb(image).noting("colours-converted", f"CMYK is converted to RGB for {name}")
+    if not colour.is_described(image):
+        return image
     if image.palette is not None and abilities.gamma:
         return image  # its profile is for the palette's colours
     # A grey profile is not valid for the RGB that stands in for grey.

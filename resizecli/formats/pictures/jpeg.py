@@ -121,7 +121,7 @@ def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
     if len(metadata.xmp or b"") > jpeg_segments.LONGEST_XMP:
         metadata = replace(metadata, xmp=None)
         image = image.noting("metadata-dropped", "the XMP is too long to keep in JPEG")
-    return replace(image, metadata=metadata)
+    return image if metadata is image.metadata else replace(image, metadata=metadata)
 
 
 def encoder_memory(image: Raster, options: WriteOptions, threads: int) -> float:

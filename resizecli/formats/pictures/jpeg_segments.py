@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from io import BytesIO
 from typing import BinaryIO, NamedTuple
 
-from resizecli.formats.binary import damaged, decode_text, take, truncated, unpack
+from resizecli.formats.binary import damaged, decode_text, take, truncated
 from resizecli.model import exif
 from resizecli.model.raster import Metadata
 
@@ -95,8 +95,18 @@ def read_frame(segments: list[Segment]) -> Frame:
     return Frame(marker, depth, height, width, channels, header[7::3], header[6::3])
 
 
+_last_header: tuple[bytes, Frame | None] = (b"", None)
+
+
 def frame_of(data: bytes) -> Frame:
-    return read_frame(list(until_scan(BytesIO(data))))
+    # A slide's tiles all have one header, which takes a third as long to parse as a tile takes to decode.
+    global _last_header
+    header, frame = _last_header
+    if frame is None or not data.startswith(header):
+        file = BytesIO(data)
+        frame = read_frame(list(until_scan(file)))
+        _last_header = data[: file.tell()], frame
+    return frame
 
 
 def declared_rgb(data: bytes) -> bytes:
@@ -115,14 +125,13 @@ def until_scan(file: BinaryIO) -> Iterator[Segment]:
     """The segments up to the next scan's data, or to the end of the picture."""
     marker = 0
     while marker not in (_SCAN, _END):
-        while take(file, 1) != b"\xff":  # decoders pass over the stray bytes that some cameras leave here
-            pass
-        while (marker := take(file, 1)[0]) == 0xFF:
-            pass
+        previous, marker = take(file, 2)
+        while previous != 0xFF or marker == 0xFF:  # decoders pass over the stray bytes that some cameras leave here
+            previous, marker = marker, take(file, 1)[0]
         if marker == _END:
             yield marker, b""
         elif marker and not 0xD0 <= marker <= 0xD8:
-            yield marker, take(file, unpack(file, ">H")[0] - 2)
+            yield marker, take(file, int.from_bytes(take(file, 2)) - 2)
 
 
 def scans(data: bytes) -> list[Scan]:

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from resizecli.backends.cpu.loops.compiler import inline
-from resizecli.backends.cpu.loops.memory import pointer
-from resizecli.backends.cpu.loops.vectors import square_root
+from resizecli.backends.cpu.loops.memory import intrinsic, pointer
+from resizecli.backends.cpu.loops.vectors import Vector, emit_shuffle, emit_splat, load_streaming, square_root, store
 from resizecli.backends.stages import CURVE_SEGMENTS
 
 Kernel = Callable[[int, int, int, int, int, int], None]
+
+_LANES = 32
 
 
 def _black_and_span(dtype: str) -> tuple[int, int]:
@@ -23,11 +25,26 @@ def _black_and_span(dtype: str) -> tuple[int, int]:
     return limits.min, limits.max - limits.min
 
 
+@intrinsic
+def _premultiplied(_: Any, stored: Any, per_level: Any) -> Any:
+    """Whole pixels of unsigned RGBA as fractions, with the colours multiplied by alpha."""
+    result = Vector(per_level, stored.lanes)
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        widened = builder.uitofp(values[0], result.llvm)
+        fractions = builder.fmul(widened, emit_splat(builder, values[1], stored.lanes))
+        alpha_or_one = (lane | 3 if lane % 4 < 3 else stored.lanes + lane for lane in range(stored.lanes))
+        return builder.fmul(fractions, emit_shuffle(builder, fractions, result.llvm([1] * stored.lanes), alpha_or_one))
+
+    return result(stored, per_level), generate
+
+
 def decode(src_type: str, dst_type: str, channels: int, alpha: int, curved: int) -> Kernel:
     """The curve has an entry for each stored value."""
     src_kind, real = np.dtype(src_type).type, np.dtype(dst_type).type
     black, span = map(real, _black_and_span(src_type))
-    per_level = real(1) / span
+    per_level, src_size, real_size = real(1) / span, np.dtype(src_type).itemsize, np.dtype(dst_type).itemsize
+    is_plain_rgba = bool(channels == 4 and alpha and not curved and np.dtype(src_type).kind == "u")
 
     @inline
     def fraction(sample: float) -> Any:
@@ -36,7 +53,14 @@ def decode(src_type: str, dst_type: str, channels: int, alpha: int, curved: int)
 
     def kernel(src: int, dst: int, width: int, table: int, first: int, count: int) -> None:
         stored, values, curve = pointer(src, src_kind), pointer(dst, real), pointer(table, np.float32)
-        for pixel in range(width // channels):
+        in_vectors = width - width % _LANES if is_plain_rgba else 0
+        if is_plain_rgba:  # the compiler makes poor vectors of the loop below
+            for start in range(0, in_vectors, _LANES):
+                store(
+                    dst + start * real_size,
+                    _premultiplied(load_streaming(src + start * src_size, src_kind, _LANES), per_level),
+                )
+        for pixel in range(in_vectors // channels, width // channels):
             start = pixel * channels
             opacity = real(1)
             if alpha:

@@ -17,6 +17,8 @@ from resizecli.backends.cpu.records import Columns, VoteAxis
 
 read_axis, read_columns = record_reader(VoteAxis), record_reader(Columns)
 
+_LANES = 32
+
 
 @inline
 def _list_lines(columns: Any, src: int, z: Any, y: Any, k: int, j: int) -> float:
@@ -39,11 +41,18 @@ def _find_others(columns: Any, centre: Any, kind: Any) -> bool:
     for column in range(width):
         others[column], crowded[column] = centre[column], 0
     for number in range(columns.line_count):
-        line = pointer(pointer(columns.lines, np.int64)[number], kind)
-        for column in range(width):
-            label, own, other = line[column], centre[column], others[column]
-            crowded[column] |= (label != own) & (other != own) & (other != label)
-            others[column] = other if label == own else label
+        differing, bit = pointer(columns.differing + (number >> 3) * width, np.uint8), np.uint8(1 << (number & 7))
+        if bit == 1:
+            for column in range(width):
+                differing[column] = 0
+        # The last vector overlaps the one before it, which changes nothing and is quicker than going one by one.
+        for start, stop in ((0, width - width % _LANES), (max(0, width - _LANES), width)):
+            line = pointer(pointer(columns.lines, np.int64)[number], kind)
+            for column in range(start, stop):
+                label, own, other = line[column], centre[column], others[column]
+                crowded[column] |= (label != own) & (other != own) & (other != label)
+                others[column] = other if label == own else label
+                differing[column] |= np.uint8(0) if label == own else bit
     first, differs = centre[0], False
     for column in range(width):
         differs |= (others[column] != first) | (centre[column] != first)
@@ -54,18 +63,26 @@ def _find_others(columns: Any, centre: Any, kind: Any) -> bool:
 def _weigh_others(columns: Any, centre: Any, kind: Any) -> None:
     """Find the weight of each column's other label, and count the changes of label along the row."""
     others, changes = pointer(columns.others, kind), pointer(columns.changes, np.int64)
-    lines, weights = pointer(columns.lines, np.int64), pointer(columns.line_weights, np.float64)
-    count, previous, line_count = 0, centre[0], columns.line_count
-    for column in range(columns.width):
-        own, other, weight = centre[column], others[column], 0.0
+    weights, sums = pointer(columns.other_weights, np.float64), pointer(columns.subset_weights, np.float64)
+    width, count, previous = columns.width, 0, centre[0]
+    for column in range(width):
+        own = centre[column]
         count += own != previous
         changes[2 * column] = count
-        if other != own:
-            count += 1
-            for number in range(line_count):
-                weight += weights[number] * (pointer(lines[number], kind)[column] == other)
+        count += others[column] != own
         changes[2 * column + 1], previous = count, own
-        pointer(columns.other_weights, np.float64)[column] = weight
+    for first in range(0, columns.line_count, 8):
+        sums[0] = 0.0
+        for bit in range(min(8, columns.line_count - first)):
+            weight, larger = (
+                pointer(columns.line_weights, np.float64)[first + bit],
+                pointer(columns.subset_weights + (8 << bit), np.float64),
+            )
+            for subset in range(1 << bit):
+                larger[subset] = sums[subset] + weight
+        differing = pointer(columns.differing + (first >> 3) * width, np.uint8)
+        for column in range(width):
+            weights[column] = sums[differing[column]] + (weights[column] if first else 0.0)
 
 
 @inline
