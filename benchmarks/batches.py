@@ -54,22 +54,18 @@ def _with_sizes(work: str, contenders: dict[str, Callable[[], float]], out: Path
 
 
 def small_files() -> Iterator[Row]:
-    with workspace() as (folder, contender):
-        _write_photos(folder / "in", 2000, (280, 600), "jpg")
-        contenders = {
-            OURS: contender(f"{RESIZE} in -o out --fit 256"),
-            "a pool of OpenCV": contender(f"{PYTHON} -c '{OPENCV}'"),
-            FLOOR: contender(f"{PYTHON} -c '{CODECS}' 256"),
-        }
-        yield from _with_sizes("2,000 JPEGs of mixed sizes to 256", contenders, folder / "out")
-    with workspace() as (folder, contender):
-        _write_photos(folder / "in", 5000, (64, 64), "png")
-        contenders = {
-            OURS: contender(f"{RESIZE} in -o out --scale 1/2"),
-            "a pool of Pillow": contender(f"{PYTHON} -c '{PILLOW}'"),
-            FLOOR: contender(f"{PYTHON} -c '{CODECS}' 0.5"),
-        }
-        yield from _with_sizes("5,000 PNGs of 64x64, halved", contenders, folder / "out")
+    for work, count, sides, suffix, target, scale, peer, script in (
+        ("JPEGs of mixed sizes to 256", 2000, (280, 600), "jpg", "--fit", 256, "a pool of OpenCV", OPENCV),
+        ("PNGs of 64x64, halved", 5000, (64, 64), "png", "--scale", 0.5, "a pool of Pillow", PILLOW),
+    ):
+        with workspace() as (folder, contender):
+            _write_photos(folder / "in", count, sides, suffix)
+            contenders = {
+                OURS: contender(f"{RESIZE} in -o out {target} {scale}"),
+                peer: contender(f"{PYTHON} -c '{script}'"),
+                FLOOR: contender(f"{PYTHON} -c '{CODECS}' {scale}"),
+            }
+            yield from _with_sizes(f"{count:,} {work}", contenders, folder / "out")
 
 
 def _repeated(folder: Path, times: int) -> str:

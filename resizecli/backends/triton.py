@@ -1,8 +1,7 @@
 """The CUDA back end: one Triton kernel that applies a table with the CPU's arithmetic, and so gives its bits."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -41,7 +40,6 @@ def weigh(  # type: ignore[no-untyped-def]
     WIDE: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
-    UNROLL: tl.constexpr,
 ):
     """Make one tile of `dst` (items, outputs, width) from `src` (items, inputs, width).
 
@@ -53,8 +51,12 @@ def weigh(  # type: ignore[no-untyped-def]
     else:
         rows, columns = items, tl.cast(outputs, OFFSET) * width
     tile, tiles_across = tl.program_id(0).to(OFFSET), tl.cdiv(columns, COLUMNS)
-    row = tile // tiles_across * ROWS + tl.arange(0, ROWS)[:, None]
-    column = tile % tiles_across * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    row = tile // tiles_across * ROWS + tl.arange(0, ROWS)
+    column = tile % tiles_across * COLUMNS + tl.arange(0, COLUMNS)
+    if WIDE:
+        row, column = row[:, None], column[None, :]
+    else:  # Triton lays the lanes of a gather along a tile's first axis
+        row, column = row[None, :], column[:, None]
     inside = (row < rows) & (column < columns)
     if WIDE:
         output = row % outputs
@@ -66,8 +68,8 @@ def weigh(  # type: ignore[no-untyped-def]
     if COPIES:
         result = tl.load(line + tl.load(indices + output).to(OFFSET) * width, inside)
     else:
-        total = tl.zeros((ROWS, COLUMNS), tl.float64)
-        for tap in tl.range(taps, loop_unroll_factor=UNROLL):
+        total = tl.zeros(inside.shape, tl.float64)
+        for tap in tl.range(taps, loop_unroll_factor=4):
             entry = output + tl.cast(tap, OFFSET) * outputs
             samples = tl.load(line + tl.load(indices + entry).to(OFFSET) * width, inside)
             if samples.dtype.primitive_bitwidth < 32:
@@ -86,12 +88,13 @@ def weigh(  # type: ignore[no-untyped-def]
     tl.store(dst + (row * columns + column), result.to(dst.dtype.element_ty), inside)
 
 
-def tiling(items: int, outputs: int, width: int, taps: int) -> tuple[bool, int, int, int]:
-    """Return the kernel's WIDE, ROWS, COLUMNS and UNROLL."""
-    if width >= 32:
-        columns = min(triton.next_power_of_2(width), 256)
-        return True, 1024 // columns, columns, 4
-    return False, 4, 128, 4
+def tiling(width: int, taps: int) -> tuple[bool, int, int]:
+    """Return the kernel's WIDE, ROWS and COLUMNS. Tiles with few taps are larger, to keep enough loads in flight."""
+    if width < 32:
+        return False, 4 if taps > 8 else 8, 128
+    samples, longest = (512, 256) if taps > 8 else (2048, 512)
+    columns = min(triton.next_power_of_2(width), longest)
+    return True, samples // columns, columns
 
 
 class TritonBackend(TorchBackend):
@@ -107,24 +110,37 @@ class TritonBackend(TorchBackend):
         return _Weighing(self, axis, table, dtype, half_to_even)
 
 
+class _Launch(NamedTuple):
+    """All that a launch needs but the stream and the addresses of the samples."""
+
+    kernel: Any
+    tiles: int
+    arguments: tuple[Any, ...]
+    result_shape: Shape
+
+
 class _Weighing:
     """A pass, with its table on the device."""
 
     def __init__(self, backend: TritonBackend, axis: int, table: Table, dtype: torch.dtype, half_to_even: bool) -> None:
         self._axis, self._is_copy, self._dtype, self._half_to_even = axis, table.is_copy, dtype, half_to_even
         self._tables = backend.stored(table.indices.T, torch.int32), backend.stored(table.weights.T, torch.float64)
-        self._launches: dict[object, tuple[Callable[..., object], Shape, tuple[Any, ...]]] = {}
+        self._launches: dict[object, _Launch] = {}
 
     def __call__(self, tensor: Tensor) -> Tensor:
         tensor = tensor.contiguous()
-        key = tensor.shape, tensor.dtype, tensor.data_ptr() % 16  # all that Triton specialises a kernel on
-        if (known := self._launches.get(key)) is None:
+        address = tensor.data_ptr()
+        key = tensor.shape, tensor.dtype, address % 16  # all that Triton specialises a kernel on
+        if (launch := self._launches.get(key)) is None:
             return self._first_launch(key, tensor)
-        launch, shape, arguments = known
-        if torch.cuda.is_current_stream_capturing():
+        kernel, tiles, arguments, shape = launch
+        stream = torch._C._cuda_getCurrentRawStream(tensor.get_device())
+        if stream and torch.cuda.is_current_stream_capturing():  # the default stream cannot be captured
             _captured.add(self)
         result = tensor.new_empty(shape, dtype=self._dtype)
-        launch(tensor, result, *arguments)
+        # This is how torch's own compiler launches a Triton kernel. The three Nones are for profiling hooks.
+        setup = tiles, 1, 1, stream, kernel.function, kernel.packed_metadata, None, None, None
+        kernel.run(*setup, address, result.data_ptr(), *arguments)
         return result
 
     def _first_launch(self, key: object, tensor: Tensor) -> Tensor:
@@ -132,13 +148,14 @@ class _Weighing:
         before, (inputs, *after) = tensor.shape[: self._axis], tensor.shape[self._axis :]
         items, width, (taps, outputs) = math.prod(before), math.prod(after), self._tables[0].shape
         result = tensor.new_empty((*before, outputs, *after), dtype=self._dtype)
-        is_wide, rows, columns, unroll = tiling(items, outputs, width, taps)
+        is_wide, rows, columns = tiling(width, taps)
         extent = (items * outputs, width) if is_wide else (items, outputs * width)
-        grid = triton.cdiv(extent[0], rows) * triton.cdiv(extent[1], columns), 1, 1
+        tiles = triton.cdiv(extent[0], rows) * triton.cdiv(extent[1], columns)
         offset = tl.int32 if max(tensor.numel(), result.numel(), taps * outputs) < 1 << 30 else tl.int64
         copies = self._is_copy and tensor.dtype == self._dtype
-        constants = copies, self._half_to_even, offset, is_wide, rows, columns, unroll
-        arguments = *self._tables, items, inputs, outputs, width, taps, *constants
-        if kernel := weigh[grid](tensor, result, *arguments, **COMPILER_OPTIONS):  # the interpreter compiles nothing
-            self._launches[key] = kernel[grid], result.shape, arguments
+        numbers = items, inputs, outputs, width, taps, copies, self._half_to_even, offset, is_wide, rows, columns
+        kernel = weigh[(tiles,)](tensor, result, *self._tables, *numbers, **COMPILER_OPTIONS)
+        if kernel is not None:  # the interpreter compiles nothing
+            addresses = [table.data_ptr() for table in self._tables]
+            self._launches[key] = _Launch(kernel, tiles, (*addresses, *numbers), tuple(result.shape))
         return result

@@ -137,7 +137,7 @@ def test_the_kernel_compiles_without_fused_multiply_add(capability, kind, width,
     from resizecli.backends.triton import COMPILER_OPTIONS, tiling, weigh
 
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    values = (False, True, triton.language.int32, *tiling(48, 64, width, 16))
+    values = (False, True, triton.language.int32, *tiling(width, 16))
     types = [f"*{kind}", f"*{kind}", "*i32", "*fp64", *["i32"] * 5, *["constexpr"] * len(values)]
     constants = dict(zip(weigh.arg_names[-len(values) :], values, strict=True))
     source = triton.compiler.ASTSource(weigh, dict(zip(weigh.arg_names, types, strict=True)), constants)

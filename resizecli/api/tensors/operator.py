@@ -1,11 +1,11 @@
 """The operator `resizecli::resize`. It is linear, and its backward pass is itself with the tables transposed."""
 
-import inspect
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from resizecli.api.tensors.running import Work, plain_backend, prepare, prepared
 
@@ -22,12 +22,28 @@ def resize(tensor: Tensor, axes: Sequence[int], settings: str, dtype: torch.dtyp
     """Resize a real tensor along `axes`, which are not negative. The result is contiguous."""
     if torch.compiler.is_dynamo_compiling():
         return OPERATOR(tensor, axes, settings, dtype, transposed)
+    if _is_ordinary(tensor):
+        if (tensor.requires_grad and torch.is_grad_enabled()) or forward_ad._current_level >= 0:
+            return _Direct.apply(tensor, (axes, settings, dtype, transposed))
+        return _run(tensor, axes, settings, dtype, transposed)
     if _needs_plain_operations(tensor):
         work = Work(
             tuple(map(int, tensor.shape)), tensor.device, tensor.dtype, dtype, tuple(axes), settings, transposed
         )
         return prepare(work, plain_backend(work))(tensor)
     return _Derivatives.apply(tensor, axes, settings, dtype, transposed)
+
+
+def _is_ordinary(tensor: Tensor) -> bool:
+    """Return whether a tensor has plain values, and no tracer, mode or transform needs to see the operator."""
+    return bool(
+        type(tensor) is Tensor
+        and (tensor.is_cuda or tensor.is_cpu)
+        and not (torch._C._len_torch_dispatch_stack() or torch.overrides.has_torch_function_unary(tensor))
+        and not (torch._C._are_functorch_transforms_active() or torch._C._is_tracing())
+        and torch._C._has_storage(tensor)
+        and not (tensor.is_neg() or tensor._is_zerotensor())
+    )
 
 
 def _needs_plain_operations(tensor: Tensor) -> bool:
@@ -78,8 +94,20 @@ class _Derivatives(torch.autograd.Function):  # type: ignore[misc]
     vmap = staticmethod(_batched)
 
 
-# torch asks for this on every call, and working it out takes longer than a small resize on a GPU.
-_Derivatives.forward.__signature__ = inspect.signature(_Derivatives.forward)  # type: ignore[attr-defined]
+class _Direct(torch.autograd.Function):  # type: ignore[misc]
+    """The same for ordinary tensors, without the dispatcher, which takes longer than a small resize on a GPU."""
+
+    @staticmethod
+    def forward(context: Any, tensor: Tensor, arguments: tuple[Any, ...]) -> Tensor:
+        context.src, context.arguments = tensor.dtype, arguments
+        return _run(tensor, *arguments)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        return _Derivatives.backward(context, gradient)[:2]
+
+    jvp = staticmethod(_Derivatives.jvp)
+
 
 _library.impl("resize", _run, "CompositeExplicitAutograd")
 _library.impl("resize", _Derivatives.apply, "Autograd")
