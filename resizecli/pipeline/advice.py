@@ -51,7 +51,7 @@ def may_get_advice(image: Raster) -> bool:
 
 def _may_be_colour_mask(image: Raster) -> bool:
     is_rgb = image.axes == "YXS" and image.channels == 3 and image.samples.dtype == np.uint8
-    return is_rgb and image.lossless and image.samples.nbytes > _ICON_BYTES
+    return is_rgb and image.lossless and (image.from_palette or image.samples.nbytes > _ICON_BYTES)
 
 
 def inspected(image: Raster, recipe: Recipe, resampler: Resampler) -> Source:
