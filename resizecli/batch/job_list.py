@@ -125,11 +125,14 @@ class JobList:
         *,
         follows_links: bool,
     ) -> list[_FileRow]:
-        """Return a row for each key of each file. Writing replaces a symbolic link, where reading follows it."""
+        """Return a row for each key of each file. Writing replaces a symbolic link, where reading follows it.
+
+        `known` is the job's own input or output, if these are its files, and `its_name` is the real name of that.
+        """
         rows: list[_FileRow] = []
         for file in files:
             name = its_name if file is known else self._real_name(file)
-            row = (job, os.fsencode(str(file)), file is files[0], owner)
+            row = (job, os.fsencode(str(file)), known is not None and file is files[0], owner)
             is_link = follows_links and os.path.islink(name)
             for each in paths.real_names(file, self._real_folder) if is_link else (name,):
                 rows.append((os.fsencode(paths.folded(each)), *row))

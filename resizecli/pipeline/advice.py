@@ -26,7 +26,6 @@ from resizecli.wording import option
 _FEWEST_POINTS, _MOST_POINTS, _SAMPLES_PER_POINT = 1 << 10, 1 << 16, 64
 _FEWEST_TO_JUDGE = 100  # points; a handful of equal values says nothing
 _MOSTLY, _NEARLY_ALL = 0.6, 0.9
-_ICON_BYTES = 3 * 64 * 64  # in so small a picture, looking would take a tenth of the time
 _WHITE = 0xFFFFFF
 _FEW_LABELS = 6
 _PAPER = 0.8  # of a scanned page
@@ -51,22 +50,22 @@ def may_get_advice(image: Raster) -> bool:
 
 def _may_be_colour_mask(image: Raster) -> bool:
     is_rgb = image.axes == "YXS" and image.channels == 3 and image.samples.dtype == np.uint8
-    return is_rgb and image.lossless and (image.from_palette or image.samples.nbytes > _ICON_BYTES)
+    return is_rgb and image.lossless
 
 
 def inspected(image: Raster, recipe: Recipe, resampler: Resampler) -> Source:
     """Return the image's samples. Once they have been read for `resampler`, any advice is noted."""
     method = resampler.method
     picks = not method.antialias and all(kernel in NEAREST for kernel in method.all_kernels)
-    if picks or not may_get_advice(image) or resampler.copies:
+    if picks or not may_get_advice(image):
         return image.samples
-    return _Inspected(image, recipe)
+    return _Inspected(image, recipe, resampler)
 
 
 class _Inspected(Source):
-    def __init__(self, image: Raster, recipe: Recipe) -> None:
+    def __init__(self, image: Raster, recipe: Recipe, resampler: Resampler) -> None:
         super().__init__(image.samples.shape, image.samples.dtype)
-        self._image, self._recipe = image, recipe
+        self._image, self._recipe, self._resampler = image, recipe, resampler
 
     def cost(self, demand: Demand) -> Cost:
         return self._image.samples.cost(demand)
@@ -77,8 +76,9 @@ class _Inspected(Source):
         pairs = _Pairs(self.shape, self.dtype, axes.index("X") if "X" in axes else len(axes) - 1)
         with self._image.samples.open(demand, resources) as read:
             yield lambda region: pairs.take(region, read(region))
-        for note in _advice(self._image, self._recipe, pairs):
-            resources.note(note)
+        if not self._resampler.copies:  # asked only here, since it builds tables and planning must not
+            for note in _advice(self._image, self._recipe, pairs):
+                resources.note(note)
 
 
 class _Pairs:

@@ -33,9 +33,8 @@ def exercise(at_end):
     from resizecli.resample.settings import resolve_method
     from resizecli.resample.values import ValueSteps
 
-    def empty(shape, dtype=float, order="C"):
-        array = fenced(shape, dtype, at_end=at_end)
-        return array if order == "C" else array.reshape(array.shape[::-1]).T
+    def empty(shape, dtype=float):
+        return fenced(shape, dtype, at_end=at_end)
 
     def contiguous(values, dtype=None):
         values = np.asarray(values, dtype)

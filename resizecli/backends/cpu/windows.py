@@ -64,7 +64,8 @@ def _vote_on_last_axes(labels: Array, tables: Sequence[Table], ignored: float | 
         own = _Memory()
         lines = (own(np.empty(line_count, np.int64)), own(np.empty(line_count)))
         subsets = (own(np.empty(256)), own(np.empty((-(-line_count // 8), width), np.uint8)))
-        per_column = [own(np.empty(width, kind)) for kind in (labels.dtype, "f8", "u1", (np.int64, 2))]
+        per_column = [own(np.empty(width, kind)) for kind in (labels.dtype, "f8", "u1")]
+        per_column.append(own(np.empty((width, 2), np.int64)))
         columns = own(Columns(width, labels.itemsize, window_ends, line_count, *lines, *subsets, *per_column))
         kernel(src, dst, axes_at, first, stop, columns, own.tally(most_labels, ignored, labels.dtype))
 
