@@ -17,7 +17,7 @@ from resizecli.sources.source import Source
 _LARGEST_REGION_BYTES = 32 << 20
 _MOST_CHUNKS = 1024  # in a region, since each takes some memory while it waits to be written
 _COPIES_OF_A_REGION = 3  # one is being made, and the last is held with its encoded chunks
-_AMPLE_BYTES = 250 << 20  # more memory saves little decoding, so a large budget is not used up
+_AMPLE_BYTES = 160 << 20  # more memory saves little decoding, so a large budget is not used up
 _AMPLE_BYTES_PER_THREAD = 8 << 20
 _REGION_WORK = 2 << 20
 _TILES = (1, 2, 4, 8, 16)  # how many a region may be made from
