@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from functools import cache
 
 from resizecli.api.budget import PROGRAM_BYTES
+from resizecli.backends.cpu import native
 
 _BUFFER_BYTES = 8 << 20  # the most that a job holds in small buffers, which its estimate leaves out
 _LARGEST_KEPT_BLOCK = 32 << 20
@@ -75,6 +76,24 @@ def _return_freed_memory() -> None:
     Otherwise glibc keeps tens of megabytes for each thread. That is quicker, but can double a batch's peak.
     """
     _set_malloc_thresholds(1 << 20)
+    if sys.platform == "linux":
+        native.after_linking.append(_unmap_linker_code)
+
+
+def _unmap_linker_code() -> None:
+    """Give back the pages of LLVM's code, which is idle once a kernel is linked. They are mapped again if needed.
+
+    Linux may map a library in pieces of megabytes, and LLVM alone then takes most of the program's share of the budget.
+    """
+    import ctypes
+    import mmap
+
+    with suppress(OSError), open("/proc/self/maps", "rb") as mappings:
+        for line in mappings:
+            span, permissions = line.split()[:2]
+            if permissions == b"r-xp" and b"libllvmlite" in line:
+                start, stop = (int(end, 16) for end in span.split(b"-"))
+                ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(stop - start), mmap.MADV_DONTNEED)
 
 
 def _set_malloc_thresholds(block: int) -> None:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 before_compiling: list[Callable[[], object]] = []
+after_linking: list[Callable[[], object]] = []
 
 _lock = threading.Lock()
 _addresses: dict[str, int] = {}
@@ -85,7 +86,10 @@ def _link(symbol: str, code: bytes) -> int:
     llvm = _llvm()
     _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
     _engine().finalize_object()
-    return int(_engine().get_function_address(symbol))
+    entry = int(_engine().get_function_address(symbol))
+    for listener in after_linking:
+        listener()
+    return entry
 
 
 def _object_code(symbol: str, maker: str, variant: tuple[str | int, ...]) -> bytes:
