@@ -12,16 +12,6 @@ from tests.formats.tiff.helpers import noise, read, resized
 from tests.support import CORPUS, needs_shared
 
 
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "in.tif"
-
-
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out.tif"
-
-
 def tags_of(path):
     with tifffile.TiffFile(path) as tiff:
         return {tag.code: tag.value for tag in tiff.pages.first.tags}

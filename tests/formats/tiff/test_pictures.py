@@ -14,16 +14,6 @@ from tests.formats.tiff.helpers import halved, noise, read, save
 from tests.support import needs_program
 
 
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "in.tif"
-
-
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out.tif"
-
-
 @pytest.mark.parametrize("dtype", ["u1", "u2", "u4", "i1", "i2", "i4", "f2", "f4", "f8"])
 @pytest.mark.parametrize("compression", [None, "zlib", "lzw"])
 def test_big_endian_values_of_every_type(path, out, dtype, compression):

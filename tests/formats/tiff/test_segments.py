@@ -52,11 +52,6 @@ PICTURE_CODECS = {
 WHOLE = [{"rowsperstrip": 32}, {"tile": (32, 48)}]
 
 
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "in.tif"
-
-
 def rectangle(page, rows, columns):
     from resizecli.formats.tiff.segments import read_rectangle
 

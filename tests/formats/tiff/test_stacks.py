@@ -13,16 +13,6 @@ from resizecli.sources.stored import Chunked, InMemory, Streamed
 from tests.formats.tiff.helpers import halved, noise, read, save
 
 
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "in.tif"
-
-
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out.tif"
-
-
 def ome_images(path):
     images = tifffile.xml2dict(tifffile.tiffcomment(path))["OME"]["Image"]
     return images if isinstance(images, list) else [images]
