@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from resizecli.arrays import Array
+from resizecli.arrays import FLOAT64, Array
 from resizecli.backends.cpu import native
 from resizecli.backends.cpu.records import FRACTION_BITS, DigitRow, Taps, address_of, integers
 from resizecli.backends.table import Table
@@ -17,7 +17,7 @@ NARROW_LANES = 4
 _FEWEST_SHARED_TAPS = 10
 _MOST_PAIRED_TAPS = 128
 
-_BYTE, _FLOAT64 = np.dtype(np.uint8), np.dtype(np.float64)
+_BYTE = np.dtype(np.uint8)
 
 
 def _float32_margin(table: Table) -> int | None:
@@ -72,7 +72,7 @@ class BoundTable:
         else:
             types = (_name(src), _name(dst), int(half_to_even and dst.kind != "f"))
             fuses = lanes >= LANES and _has_exact_products(table, src)
-            if lanes >= LANES and not fuses and src != _FLOAT64 and shares_rows(table):
+            if lanes >= LANES and not fuses and src != FLOAT64 and shares_rows(table):
                 self.kernel = native.address("weigh.exact_twins", *types)
             else:
                 self.kernel = native.address("weigh.exact", *types, min(lanes, LANES), int(fuses))
