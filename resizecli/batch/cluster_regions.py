@@ -71,7 +71,7 @@ def _in_regions(
             return None
         make = _OnWorkers(cluster, pickle.dumps((from_anywhere(job), settings)))
         with Destination(job.destination, settings.rule_for(job)) as destination:
-            writer.write(image, destination, settings.variants[job.variant].writing, resources, make)
+            writer.write(image, destination, settings.writing_for(job), resources, make)
     except ClusterError:
         raise
     except Exception as error:
@@ -83,7 +83,7 @@ def _in_regions(
 
 def _is_worth_sharing(image: Raster, job: Job, settings: Settings, resources: Resources) -> bool:
     """Tell whether there are several regions, and whether each can be read alone, which in a stream it cannot."""
-    array, plan = next(writer.plans(image, settings.variants[job.variant].writing, resources))
+    array, plan = next(writer.plans(image, settings.writing_for(job), resources))
     regions = count_of(array.samples.shape, plan.region)
     opening = array.samples.cost(plan.demand._replace(regions=0)).work  # what each task would repeat
     return regions > 1 and opening * regions <= plan.work
@@ -156,7 +156,7 @@ def _result(future: Any) -> _Result:
 @lru_cache(maxsize=1)
 def _layout(work: bytes, store: Path) -> Layout:
     job, settings = pickle.loads(work)
-    return Layout(planned_result(job, settings), settings.variants[job.variant].writing, store)
+    return Layout(planned_result(job, settings), settings.writing_for(job), store)
 
 
 def _make(work: bytes, assignment: Assignment, threads: int) -> _Result:

@@ -3,7 +3,7 @@
 import os
 import pickle
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -78,6 +78,11 @@ class Settings:
     def request_for(self, job: Job) -> Request:
         """Return all that says how to read a job's input and resize it."""
         return self.variants[job.variant].request.for_input(job.source, job.contents)
+
+    def writing_for(self, job: Job) -> WriteOptions:
+        writing = self.variants[job.variant].writing
+        in_place = job.destination and WriteRule(self.existing == "overwrite", job.source).is_in_place(job.destination)
+        return replace(writing, in_place=True) if in_place else writing
 
     def rule_for(self, job: Job) -> WriteRule:
         request = self.variants[job.variant].request

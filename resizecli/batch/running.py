@@ -83,7 +83,8 @@ class _Run:
             self._fail(error)
 
     def _plan(self, job: Job, source: _Input) -> None:
-        request, self._writing, _, format_is_chosen = self._settings.variants[job.variant]
+        request, _, _, format_is_chosen = self._settings.variants[job.variant]
+        self._writing = self._settings.writing_for(job)
         files.writable_format(self.destination.name, self._writing)
         own = self._settings.request_for(job)
         original, image = source.read(own)
@@ -138,7 +139,7 @@ def planned_result(job: Job, settings: Settings) -> Raster:
     assert job.destination is not None
     request = settings.request_for(job)
     resized = resize(files.read(job.source, request.reading), request.recipe)
-    return files.adapt(resized.image, job.destination.name, settings.variants[job.variant].writing)
+    return files.adapt(resized.image, job.destination.name, settings.writing_for(job))
 
 
 def remake(job: Job, settings: Settings, threads: int, gate: MemoryGate | None = None) -> Outcome | None:

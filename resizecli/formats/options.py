@@ -23,6 +23,7 @@ class WriteOptions:
     compression: int | None = None  # 0 (none) to 9 (smallest)
     strip: bool = False
     strip_location: bool = False
+    in_place: bool = False  # the output replaces its input, so whatever it leaves out is lost for good
     pyramid: bool = False
     chunks: tuple[int | None, ...] | None = None  # one length for all axes, or X, Y and perhaps Z
     recipe: Recipe = field(default_factory=Recipe)  # its filter makes the levels of a pyramid

@@ -45,6 +45,12 @@ class WriteRule:
             if not self.overwrite and not is_orphan(file, output):
                 raise OutputExistsError(file)
 
+    def is_in_place(self, output: Path) -> bool:
+        """Tell whether `output` would take the place of the source."""
+        if not self.overwrite or self.source is None:
+            return False
+        return paths.replaces(companions.output_files(output)[0], companions.header_of(self.source) or self.source)
+
     def _check_spares_inputs(self, file: Path, output: Path) -> None:
         try:
             status = file.stat()
@@ -58,7 +64,7 @@ class WriteRule:
                     f"{file} is a part of the input {store}, and is never replaced; choose another output"
                 )
         for read, owner in self._input_files.get(stamp(status), ()):
-            if paths.same_file(file, read) and not self._is_in_place(file, output, read, owner):
+            if paths.same_file(file, read) and not self._goes_with_source(file, output, read, owner):
                 role = "the input" if read == owner else "a file of the input"
                 raise ResizeError(f"{file} is {role} {owner}, and is never replaced; choose another output")
 
@@ -80,7 +86,7 @@ class WriteRule:
         inputs = filter(None, (self.source, *self.other_inputs))
         return [path.resolve() for path in inputs if os.path.isdir(path) and registry.store_format(path)]
 
-    def _is_in_place(self, file: Path, output: Path, read: Path, owner: Path) -> bool:
+    def _goes_with_source(self, file: Path, output: Path, read: Path, owner: Path) -> bool:
         """Tell whether `file`, which is the file `read` of the input `owner`, is replaced as part of the source."""
         if self.source is None:
             return False
