@@ -15,7 +15,7 @@ from resizecli.formats.binary import length_of
 from resizecli.formats.codec_errors import encoding
 from resizecli.formats.metadata import LOST_VIDEO
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.formats.pictures import fitting, jpeg_segments, jpeg_stream
+from resizecli.formats.pictures import fitting, jpeg_metadata, jpeg_segments, jpeg_stream
 from resizecli.model import xmp
 from resizecli.model.placement import placement_of
 from resizecli.model.raster import Colour, FormatHeader, Level, Raster
@@ -44,20 +44,20 @@ class _Header(FormatHeader):
         if not self.private_segments:
             return self, lost
         placement = placement_of(image)
-        segments = jpeg_segments.with_extended_xmp(
+        segments = jpeg_metadata.with_extended_xmp(
             self.private_segments, lambda old: xmp.following(old, placement, lost)
         )
         return _Header(segments), lost
 
     def without_location(self) -> "_Header":
-        segments = jpeg_segments.without_location(self.private_segments)
+        segments = jpeg_metadata.without_location(self.private_segments)
         return self if segments == self.private_segments else _Header(segments)
 
 
 def read(path: Path, options: ReadOptions) -> Raster:
     with path.open("rb") as file:
         segments = list(jpeg_segments.until_scan(file))
-        metadata = jpeg_segments.read_metadata(segments)
+        metadata = jpeg_metadata.read_metadata(segments)
         has_video = metadata.exif is not None and _has_samsung_video(file, metadata.exif)
     frame = jpeg_segments.read_frame(segments)
     depth, height, width, channels = frame.depth, frame.height, frame.width, frame.channels
@@ -91,12 +91,12 @@ def read(path: Path, options: ReadOptions) -> Raster:
         lossless=lossless,
         levels=tuple(Level({"X": by, "Y": by}, partial(reduced, by)) for by in (2, 4, 8) if reducible),
         labels=options.labels,
-        header=_Header(jpeg_segments.private_segments(segments)),
+        header=_Header(jpeg_metadata.private_segments(segments)),
         notes=(_MORE,) if has_more else (),
     )
     if has_video and not xmp.announces_video(metadata.xmp or b""):
         image = replace(image, notes=(*image.notes, LOST_VIDEO))
-    image = fitting.noting_pixel_aspect(image, *jpeg_segments.pixel_aspect(segments))
+    image = fitting.noting_pixel_aspect(image, *jpeg_metadata.pixel_aspect(segments))
     return fitting.as_displayed(image, options.auto_orient)
 
 
@@ -113,12 +113,12 @@ def _has_samsung_video(file: BinaryIO, exif_data: bytes) -> bool:
 def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
     image = fitting.fitted(image, _ABILITIES, options)
     metadata = image.metadata
-    if len(metadata.icc or b"") > jpeg_segments.LONGEST_ICC:
+    if len(metadata.icc or b"") > jpeg_metadata.LONGEST_ICC:
         raise ResizeError("its colour profile is too long for JPEG; add ", option("strip", True), ", or use .png")
-    if len(metadata.exif or b"") > jpeg_segments.LONGEST_EXIF:
+    if len(metadata.exif or b"") > jpeg_metadata.LONGEST_EXIF:
         metadata = replace(metadata, exif=None)
         image = image.noting("metadata-dropped", "the EXIF is too long to keep in JPEG")
-    if len(metadata.xmp or b"") > jpeg_segments.LONGEST_XMP:
+    if len(metadata.xmp or b"") > jpeg_metadata.LONGEST_XMP:
         metadata = replace(metadata, xmp=None)
         image = image.noting("metadata-dropped", "the XMP is too long to keep in JPEG")
     return image if metadata is image.metadata else replace(image, metadata=metadata)
@@ -148,5 +148,5 @@ def write(image: Raster, destination: Destination, options: WriteOptions, resour
     # libjpeg's own JFIF segment, which CMYK may not have, gives way to one with our resolution.
     body = 2 if cmyk else 4 + int.from_bytes(encoded[4:6])
     private = image.header.private_segments if isinstance(image.header, _Header) and not options.strip else []
-    metadata = jpeg_segments.pack_metadata(image.metadata, private, jfif=not cmyk)
+    metadata = jpeg_metadata.pack_metadata(image.metadata, private, jfif=not cmyk)
     destination.open().writelines([encoded[:2], metadata, memoryview(encoded)[body:]])
