@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -30,7 +29,7 @@ from resizecli.pipeline.recipe import Recipe
 from resizecli.pipeline.reference import reference_of
 from resizecli.pipeline.resize import resize
 from resizecli.sources.source import Resources
-from resizecli.threads import usable_cores
+from resizecli.threads import cached_property, usable_cores
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike

@@ -6,7 +6,6 @@ import stat
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
-from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from resizecli.errors import UsageError
 from resizecli.formats import registry, remote
 from resizecli.formats.companions import output_files
 from resizecli.formats.failures import errors_prefixed_with
+from resizecli.threads import cached_property
 
 _BLOCK_BYTES = 1 << 20
 _LONGEST_NAME = 1 << 16

@@ -4,13 +4,13 @@ import os
 import stat
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from resizecli.errors import ResizeError
 from resizecli.formats import companions, paths, registry
 from resizecli.formats.partial import partial_path
+from resizecli.threads import cached_property
 from resizecli.wording import option
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from resizecli.model.space import Geometry, Space, compose
 from resizecli.notes import Note
 from resizecli.sources.source import Source
 from resizecli.sources.views import Rearranged
+from resizecli.threads import cached_property
 from resizecli.wording import Part
 
 Colour = Literal["grey", "rgb", "cmyk"]

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from resizecli.resample import custom, taps
 from resizecli.resample.convention import Convention
 from resizecli.resample.grid import Grid
 from resizecli.resample.method import CustomKernel
+from resizecli.threads import cached_property
 
 PIECE_TAPS = 1 << 18
 _BYTES_PER_TAP = 64  # while a table is being built or bound to a kernel

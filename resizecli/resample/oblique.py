@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ from resizecli.resample.convention import convention_of
 from resizecli.resample.method import NEAREST, Method
 from resizecli.resample.resampler import Resampler, Task, gathered, inputs_to_take
 from resizecli.resample.values import Recoding, ValueSteps, filtered, kernel_type, voted
+from resizecli.threads import cached_property
 
 _BYTES_PER_WEIGHT = 64  # while the table of phases is being built
 _PARALLEL = 1e-4  # the slope between planes that float32 headers can leave

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from resizecli.resample.grid import Grid
 from resizecli.resample.method import NEAREST, CustomKernel, Method
 from resizecli.resample.resampler import Resampler, Task, gathered, inputs_to_take
 from resizecli.resample.values import Recoding, ValueSteps, filtered, kernel_type, passes, voted
+from resizecli.threads import cached_property
 
 _MOST_REUSED_SAMPLES = 1 << 16
 _MOST_CHAINS = 16
