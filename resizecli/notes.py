@@ -1,5 +1,7 @@
 """What a user should be told about a result that is otherwise fine."""
 
+from collections.abc import Callable
+
 from resizecli.wording import Part, for_command, for_python
 
 
@@ -34,6 +36,9 @@ class Note:
 
     def __hash__(self) -> int:
         return hash((self._code, self._parts))
+
+
+Listener = Callable[[Note], object]
 
 
 def command_text(note: Note) -> str:

@@ -80,7 +80,7 @@ def stored_samples(
         return Flat(shape, dtype, lambda: path.open("rb"), start + skip)
     native, step = dtype.newbyteorder("="), _chunk_bytes(shape, dtype.itemsize)
 
-    def chunks(threads: int) -> Iterator[Array]:
+    def chunks(resources: Resources) -> Iterator[Array]:
         with opened(path, codec, start) as stream:
             for done in range(0, skip, CHUNK_BYTES):
                 read_exactly(stream, min(CHUNK_BYTES, skip - done))
@@ -99,7 +99,7 @@ def text_samples(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], start
     if min(shape) < 1 or count > path.stat().st_size - start:
         raise ResizeError(f"the header's shape, {shape}, does not fit the data; the file is truncated or damaged")
 
-    def load(threads: int) -> Array:
+    def load(resources: Resources) -> Array:
         # Python parses them, since `np.fromstring` silently wraps a number that the type cannot hold.
         parse = float if native.kind == "f" else int
         words = islice(re.compile(rb"[^\s,]+").finditer(path.read_bytes(), start), count)
@@ -120,7 +120,7 @@ def hex_samples(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], start:
     if min(shape) < 1 or digits > path.stat().st_size - start:
         raise ResizeError(f"the header's shape, {shape}, does not fit the data; the file is truncated or damaged")
 
-    def load(threads: int) -> Array:
+    def load(resources: Resources) -> Array:
         text = path.read_bytes()[start:].translate(None, b" \t\n\r\v\f")[:digits]
         with decoding("its data"):
             return np.frombuffer(binascii.unhexlify(text), dtype).astype(native)

@@ -71,15 +71,15 @@ def read(paths: Sequence[Path], read_file: Callable[[Path], Raster]) -> Raster:
         notes[Note("metadata-dropped", f"not kept in a stack: {', '.join(lost)}")] = None
 
     @contextmanager
-    def opener(threads: int) -> Iterator[Filler]:
+    def opener(resources: Resources) -> Iterator[Filler]:
         def fill(region: Region, into: Array) -> None:
             def decode(at: int) -> None:
                 path = paths[region[0][at]]
                 samples = checked(path).samples
                 with errors_prefixed_with(path.name):
-                    into[at] = samples.read(Resources(max(1, threads // len(into))))
+                    into[at] = samples.read(Resources(max(1, resources.threads // len(into)), note=resources.note))
 
-            for_each(decode, range(len(into)), threads)
+            for_each(decode, range(len(into)), resources.threads)
 
         yield fill
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from resizecli.arrays import index_of
+from resizecli.notes import Note
 from resizecli.sources.planner import Cost, Demand
 from resizecli.sources.source import Reader, Resources, Source
 from resizecli.sources.stored import Streamed
@@ -13,13 +14,14 @@ class Shared(Source):
     """Holds all of `base` from the first time that it is read until `cleanup` closes.
 
     The samples are kept in memory if they take at most half of the budget in `resources`, and otherwise in a
-    temporary file. Readers take turns.
+    temporary file. Readers take turns, and each hears the notes that turned up in decoding.
     """
 
     def __init__(self, base: Source, resources: Resources, cleanup: ExitStack) -> None:
         super().__init__(base.shape, base.dtype)
         self._base, self._cleanup = base, cleanup
-        self._resources = resources._replace(memory=resources.memory // 2)
+        self._notes: list[Note] = []
+        self._resources = resources._replace(memory=resources.memory // 2, note=self._notes.append)
         self._in_memory = base.plan(self._resources, in_one_slab=True).memory <= self._resources.memory
         self._loading = base.plan(self._resources, self._in_memory).memory
         self._stream = Streamed(self.shape, self.dtype, lambda _: base.chunks(self._resources))
@@ -35,6 +37,8 @@ class Shared(Source):
     def open(self, demand: Demand, resources: Resources) -> Iterator[Reader]:
         if self._read is None:
             self._read = self._load(demand)
+        for note in self._notes:
+            resources.note(note)
         yield self._read
 
     def _load(self, demand: Demand) -> Reader:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from resizecli.arrays import Array, DType, Region, Shape, cut, extent_of, index_of, whole
-from resizecli.notes import Note
+from resizecli.notes import Listener
 from resizecli.sources.planner import Cost, Cutting, Demand, plan_cutting
 from resizecli.threads import read_ahead
 
@@ -27,7 +27,7 @@ class Resources(NamedTuple):
 
     threads: int = 1
     memory: int = 1 << 62
-    note: Callable[[Note], object] = _ignore
+    note: Listener = _ignore
     advance: Callable[[float], object] = _ignore  # hears of each further share of a result that is done
     facts: dict[str, Array] | None = None  # about the whole image, shared by readers that each make a part of a result
 

@@ -47,10 +47,10 @@ class InMemory(Source):
 class Decoded(Source):
     """Samples that a codec gives only all at once.
 
-    `decode` takes the number of threads. `memory` is what it holds at its peak, with the samples.
+    `memory` is what `decode` holds at its peak, with the samples.
     """
 
-    def __init__(self, shape: Shape, dtype: DTypeLike, decode: Callable[[int], Array], memory: float) -> None:
+    def __init__(self, shape: Shape, dtype: DTypeLike, decode: Callable[[Resources], Array], memory: float) -> None:
         super().__init__(shape, np.dtype(dtype))
         self._decode, self._memory = decode, int(memory)
 
@@ -59,7 +59,7 @@ class Decoded(Source):
 
     @contextmanager
     def open(self, demand: Demand, resources: Resources) -> Iterator[Reader]:
-        array = self._decode(resources.threads)
+        array = self._decode(resources)
         if array.dtype != self.dtype or array.size != math.prod(self.shape):
             raise _disagrees()
         array = array.reshape(self.shape)
@@ -92,11 +92,11 @@ class Streamed(_Spillable):
     """Samples that come only in order, as from a compressed stream.
 
     Each call of `chunks` starts at the beginning, and yields arrays of any shape whose values in C order make up
-    the whole. It takes the number of threads, and `memory` is what it holds beside a chunk of a few megabytes.
+    the whole. `memory` is what it holds beside a chunk of a few megabytes.
     """
 
     def __init__(
-        self, shape: Shape, dtype: DTypeLike, chunks: Callable[[int], Iterator[Array]], memory: float = 0
+        self, shape: Shape, dtype: DTypeLike, chunks: Callable[[Resources], Iterator[Array]], memory: float = 0
     ) -> None:
         super().__init__(shape, np.dtype(dtype))
         self._chunks, self._memory = chunks, int(memory)
@@ -120,7 +120,7 @@ class Streamed(_Spillable):
     @contextmanager
     def _open_directly(self, demand: Demand, resources: Resources) -> Iterator[Reader]:
         def start() -> Generator[Array, None, None]:
-            groups = _grouped(self._checked_chunks(resources.threads), self._bytes_ahead(demand))
+            groups = _grouped(self._checked_chunks(resources), self._bytes_ahead(demand))
             with closing(groups), closing(read_ahead(groups, resources.threads)) as ahead:
                 for group in ahead:
                     while group:
@@ -133,9 +133,9 @@ class Streamed(_Spillable):
         finally:
             stream.close()
 
-    def _checked_chunks(self, threads: int) -> Iterator[Array]:
+    def _checked_chunks(self, resources: Resources) -> Iterator[Array]:
         remaining = math.prod(self.shape)
-        for chunk in self._chunks(threads):
+        for chunk in self._chunks(resources):
             remaining -= chunk.size
             if chunk.dtype != self.dtype or remaining < 0:
                 raise _disagrees()
@@ -190,7 +190,7 @@ class _Stream:
 class Chunked(_Spillable):
     """Samples in chunks, such as tiles or slices, that are decoded singly and in any order.
 
-    `opener` takes the number of threads, and gives a function that fills an array with a region of whole chunks.
+    `opener` gives a function that fills an array with a region of whole chunks.
     `memory` is what that function holds on each thread.
     """
 
@@ -199,7 +199,7 @@ class Chunked(_Spillable):
         shape: Shape,
         dtype: DTypeLike,
         chunk: Shape,
-        opener: Callable[[int], AbstractContextManager[Filler]],
+        opener: Callable[[Resources], AbstractContextManager[Filler]],
         memory: float = 0,
     ) -> None:
         super().__init__(shape, np.dtype(dtype))
@@ -216,7 +216,7 @@ class Chunked(_Spillable):
 
     @contextmanager
     def _open_directly(self, demand: Demand, resources: Resources) -> Iterator[Reader]:
-        with self._opener(resources.threads) as fill:
+        with self._opener(resources) as fill:
             yield ChunkCache(fill, self._chunk, self.shape, self.dtype).read
 
 

@@ -22,7 +22,7 @@ from resizecli.formats.codec_errors import decoding
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.volumes import fitting, nifti, nifti_header, surfaces
 from resizecli.model.raster import Raster
-from resizecli.sources.source import UNLIMITED, Source
+from resizecli.sources.source import UNLIMITED, Resources, Source
 from resizecli.sources.stored import Decoded, InMemory
 
 
@@ -75,7 +75,7 @@ def _read(header: nifti_header.Header, data: Any, reading: ReadOptions) -> Raste
         array = array.T
         return np.ascontiguousarray(array).view(np.uint8).reshape(shape) if array.dtype.names else array
 
-    def decode(threads: int) -> Array:
+    def decode(resources: Resources) -> Array:
         with decoding("its data", math.prod(shape) * dtype.itemsize):
             stored = data.get_unscaled()
         return np.asarray(as_stored(stored), dtype.newbyteorder("="))

@@ -20,6 +20,7 @@ from resizecli.errors import ResizeError
 from resizecli.formats.binary import damaged, unpack
 from resizecli.formats.codec_errors import decoding
 from resizecli.formats.dicom.fields import integer, items, text, value
+from resizecli.notes import Listener
 
 _JPEG_FAMILIES = (*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes, *uid.JPEG2000TransferSyntaxes)
 _LOSSY_JPEG = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
@@ -94,12 +95,12 @@ class Pixels:
             )
         del dataset[keyword]
 
-    def frame(self, index: int) -> Array:
+    def frame(self, index: int, note: Listener) -> Array:
         """Return a frame as stored values, as RGB, or as its modality's table has it."""
         if index >= self._count:
             raise ResizeError(f"{self._name} has changed since its header was read")
         if self._syntax in _JPEG_FAMILIES:
-            frame = _decode_jpeg(self._packed[index], self._dataset)
+            frame = _decode_jpeg(self._packed[index], self._dataset, note)
         else:
             with decoding(f"the pixel data of {self._name}"):
                 frame = self._decode_plain(index)
@@ -194,7 +195,7 @@ def _check_runs(frame: bytes, pixels: int) -> None:
             raise damaged("its RLE data holds too few pixels")
 
 
-def _decode_jpeg(data: bytes, dataset: Dataset) -> Array:
+def _decode_jpeg(data: bytes, dataset: Dataset, note: Listener) -> Array:
     from resizecli.formats.pictures import embedded
 
     syntax, colour = _syntax(dataset), text(dataset, "PhotometricInterpretation")
@@ -206,9 +207,9 @@ def _decode_jpeg(data: bytes, dataset: Dataset) -> Array:
     elif syntax in uid.JPEGLSTransferSyntaxes:
         frame = embedded.decode_jpeg_ls(data, shape)
     elif syntax in _LOSSY_JPEG and (colour != "RGB" or data[6:10] == b"JFIF"):  # JFIF is always YCbCr
-        frame, colour = embedded.decode_jpeg(data, lambda own: own == shape, as_stored=False), "RGB"
+        frame, colour = embedded.decode_jpeg(data, lambda own: own == shape, note, as_stored=False), "RGB"
     else:
-        frame = embedded.decode_jpeg(data, lambda own: own == shape, as_stored=True)
+        frame = embedded.decode_jpeg(data, lambda own: own == shape, note, as_stored=True)
     if shape[2] == 1:
         frame = frame[..., 0]
     elif colour.startswith("YBR_FULL"):

@@ -16,9 +16,11 @@ from resizecli.formats.dicom.headers import Image
 from resizecli.formats.dicom.layout import Layout
 from resizecli.formats.dicom.pixels import Pixels
 from resizecli.formats.dicom.stacks import grouped
+from resizecli.notes import Listener
 from resizecli.pipeline.real_values import real_type, rescaled
 from resizecli.sources.cache import Filler
 from resizecli.sources.planner import Cost, Demand
+from resizecli.sources.source import Resources
 from resizecli.sources.stored import Chunked
 from resizecli.threads import for_each
 
@@ -43,7 +45,7 @@ class Frames(Chunked):
         memory, work = super().cost(demand)
         return Cost(memory + (self._file_memory if self._has_large_files else 0), work)
 
-    def _filler(self, threads: int) -> AbstractContextManager[Filler]:
+    def _filler(self, resources: Resources) -> AbstractContextManager[Filler]:
         opened: dict[Path, Pixels] = {}
 
         def fill(region: Region, into: Array) -> None:
@@ -62,20 +64,22 @@ class Frames(Chunked):
                     target[...] = np.iinfo(self.dtype).max if len(self._plane) == 3 else 0
                 targets |= dict.fromkeys(frames, target)
             # Segments that share a plane write to it in turn.
-            workers = 1 if self._layout.numbers_segments else threads
+            workers = 1 if self._layout.numbers_segments else resources.threads
             if not self._has_large_files:
-                for_each(lambda frame: self._put(Pixels(frame.path), targets, frame), list(targets), workers)
+                for_each(
+                    lambda frame: self._put(Pixels(frame.path), targets, resources.note, frame), list(targets), workers
+                )
                 return
             for frames in grouped(targets, lambda frame: frame.path):
                 if (path := frames[0].path) not in opened:
                     opened.clear()
                     opened[path] = Pixels(path)
-                for_each(partial(self._put, opened[path], targets), frames, workers)
+                for_each(partial(self._put, opened[path], targets, resources.note), frames, workers)
 
         return nullcontext(fill)
 
-    def _put(self, pixels: Pixels, targets: dict[Frame, Array], frame: Frame) -> None:
-        target, stored = targets[frame], pixels.frame(frame.index)
+    def _put(self, pixels: Pixels, targets: dict[Frame, Array], note: Listener, frame: Frame) -> None:
+        target, stored = targets[frame], pixels.frame(frame.index, note)
         if stored.shape != self._plane:
             raise ResizeError(f"{frame.path.name} has changed since its header was read")
         stored = stored[: len(target), : target.shape[1]]  # a tile may reach past the slide's edge

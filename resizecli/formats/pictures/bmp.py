@@ -44,7 +44,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
         else:
             mode = "L" if (colours == colours[:, :1]).all() else "RGB"
 
-    def load(threads: int) -> Array:
+    def load(resources: Resources) -> Array:
         with path.open("rb") as file, decoding("the bitmap", width * height), BmpImageFile(file) as source:
             array = pillow.to_array(source, mode)
         return array // 255 if options.labels and stored_mode == "1" else array

@@ -12,6 +12,7 @@ from resizecli.errors import ResizeError
 from resizecli.formats.binary import damaged
 from resizecli.formats.codec_errors import decoding
 from resizecli.formats.pictures import jpeg_segments, jpeg_stream
+from resizecli.notes import Listener
 
 Shape = tuple[int, int, int]  # rows, columns and channels
 
@@ -20,7 +21,7 @@ def wrong_size(name: str) -> ResizeError:
     return damaged(f"its {name} data is not of the size that its header says")
 
 
-def decode_jpeg(data: bytes, fits: Callable[[Shape], bool], *, as_stored: bool) -> Array:
+def decode_jpeg(data: bytes, fits: Callable[[Shape], bool], note: Listener, *, as_stored: bool) -> Array:
     frame = jpeg_segments.frame_of(data)
     shapes = [(frame.height, frame.width, frame.channels)]
     if frame.is_lossless:  # DNG's writers code neighbouring samples as the channels of a narrower picture
@@ -29,7 +30,7 @@ def decode_jpeg(data: bytes, fits: Callable[[Shape], bool], *, as_stored: bool) 
     if shape is None:
         raise wrong_size("JPEG")
     # The container says where the stream ends, so some writers leave out its own end.
-    return jpeg_stream.decode(data + jpeg_segments.END, as_stored=as_stored or frame.is_lossless).reshape(shape)
+    return jpeg_stream.decode(data + jpeg_segments.END, note, as_stored=as_stored or frame.is_lossless).reshape(shape)
 
 
 def decode_jpeg2000(data: bytes, fits: Callable[[Shape], bool]) -> Array:

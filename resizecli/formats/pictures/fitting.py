@@ -16,7 +16,7 @@ from resizecli.model.raster import Raster
 from resizecli.pipeline import colour, pixels
 from resizecli.pipeline.bands import without_extra_bands
 from resizecli.pipeline.orientation import recorded_orientation, slice_facing_z, upright
-from resizecli.sources.source import Source
+from resizecli.sources.source import Resources, Source
 from resizecli.sources.stored import Decoded, Streamed
 from resizecli.sources.views import Cropped
 from resizecli.wording import option
@@ -65,7 +65,7 @@ def frames_source(
     if count > 1:
         return Streamed(shape, dtype, lambda _: frames(), working + 2 * frame_bytes)
 
-    def only_frame(threads: int) -> Array:
+    def only_frame(resources: Resources) -> Array:
         (frame,) = frames()
         return frame
 

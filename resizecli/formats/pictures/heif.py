@@ -15,6 +15,7 @@ from resizecli.model import exif, profiles
 from resizecli.model.raster import Metadata, Raster
 from resizecli.pipeline import pixels
 from resizecli.pipeline.orientation import as_stored
+from resizecli.sources.source import Resources
 from resizecli.sources.stored import Decoded
 
 _UNSPECIFIED = 2
@@ -35,7 +36,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
     width, height = photo.size[::-1] if orientation >= 5 else photo.size
     shape = fitting.shape_for(height, width, channels)
 
-    def load(threads: int) -> Array:
+    def load(resources: Resources) -> Array:
         with decoding("the HEIF data", width * height * channels):
             container = _open(path)
             array = np.asarray(container[container.primary_index])

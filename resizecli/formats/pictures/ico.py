@@ -16,6 +16,7 @@ from resizecli.formats.pictures import fitting, pillow
 from resizecli.formats.pictures.png_chunks import SIGNATURE
 from resizecli.model.raster import Raster
 from resizecli.notes import Note
+from resizecli.sources.source import Resources
 from resizecli.sources.stored import Decoded
 
 
@@ -26,7 +27,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
         best = max(range(len(entries)), key=lambda index: (entries[index].square, entries[index].bpp))
         width, height = _size(file, entries[best].offset)
 
-    def load(threads: int) -> Array:
+    def load(resources: Resources) -> Array:
         data = path.read_bytes()
         with decoding("the icon", width * height):
             if data.startswith(SIGNATURE, entries[best].offset):

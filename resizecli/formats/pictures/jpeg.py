@@ -71,14 +71,16 @@ def read(path: Path, options: ReadOptions) -> Raster:
     def as_inks(array: Array) -> Array:
         return np.invert(array, out=array) if channels == 4 else array  # Adobe stores them inverted
 
-    def load(threads: int) -> Array:
-        array = jpeg_stream.decode(path.read_bytes())
+    def load(resources: Resources) -> Array:
+        array = jpeg_stream.decode(path.read_bytes(), resources.note)
         return as_inks(array if options.labels else pixels.rescaled(array, 2**depth - 1, 256**dtype.itemsize - 1))
 
     def reduced(factor: int) -> Source:
+        def load_reduced(resources: Resources) -> Array:
+            return as_inks(jpeg_stream.decode_reduced(path.read_bytes(), factor, resources.note))
+
         shape = fitting.shape_for(-(-height // factor), -(-width // factor), channels)
-        memory = 3.5 * nbytes / factor**2 + working
-        return Decoded(shape, dtype, lambda _: as_inks(jpeg_stream.decode_reduced(path.read_bytes(), factor)), memory)
+        return Decoded(shape, dtype, load_reduced, 3.5 * nbytes / factor**2 + working)
 
     reducible = depth == 8 and not lossless and min(height, width) >= _LARGEST_REDUCTION
     has_more = any(data.startswith(b"MPF\0") for _, data in segments)

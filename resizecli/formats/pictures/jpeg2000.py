@@ -57,12 +57,12 @@ def read(path: Path, options: ReadOptions) -> Raster:
     itemsize = 1 if layout.depth <= 8 else 2 if layout.depth <= 16 else 4
     dtype = np.dtype(f"{'i' if layout.signed else 'u'}{itemsize}")
 
-    def load(threads: int) -> Array:
+    def load(resources: Resources) -> Array:
         data = bytearray(path.read_bytes())
         for box in colour_boxes:
             if box.start < box.end and data[box.start] != _ENUMERATED:
                 data[box.start] = _UNKNOWN_METHOD  # or the codec converts to sRGB, unasked
-        array = decode(data, (layout.height, layout.width, channels), threads)
+        array = decode(data, (layout.height, layout.width, channels), resources.threads)
         if options.labels or not is_picture:
             return array
         return pixels.rescaled(array, 2**layout.depth - 1, np.iinfo(dtype).max)

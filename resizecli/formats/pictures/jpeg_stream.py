@@ -15,6 +15,7 @@ from resizecli.errors import ResizeError
 from resizecli.formats.codec_errors import decoding
 from resizecli.formats.pictures import jpeg_damage, jpeg_huffman, jpeg_segments
 from resizecli.formats.pictures.jpeg_segments import Frame
+from resizecli.notes import Listener
 
 try:
     import simplejpeg
@@ -26,7 +27,7 @@ _DECODABLE = (0xC0, 0xC1, 0xC2, 0xC3, 0xC9, 0xCA)
 _LONGEST_SIDE = 65500
 
 
-def decode(data: bytes, *, as_stored: bool = False) -> Array:
+def decode(data: bytes, note: Listener, *, as_stored: bool = False) -> Array:
     """The stream's samples. YCbCr becomes RGB, unless three channels are wanted `as_stored`."""
     frame = _supported_frame(data)
     if frame.is_lossless and (frame.channels == 1 or (set(frame.sampling) == {0x11} and as_stored)):
@@ -38,7 +39,7 @@ def decode(data: bytes, *, as_stored: bool = False) -> Array:
     return _leniently(_checked(data, frame), frame)
 
 
-def decode_reduced(data: bytes, factor: int) -> Array:
+def decode_reduced(data: bytes, factor: int, note: Listener) -> Array:
     """An 8-bit picture at a half, a quarter or an eighth of its size, by libjpeg's own scaling."""
     frame = _supported_frame(data)
     if (pixels := _without_warning(data, frame, factor)) is not None:

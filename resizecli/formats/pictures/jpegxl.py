@@ -49,9 +49,11 @@ def read(path: Path, options: ReadOptions) -> Raster:
     dtype = np.dtype(f"f{max(itemsize, 2)}" if header.is_float else f"u{itemsize}")
     shape, count = fitting.shape_for(header.height, header.width, channels), header.height * header.width
 
-    def load(threads: int) -> Array:
+    def load(resources: Resources) -> Array:
         with decoding("the JPEG XL data", 4 * count * channels):
-            array: Array = imagecodecs.jpegxl_decode(path.read_bytes(), 0, keeporientation=True, numthreads=threads)
+            array: Array = imagecodecs.jpegxl_decode(
+                path.read_bytes(), 0, keeporientation=True, numthreads=resources.threads
+            )
         if array.dtype.kind == "u" and not options.labels:
             array = pixels.rescaled(array, 2**header.depth - 1, 256**itemsize - 1)
         return pixels.unpremultiplied(array) if header.is_premultiplied else array

@@ -56,7 +56,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
     if spare == 1 and start[offset - 1 : offset + 1] == b"\r\n":  # a header written in Windows' text mode
         offset += 1
 
-    def load(threads: int) -> Array:
+    def load(resources: Resources) -> Array:
         if kind in _PLAIN:
             return _parse_plain(path.read_bytes()[offset:], count, kind in _BITS, white).astype(dtype)
         packed = np.fromfile(path, np.uint8, count, offset=offset)

@@ -13,6 +13,8 @@ from resizecli.errors import ResizeError
 from resizecli.formats.binary import damaged
 from resizecli.formats.codec_errors import decoding
 from resizecli.formats.pictures import embedded, jpeg_segments
+from resizecli.notes import Listener
+from resizecli.sources.source import UNLIMITED
 
 Extent = tuple[int, int, int]  # depth, rows and columns
 
@@ -36,9 +38,10 @@ _LERC_HEADER_BYTES = 1 << 16
 
 
 class Codec:
-    """How the segments of a page are stored."""
+    """How the segments of a page are stored. `note` hears of what is odd about one that is still decoded."""
 
-    def __init__(self, page: TiffPage) -> None:
+    def __init__(self, page: TiffPage, note: Listener = UNLIMITED.note) -> None:
+        self._note = note
         self.is_picture = page.compression in (*JPEG, *_JPEG_2000, *_OTHER_PICTURES)
         if page.compression not in TIFF.DECOMPRESSORS or page.compression == COMPRESSION.JETRAW:
             raise _unsupported("compression", page.compression)
@@ -162,7 +165,9 @@ class Codec:
             return visible[1] <= shape[0] <= height + _SPARE_ROWS and shape[1:] in [each[1:] for each in shapes]
 
         if compression in JPEG:
-            pixels = embedded.decode_jpeg(self._whole_jpeg(data), fits, as_stored=self._is_untransformed(data))
+            pixels = embedded.decode_jpeg(
+                self._whole_jpeg(data), fits, self._note, as_stored=self._is_untransformed(data)
+            )
         elif compression in _JPEG_2000:
             pixels = embedded.decode_jpeg2000(data, fits)
         else:

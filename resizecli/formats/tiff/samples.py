@@ -14,7 +14,7 @@ from resizecli.formats.tiff.codecs import JPEG, Codec
 from resizecli.formats.tiff.display import Display
 from resizecli.formats.tiff.layout import Layout, Run
 from resizecli.sources.cache import Filler
-from resizecli.sources.source import Source
+from resizecli.sources.source import Resources, Source
 from resizecli.sources.stored import CHUNK_BYTES, Chunked, Streamed
 
 Opener = Callable[[], AbstractContextManager[Layout]]  # opens the file again, and finds the same pages
@@ -47,7 +47,7 @@ def _segment_memory(codec: Codec, shown: Display, file_bytes: int) -> int:
 
 @contextmanager
 def _filler(
-    opener: Opener, displays: Mapping[int, Display], pages: Shape, unit: Shape, threads: int
+    opener: Opener, displays: Mapping[int, Display], pages: Shape, unit: Shape, resources: Resources
 ) -> Iterator[Filler]:
     with opener() as layout:
         places = [(run, following) for run in layout.runs for following in range(run.count)]
@@ -62,24 +62,26 @@ def _filler(
                 # As (depth, rows, columns, samples), whichever of those the image has.
                 plane = into[index] if has_depth else into[index][np.newaxis]
                 plane = plane if plane.ndim == 4 else plane[..., np.newaxis]
-                _fill_plane(run, following, displays[run.keyframe.offset], (rows, columns), unit, threads, plane)
+                _fill_plane(run, following, displays[run.keyframe.offset], (rows, columns), unit, resources, plane)
 
         yield fill
 
 
-def _fill_plane(run: Run, following: int, shown: Display, area: Region, unit: Shape, threads: int, into: Array) -> None:
+def _fill_plane(
+    run: Run, following: int, shown: Display, area: Region, unit: Shape, resources: Resources, into: Array
+) -> None:
     page = run.keyframe
     if not shown.steps:
         stored = np.moveaxis(into, -1, 0)[..., np.newaxis] if page.shaped[0] > 1 else into[np.newaxis]
-        segments.read_rectangle(run.page, area[0], area[1], stored, threads, following)
+        segments.read_rectangle(run.page, area[0], area[1], stored, resources, following)
         return
     # The stored samples are converted a few segments at a time, so that they are never all held.
-    count = max(threads, CHUNK_BYTES // (math.prod(unit) * into.shape[-1] * into.itemsize))
+    count = max(resources.threads, CHUNK_BYTES // (math.prod(unit) * into.shape[-1] * into.itemsize))
     across = min(count, math.ceil(len(area[1]) / unit[1]))
     for rows, columns in cut(area, (unit[0] * (count // across), unit[1] * across)):
         planes, depth, _, _, interleaved = page.shaped
         stored = np.empty((planes, depth, len(rows), len(columns), interleaved), page.dtype)
-        segments.read_rectangle(run.page, rows, columns, stored, threads, following)
+        segments.read_rectangle(run.page, rows, columns, stored, resources, following)
         target = into[:, *index_of((rows, columns), area)]
         target[...] = shown(np.moveaxis(stored, 0, -1).reshape(-1, page.samplesperpixel)).reshape(target.shape)
 
@@ -89,13 +91,13 @@ def array_source(opener: Opener, layout: Layout, shape: Shape) -> Source:
     first = layout.runs[0].keyframe
     assert first.dtype is not None
 
-    def pages(threads: int) -> Iterator[Array]:
+    def pages(resources: Resources) -> Iterator[Array]:
         with opener() as layout:
             for run in layout.runs:
                 rows, columns = range(run.keyframe.imagelength), range(run.keyframe.imagewidth)
                 for following in range(run.count):
                     stored = np.empty(run.keyframe.shaped, run.keyframe.dtype)
-                    segments.read_rectangle(run.page, rows, columns, stored, threads, following)
+                    segments.read_rectangle(run.page, rows, columns, stored, resources, following)
                     yield stored
 
     return Streamed(shape, first.dtype, pages, memory=3 * first.nbytes)

@@ -15,6 +15,7 @@ from resizecli.formats.binary import truncated
 from resizecli.formats.codec_errors import decoding
 from resizecli.formats.tiff import codecs, tags
 from resizecli.formats.tiff.codecs import Codec, Extent
+from resizecli.sources.source import Resources
 from resizecli.sources.stored import CHUNK_BYTES
 from resizecli.threads import for_each
 
@@ -32,19 +33,20 @@ class _Segment:
 
 
 def read_rectangle(
-    page: TiffPage | TiffFrame, rows: range, columns: range, into: Array, threads: int = 1, following: int = 0
+    page: TiffPage | TiffFrame, rows: range, columns: range, into: Array, resources: Resources, following: int = 0
 ) -> None:
     """Read part of a page into an array of (separate samples, depth, rows, columns, interleaved samples).
 
     `following` counts whole pages of samples past this one, in a stack that has a single directory.
     Calls that share an open file must not overlap in time.
     """
-    reader = _Reader(page, rows, columns, following)
+    assert page.keyframe is not None
+    reader = _Reader(page, rows, columns, following, Codec(page.keyframe, resources.note))
     if decodes_whole_page(reader.keyframe):
         pixels = reader.through_libtiff()
         into[...] = pixels.swapaxes(0, -1) if len(into) > 1 else pixels
     else:
-        reader.read(into, threads)
+        reader.read(into, resources.threads)
 
 
 def decodes_whole_page(page: TiffPage) -> bool:
@@ -53,12 +55,12 @@ def decodes_whole_page(page: TiffPage) -> bool:
 
 
 class _Reader:
-    def __init__(self, page: TiffPage | TiffFrame, rows: range, columns: range, following: int) -> None:
+    def __init__(self, page: TiffPage | TiffFrame, rows: range, columns: range, following: int, codec: Codec) -> None:
         assert page.keyframe is not None
         self.page, self.keyframe, self.rows, self.columns = page, page.keyframe, rows, columns
         self.shift = following * self.keyframe.nbytes
         self.file, self.lock = page.parent.filehandle, threading.Lock()
-        self.codec = Codec(self.keyframe)
+        self.codec = codec
 
     def read(self, result: Array, threads: int) -> None:
         if self.keyframe.compression == COMPRESSION.NONE or self.codec.nbytes < _LEAST_SHARED_BYTES:

@@ -30,7 +30,7 @@ class ZarrSamples(Chunked):
     """
 
     def __init__(self, array: StoredArray) -> None:
-        super().__init__(array.shape, array.dtype, array.chunk, lambda threads: _reading(array, threads))
+        super().__init__(array.shape, array.dtype, array.chunk, lambda given: _reading(array, given.threads))
         self._array = array
 
     def _moving_axis(self, extent: Shape) -> int:
@@ -52,7 +52,7 @@ class ZarrSamples(Chunked):
     def _open_directly(self, demand: Demand, resources: Resources) -> Iterator[Reader]:
         moving = self._moving_axis(demand.extent)
         unit = tuple(length if axis == moving else 1 for axis, length in enumerate(self._chunk))
-        with self._opener(resources.threads) as fill:
+        with self._opener(resources) as fill:
             yield ChunkCache(fill, unit, self.shape, self.dtype).read
 
 

@@ -54,10 +54,11 @@ WHOLE = [{"rowsperstrip": 32}, {"tile": (32, 48)}]
 
 def rectangle(page, rows, columns):
     from resizecli.formats.tiff.segments import read_rectangle
+    from resizecli.sources.source import Resources
 
     planes, depth, _, _, samples = page.shaped
     result = np.empty((planes, depth, len(rows), len(columns), samples), page.dtype)
-    read_rectangle(page, rows, columns, result, threads=2)
+    read_rectangle(page, rows, columns, result, Resources(threads=2))
     return result
 
 
