@@ -21,6 +21,7 @@ from resizecli.formats.binary import damaged, unpack
 from resizecli.formats.codec_errors import decoding
 from resizecli.formats.dicom.fields import integer, items, text, value
 from resizecli.notes import Listener
+from resizecli.sources.source import UNLIMITED
 
 _JPEG_FAMILIES = (*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes, *uid.JPEG2000TransferSyntaxes)
 _LOSSY_JPEG = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
@@ -95,7 +96,7 @@ class Pixels:
             )
         del dataset[keyword]
 
-    def frame(self, index: int, note: Listener) -> Array:
+    def frame(self, index: int, note: Listener = UNLIMITED.note) -> Array:
         """Return a frame as stored values, as RGB, or as its modality's table has it."""
         if index >= self._count:
             raise ResizeError(f"{self._name} has changed since its header was read")
