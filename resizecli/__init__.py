@@ -47,6 +47,7 @@ def __getattr__(name: str) -> Any:
     """Load on first use, so that the command's help does not wait for NumPy."""
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    import_module("resizecli.forks")  # first, so that a fork on another thread waits for the next import
     globals()[name] = getattr(import_module(f"resizecli.api.{_MODULES[name]}"), name)
     return globals()[name]
 

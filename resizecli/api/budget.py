@@ -2,10 +2,9 @@
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
+from resizecli import cgroups
 from resizecli.errors import ResizeError
 from resizecli.wording import option
 
@@ -18,7 +17,7 @@ _SMALL_OUTPUT = 1 << 20
 
 
 def default_budget() -> int:
-    """Return a share of the least of physical memory, the control group's limit and the process's own limits."""
+    """Return a share of the least of physical memory, the control groups' limits and the process's own limits."""
     if sys.platform == "win32":
         import ctypes
 
@@ -29,9 +28,7 @@ def default_budget() -> int:
 
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
-    for path in _control_group_limits():
-        with suppress(OSError, ValueError):  # absent, or "max"
-            limits.append(int(path.read_bytes()))
+    limits += cgroups.memory_limits()
     return int(DEFAULT_SHARE * min(limit for limit in limits if limit > 0))
 
 
@@ -43,16 +40,6 @@ def allowed_threads(wanted: int) -> int:
 
     limit = resource.getrlimit(resource.RLIMIT_AS)[0]
     return min(wanted, max(1, limit // _ADDRESSES_PER_THREAD)) if limit > 0 else wanted
-
-
-def _control_group_limits() -> Iterator[Path]:
-    with suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            _, controllers, group = line.split(":", 2)
-            if controllers in ("", "memory"):
-                name = "memory.limit_in_bytes" if controllers else "memory.max"
-                for level in (Path(group), *Path(group).parents):
-                    yield Path("/sys/fs/cgroup", controllers, level.relative_to("/"), name)
 
 
 def in_units(count: float) -> str:

@@ -2,13 +2,18 @@
 
 import logging
 import re
+import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from resizecli import forks
+
 _LOGGERS = ("imagecodecs", "nibabel.global", "pydicom", "pydicom.pixels.decoders.base")
 _IGNORE = ("ignore", None, Warning, re.compile(r"(pydicom|PIL|resizecli)\b"), 0)
+
+_open_blocks: dict[Callable[[], None], int] = {}  # what ends each, and its thread
 
 
 @contextmanager
@@ -22,14 +27,28 @@ def quiet_libraries() -> Iterator[None]:
     def drop(record: logging.LogRecord) -> bool:
         return False
 
+    def end() -> None:
+        for name in _LOGGERS:
+            logging.getLogger(name).removeFilter(drop)
+        if _open_blocks.pop(end, None) and _IGNORE in filters:  # the host may have reset them
+            filters.remove(_IGNORE)
+
     filters: Any = warnings.filters
+    _open_blocks[end] = threading.get_ident()
     filters.insert(0, _IGNORE)
     for name in _LOGGERS:
         logging.getLogger(name).addFilter(drop)
     try:
         yield
     finally:
-        for name in _LOGGERS:
-            logging.getLogger(name).removeFilter(drop)
-        if _IGNORE in filters:  # the host may have reset them
-            filters.remove(_IGNORE)
+        end()
+
+
+def _end_blocks_of_other_threads() -> None:
+    """A forked child lacks those threads, so its libraries would stay quiet for good."""
+    for end, thread in list(_open_blocks.items()):
+        if thread != threading.get_ident():
+            end()
+
+
+forks.in_child(_end_blocks_of_other_threads)

@@ -3,7 +3,6 @@
 import ctypes
 import os
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
@@ -11,15 +10,13 @@ from importlib.util import find_spec, source_hash
 from pathlib import Path
 from typing import Any
 
+from resizecli import forks
+
 before_compiling: list[Callable[[], object]] = []
 after_linking: list[Callable[[], object]] = []
 
-_lock = threading.Lock()
 _addresses: dict[str, int] = {}
 _DIGEST_BYTES = 8
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 @cache
@@ -27,7 +24,7 @@ def address(maker: str, *variant: str | int) -> int:
     """The entry point of the kernel that `maker`, such as "weigh.exact", makes for `variant`."""
     symbol = "_".join((*maker.split("."), *map(str, variant)))
     if symbol not in _addresses:
-        with _lock:
+        with forks.postponed:  # it also lets only one thread compile
             if symbol not in _addresses:
                 _addresses[symbol] = _link(symbol, _object_code(symbol, maker, variant))
     return _addresses[symbol]
@@ -55,9 +52,10 @@ def _llvm() -> Any:
 @cache
 def cpu() -> tuple[str, str]:
     """The name and features to compile for, under the same two variables as Numba."""
-    llvm = _llvm()
-    name = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
-    features = "" if name == "generic" else llvm.get_host_cpu_features().flatten()
+    with forks.postponed:  # llvmlite holds a lock during each call
+        llvm = _llvm()
+        name = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
+        features = "" if name == "generic" else llvm.get_host_cpu_features().flatten()
     return name, os.environ.get("NUMBA_CPU_FEATURES", features)
 
 

@@ -11,6 +11,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from resizecli import forks
 from resizecli.errors import ResizeError
 from resizecli.formats import registry
 from resizecli.formats.companions import DICOM_START
@@ -23,6 +24,14 @@ _LONGEST_NAME = 60  # characters, of up to 3 bytes each, which leaves room in a 
 
 _Stamp = tuple[int, ...]  # changes when its file does
 _parsing = threading.Lock()  # the jobs of one folder start together, and only the first should parse it
+
+
+def _renew_lock() -> None:
+    global _parsing
+    _parsing = threading.Lock()
+
+
+forks.in_child(_renew_lock)
 
 
 class Series(NamedTuple):
