@@ -9,12 +9,17 @@ import pytest
 
 from resizecli import imresize
 from tests.batch.running import contents, finish, pictures, wait_until, with_stand_ins
-from tests.support import json_lines, load_picture, noise, run, save_picture
+from tests.support import load_picture, noise, run, save_picture
 
 COUNT = 60
-SPAWNING = (
-    "from resizecli.batch import local, processes; local._INPUTS_FOR_SPAWNING = 2; processes.can_fork = lambda: False"
-)
+# The parent does what its workers leave over, which would hide that they had all failed to start.
+ONLY_IN_WORKERS = "from resizecli.batch import local; local.run_jobs = lambda *_: os._exit(77)"
+SPAWNING = """
+from resizecli.batch import local, processes
+local._INPUTS_FOR_SPAWNING = 2
+processes.can_fork = lambda: False
+del os.fork
+"""
 
 
 def before_naming(name, action):
@@ -44,16 +49,20 @@ def expected(folder, tmp_path_factory):
 
 def test_every_outcome_is_reported_once(folder, expected, tmp_path):
     (tmp_path / "007.png").write_bytes(expected["007.png"])
-    result = run("resize", folder, "-o", tmp_path, "--scale", "0.4", "-j", "3", "--json", "--skip-existing")
-    records = {Path(record["input"]).name: record for record in json_lines(result)}
-    assert len(json_lines(result)) == len(records) == COUNT
+    options = ("--scale", "0.4", "-j", "3", "--json", "--skip-existing")
+    with with_stand_ins(ONLY_IN_WORKERS, "resize", folder, "-o", tmp_path, *options) as parent:
+        lines = parent.communicate(timeout=60)[0].splitlines()
+    records = {Path(record["input"]).name: record for record in map(json.loads, lines)}
+    assert parent.returncode == 0
+    assert len(lines) == len(records) == COUNT
     assert records.pop("007.png")["status"] == "skipped"
     assert all(record["size"] == [13, 10] for record in records.values())
     assert contents(tmp_path) == expected
 
 
 def test_workers_that_are_not_forked(folder, expected, tmp_path):
-    assert f"resized {COUNT} files" in finish(SPAWNING, "resize", folder, "-o", tmp_path / "out", "--scale", "0.4")
+    messages = finish(SPAWNING + ONLY_IN_WORKERS, "resize", folder, "-o", tmp_path / "out", "--scale", "0.4")
+    assert f"resized {COUNT} files" in messages
     assert contents(tmp_path / "out") == expected
 
 
@@ -69,13 +78,16 @@ def test_a_crash_costs_one_file(number, cause, folder, expected, tmp_path):
 @pytest.mark.parametrize(
     "fault",
     [
-        "from resizecli.batch import worker_process; worker_process.serve = lambda *_: os._exit(1)",
-        "def refuse(): raise BlockingIOError\nos.fork = refuse",
+        "from resizecli.batch import worker_process; worker_process.serve = lambda *_: (tell(), os._exit(1))",
+        "os.fork = lambda: (tell(), fail(errno.EAGAIN))",
     ],
     ids=["dies at its start", "cannot be started"],
 )
 def test_no_file_fails_for_want_of_a_worker(fault, folder, expected, tmp_path):
-    assert f"resized {COUNT} files" in finish(fault, "resize", folder, "-o", tmp_path, "--scale", "0.4", "-j", "2")
+    fault = f"def tell(): os.write(2, b'no worker')\n{fault}"
+    messages = finish(fault, "resize", folder, "-o", tmp_path, "--scale", "0.4", "-j", "2")
+    assert "no worker" in messages
+    assert f"resized {COUNT} files" in messages
     assert contents(tmp_path) == expected
 
 
