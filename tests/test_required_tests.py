@@ -10,25 +10,19 @@ import pytest
 
 from tests.support import ROOT
 
-HEADER = "import sys, pytest\nsys.modules['skimage'] = sys.modules['pydicom'] = None\n"
 TESTS = {
-    "peer_in_test": "def test(): pytest.importorskip('skimage.metrics')",
-    "peer_in_module": "pytest.importorskip('skimage')",
-    "extra_in_test": "def test(): pytest.importorskip('pydicom')",
-    "extra_in_module": "pytest.importorskip('pydicom')",
-    "marked": "@pytest.mark.skip(reason=\"could not import 'skimage'\")\ndef test(): pass",
+    "import_in_test": "def test(): pytest.importorskip('absent')",
+    "import_in_module": "pytest.importorskip('absent')",
+    "marked": "@pytest.mark.skip\ndef test(): pass",
     "device": "def test_on_a_gpu(): pytest.skip()",
 }
 
 
-@pytest.mark.parametrize(
-    ("required", "failing"),
-    [("", set()), ("1", set(TESTS) - {"device"}), ("without-peers", {"extra_in_test", "extra_in_module", "marked"})],
-)
+@pytest.mark.parametrize(("required", "failing"), [("", set()), ("1", set(TESTS) - {"device"})])
 def test_skips(required, failing, tmp_path):
     shutil.copy(ROOT / "tests/conftest.py", tmp_path)
     for name, source in TESTS.items():
-        (tmp_path / f"test_{name}.py").write_text(HEADER + source)
+        (tmp_path / f"test_{name}.py").write_text(f"import pytest\n{source}")
     command = [sys.executable, "-m", "pytest", "--continue-on-collection-errors"]
     environment = os.environ | {"REQUIRE_ALL_TESTS": required}
     result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False)
