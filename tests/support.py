@@ -1,15 +1,22 @@
-"""Outside data and programs, which tests skip without."""
+"""Running the command, small pictures, and the outside data and programs that tests skip without."""
 
 import hashlib
+import io
 import json
+import os
 import shutil
 import subprocess
 import sys
+import tempfile
+import warnings
+from contextlib import chdir, contextmanager
 from pathlib import Path
 
 import numpy as np
 import PIL.Image
 import pytest
+
+from resizecli.cli import app
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
@@ -53,15 +60,45 @@ def noise(shape, dtype, seed=0):
     return (random.standard_normal(shape) * 100).astype(dtype)
 
 
-def run(*arguments, status=0, **options):
-    """Run the command, and check its exit status and that it shows no traceback."""
-    command = [sys.executable, "-m", "resizecli", *map(str, arguments)]
-    options = {"stdin": subprocess.DEVNULL} | options if "input" not in options else options
-    result = subprocess.run(command, capture_output=True, timeout=120, check=False, **options)
+def run(*arguments, status=0, cwd=".", new_process=False, **options):
+    """Run the command, and check its exit status and that it shows no traceback.
+
+    Starting Python takes far longer than most commands do, so the command runs in this process. It gets one of its own
+    with `new_process`, or with an option of `subprocess.run` such as `env` or `input`.
+    """
+    arguments = list(map(str, arguments))
+    if new_process or options:
+        command = [sys.executable, "-m", "resizecli", *arguments]
+        options = {"stdin": subprocess.DEVNULL} | options if "input" not in options else options
+        result = subprocess.run(command, cwd=cwd, capture_output=True, timeout=120, check=False, **options)
+    else:
+        with chdir(cwd), _captured("stdout", 1) as output, _captured("stderr", 2) as messages:
+            with warnings.catch_warnings(action="ignore"):
+                returned = app.run(arguments)
+            result = subprocess.CompletedProcess(arguments, returned, output(), messages())
     result.stderr = result.stderr.decode()
     assert "Traceback" not in result.stderr
     assert result.returncode == status, result.stderr
     return result
+
+
+@contextmanager
+def _captured(name, descriptor):
+    """Yield a function that returns what has been written to a standard stream, by Python or by a library in C."""
+    with tempfile.TemporaryFile(buffering=0) as file, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, name, io.TextIOWrapper(file, "utf-8", "backslashreplace", write_through=True))
+        original = os.dup(descriptor)
+        os.dup2(file.fileno(), descriptor)
+
+        def written():
+            file.seek(0)
+            return file.read()
+
+        try:
+            yield written
+        finally:
+            os.dup2(original, descriptor)
+            os.close(original)
 
 
 def json_lines(result):

@@ -3,7 +3,7 @@ from typing import NamedTuple
 
 import pytest
 
-from resizecli.cli.app import run
+from tests.support import run
 
 
 class Result(NamedTuple):
@@ -16,14 +16,12 @@ class Result(NamedTuple):
 
 
 @pytest.fixture
-def command(tmp_path, monkeypatch, capfd):
-    """Run a command line in this process and in `tmp_path`, and check its exit status."""
+def command(tmp_path, monkeypatch):
+    """Run a command line in `tmp_path`, and check its exit status."""
     monkeypatch.chdir(tmp_path)
 
     def running(line, *more, status=0):
-        returned = run([*line.split(), *map(str, more)])
-        result = Result(*capfd.readouterr())
-        assert returned == status, result.messages
-        return result
+        result = run(*line.split(), *more, status=status)
+        return Result(result.stdout.decode(), result.stderr)
 
     return running

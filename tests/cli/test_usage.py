@@ -4,7 +4,6 @@ import os
 
 import pytest
 
-from resizecli.cli.app import run as run_here
 from tests.batch.running import pictures
 from tests.support import noise, run, save_picture
 
@@ -36,13 +35,11 @@ from tests.support import noise, run, save_picture
         ("- -o out --scale 2 --scheduler tcp://127.0.0.1:0", "not pipes"),
     ],
 )
-def test_wrong_usage(tmp_path, monkeypatch, capsys, arguments, message):
-    monkeypatch.chdir(pictures(tmp_path, 2))
-    assert run_here(["resize", *arguments.split()]) == 2
-    output, errors = capsys.readouterr()
-    assert (output, errors.count("\n")) == ("", 1)
-    assert message in errors
-    assert sorted(os.listdir()) == ["000.png", "001.png"]
+def test_wrong_usage(tmp_path, arguments, message):
+    result = run("resize", *arguments.split(), cwd=pictures(tmp_path, 2), status=2)
+    assert (result.stdout, result.stderr.count("\n")) == (b"", 1)
+    assert message in result.stderr
+    assert sorted(os.listdir(tmp_path)) == ["000.png", "001.png"]
 
 
 @pytest.mark.parametrize(

@@ -17,8 +17,7 @@ from resizecli.pipeline import colour
 from tests.formats.damage import is_refused, spoilt
 from tests.formats.pictures import largest_difference, load, noise, picture, smooth, values
 from tests.formats.saving import save
-from tests.formats.volume_support import command
-from tests.support import CORPUS, needs_program, needs_shared
+from tests.support import CORPUS, needs_program, needs_shared, run
 
 P3 = profiles.from_code_points(12, 13, grey=False)
 
@@ -72,7 +71,7 @@ def test_premultiplied_heif(tmp_path):
 
 def test_a_cameras_hif_is_found_in_a_folder(tmp_path):
     save_heif(tmp_path / "A.HIF", smooth(height=64, width=64))
-    command("resize", tmp_path, "-o", tmp_path / "out", "--scale", 0.5)
+    run("resize", tmp_path, "-o", tmp_path / "out", "--scale", 0.5)
     assert resizecli.open(tmp_path / "out" / "A.jpg").size == (32, 32)
 
 

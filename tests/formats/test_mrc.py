@@ -12,8 +12,8 @@ import resizecli
 from resizecli.errors import ResizeError
 from resizecli.formats import files
 from tests.formats.saving import save
-from tests.formats.volume_support import FLIPPED, codes, command, ramp
-from tests.support import CORPUS, needs_shared, noise
+from tests.formats.volume_support import FLIPPED, codes, ramp
+from tests.support import CORPUS, needs_shared, noise, run
 
 mrcfile = pytest.importorskip("mrcfile")
 
@@ -154,7 +154,7 @@ def test_stacks_keep_their_count(tmp_path, name, shape, fields, expected, doubtf
 
 def test_axes_make_a_stack_a_volume(tmp_path):
     path = new_map(tmp_path / "a.mrc", ramp(), ispg=0)
-    command("resize", path, "-o", tmp_path / "b.mrc", "--axes", "ZYX", "--spacing", "4A")
+    run("resize", path, "-o", tmp_path / "b.mrc", "--axes", "ZYX", "--spacing", "4A")
     header, data = valid(tmp_path / "b.mrc")
     assert (header.ispg, data.shape) == (1, (6, 6, 5))
 
@@ -197,7 +197,7 @@ def test_other_programs_files_are_passed_over(tmp_path):
     patched(new_map(tmp_path / "in/old.map", ramp((2, 2, 348))), {208: 0, 212: 0})  # it starts as a NIfTI does
     (tmp_path / "in/app.js.map").write_text('{"version": 3}' + " " * 194 + "MAP ")
     (tmp_path / "in/link.map.gz").write_bytes(gzip.compress(b"Memory map"))
-    command("resize", tmp_path / "in", "-o", tmp_path / "out", "--scale", "1/2")
+    run("resize", tmp_path / "in", "-o", tmp_path / "out", "--scale", "1/2")
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["old.map"]
 
 

@@ -6,7 +6,6 @@ import nibabel
 import numpy as np
 import pytest
 
-from resizecli.cli.app import run
 from resizecli.model.raster import Raster
 from resizecli.model.space import Geometry
 from resizecli.sources.stored import InMemory
@@ -52,10 +51,6 @@ def subsampled(image, steps=(2, 3, 2)):
 
 def codes(notes):
     return [note.code for note in notes]
-
-
-def command(*arguments, status=0):
-    assert run(list(map(str, arguments))) == status
 
 
 def itk():
