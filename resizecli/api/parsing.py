@@ -11,7 +11,7 @@ from fractions import Fraction
 
 from resizecli.errors import UsageError
 from resizecli.model.box import Box
-from resizecli.model.units import millimetres
+from resizecli.model.units import TypedLength, millimetres
 from resizecli.resample.names import choice
 from resizecli.wording import Part, option
 
@@ -115,8 +115,8 @@ def spacing(name: str, text: str) -> tuple[float | None, ...]:
     if len(found) < len(matches):
         advice = "write it like 1, 0.8x0.8x3 or 0.5um (nm, um, mm, cm, m)"
         raise _refusal(name, text, f" is not a positive spacing; {advice}")
-    last_unit = [match[2] for match in found if match[1]][-1] or "mm"
-    steps = tuple(float(m[1]) * (millimetres(m[2] or last_unit) or 0) if m[1] else None for m in found)
+    last_unit = [match[2] for match in found if match[1]][-1] or ""
+    steps = tuple(TypedLength.of(float(m[1]), m[2] or last_unit) if m[1] else None for m in found)
     for step in steps:
         _check_positive(name, text, step)
     return steps

@@ -42,6 +42,19 @@ _SECONDS = {
 }
 
 
+class TypedLength(float):
+    """A length in millimetres that remembers how it was typed, so that a slip in the unit can be named."""
+
+    number: float
+    unit: str  # empty if none was typed
+
+    @classmethod
+    def of(cls, number: float, unit: str) -> "TypedLength":
+        length = cls(number * (millimetres(unit or "mm") or 0))
+        length.number, length.unit = number, unit
+        return length
+
+
 def millimetres(unit: object) -> float | None:
     """Return the length of a unit, or None if it is not a known unit of length."""
     return None if seconds(unit) else _look_up(_MILLIMETRES, unit)  # ms is not the plural of m

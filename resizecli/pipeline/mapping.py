@@ -11,7 +11,7 @@ from resizecli.errors import ResizeError
 from resizecli.model.raster import MOST_CHANNELS, Raster
 from resizecli.model.space import Geometry, compose
 from resizecli.notes import Note
-from resizecli.pipeline import reference
+from resizecli.pipeline import reference, unit_mistakes
 from resizecli.pipeline.recipe import Recipe, Reference
 from resizecli.pipeline.targets import canvas_spans, target_grids
 from resizecli.resample import custom
@@ -90,6 +90,7 @@ def _onto_reference(image: Raster, other: Reference, recipe: Recipe, method: Met
     if recipe.modcrop or recipe.align_corners or isinstance(method.kernel, CustomKernel):
         refused = options(["modcrop", "align_corners", "kernel_file"], ", ")
         raise ResizeError(option("like"), " fixes every position, so none of these can apply: ", refused)
+    unit_mistakes.check_reference(image.space, other)
     matrix = reference.placement(image.space, other.space)
     grids, becomes = {}, "XYZ"
     if pairs := reference.parallel_grids(matrix, image.space.lengths, other.space.lengths):
@@ -174,6 +175,3 @@ def _target_notes(image: Raster, recipe: Recipe, grids: dict[str, Grid]) -> Iter
         example = option("axes", image.axes.replace("Z", "T" if "C" in image.axes else "C"))
         advice = "if they are channels or times, give "
         yield Note("unnamed-axes", "its pages were taken for z, and resized along it too; ", advice, example)
-    if recipe.target == "spacing" and all(grid.step > 2 * grid.inputs for grid in grids.values()):
-        advice = "it is in mm unless a unit follows, as in 1um"
-        yield Note("spacing-too-wide", f"the spacing is wider than the whole image; {advice}")

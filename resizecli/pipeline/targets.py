@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from resizecli.errors import ResizeError
 from resizecli.model.raster import Raster
+from resizecli.pipeline import unit_mistakes
 from resizecli.pipeline.recipe import Recipe
 from resizecli.pipeline.reference import shared_size
 from resizecli.resample.convention import convention_of
@@ -24,8 +25,10 @@ def target_grids(image: Raster, recipe: Recipe, method: Method) -> dict[str, Gri
     """Return the grids by axis letter, in the image's pass order."""
     if recipe.reference:
         recipe = replace(recipe, target="size", values=shared_size(image, recipe.reference))
-    if recipe.target == "spacing" and not image.geometry:
-        raise _no_spacing("")
+    if recipe.target == "spacing":
+        if not image.geometry:
+            raise _no_spacing("")
+        unit_mistakes.refuse_magnification(image, recipe)
     name, typed = recipe.target or "scale", recipe.values or (None,)
     if name == "spacing" and len(typed) == 3 and image.space.is_placed and "Z" not in image.size:
         typed = typed[:2]  # a lone slice among volumes, such as a localizer, has no z to respace
@@ -109,6 +112,7 @@ def _respaced_grids(
     missing = [axis for axis, value in wanted.items() if (value or recipe.spacing_rule) and not known.get(axis, 0) > 0]
     if missing:
         raise _no_spacing(f" along {' and '.join(sorted(missing))}" if known else "")
+    unit_mistakes.check_spacing(image, recipe, wanted)
     old, new = [known.get(axis, 0) for axis in wanted], list(wanted.values())
     # The median of a single image is its own spacing, so that rule leaves it as it is.
     if recipe.spacing_rule == "finest":

@@ -251,12 +251,6 @@ def test_a_coarse_oblique_grid_is_antialiased():
     assert np.ptp(like(image, across(image, turned((3, 3, 3)), (5, 5, 5)))) < 3
 
 
-def test_a_spacing_in_the_wrong_unit_is_pointed_out():
-    result = resize(volume(np.zeros((8, 8, 8)), affine=np.diag([5e-4, 5e-4, 2e-3, 1])), Recipe("spacing", (1,))).image
-    assert result.samples.shape == (1, 1, 1)
-    assert "1um" in result.notes[0].message
-
-
 def test_meaningless_requests_are_refused():
     image = volume(noise((8, 8, 8), "u1"))
     half = across(image, np.eye(3) * 2, (4, 4, 4))
