@@ -8,12 +8,14 @@ import imagecodecs
 import numpy as np
 import PIL.Image
 import pytest
+import tifffile
 
+import resizecli
 from resizecli.errors import ResizeError
 from resizecli.formats.pictures import jpeg_stream
 from tests.formats.damage import zeroed
 from tests.formats.pictures import load, noise, smooth, values
-from tests.support import needs_program
+from tests.support import needs_program, run
 
 PHOTO = smooth(height=301, width=403) // 2 + noise((301, 403, 3)) // 4
 DEEP = PHOTO[..., 0].astype(np.uint16) * 16
@@ -165,7 +167,125 @@ def test_arithmetic_coding(picture, options, path):
 
 
 @needs_program("cjpeg")
-def test_corrupt_arithmetic_coding_is_refused(path):
-    path.write_bytes(DAMAGE["a piece twice"](arithmetic(PHOTO, path)))
+def test_a_zeroed_sector_of_arithmetic_coding_is_refused(path):
+    whole = arithmetic(PHOTO, path)
+    for start in range(1000, len(whole) - 600, 3001):
+        path.write_bytes(whole[:start] + bytes(512) + whole[start + 512 :])
+        with pytest.raises(ResizeError, match="corrupt"):
+            values(path)
+
+
+@needs_program("cjpeg")
+def test_spare_arithmetic_coding_is_never_passed_over_in_silence(path):
+    whole = arithmetic(PHOTO, path)
+    path.write_bytes(before_marker(whole, b"stray bytes here"))
+    assert notes_of(path) == ["irregular-data" if jpeg_stream.simplejpeg else "unchecked-data"]
+    path.write_bytes(DAMAGE["a piece twice"](whole))
+    if jpeg_stream.simplejpeg:
+        with pytest.raises(ResizeError, match="corrupt"):
+            values(path)
+    else:
+        assert notes_of(path) == ["unchecked-data"]
+
+
+def notes_of(path, **options):
+    notes = resizecli.open(path).resize(scale=0.25, **options).save(path.with_name("out.npy"), overwrite=True)
+    return [note.code for note in notes if note.code.endswith("-data")]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_zeroed_sector_is_refused_wherever_it_is(kind, path):
+    whole = KINDS[kind]()
+    for start in np.linspace(whole.index(b"\xff\xda") + 20, len(whole) - 514, 24, dtype=int):
+        path.write_bytes(whole[:start] + bytes(512) + whole[start + 512 :])
+        with pytest.raises(ResizeError, match=r"truncated|damaged"):
+            values(path)
+
+
+def test_a_scan_that_has_lost_its_header_is_not_taken_for_stray_bytes(path):
+    whole = KINDS["progressive"]()
+    for table in re.finditer(rb"\xff\xc4", whole):
+        start, end = table.end() + 2, whole.index(b"\xff\xda", table.end()) + 2
+        path.write_bytes(whole[:start] + bytes(end - start) + whole[end:])
+        with pytest.raises(ResizeError, match="damaged"):
+            values(path)
+
+
+def test_spare_bytes_and_a_long_run_are_refused(path):
+    """The run is 64 blocks that each are one step brighter than the last. Without the spare bytes, that is a ramp."""
+    PIL.Image.new("L", (512, 8), 128).save(path)
+    head, end, _ = path.read_bytes().partition(b"\1\1\0\0\x3f\0")
+    ramp = head + end + bytes([0b010_1_1010]) * 64 + b"\xff\xd9"
+    path.write_bytes(ramp)
+    assert notes_of(path) == []
+    path.write_bytes(ramp[:-2] + b"ab" + ramp[-2:])
     with pytest.raises(ResizeError, match="corrupt"):
         values(path)
+
+
+IRREGULAR = {
+    **{name: HARMLESS[name] for name in ("stray bytes in the header", "stray bytes after the data", "padding")},
+    "no end marker": lambda data: data[:-2],
+}
+
+
+@pytest.mark.parametrize("oddity", IRREGULAR)
+@pytest.mark.parametrize("kind", ["plain", "progressive", "lossless"])
+def test_what_libjpeg_complains_of_gets_a_note(kind, oddity, path):
+    path.write_bytes(IRREGULAR[oddity](KINDS[kind]()))
+    assert notes_of(path) == notes_of(path, draft=True) == ["irregular-data"]
+
+
+@pytest.mark.parametrize("oddity", ["nothing", "fill", "a trailer"])
+def test_what_the_standard_allows_gets_no_note(oddity, path):
+    path.write_bytes(HARMLESS[oddity](by_pillow()))
+    assert notes_of(path) == []
+
+
+@pytest.mark.parametrize("options", [{}, {"optimize": True}, {"progressive": True}, {"lossless": True}], ids=str)
+@pytest.mark.parametrize("strays", [b"", b"stray bytes here", bytes(100)], ids=len)
+def test_the_runs_of_a_flat_picture_are_no_sign_of_damage(options, strays, path):
+    picture = np.full((400, 400), 255, np.uint8)
+    picture[:16, :16] = PHOTO[:16, :16, 0]
+    if "lossless" in options:
+        path.write_bytes(imagecodecs.jpeg_encode(picture, lossless=True))
+    else:
+        PIL.Image.fromarray(picture).save(path, **options)
+    whole = path.read_bytes()
+    assert bytes(200) in whole or not options
+    path.write_bytes(whole[:-2] + strays + whole[-2:])
+    np.testing.assert_array_equal(values(path), imagecodecs.jpeg_decode(whole))
+    assert notes_of(path, labels=False) == ["irregular-data"] * bool(strays)
+
+
+def as_tiff(stream, folder):
+    options = {"shape": PHOTO.shape[:2], "dtype": "u1", "rowsperstrip": len(PHOTO), "compression": "jpeg"}
+    tifffile.imwrite(folder / "a.tif", iter([stream]), metadata=None, **options)
+    return folder / "a.tif"
+
+
+def as_dicom(stream, folder):
+    pydicom = pytest.importorskip("pydicom")
+    dataset = pydicom.Dataset()
+    dataset.set_pixel_data(PHOTO[..., 0].copy(), "MONOCHROME2", 8)
+    dataset.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
+    dataset.file_meta.TransferSyntaxUID = pydicom.uid.JPEGBaseline8Bit
+    dataset.PixelData = pydicom.encaps.encapsulate([stream])
+    dataset["PixelData"].is_undefined_length = True
+    dataset.save_as(folder / "a.dcm", enforce_file_format=True)
+    return folder / "a.dcm"
+
+
+@pytest.mark.parametrize("contained", [as_tiff, as_dicom])
+def test_the_rule_holds_inside_a_container(contained, tmp_path):
+    whole = by_pillow("L")
+    assert "irregular-data" not in notes_of(contained(whole, tmp_path))
+    assert "irregular-data" in notes_of(contained(before_marker(whole, b"stray bytes here"), tmp_path))
+    with pytest.raises(ResizeError, match="corrupt"):
+        notes_of(contained(whole[:9000] + bytes(512) + whole[9100:], tmp_path))
+
+
+def test_each_output_of_one_input_gets_the_note(path, tmp_path):
+    path.write_bytes(before_marker(by_pillow(), b"stray bytes here"))
+    result = run("resize", path, "-o", tmp_path / "out", "--scale", "0.5", "--format", "png,webp", "--json")
+    assert result.stdout.count(b"stray bytes") == 2

@@ -1,72 +1,49 @@
-"""Telling corrupt JPEG data from harmless stray bytes."""
+"""The signs of damage in JPEG data that need no decoding, and what is said about them."""
 
-from collections.abc import Callable, Iterable
-from itertools import zip_longest
+import re
 
 import numpy as np
 
-from resizecli.arrays import Array
 from resizecli.errors import ResizeError
 from resizecli.formats.binary import damaged
 from resizecli.formats.pictures import jpeg_segments
 from resizecli.formats.pictures.jpeg_segments import Frame
+from resizecli.notes import Listener, Note
 
-_MOST_STRAY_BYTES = 32  # that are always harmless before a marker, besides padding
-# Other values for each byte, none of them the FF that starts a marker.
-_SPOILT = bytes((value + 0x55) % 0xFF for value in range(256))
+IRREGULAR = Note("irregular-data", "the JPEG data has stray bytes, no end marker or an odd header, but seems whole")
+_UNCHECKED = Note("unchecked-data", "this arithmetic-coded JPEG cannot be checked for damage, so look at the result")
+FEW_BYTES = 32  # More stray bytes than this are a sign of damage.
+LONG_RUN = 32
 
 
 def corrupt() -> ResizeError:
     return damaged("its JPEG data is corrupt")
 
 
-def without_strays(piece: bytes) -> bytes:
-    """Without the run of one value at its end, which may be padding, and as many bytes before that as may be stray."""
-    return piece.rstrip(piece[-1:])[:-_MOST_STRAY_BYTES]
+def repeated_bytes(data: bytes, start: int = 0) -> set[int]:
+    """Return each value that the data has a long run of from `start` on, as a lost sector leaves."""
+    # A run holds equal words side by side. Finding those first saves a search for each of the 256 values.
+    words = np.frombuffer(data, np.uint64, (len(data) - start) // 8, start)
+    candidates = set(words[1:][words[1:] == words[:-1]].astype(np.uint8).tobytes())
+    return {value for value in candidates if data.find(bytes([value]) * LONG_RUN, start) >= 0}
 
 
-def check_arithmetic(data: bytes, frame: Frame, decode: Callable[[bytes], Array]) -> None:
-    """Refuse an arithmetic-coded stream of which a lenient `decode` leaves much unused.
-
-    A sound picture changes when the bytes before each marker are spoilt. Data that runs out is no sign of damage, as
-    an arithmetic encoder leaves out its last zeros.
-    """
-    pixels, scans = decode(data), jpeg_segments.scans(data)
-    for scan in scans:
-        if frame.is_progressive and not scan.first_ac and scan.approximation >> 4:
-            # This has a bit for each block's mean. It may not change pure white or black, but its length is known.
-            units, blocks = frame.layout(scan.channels)
-            if 8 * sum(len(without_strays(data[piece])) for piece in scan.pieces) > 2 * units * sum(blocks):
-                raise corrupt()
-            continue
-        changed = np.atleast_3d(decode(_edited(data, scan.pieces, _with_spoilt_end)) != pixels).any(axis=2)
-        if len(scans) == 1 and scan.restart_interval:
-            in_use = _by_interval(np.asarray(changed), frame, scan.restart_interval).tolist()
-        else:
-            in_use = [changed.any()] * len(scan.pieces)
-        for piece, used in zip_longest(scan.pieces, in_use[: len(scan.pieces)]):
-            if not used and without_strays(data[piece]):
-                raise corrupt()
-
-
-def _edited(data: bytes, pieces: Iterable[slice], edit: Callable[[bytes], bytes]) -> bytes:
-    parts, done = [], 0
-    for piece in pieces:
-        parts += [data[done : piece.start], edit(data[piece])]
-        done = piece.stop
-    return b"".join([*parts, data[done:]])
-
-
-def _with_spoilt_end(piece: bytes) -> bytes:
-    start = without_strays(piece).rstrip(b"\xff")  # or the next byte would make a marker of it
-    return start + piece[len(start) :].translate(_SPOILT)
-
-
-def _by_interval(changed: Array, frame: Frame, interval: int) -> Array:
-    """Whether any pixel changed, for each run of blocks between restart markers."""
-    for axis, step in enumerate(frame.unit):
-        if step > 8:  # subsampled colour spreads a pixel into the next unit, so the units' edges do not count
-            edges = [at for at in range(changed.shape[axis] - 1) if at % step in (0, step - 1)]
-            np.moveaxis(changed, axis, 0)[edges] = False
-        changed = np.logical_or.reduceat(changed, range(0, changed.shape[axis], step), axis)
-    return np.logical_or.reduceat(changed.ravel(), range(0, changed.size, interval))
+def check_arithmetic(data: bytes, frame: Frame, decodes_cleanly: bool, complaint: str, note: Listener) -> None:
+    """Judge by long runs and libjpeg's complaint alone, as we do not walk arithmetic codes."""
+    runs, padding = set[int](), 0
+    for scan, marker in jpeg_segments.scans(data):
+        jpeg_segments.check_marker(marker)
+        for piece in scan.pieces:
+            codes = data[piece].rstrip(b"\0")
+            padding = max(padding, piece.stop - piece.start - len(codes))
+            if not (frame.is_progressive and scan.approximation >> 4):  # Refining bits often repeat.
+                runs |= repeated_bytes(codes)
+    # A regular pattern gives runs too, but hardly ever of zeros alone, and then libjpeg has no complaint.
+    if runs == {0} or (runs and not decodes_cleanly):
+        raise corrupt()
+    if complaint.startswith("Corrupt"):
+        strays = re.search(r"(\d+) extraneous bytes before marker 0x(?!d[0-7])", complaint)
+        if not strays or int(strays[1]) > FEW_BYTES + padding:
+            raise corrupt()
+    elif runs or not decodes_cleanly:
+        note(_UNCHECKED)

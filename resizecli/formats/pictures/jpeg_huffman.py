@@ -15,10 +15,12 @@ import numpy as np
 
 from resizecli.arrays import Array
 from resizecli.backends.cpu import native
-from resizecli.formats.binary import damaged, truncated
+from resizecli.errors import ResizeError
+from resizecli.formats.binary import damaged
 from resizecli.formats.pictures import jpeg_segments
-from resizecli.formats.pictures.jpeg_damage import corrupt, without_strays
+from resizecli.formats.pictures.jpeg_damage import FEW_BYTES, IRREGULAR, LONG_RUN, corrupt, repeated_bytes
 from resizecli.formats.pictures.jpeg_segments import Frame, Scan
+from resizecli.notes import Listener
 
 _LONGEST_CODE, _SHORT_CODE = 16, 10
 _ANY_BIT = b"\2" + bytes(17)  # a table of two codes, each of one bit
@@ -39,55 +41,64 @@ class _Stop(NamedTuple):
         return -(-self.bit // 8)
 
 
-def check(data: bytes, frame: Frame) -> None:
-    """Refuse a corrupt stream."""
-    _check_scans(data, frame, jpeg_segments.scans(data), has_trailer=False)
+def has_odd_run(data: bytes, frame: Frame) -> bool:
+    """Whether any scan has a long run of one byte that flat colour does not explain."""
+    if not repeated_bytes(data, frame.header_bytes):  # This is quicker than finding the scans.
+        return False
+    for scan, _ in jpeg_segments.scans(data):
+        values = repeated_bytes(data[scan.pieces[0].start : scan.pieces[-1].stop])
+        if values and not all(map(_Walker(frame, scan).is_flat, values)):
+            return True
+    return False
 
 
-def _check_scans(data: bytes, frame: Frame, scans: list[Scan], has_trailer: bool) -> None:
+def checked(data: bytes, frame: Frame, note: Listener) -> bytes:
+    """Refuse a corrupt stream. Return a sound one, with an end marker in place of whatever follows its last scan."""
+    end = max((scan.pieces[-1].stop for scan, _ in _walked_scans(data, frame, note)), default=0)
+    return b"".join([memoryview(data)[:end], jpeg_segments.END])
+
+
+def _walked_scans(data: bytes, frame: Frame, note: Listener) -> Iterator[tuple[Scan, Array]]:
+    """Check each scan up to the one that completes the picture, and yield it with the values that the kernel keeps."""
     history: dict[int, Array] = {}
-    finished: set[tuple[int, int]] = set()  # the channels and coefficients that have their last bit
-    for scan in scans:
-        if not scan.approximation & 15:
-            finished.update(product(scan.channels, range(scan.start, scan.end + 1)))
-        walker = _Walker(frame, scan, completes_picture=len(finished) == 64 * frame.channels)
-        values = history.setdefault(scan.channels[0], walker.room()) if scan.first_ac else walker.room()
-        walker.check(data, values, has_trailer and scan is scans[-1])
-
-
-def without_trailer(data: bytes, frame: Frame) -> bytes | None:
-    """Return a sound stream, if this one has all its blocks and then something else in place of its end marker."""
+    started: set[tuple[int, int]] = set()  # the channels and coefficients that have their first bits
     finished: set[tuple[int, int]] = set()
-    scans = []
-    for scan, marker in jpeg_segments.scans_and_markers(data):
-        if not scan.approximation & 15:
-            band = range(scan.start, scan.end + 1) if frame.is_progressive else range(64)
-            finished.update(product(scan.channels, band))
-        scans.append(scan)
-        if len(finished) == 64 * frame.channels:
-            end = scan.pieces[-1].stop
-            after_segment = end + 2 + int.from_bytes(data[end + 2 : end + 4])
-            if marker == jpeg_segments.END[1] or (marker and data.startswith(jpeg_segments.END, after_segment)):
-                return None
-            _check_scans(data, frame, scans, has_trailer=True)
-            return data[:end] + jpeg_segments.END
-    return None
+    has_stray_bytes = ends = False
+    for scan, marker in jpeg_segments.scans(data):
+        band = range(scan.start, scan.end + 1) if frame.is_progressive else range(64)
+        previous_shift, shift = divmod(scan.approximation if frame.is_progressive else 0, 16)
+        if not previous_shift:
+            started.update(product(scan.channels, band))
+        if not shift:
+            finished |= started.intersection(product(scan.channels, band))
+        if scan.follows_stray_bytes:
+            has_stray_bytes = True
+            note(IRREGULAR)
+        is_last, ends = len(finished) == 64 * frame.channels, jpeg_segments.ends_after(data, scan, marker)
+        if not is_last:
+            jpeg_segments.check_marker(marker)
+        walker = _Walker(frame, scan, is_last)
+        values = history.setdefault(scan.channels[0], walker.room()) if scan.first_ac else walker.room()
+        walker.check(data, values, is_last and not ends, note)
+        yield scan, values
+        if is_last:
+            return
+    if has_stray_bytes or not ends:  # The picture is incomplete, so those bytes are a scan that has lost its header.
+        raise corrupt()
 
 
-def decode_lossless(data: bytes, frame: Frame) -> Array:
+def decode_lossless(data: bytes, frame: Frame, note: Listener) -> Array:
     """The samples of a lossless stream that is not subsampled, as they are stored.
 
     The check has nearly decoded them already, and libjpeg rejects the unused symbols in some encoders' tables.
     """
     planes: dict[int, Array] = {}
-    for scan in jpeg_segments.scans(data):
+    for scan, differences in _walked_scans(data, frame, note):
         rows, odd = divmod(scan.restart_interval or frame.height * frame.width, frame.width)
         predictor, shift, count = scan.start, scan.approximation & 15, len(scan.channels)
         if odd or not 1 <= predictor <= 7 or shift >= frame.depth:
             raise _bad_header()
-        walker = _Walker(frame, scan)
-        samples = walker.room().reshape(frame.height, frame.width, count)
-        walker.check(data, samples.reshape(-1, count))
+        samples = differences.reshape(frame.height, frame.width, count)
         predict, middle = native.function(6, "huffman.predict"), 1 << (frame.depth - shift - 1)
         for top in range(0, frame.height, rows):
             band = samples[top : top + rows]
@@ -95,7 +106,7 @@ def decode_lossless(data: bytes, frame: Frame) -> Array:
         samples <<= shift
         planes.update(zip(scan.channels, np.moveaxis(samples, -1, 0), strict=True))
     if len(planes) < frame.channels:
-        raise truncated()
+        raise _ends_early()
     pixels = planes[0] if frame.channels == 1 else np.dstack([planes[each] for each in sorted(planes)])
     return pixels.astype(np.uint8) if frame.depth <= 8 else pixels
 
@@ -115,11 +126,13 @@ class _Walker:
             self.kind, self.band = "refining" if scan.approximation >> 4 else "first", (scan.start, scan.end)
         elif frame.is_progressive:
             self.band = (1, 0)
+        self.is_refining = frame.is_progressive and scan.approximation >> 4
+        self.has_dc_and_ac = not frame.is_progressive and not frame.is_lossless
         definitions = _standard_definitions() | dict(_definitions(scan.huffman_tables))
         self.tables = []
         for selector, count in zip(scan.selectors, counts, strict=True):
             dc, ac = definitions.get(selector >> 4, b""), definitions.get(_AC | selector & 15, b"")
-            if frame.is_progressive and scan.approximation >> 4:
+            if self.is_refining:
                 dc = _ANY_BIT
             self.tables += [_lookup(dc, largest=16), _lookup(ac, largest=255)] * count
         self.blocks = sum(counts)
@@ -131,38 +144,61 @@ class _Walker:
             return np.zeros((self.units, self.blocks), np.uint16)
         return np.zeros((self.units, 1 if self.scan.first_ac else 0), np.int64)
 
-    def check(self, data: bytes, values: Array, has_trailer: bool = False) -> None:
+    def is_flat(self, value: int) -> bool:
+        """Whether a run of this byte is how the scan codes flat colour, as it often is with optimised tables."""
+        if self.scan.first_ac or self.is_refining:  # The bits that refine the blocks' means may be any.
+            return not self.scan.first_ac
+        unit = "".join(map(_code_of_zero, self.tables[:: 1 if self.has_dc_and_ac else 2]))
+        return f"{value:08b}" * len(unit) in unit * 9
+
+    def check(self, data: bytes, values: Array, has_trailer: bool, note: Listener) -> None:
+        """Refuse a corrupt scan. `has_trailer` says that other data, or none, stands in place of the end marker."""
         interval = self.scan.restart_interval or self.units
         if len(self.scan.pieces) * interval < self.units:
-            raise truncated()
+            raise _ends_early()
         for number, piece in enumerate(self.scan.pieces):
             codes = _unstuffed(np.frombuffer(data, np.uint8)[piece])
             part = values[number * interval : (number + 1) * interval]
             stop = self._walk(codes, 0, part)
             if stop.units < len(part):
-                raise corrupt() if 0 <= stop.bad_code <= 8 * len(codes) - _LONGEST_CODE else truncated()
+                raise corrupt() if 0 <= stop.bad_code <= 8 * len(codes) - _LONGEST_CODE else _ends_early()
             if has_trailer and (number + 1) * interval >= self.units:
                 # What follows a short scan decodes to blocks too, but seldom to ones that end as an encoder's do.
                 is_filler = len(set(codes[max(stop.byte - 8, 0) : stop.byte + 8].tolist())) == 1
-                if stop.overran or is_filler or not _is_padded(codes, stop.bit):
-                    raise truncated()
+                if is_filler or not _is_padded(codes, stop.bit) or self._is_corrupt(codes[: stop.byte], stop, True):
+                    raise _ends_early()
+                note(IRREGULAR)
                 return
-            if without_strays(codes[stop.byte :].tobytes()) and not self._is_all_stray(codes, stop):
+            if self._is_corrupt(codes, stop, has_spare := stop.byte < len(codes)):
                 raise corrupt()
+            if has_spare:
+                note(IRREGULAR)
 
-    def _is_all_stray(self, codes: Array, stop: _Stop) -> bool:
-        """Whether the many bytes that are left over were added to sound data, and are not the rest of corrupt data."""
-        if stop.overran or not _is_padded(codes, stop.bit):
+    def _is_corrupt(self, codes: Array, stop: _Stop, has_spare: bool) -> bool:
+        """Whether codes that hold all their blocks show two signs of damage, or one that no sound data shows."""
+        used, spare = codes[: stop.byte + LONG_RUN // 2].tobytes(), codes[stop.byte :].tobytes()
+        runs = [value for value in repeated_bytes(used) if not self.is_flat(value)]
+        # Unless zeros end a block, they give all its coefficients one value, which no picture does.
+        if 0 in runs and self.has_dc_and_ac and any(table[0] & 0xFF for table in self.tables[1::2]):
+            return True
+        if has_spare + bool(runs) + stop.overran > 1:
+            return True
+        if not spare.strip(b"\0"):
             return False
+        is_long = len(spare.rstrip(spare[-1:])) > FEW_BYTES  # not counting a filler
+        return is_long + (not _is_padded(codes, stop.bit)) + self._may_be_blocks(codes, stop) > 1
+
+    def _may_be_blocks(self, codes: Array, stop: _Stop) -> bool:
+        """Whether the bytes that are left over may be the picture's true end."""
         if self.scan.first_ac:
             # Its codes depend on the block, so the walk cannot go on. But a refining scan that is out of step soon
             # overruns, and the data of a scan that has lost its header leaves the picture incomplete.
-            return self.kind == "refining" and self.completes_picture
+            return not (self.kind == "refining" and self.completes_picture)
         # A decoder soon finds its step again. So the rest of corrupt data is whole blocks, up to the marker.
         spare = np.zeros((4096, self.blocks), np.uint16)
         while (stop := self._walk(codes, stop.bit, spare)).units == len(spare):
             pass
-        return stop.byte < len(codes) or not _is_padded(codes, stop.bit)
+        return stop.byte == len(codes) and _is_padded(codes, stop.bit)
 
     def _walk(self, codes: Array, start: int, values: Array) -> _Stop:
         state = np.array(_Stop(start, 0, -1, 0), np.int64)
@@ -185,6 +221,13 @@ def _is_padded(codes: Array, bit: int) -> bool:
     return not rest or int(codes[bit // 8]) & rest == rest
 
 
+def _code_of_zero(table: Array) -> str:
+    """The bits that a table has for no difference, or for the end of a block. Without such a code, they are "?"."""
+    entries = table[1 << _SHORT_CODE :]
+    at = int(np.argmax((entries > 0) & (entries & 0xFF == 0)))
+    return "?" if entries[at] & 0xFF else f"{at:016b}"[: entries[at] >> 8]
+
+
 def _definitions(tables: bytes) -> Iterator[tuple[int, bytes]]:
     """Each table's name, and its 16 counts of codes followed by their symbols."""
     file = BytesIO(tables)
@@ -197,7 +240,7 @@ def _definitions(tables: bytes) -> Iterator[tuple[int, bytes]]:
 def _standard_definitions() -> dict[int, bytes]:
     """The tables that Motion JPEG leaves out."""
     sample = imagecodecs.jpeg_encode(np.zeros((8, 8, 3), np.uint8), optimize=False)
-    return dict(_definitions(jpeg_segments.scans(bytes(sample))[0].huffman_tables))
+    return dict(_definitions(next(jpeg_segments.scans(bytes(sample)))[0].huffman_tables))
 
 
 @lru_cache(16)
@@ -217,6 +260,10 @@ def _lookup(definition: bytes, largest: int) -> Array:
             start = stop
         parts.append(entries)
     return np.concatenate(parts)
+
+
+def _ends_early() -> Exception:
+    return ResizeError("the data ends early; the file is truncated or damaged")
 
 
 def _bad_header() -> Exception:

@@ -29,6 +29,7 @@ class Frame(NamedTuple):
     channels: int
     sampling: bytes  # of each channel: along x in the high four bits, and along y in the low
     names: bytes  # of each channel
+    header_bytes: int = 0  # up to the first scan's data, if `frame_of` has counted them
 
     @property
     def is_progressive(self) -> bool:
@@ -75,6 +76,7 @@ class Scan(NamedTuple):
     first_ac: int  # the first coefficient of a progressive scan, or else 0
     huffman_tables: bytes  # all that are defined so far
     restart_interval: int  # in units
+    follows_stray_bytes: bool
     pieces: list[slice]  # of the stream: the compressed data between its restart markers
 
 
@@ -95,21 +97,16 @@ def frame_of(data: bytes) -> Frame:
     header, frame = _last_header
     if frame is None or not data.startswith(header):
         file = BytesIO(data)
-        frame = read_frame(list(until_scan(file)))
+        frame = read_frame(list(until_scan(file)))._replace(header_bytes=file.tell())
         _last_header = data[: file.tell()], frame
     return frame
 
 
 def declared_rgb(data: bytes) -> bytes:
     """The stream with a header that makes libjpeg leave three channels as they are stored."""
-    segments, rest = _split_header(data)
-    others = [segment for segment in segments if segment[0] not in (_APP0, _APP14)]
-    return START + packed([(_APP14, _ADOBE_RGB), *others]) + rest
-
-
-def _split_header(data: bytes) -> tuple[list[Segment], memoryview]:
     file = BytesIO(data)
-    return list(until_scan(file)), memoryview(data)[file.tell() :]
+    others = [segment for segment in until_scan(file) if segment[0] not in (_APP0, _APP14)]
+    return START + packed([(_APP14, _ADOBE_RGB), *others]) + memoryview(data)[file.tell() :]
 
 
 def until_scan(file: BinaryIO) -> Iterator[Segment]:
@@ -125,41 +122,49 @@ def until_scan(file: BinaryIO) -> Iterator[Segment]:
             yield marker, take(file, int.from_bytes(take(file, 2)) - 2)
 
 
-def scans(data: bytes) -> list[Scan]:
-    """The scans of the first picture."""
-    found = []
-    for scan, marker in scans_and_markers(data):
-        if marker is None:
-            raise truncated()
-        if marker < 0xC0 or 0xD0 <= marker <= 0xD8:
-            raise damaged("its compressed data is out of step")
-        found.append(scan)
-    return found
+def check_marker(marker: int | None) -> None:
+    """Refuse a stream in which this marker, or none, ends a scan that is not the last."""
+    if marker is None:
+        raise truncated()
+    if marker < 0xC0 or 0xD0 <= marker <= 0xD8:
+        raise damaged("its compressed data is out of step")
 
 
-def scans_and_markers(data: bytes) -> Iterator[tuple[Scan, int | None]]:
+def ends_after(data: bytes, scan: Scan, marker: int | None) -> bool:
+    """Whether the end marker follows a scan, at once or after one more segment."""
+    end = scan.pieces[-1].stop
+    return marker == _END or data.startswith(END, end + 2 + int.from_bytes(data[end + 2 : end + 4]))
+
+
+def scans(data: bytes) -> Iterator[tuple[Scan, int | None]]:
     """Each scan with the marker that ends it, whatever that is, or with None if it runs to the end of the data."""
     file = BytesIO(data)
     segments: list[Segment] = []
     while True:
-        segments += until_scan(file)
+        before, new = file.tell(), list(until_scan(file))
+        segments += new
         if segments[-1][0] != _SCAN:
             return
-        start, pieces = file.tell(), []
+        start, pieces, needed = file.tell(), [], packed(new).replace(b"\xff", b"")
+        # FF bytes are not counted, as any number of them may come before a marker.
+        has_strays = len(data[before:start].removeprefix(START).replace(b"\xff", b"")) > len(needed)
         for count, match in enumerate(_MARKER_IN_SCAN.finditer(data, start)):
             # Any number of FF bytes may come before a marker.
             pieces.append(slice(start, start + len(data[start : match.start()].rstrip(b"\xff"))))
             start = match.end()
             if match[0][1] != 0xD0 + count % 8:  # the next restart marker
                 file.seek(match.start())
-                yield _read_scan(segments, pieces), match[0][1]
+                yield _read_scan(segments, has_strays, pieces), match[0][1]
                 break
         else:
-            yield _read_scan(segments, [*pieces, slice(start, start + len(data[start:].rstrip(b"\xff")))]), None
+            yield (
+                _read_scan(segments, has_strays, [*pieces, slice(start, start + len(data[start:].rstrip(b"\xff")))]),
+                None,
+            )
             return
 
 
-def _read_scan(segments: list[Segment], pieces: list[slice]) -> Scan:
+def _read_scan(segments: list[Segment], has_strays: bool, pieces: list[slice]) -> Scan:
     """The scan whose header is the last of `segments`."""
     frame, header = read_frame(segments), segments[-1][1]
     unused = list(enumerate(frame.names[: frame.channels]))  # some writers give every channel the same name
@@ -174,7 +179,7 @@ def _read_scan(segments: list[Segment], pieces: list[slice]) -> Scan:
     tables = b"".join(contents(segments, _HUFFMAN_TABLES, b""))
     interval = int.from_bytes(dict(segments).get(_RESTART_INTERVAL, b""))
     first_ac = start if frame.is_progressive else 0
-    return Scan(channels, header[2:-3:2], start, end, approximation, first_ac, tables, interval, pieces)
+    return Scan(channels, header[2:-3:2], start, end, approximation, first_ac, tables, interval, has_strays, pieces)
 
 
 def packed(segments: list[Segment]) -> bytes:

@@ -1,10 +1,10 @@
 """Decoding a JPEG stream, alone or from a container, and refusing it if it is corrupt.
 
 libjpeg only warns of corrupt data, and of its bindings only simplejpeg passes that on. So simplejpeg is a short cut: a
-stream that it decodes with no warning is taken as sound. Any other is checked before it is decoded.
+stream that it decodes with no warning is taken as sound, unless it has an odd run of bytes. Any other is checked before
+it is decoded, and is read with a note if it is irregular but whole.
 """
 
-from contextlib import suppress
 from io import BytesIO
 
 import imagecodecs
@@ -31,22 +31,22 @@ def decode(data: bytes, note: Listener, *, as_stored: bool = False) -> Array:
     """The stream's samples. YCbCr becomes RGB, unless three channels are wanted `as_stored`."""
     frame = _supported_frame(data)
     if frame.is_lossless and (frame.channels == 1 or (set(frame.sampling) == {0x11} and as_stored)):
-        return jpeg_huffman.decode_lossless(data, frame)
+        return jpeg_huffman.decode_lossless(data, frame, note)
     if as_stored and frame.channels == 3:
-        data = jpeg_segments.declared_rgb(data)
-    if (pixels := _without_warning(data, frame)) is not None:
-        return pixels
-    return _leniently(_checked(data, frame), frame)
+        original, data = data, jpeg_segments.declared_rgb(data)
+        frame = frame._replace(header_bytes=frame.header_bytes + len(data) - len(original))
+    pixels, data = _checked(data, frame, note)
+    return _decode_leniently(data, frame) if pixels is None else pixels
 
 
 def decode_reduced(data: bytes, factor: int, note: Listener) -> Array:
     """An 8-bit picture at a half, a quarter or an eighth of its size, by libjpeg's own scaling."""
     frame = _supported_frame(data)
-    if (pixels := _without_warning(data, frame, factor)) is not None:
+    pixels, data = _checked(data, frame, note, factor)
+    if pixels is not None:
         return pixels
     from PIL.JpegImagePlugin import JpegImageFile  # imagecodecs has no scaling
 
-    data = _checked(data, frame)
     with decoding("the JPEG data", frame.nbytes), JpegImageFile(BytesIO(data)) as photo:
         photo.draft(None, (photo.width // factor, photo.height // factor))
         pixels = np.array(photo)
@@ -60,30 +60,32 @@ def _supported_frame(data: bytes) -> Frame:
     return frame
 
 
-def _without_warning(data: bytes, frame: Frame, factor: int = 1) -> Array | None:
-    """The pixels, or None if libjpeg has any complaint, or simplejpeg is absent or does not take this kind."""
-    if simplejpeg and frame.depth == 8 and frame.channels in _SPACES and not frame.is_lossless:
-        height, width = -(-frame.height // factor), -(-frame.width // factor)
-        least = {"min_height": height, "min_width": width} if factor > 1 else {}
-        with suppress(ValueError, KeyError):  # the latter for a subsampling that it has no name for
-            pixels: Array = simplejpeg.decode_jpeg(data, _SPACES[frame.channels], strict=True, **least)
-            return pixels[..., 0] if frame.channels == 1 else pixels
-    return None
-
-
-def _checked(data: bytes, frame: Frame) -> bytes:
-    """Refuse a corrupt stream. Return a sound one, with an end marker if it had none."""
+def _checked(data: bytes, frame: Frame, note: Listener, factor: int = 1) -> tuple[Array | None, bytes]:
+    """Refuse a corrupt stream. Return the pixels if simplejpeg has given them, and a stream that has an end marker."""
+    pixels, complaint = _decode_strictly(data, frame, factor)
     if frame.is_arithmetic:
-        jpeg_damage.check_arithmetic(data, frame, lambda stream: _leniently(stream, frame))
-        return data
-    with suppress(ResizeError):  # the check below names the cause
-        if mended := jpeg_huffman.without_trailer(data, frame):
-            return mended
-    jpeg_huffman.check(data, frame)
-    return data
+        jpeg_damage.check_arithmetic(data, frame, pixels is not None, complaint, note)
+    elif pixels is None or jpeg_huffman.has_odd_run(data, frame):
+        data = jpeg_huffman.checked(data, frame, note)
+    if complaint:
+        note(jpeg_damage.IRREGULAR)
+    return pixels, data
 
 
-def _leniently(data: bytes, frame: Frame) -> Array:
+def _decode_strictly(data: bytes, frame: Frame, factor: int) -> tuple[Array | None, str]:
+    """Return the pixels or libjpeg's first complaint, or neither if simplejpeg is absent or does not take this kind."""
+    if not simplejpeg or frame.depth != 8 or frame.channels not in _SPACES or frame.is_lossless:
+        return None, ""
+    height, width = -(-frame.height // factor), -(-frame.width // factor)
+    least = {"min_height": height, "min_width": width} if factor > 1 else {}
+    try:
+        pixels: Array = simplejpeg.decode_jpeg(data, _SPACES[frame.channels], strict=True, **least)
+    except (ValueError, KeyError) as error:  # Either may only mean that it has no name for the subsampling.
+        return None, "" if isinstance(error, KeyError) or "subsampling" in str(error) else str(error)
+    return pixels[..., 0] if frame.channels == 1 else pixels, ""
+
+
+def _decode_leniently(data: bytes, frame: Frame) -> Array:
     with decoding("the JPEG data", frame.nbytes):
         pixels: Array = imagecodecs.jpeg_decode(data)
     # When libjpeg refuses, imagecodecs 2026.3 tries its lossless decoder, which finds no picture in a lossy stream.
