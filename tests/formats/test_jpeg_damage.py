@@ -258,6 +258,16 @@ def test_the_runs_of_a_flat_picture_are_no_sign_of_damage(options, strays, path)
     assert notes_of(path, labels=False) == ["irregular-data"] * bool(strays)
 
 
+@pytest.mark.parametrize("options", [{}, {"optimize": True}, {"progressive": True}], ids=str)
+def test_the_runs_of_a_regular_pattern_are_no_sign_of_damage(options, path):
+    y, x = np.mgrid[:128, :256]
+    for pattern in (x % 2 * 255, x // 2, 255 - (x % 8 + y % 8 == 0) * 60):
+        PIL.Image.fromarray(pattern.astype(np.uint8)).save(path, quality=100, **options)
+        whole = path.read_bytes()
+        path.write_bytes(whole[:-2] + bytes(100) + whole[-2:])
+        np.testing.assert_array_equal(values(path), imagecodecs.jpeg_decode(whole))
+
+
 def as_tiff(stream, folder):
     options = {"shape": PHOTO.shape[:2], "dtype": "u1", "rowsperstrip": len(PHOTO), "compression": "jpeg"}
     tifffile.imwrite(folder / "a.tif", iter([stream]), metadata=None, **options)

@@ -204,7 +204,7 @@ def _decode_jpeg(data: bytes, dataset: Dataset, note: Listener) -> Array:
     if dtype.kind == "f":
         raise damaged("its header does not say whether the pixels are signed")
     if syntax in uid.JPEG2000TransferSyntaxes:
-        frame = embedded.decode_jpeg2000(data, lambda own: own == shape)
+        frame = embedded.decode_jpeg2000(data, lambda own: own == shape, note)
     elif syntax in uid.JPEGLSTransferSyntaxes:
         frame = embedded.decode_jpeg_ls(data, shape)
     elif syntax in _LOSSY_JPEG and (colour != "RGB" or data[6:10] == b"JFIF"):  # JFIF is always YCbCr

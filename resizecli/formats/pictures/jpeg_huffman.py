@@ -165,28 +165,28 @@ class _Walker:
             if has_trailer and (number + 1) * interval >= self.units:
                 # What follows a short scan decodes to blocks too, but seldom to ones that end as an encoder's do.
                 is_filler = len(set(codes[max(stop.byte - 8, 0) : stop.byte + 8].tolist())) == 1
-                if is_filler or not _is_padded(codes, stop.bit) or self._is_corrupt(codes[: stop.byte], stop, True):
+                if stop.overran or is_filler or not _is_padded(codes, stop.bit):
                     raise _ends_early()
                 note(IRREGULAR)
                 return
-            if self._is_corrupt(codes, stop, has_spare := stop.byte < len(codes)):
+            if self._is_corrupt(codes, stop):
                 raise corrupt()
-            if has_spare:
+            if stop.byte < len(codes):
                 note(IRREGULAR)
 
-    def _is_corrupt(self, codes: Array, stop: _Stop, has_spare: bool) -> bool:
-        """Whether codes that hold all their blocks show two signs of damage, or one that no sound data shows."""
+    def _is_corrupt(self, codes: Array, stop: _Stop) -> bool:
+        """Whether codes that hold all their blocks show two signs of damage."""
         used, spare = codes[: stop.byte + LONG_RUN // 2].tobytes(), codes[stop.byte :].tobytes()
-        runs = [value for value in repeated_bytes(used) if not self.is_flat(value)]
-        # Unless zeros end a block, they give all its coefficients one value, which no picture does.
-        if 0 in runs and self.has_dc_and_ac and any(table[0] & 0xFF for table in self.tables[1::2]):
+        has_run = not all(map(self.is_flat, repeated_bytes(used)))
+        is_padded, has_strays = _is_padded(codes, stop.bit), bool(spare.strip(b"\0"))
+        # Zeros after a clear end are only padding.
+        has_clear_end = is_padded and codes[stop.byte - 1]
+        if (has_strays or (bool(spare) and not has_clear_end)) + has_run + stop.overran > 1:
             return True
-        if has_spare + bool(runs) + stop.overran > 1:
-            return True
-        if not spare.strip(b"\0"):
+        if not has_strays:
             return False
         is_long = len(spare.rstrip(spare[-1:])) > FEW_BYTES  # not counting a filler
-        return is_long + (not _is_padded(codes, stop.bit)) + self._may_be_blocks(codes, stop) > 1
+        return is_long + (not is_padded) + self._may_be_blocks(codes, stop) > 1
 
     def _may_be_blocks(self, codes: Array, stop: _Stop) -> bool:
         """Whether the bytes that are left over may be the picture's true end."""

@@ -30,6 +30,7 @@ _OTHER_PICTURES = (
 )
 _FAX = (COMPRESSION.CCITTRLE, COMPRESSION.CCITTFAX3, COMPRESSION.CCITTFAX4)
 _FAX_CODES = b"\x2f\x76" * 32  # any mixture that draws some black
+_LOST_FAX_CODES = bytes(256)  # No code has so many zeros, nor the fill after a row, and the decoders pass over them.
 # These have no size of their own: tifffile tells their decoders the segment's.
 _SIZELESS = (*_FAX, COMPRESSION.EER_V0, COMPRESSION.EER_V1, COMPRESSION.EER_V2)
 _SPARE_ROWS = 256  # a JPEG may be padded to a whole strip, even one that is taller than the page
@@ -95,6 +96,8 @@ class Codec:
             extent = self.stored_extent(len(unpacked), visible)
             if not self.is_rare:
                 return self.unpack(unpacked, extent)
+        if self.page.compression in _FAX and _LOST_FAX_CODES in data.rstrip(b"\0"):
+            raise damaged("its fax data is corrupt")
         decoded = self._by_tifffile(data, number)
         # The fax decoders leave blank the rows that they have no data for. Only then does more data make a change.
         ends_blank = self.page.compression in _FAX and not decoded[:, -1].any()
@@ -169,7 +172,7 @@ class Codec:
                 self._whole_jpeg(data), fits, self._note, as_stored=self._is_untransformed(data)
             )
         elif compression in _JPEG_2000:
-            pixels = embedded.decode_jpeg2000(data, fits)
+            pixels = embedded.decode_jpeg2000(data, fits, self._note)
         else:
             decoder = TIFF.DECOMPRESSORS[compression]
             if compression in _WEBP:  # an opaque segment leaves out its alpha

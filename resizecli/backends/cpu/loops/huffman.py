@@ -79,7 +79,8 @@ def walk(kind: str) -> Callable[..., None]:
     coefficient of each block, which is set once that is not zero. `data` goes on for 512 bytes after bit `end`.
 
     `state` has the bit to start at. It gets the bit after the last whole block, the number of whole units, the bit of
-    a bad code if there is one, and whether a run of zeros left its band.
+    a bad code if there is one, and whether a run of zeros left its band. Zero bits that give more than a whole block
+    of coefficients count as a bad code, as they come from a lost sector and not from any picture.
     """
     lossless, refining, progressive = kind == "lossless", kind == "refining", kind in ("first", "refining")
 
@@ -90,6 +91,7 @@ def walk(kind: str) -> Callable[..., None]:
         differences, history = pointer(values, np.uint16), pointer(values, np.int64)
         at, ended = result[0], 0  # `ended` counts the blocks that have no more codes
         bits = _bits(data, at)
+        zeroed = 0  # This counts the coefficients in a row that are read from a run of zeros.
         for unit in range(units):
             known = history[unit] if progressive else 0
             for block in range(blocks):
@@ -105,7 +107,8 @@ def walk(kind: str) -> Callable[..., None]:
                 while not lossless and index <= last and not ended:
                     symbol, length = _code(_bits(data, at) if progressive else bits, table[2 * block + 1])
                     run, size = symbol >> 4, symbol & 15
-                    if not length or (refining and size > 1):
+                    zeroed = zeroed + 1 if size and last == 63 and not _bits(data, at) else 0
+                    if not length or (refining and size > 1) or zeroed > 63:
                         result[2] = at
                         return
                     bits, at = _bits(data, at) << length, at + length
