@@ -1,6 +1,7 @@
 """Settings for the whole suite. With REQUIRE_ALL_TESTS=1, a skipped test fails unless it needs a GPU."""
 
 import compileall
+import gc
 import os
 import signal
 from pathlib import Path
@@ -13,9 +14,13 @@ settings.load_profile("seeded")
 
 
 def pytest_configure():
-    """Prepare for the processes that tests start."""
+    """Prepare this process, and those that tests start."""
+    # The command sets these two as well. Collecting slows the compiler, and idle BLAS threads spin.
+    gc.set_threshold(100_000)
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     root = Path(__file__).parent.parent
-    os.environ["PYTHONPATH"] = str(root)  # in any folder, they then run the checkout and not an installed copy
+    # In any folder, they then run the checkout and not an installed copy.
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(root), os.environ.get("PYTHONPATH")]))
     compileall.compile_dir(root / "resizecli", quiet=2)  # under PYTHONDONTWRITEBYTECODE, each would compile it again
     # A shell's background job ignores Ctrl-C and nohup ignores a hang-up, and their children would too.
     signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -111,6 +111,7 @@ def test_the_smallest_difference_is_visible(axes):
 def test_a_volume_is_never_held_in_float64(monkeypatch):
     monkeypatch.setattr(metrics, "_BAND_VALUES", 1 << 14)
     a = image(np.ones((800, 50, 50), "i2"), "ZYX")
+    compare(a, a)  # loads what it needs
     tracemalloc.start()
     compare(a, a)
     peak = tracemalloc.get_traced_memory()[1]

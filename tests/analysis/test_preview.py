@@ -102,7 +102,7 @@ def test_slices_are_taken_from_a_stream():
 def test_a_stream_is_never_held_whole():
     plane = noise(400, 400)
     samples = Streamed((600, 400, 400), plane.dtype, lambda _: (plane.copy() for _ in range(600)))
-    thumbnails(image(noise(300, 300, 3), "YXZ"))  # loads the kernels
+    row("name", Raster(samples, "ZYX", "test"))  # loads the kernels
     tracemalloc.start()
     row("name", Raster(samples, "ZYX", "test"))
     peak = tracemalloc.get_traced_memory()[1]

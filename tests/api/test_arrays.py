@@ -260,6 +260,8 @@ def test_a_custom_kernel_treats_a_batch_as_its_items(threads):
 
 def test_memory_does_not_grow_with_the_number_of_batch_lengths():
     batch = np.zeros((120, 4000), "f4")
+    for length in range(1, 9):  # loads the kernels
+        imresize(batch[:length], 0.7, axes=1)
     imresize(batch, 0.7, axes=1)
     tracemalloc.start()
     for length in range(8, len(batch)):

@@ -1,5 +1,6 @@
 """The Python interface prints, logs and warns of nothing, and leaves other libraries as they were."""
 
+import gc
 import logging
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +20,8 @@ def settings():
 
 @pytest.fixture(autouse=True)
 def _nothing_is_said(caplog, capfd, recwarn):
+    gc.collect()  # an earlier test's garbage may warn
+    recwarn.clear()
     yield
     assert (caplog.get_records("call"), capfd.readouterr(), recwarn.list) == ([], ("", ""), [])
 

@@ -5,6 +5,9 @@ import math
 import mmap
 import subprocess
 import sys
+import weakref
+from collections import defaultdict
+from contextlib import suppress
 from unittest import mock
 
 import numpy as np
@@ -12,15 +15,26 @@ import pytest
 
 from tests.support import ROOT, noise
 
+IDLE = defaultdict(list)  # mappings by the size between their fences, since making one takes longer than a resize
+
+
+def fenced_mapping(inner):
+    with suppress(IndexError):
+        return IDLE[inner].pop()
+    mapping = mmap.mmap(-1, inner + 2 * mmap.PAGESIZE)
+    address = np.frombuffer(mapping, np.uint8).ctypes.data
+    for page in (0, mmap.PAGESIZE + inner):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(address + page), mmap.PAGESIZE, 0) == 0
+    return mapping
+
 
 def fenced(shape, dtype=float, *, at_end):
     size = math.prod(np.atleast_1d(shape).tolist()) * np.dtype(dtype).itemsize
     inner = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
-    memory = np.frombuffer(mmap.mmap(-1, inner + 2 * mmap.PAGESIZE), np.uint8)
-    for page in (0, mmap.PAGESIZE + inner):
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + page), mmap.PAGESIZE, 0) == 0
-    start = mmap.PAGESIZE + (inner - size) * at_end
-    return memory[start : start + size].view(dtype).reshape(shape)
+    mapping = fenced_mapping(inner)
+    array = np.ndarray(shape, dtype, mapping, offset=mmap.PAGESIZE + (inner - size) * at_end)
+    weakref.finalize(array, IDLE[inner].append, mapping)
+    return array
 
 
 def exercise(at_end):
@@ -71,7 +85,11 @@ def exercise(at_end):
 
 
 def run_in_child(code):
-    command = [sys.executable, "-c", f"from tests.backends.test_bounds import *; {code}"]
+    command = [
+        sys.executable,
+        "-c",
+        f"import gc; gc.set_threshold(100_000); from tests.backends.test_bounds import *; {code}",
+    ]
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
 
 

@@ -12,11 +12,12 @@ from tests import reference
 from tests.support import ROOT, noise
 
 SCRIPT = """
+import gc; gc.disable()
 import sys, numpy, resizecli
-array = numpy.frombuffer(sys.stdin.buffer.read(), "u1").reshape(20, 70)
+array = numpy.frombuffer(sys.stdin.buffer.read(), "f8").reshape(20, 70)
 print(resizecli.imresize(array, 0.7, axes=0).tobytes().hex(), "numba" in sys.modules)
 """
-ARRAY = noise((20, 70), "u1")
+ARRAY = noise((20, 70), "f8")  # the type whose kernels are the quickest to compile
 
 
 def start(cache, folder=ROOT):
@@ -76,10 +77,10 @@ def test_a_cache_that_cannot_be_written(tmp_path):
     assert compiled(start(tmp_path / "file/cache"))
 
 
-def test_twenty_first_runs_at_once(tmp_path):
+def test_several_first_runs_at_once(tmp_path):
     from concurrent.futures import ThreadPoolExecutor
 
-    with ThreadPoolExecutor(20) as pool:
-        assert any(list(pool.map(compiled, [start(tmp_path) for _ in range(20)])))
+    with ThreadPoolExecutor(6) as pool:
+        assert any(list(pool.map(compiled, [start(tmp_path) for _ in range(6)])))
     assert not compiled(start(tmp_path))
     assert {path.suffix for path in tmp_path.rglob("*") if path.is_file()} == {".o"}

@@ -13,9 +13,6 @@ import unicodedata
 from resizecli.__main__ import main  # noqa: F401
 from resizecli.cli import process
 
-# `main` sets this too late if a stand-in has imported NumPy, whose threads would then rule out worker processes.
-os.environ["OPENBLAS_NUM_THREADS"] = "1"
-
 
 def pause_before_naming():
     from resizecli.formats.atomic import Destination

@@ -19,12 +19,19 @@ from tests.support import noise, run, save_picture
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's counters")
 
 # A child's peak starts from its parent's, so the command is run by a small process and not by pytest.
-METER = """
+METER = '''
 import resource, subprocess, sys
-status = subprocess.run([sys.executable, "-m", "resizecli", "resize", *sys.argv[1:]]).returncode
+command = """
+import os
+from resizecli.__main__ import main
+from resizecli.backends.cpu import native
+native.before_compiling.append(lambda: os.write(1, b"compiling "))
+main()
+"""
+status = subprocess.run([sys.executable, "-c", command, "resize", *sys.argv[1:]]).returncode
 with open("/proc/self/io") as counters:
     print(status, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024, counters.read().split()[1])
-"""
+'''
 
 
 class Usage(NamedTuple):
@@ -38,6 +45,8 @@ def measured(source, output, budget, *options):
     arguments = [source, "-o", output, "--overwrite", "--max-memory", f"{budget / 1e6}MB", *options]
     command = [sys.executable, "-c", METER, *map(str, arguments)]
     result = subprocess.run(command, capture_output=True, text=True, timeout=300, check=True)
+    if result.stdout.startswith("compiling"):  # the budget does not cover the compiler, so only a later run counts
+        result = subprocess.run(command, capture_output=True, text=True, timeout=300, check=True)
     return Usage(*map(int, result.stdout.split()), result.stderr)
 
 
@@ -45,12 +54,6 @@ def assert_done_within(source, output, budget, *options):
     usage = measured(source, output, budget, *options)
     assert usage.status == 0, usage.error
     assert usage.peak < budget
-
-
-def compile_kernels(folder, small, *options):
-    """The first run ever takes more memory, as it compiles."""
-    tifffile.imwrite(folder / "small.tif", small)
-    run("resize", folder / "small.tif", "-o", folder / "small.npy", *options)
 
 
 def gradient(height, width):
@@ -76,7 +79,6 @@ def test_an_encoder_is_refused_with_a_need_that_suffices(tmp_path, name, height,
 
 def test_24_megapixels_from_webp(tmp_path):
     (tmp_path / "a.webp").write_bytes(imagecodecs.webp_encode(gradient(4000, 6000), 50, lossless=False, method=0))
-    compile_kernels(tmp_path, gradient(400, 600), "--scale", 0.25)
     assert_done_within(tmp_path / "a.webp", tmp_path / "a.png", 320e6, "--scale", 0.25)
 
 
@@ -89,7 +91,6 @@ def test_files_side_by_side(tmp_path):
     save_picture(tmp_path / "in/0.jpg", gradient(2000, 3000))
     for number in range(1, 24):
         os.link(tmp_path / "in/0.jpg", tmp_path / f"in/{number}.jpg")
-    compile_kernels(tmp_path, gradient(200, 300), "--scale", 0.7)
     assert_done_within(tmp_path / "in", tmp_path / "out", 300e6, "--scale", 0.7, "-j", 12)
 
 
@@ -103,7 +104,6 @@ def save_tiled(path, tile, shape):
 def test_a_tiled_stack_whose_planes_exceed_the_budget(tmp_path):
     tile = noise((256, 256), "u2") >> 12
     save_tiled(tmp_path / "a.tif", tile, (2, 10240, 10240))
-    compile_kernels(tmp_path, np.tile(tile, (2, 2, 2)), "--scale", "1/8")
     assert_done_within(tmp_path / "a.tif", tmp_path / "b.tif", 300e6, "--scale", "1/8")
     middle = imresize(np.tile(tile, (3, 3)), 1 / 8)[32:64, 32:64]
     result = tifffile.imread(tmp_path / "b.tif").reshape(-1, 1280, 1280)[0]

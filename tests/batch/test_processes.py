@@ -99,8 +99,9 @@ def is_alive(pid):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_workers_end_with_their_parent_and_leave_nothing(number, folder, tmp_path):
+def test_workers_end_with_their_parent_and_leave_nothing(number, folder, tmp_path, monkeypatch):
     stall = before_naming("020.png", "os.write(1, b'%d\\n' % os.getpid()); __import__('time').sleep(600)")
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS")  # the command must itself avoid the threads that rule out forking
     with with_stand_ins(stall, "resize", folder, "-o", tmp_path, "--scale", "0.4", "-j", "2") as parent:
         stalled = int(parent.stdout.readline())
         workers = Path(f"/proc/{parent.pid}/task/{parent.pid}/children").read_text().split()

@@ -152,7 +152,8 @@ def test_slices_are_read_as_needed(command):
     np.save("0.npy", plane)
     for number in range(1, 120):
         Path(f"{number}.npy").hardlink_to("0.npy")
-    image = resizecli.open(".", stack=True).resize(scale=(1 / 8, 1 / 8, 1), kernel="nearest")
+    first, image = (resizecli.open(".", stack=True).resize(scale=(1 / 8, 1 / 8, 1), kernel="nearest") for _ in range(2))
+    np.asarray(first)  # loads the kernels
     tracemalloc.start()
     result = np.asarray(image)
     peak = tracemalloc.get_traced_memory()[1]

@@ -29,7 +29,8 @@ def on_terminal(*arguments, interrupt_at=None, **environment):
 def test_a_first_run_explains_its_wait_and_shows_a_bar(tmp_path):
     source = pictures(tmp_path / "in", 3)
     (source / "[red]bad.png").write_text("no picture")
-    command, cache = (source, "-o", tmp_path / "out", "--scale", 0.5, "--overwrite"), str(tmp_path / "cache")
+    command = (source, "-o", tmp_path / "out", "--scale", 0.5, "--kernel", "nearest", "--overwrite")
+    cache = str(tmp_path / "cache")
     status, shown = on_terminal(*command, RESIZECLI_CACHE=cache)
     assert status == 1
     assert shown.count("compiling kernels") == 1

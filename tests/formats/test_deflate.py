@@ -59,8 +59,9 @@ def test_the_default_is_within_5_percent_of_nibabels(name):
 def test_large_data_comes_in_whole_planes(tmp_path, codec):
     array = np.arange(50 * 300 * 300, dtype=">i2").reshape(50, 300, 300)
     data = b"head" + array.tobytes()
-    members = gzip.compress(data[:1001], 1) + gzip.compress(data[1001:], 1)
-    (tmp_path / "a").write_bytes({None: data, "gzip": members, "zlib": zlib.compress(data, 1)}[codec])
+    if codec == "gzip":
+        data = gzip.compress(data[:1001], 1) + gzip.compress(data[1001:], 1)
+    (tmp_path / "a").write_bytes(zlib.compress(data, 1) if codec == "zlib" else data)
     chunks = list(
         raw.stored_samples(tmp_path / "a", array.shape, array.dtype, codec, skip=4).chunks(
             Resources(memory=2 * CHUNK_BYTES)

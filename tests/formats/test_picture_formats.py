@@ -3,6 +3,7 @@
 import struct
 import subprocess
 import sys
+from functools import cache
 from io import BytesIO
 
 import imagecodecs
@@ -185,6 +186,7 @@ sys.exit("PIL" in sys.modules)
     assert subprocess.run([sys.executable, "-c", script, tmp_path], cwd=ROOT).returncode == 0
 
 
+@cache
 def drawings():
     y, x = np.mgrid[:480, :640]
     photo = smooth(height=480, width=640) + noise((480, 640, 3)) // 16
