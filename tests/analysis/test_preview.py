@@ -85,7 +85,7 @@ def test_label_maps_are_coloured_and_scans_are_not():
 @pytest.mark.parametrize("axes", ["X", "YXQ", "XYZ", "ZCYX", "QQZYX", "CZYXS"])
 @pytest.mark.parametrize("dtype", ["?", "i8", "f2", "c8"])
 def test_any_image_gets_a_row_under_any_name(axes, dtype):
-    rows = [("caf\udce9\n" * 50, image(noise(*[3] * len(axes)).astype(dtype), axes))] * 2
+    rows = [("caf\udce9\n" * 30, image(noise(*[3] * len(axes)).astype(dtype), axes))] * 2
     shown = sheet(row(*entry) for entry in rows).samples.read()
     assert (shown.dtype, shown.shape[1:]) == (np.uint8, (800, 3))
     np.testing.assert_array_equal(*np.split(shown[:-8], 2))

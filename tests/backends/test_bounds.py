@@ -52,6 +52,8 @@ def exercise(at_end):
 
     def contiguous(values, dtype=None):
         values = np.asarray(values, dtype)
+        if isinstance(values.base, mmap.mmap):  # it is fenced already, and a kernel may be about to write to it
+            return values
         copy = empty(values.shape, values.dtype)
         copy[...] = values
         return copy

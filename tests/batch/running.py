@@ -5,7 +5,7 @@ import sys
 import time
 from contextlib import contextmanager
 
-from tests.support import ROOT, noise, save_picture
+from tests.support import ROOT, noise, run, save_picture
 
 
 def pictures(folder, count, shape=(24, 32, 3)):
@@ -42,6 +42,8 @@ def with_stand_ins(stand_ins, *arguments, **options):
 
 def finish(stand_ins, *arguments, status=0):
     """Run the command to its end, and return its messages."""
+    if not stand_ins:
+        return run(*arguments, status=status).stderr
     with with_stand_ins(stand_ins, *arguments) as child:
         messages = child.communicate(timeout=60)[1].decode()
     assert child.returncode == status, messages

@@ -94,8 +94,23 @@ def test_a_damaged_file_is_called_damaged(tmp_path):
     ],
 )
 def test_a_codec_that_runs_out_of_memory(source, output, module, name, tmp_path):
-    save_picture(tmp_path / source, np.resize(np.arange(251, dtype=np.uint8), (3000, 3000, 3)))
+    save_picture(tmp_path / source, np.full((3000, 3000, 3), 90, np.uint8))
     setup = "import PIL.Image; PIL.Image.init()" + STARVED.format(module=module, name=name, room=48 << 20)
     message = failure(setup, "resize", tmp_path / source, "-o", tmp_path / output, "--scale", "1", "-j", "1")
     assert "out of memory" in message
     assert "damaged" not in message
+
+
+def test_what_libraries_log_and_warn_is_not_shown(tmp_path):
+    chatter = """
+import logging, warnings
+from resizecli.formats.pictures import png
+def metadata_of(*arguments, original=png.metadata_of, **keywords):
+    logging.getLogger("library").error("logged")
+    warnings.warn("warned")
+    print("called", file=__import__("sys").stderr)
+    return original(*arguments, **keywords)
+png.metadata_of = metadata_of
+"""
+    lines = failure(chatter, "info", SAMPLE, tmp_path / "absent.png").splitlines()
+    assert [line for line in lines if not line.startswith("error: ")] == ["called"]

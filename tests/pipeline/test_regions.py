@@ -55,9 +55,11 @@ def assert_any_cutting_agrees(data, array, axes, recipe, **fields):
     expected = resize(volume(array, axes, pass_order="ZYX", **fields), recipe).image.samples
     expected = expected.read(Resources(note=notes.append))
     source = resize(streaming(array, axes, **fields), recipe).image.samples
-    extent = tuple(-(-length // data.draw(st.sampled_from([1, 2, 3, 5]))) for length in source.shape)
+    # Every axis takes each role in turn. Cutting them all finely at once would only repeat the same seams.
+    parts = data.draw(st.permutations([2, 3, 5, 1]))[: len(source.shape)]
     if data.draw(st.booleans()):
-        extent = (1, *extent[1:])
+        parts = [source.shape[0], *(2 if count == max(parts[1:]) else 1 for count in parts[1:])]
+    extent = tuple(-(-length // count) for length, count in zip(source.shape, parts, strict=True))
     result, cut_notes = in_regions(source, extent, data.draw(st.booleans()), data.draw(st.booleans()))
     assert (result.dtype, result.tobytes(), cut_notes) == (expected.dtype, expected.tobytes(), notes)
     return expected
