@@ -18,11 +18,11 @@ from resizecli.api import options, parsing
 from resizecli.api.checks import as_array
 from resizecli.arrays import Array
 from resizecli.errors import ResizeError
-from resizecli.formats import companions, files, paths, remote, series
+from resizecli.formats import files, paths, remote, series
 from resizecli.formats.contents import Contents
 from resizecli.formats.options import ReadOptions
+from resizecli.formats.stamps import Snapshot
 from resizecli.formats.volumes import affines, fitting, npy
-from resizecli.formats.write_rule import stamp
 from resizecli.model.raster import MOST_CHANNELS, Raster
 from resizecli.model.space import Geometry
 from resizecli.pipeline.orientation import recorded_orientation, upright
@@ -42,7 +42,7 @@ class Origin(NamedTuple):
 
     read: Callable[[ReadOptions], Raster]
     files: tuple[Path, ...] = ()  # the file or folder that the samples come from, if there is one, and any slices
-    stamps: tuple[tuple[str, ...], ...] = ()  # for each, the sizes and times that its files had when it was opened
+    snapshot: Snapshot = Snapshot()  # of those files, when it was opened
     contents: Contents | None = None
 
     @classmethod
@@ -53,20 +53,19 @@ class Origin(NamedTuple):
     def from_file(self, path: Path, contents: Contents | None = None) -> "Origin":
         """Return this origin, with the file or folder that it depends on."""
         files = (path, *(contents.slices if contents else ()))
-        return self._replace(files=files, stamps=tuple(map(_stamps, files)), contents=contents)
+        _check_present(files)
+        return self._replace(files=files, snapshot=Snapshot(files), contents=contents)
 
     def check_unchanged(self) -> None:
         """Refuse to pair the header that was read with samples that have been replaced since."""
-        for path, stamps in zip(self.files, self.stamps, strict=True):
-            if _stamps(path) != stamps:
-                raise ResizeError(f"{path} has changed since it was opened; open it again")
+        _check_present(self.files)
+        self.snapshot.check_unchanged()
 
 
-def _stamps(path: Path) -> tuple[str, ...]:
-    if remote.url_of(path):
-        return ()
-    path.stat()  # raises if it is missing
-    return tuple(sorted(stamp(file.stat()) for file in companions.input_files(path) if file.exists()))
+def _check_present(files: Iterable[Path]) -> None:
+    for path in files:
+        if not remote.url_of(path):
+            path.stat()  # raises if it is missing
 
 
 def _held(image: Raster, as_labels: Raster | None, reading: ReadOptions) -> Raster:

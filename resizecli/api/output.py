@@ -24,8 +24,10 @@ def allowance_to_write(
     needs = files.write_needs(image, path.name, options, resources.threads)
     left = resources._replace(memory=budget.sample_memory(resources.memory))
     if registry.is_store_name(path.name):
+        from resizecli.formats.zarr.replacing import check_nothing_lost
         from resizecli.formats.zarr.writer import plans
 
+        check_nothing_lost(path, image, options)
         memory = max(plan.memory for _, plan in plans(image, options, left))
         if original.format == "zarr" or work_folder(path).exists():  # it may be nearly empty, or nearly written
             needs = needs._replace(disk=0)

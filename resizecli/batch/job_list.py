@@ -11,7 +11,7 @@ from resizecli.batch.job import Job, PackedJob, Settings
 from resizecli.batch.local import interruptibly
 from resizecli.batch.running import remake
 from resizecli.errors import ResizeError, UsageError
-from resizecli.formats import companions, paths, remote
+from resizecli.formats import companions, paths, registry, remote
 from resizecli.formats.write_rule import WriteRule
 
 # Paths that may be one file share a key, so the database finds the few pairs that need a closer look.
@@ -88,6 +88,11 @@ class JobList:
             if packed[0] != source:
                 owner = number
                 files = companions.input_files(job.source)
+                if self._overwrite and job.destination and registry.is_store_name(job.destination.name):
+                    own = (
+                        job.source.resolve()
+                    )  # another job could replace a store that this input lies in or links into
+                    files += [store for store in companions.linked_stores(job.source) if store.resolve() != own]
                 reads += self._rows_of(files, owner, owner, job.source, real_source, follows_links=True)
             if packed[0] != source or job.contents != contents:
                 source, contents = packed[0], job.contents

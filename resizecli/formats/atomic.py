@@ -8,10 +8,12 @@ from pathlib import Path
 from types import TracebackType
 from typing import BinaryIO, Self
 
+from resizecli.errors import ResizeError
 from resizecli.formats import companions, partial, registry
 from resizecli.formats.partial import OutputBusyError, PosixPartial, WindowsPartial, partial_path
 from resizecli.formats.partial_folder import PartialFolder, remove_work
-from resizecli.formats.write_rule import OutputExistsError, WriteRule, is_orphan, journal_path, stamp
+from resizecli.formats.stamps import Snapshot, stamp
+from resizecli.formats.write_rule import OutputExistsError, WriteRule, is_orphan, journal_path
 
 _unfinished: "set[Destination]" = set()
 _naming = threading.RLock()  # a signal handler may take it on the thread that holds it
@@ -61,6 +63,7 @@ class Destination:
 
     def __enter__(self) -> Self:
         self._rule.check(self.path)
+        self._inputs = Snapshot((self._rule.source, *self._rule.other_inputs) if self._rule.source else ())
         with _naming:
             _unfinished.add(self)
         return self
@@ -119,6 +122,12 @@ class Destination:
                     written.close()
 
     def _commit(self) -> None:
+        try:
+            self._inputs.check_unchanged()  # or the output could be a mixture, or replace a newer input
+        except ResizeError as error:
+            if self._folder:
+                self._folder.leave(error)
+            raise
         if self._folder:
             self._rule.check(self.path)  # hours may have passed
             self._folder.rename(self._rule.overwrite)

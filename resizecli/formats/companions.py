@@ -7,7 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from resizecli.errors import ResizeError
-from resizecli.formats.registry import by_content, by_name, is_data_name, split_name, store_format
+from resizecli.formats import paths
+from resizecli.formats.registry import by_content, by_name, is_data_name, is_store_name, split_name, store_format
 
 _NRRD_FIELD = re.compile(rb"data ?file: (.*)", re.IGNORECASE)
 _METAIMAGE_FIELD = re.compile(rb"\s*ElementDataFile\s*[=:](.*)")
@@ -16,6 +17,7 @@ _SYNTAX = re.compile(r"[%\n\r]|^[\s=:]|^L(?=IST)|(?<=:)=")
 _MOST_FILES = 1 << 20
 DICOM_START = re.compile(rb".{128}DICM|[\x02\x08]\0[\0-\x18]\0", re.DOTALL)  # with a preamble, or without
 _DATA_SUFFIXES = {".nhdr": (".raw", ".raw.gz"), ".mhd": (".raw", ".zraw")}
+_OTHER_IMAGE = re.compile(rb"ENVI\s|#\?(RADIANCE|RGBE)|EHFA_HEADER_TAG")  # ENVI's and Radiance's .hdr, and ERDAS's .img
 
 
 def input_files(path: Path) -> list[Path]:
@@ -43,6 +45,42 @@ def output_files(path: Path) -> list[Path]:
     for end in _DATA_SUFFIXES.get(suffix.lower(), ()):
         files.append(path.with_name(data_name(path, end)))
     return files
+
+
+def linked_stores(path: Path) -> set[Path]:
+    """Return the stores that an input's symbolic links lead into or through, at any depth."""
+    links = input_files(path)
+    if store_format(path):
+        links += [Path(entry) for entry in paths.walk(path) if entry.is_symlink()]
+    return {step for step in paths.steps_to(links) if is_store_name(step.name) and store_format(step)}
+
+
+def other_owner(file: Path, output: Path) -> Path | None:
+    """Return another image that an existing file of `output` belongs to, or is."""
+    header, *data = output_files(output)
+    if not data or not os.path.isfile(file):
+        return None
+    if file != output and _is_other_image(file) and not _is_other_image(output):
+        return file
+    if file == header:
+        return None
+    names = set(os.listdir(file.parent) if os.access(file.parent, os.R_OK) else ())
+    for name in names - {header.name}:
+        # Only a header with no data file of its own name is opened, since a folder may hold many thousands.
+        if (ends := _DATA_SUFFIXES.get(name[name.rfind(".") :].lower())) is None:
+            continue
+        own = {stem + end for stem in (name, name.rpartition(".")[0]) for end in ends} - {file.name}
+        if own.isdisjoint(names) and any(paths.replaces(file, each) for each in data_files(file.with_name(name))):
+            return file.with_name(name)
+    return None
+
+
+def _is_other_image(path: Path) -> bool:
+    with suppress(OSError):
+        if path.is_file() and split_name(path.name)[1].lower() in (".hdr", ".img"):
+            with path.open("rb") as file:
+                return _OTHER_IMAGE.match(file.read(16)) is not None
+    return False
 
 
 def is_slice(path: Path) -> bool:

@@ -17,6 +17,8 @@ class Format(NamedTuple):
         Writes an adapted image. The bytes depend on neither the threads nor the regions.
     encoder_memory(image, options, threads) -> float
         The bytes that writing takes beside the samples. It is needed only if `writes_in_order` is False.
+    check_replaceable(folder, in_place)
+        Raises a ResizeError if replacing a store would delete more than one image. Only stores need it.
     """
 
     name: str

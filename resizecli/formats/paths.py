@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -33,10 +33,54 @@ def real_names(path: Path, real_folder: Callable[[str], str] = real_folder) -> I
         step = real_folder(folder) + name
 
 
+def steps_to(targets: Iterable[Path]) -> Iterator[Path]:
+    """Yield the real name of each folder, link and file that the system passes on its way to some paths."""
+    seen: set[Path] = set()
+    waiting = [target.absolute() for target in targets]
+    while waiting:
+        if (name := waiting.pop()) not in seen:
+            seen.add(name)
+            yield (step := Path(os.path.normpath(real_name(name))))
+            waiting += [name.parent, step.parent]
+            if os.path.islink(step):
+                waiting.append(step.parent / step.readlink())
+
+
 def replaces(written: Path, read: Path) -> bool:
     """Tell whether a new file named `written` would be what `read` leads to."""
     name = real_name(written)
     return any(same_name(name, other) for other in real_names(read))
+
+
+def walk(folder: Path) -> Iterator[os.DirEntry[str]]:
+    """Yield all that is in a folder, at any depth, except our own unfinished files and what cannot be listed.
+
+    Links are followed, but no folder is entered twice, and neither is one that holds `folder`.
+    """
+    root = folder.resolve()
+    seen, waiting = {str(each) for each in (root, *root.parents)}, [(str(root), str(root))]
+    while waiting:
+        name, real = waiting.pop()
+        with suppress(OSError), os.scandir(name) as entries:
+            for entry in entries:
+                if entry.name.startswith(".resizecli-"):
+                    continue
+                yield entry
+                if is_folder(entry):
+                    inner = os.path.realpath(entry) if entry.is_symlink() else os.path.join(real, entry.name)
+                    if inner not in seen:
+                        seen.add(inner)
+                        waiting.append((entry.path, inner))
+
+
+def is_folder(entry: os.DirEntry[str]) -> bool:
+    """Tell whether an entry is a folder or leads to one. Unless it is a link, that takes no system call."""
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+
+
+def is_litter(name: str) -> bool:
+    """Tell whether a file is one that file browsers leave in the folders that they show."""
+    return name in (".DS_Store", "Thumbs.db", "desktop.ini") or name.startswith("._")
 
 
 def identity(path: Path) -> tuple[int, int] | None:

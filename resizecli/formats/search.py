@@ -2,6 +2,7 @@
 
 import errno
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +12,9 @@ from resizecli.formats import companions, files, registry
 from resizecli.formats.contents import Contents
 from resizecli.formats.failures import describe
 from resizecli.formats.format import Format
-from resizecli.formats.paths import is_special, refuse_special
+from resizecli.formats.paths import is_special, real_name, refuse_special
+
+_MOST_ROUTES = 100  # through one link; folders that link to one another have more than could ever be walked
 
 
 class Input(NamedTuple):
@@ -28,6 +31,7 @@ class Finder:
     def __init__(self, recursive: bool = False, avoided: Path | None = None) -> None:
         self._recursive = recursive
         self._avoided = avoided.stat() if avoided and os.path.isdir(avoided) else None
+        self._followed = Counter[str]()  # how often each link has led to a folder
         self.passed_over = 0
         self.notes: dict[object, str] = {}  # why inputs were passed over; the first of each kind
 
@@ -55,6 +59,14 @@ class Finder:
                 return
             if ancestors and self._is_avoided(folder):
                 return
+            if ancestors and folder.is_symlink():
+                self._followed[link := real_name(folder)] += 1
+                if self._followed[link] == _MOST_ROUTES + 1:
+                    yield Input(
+                        folder, error=f"over {_MOST_ROUTES} routes lead through this symbolic link; remove some"
+                    )
+                if self._followed[link] > _MOST_ROUTES:
+                    return
             subfolders = []
             has_series = False
             unknown = data_files = 0

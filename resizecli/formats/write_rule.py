@@ -4,12 +4,14 @@ import os
 import stat
 from collections.abc import Collection
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Self
 
 from resizecli.errors import ResizeError
 from resizecli.formats import companions, paths, registry
 from resizecli.formats.partial import partial_path
+from resizecli.formats.stamps import stamp
 from resizecli.threads import cached_property
 from resizecli.wording import option
 
@@ -28,6 +30,7 @@ class WriteRule:
     """No file of an output replaces a file without `overwrite`, and none ever replaces a file of an input.
 
     The exception is work in place: with `overwrite`, an output may take the place of its `source` as a whole.
+    Nothing is deleted beside the image that is replaced, such as a store's tables or another header's data.
     One rule serves any number of outputs.
     """
 
@@ -44,6 +47,8 @@ class WriteRule:
         for file in sorted(existing, key=lambda file: file != output):
             if not self.overwrite and not is_orphan(file, output):
                 raise OutputExistsError(file)
+        for file in existing:
+            self._check_spares_others(file, output)
 
     def is_in_place(self, output: Path) -> bool:
         """Tell whether `output` would take the place of the source."""
@@ -68,6 +73,13 @@ class WriteRule:
                 role = "the input" if read == owner else "a file of the input"
                 raise ResizeError(f"{file} is {role} {owner}, and is never replaced; choose another output")
 
+    def _check_spares_others(self, file: Path, output: Path) -> None:
+        if format := registry.is_store_name(file.name) and registry.store_format(file):
+            import_module(format.module).check_replaceable(file, self.is_in_place(output))
+        elif other := companions.other_owner(file, output):
+            role = "another image" if other == file else f"the data of {other}"
+            raise ResizeError(f"{file} is {role}, and would be lost; move it, or choose another output")
+
     def _check_folder(self, folder: Path) -> None:
         """Refuse to replace a folder, unless it is a store that holds no input but the source itself."""
         if not registry.is_store_name(folder.name):
@@ -80,6 +92,12 @@ class WriteRule:
                 raise ResizeError(f"{folder} is the input {path}, and is never replaced; choose another output")
             if any(paths.same_file(real, parent) for name in paths.real_names(path) for parent in Path(name).parents):
                 raise ResizeError(f"{folder} holds the input {path}, and is never replaced; choose another output")
+            if not paths.same_file(folder, path) and any(
+                paths.same_file(real, store) for store in companions.linked_stores(path)
+            ):
+                raise ResizeError(
+                    f"the input {path} links into {folder}, which is never replaced; choose another output"
+                )
 
     @cached_property
     def _input_stores(self) -> list[Path]:
@@ -112,11 +130,6 @@ class WriteRule:
                 except OSError:
                     continue
         return found
-
-
-def stamp(status: os.stat_result) -> str:
-    """Return a file's size and time, which are the same under each of its names and survive renaming."""
-    return f"{status.st_size}@{status.st_mtime_ns}"
 
 
 def journal_path(header: Path) -> Path:

@@ -31,17 +31,22 @@ def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
         image = image.noting("geometry-dropped", lost)
     if not isinstance(header := image.header, Header):
         return replace(image, header=None) if options.strip else image
-    lost_names = list(header.others)
+    lost_names = [] if options.in_place else list(header.others)  # in place, they are carried over
     if header.omero and len(header.omero["channels"]) != channel_count(image):
         lost_names.append(channel_names.DESCRIPTION)
         header = replace(header, omero=None)
     if lost_names:
         image = image.noting("metadata-dropped", f"not kept in the store: {', '.join(lost_names)}")
-    if header.level_count > 1 and not options.pyramid:
+    if header.level_count > 1 and not has_levels(image, options):
         image = image.noting(
             "pictures-dropped", "its smaller levels are not made again; for those, add ", option("pyramid")
         )
     return replace(image, header=replace(header, name=None, omero=None) if options.strip else header)
+
+
+def has_levels(image: Raster, options: WriteOptions) -> bool:
+    """Tell whether the store will be a pyramid. One that is resized in place stays one."""
+    return options.pyramid or (options.in_place and isinstance(image.header, Header) and image.header.level_count > 1)
 
 
 def channel_count(image: Raster) -> int:

@@ -1,36 +1,42 @@
 """Reading and writing an array's chunks, through TensorStore."""
 
 import math
+import os
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from resizecli.arrays import Array, Region, Shape, cut, index_of
-from resizecli.errors import ResizeError, one_line
+from resizecli.formats import paths
 from resizecli.formats.partial_folder import ResumableError
+from resizecli.formats.zarr.decoding import ChunkReader, cause_of, driver_of, index_memory
 from resizecli.formats.zarr.nodes import StoredArray
-from resizecli.sources.cache import ChunkCache, Filler, overlap, rounded_out
+from resizecli.notes import Note
+from resizecli.sources.cache import ChunkCache, Filler, rounded_out
 from resizecli.sources.planner import Cost, Demand
 from resizecli.sources.source import Reader, Resources
 from resizecli.sources.stored import Chunked
 
 _COPIES_OF_A_CHUNK = 2  # compressed and decoded
 _REQUESTS_PER_THREAD = 2
-_REMOTE_REQUESTS = 8  # at least, to hide the network's delay
+_FEWEST_REMOTE_REQUESTS, _MOST_REMOTE_REQUESTS = 8, 32  # several at once hide the network's delay
 _DECODING_WORK = 2
 _FILE_WORK = 64 << 10
 
 
 class ZarrSamples(Chunked):
-    """An array's samples. A missing chunk is the fill value.
+    """An array's samples. A chunk that the store lacks is the fill value.
 
     TensorStore can give part of a chunk. So whole chunks are kept only along the axis that regions move on, and the
     cache is no wider than a region.
     """
 
     def __init__(self, array: StoredArray) -> None:
-        super().__init__(array.shape, array.dtype, array.chunk, lambda given: _reading(array, given.threads))
+        super().__init__(array.shape, array.dtype, array.chunk, partial(_reading, array))
         self._array = array
 
     def _moving_axis(self, extent: Shape) -> int:
@@ -46,7 +52,7 @@ class ZarrSamples(Chunked):
             touched[moving] = extent[moving] / min(self._chunk[moving], self.shape[moving])
         chunk_bytes = self.bytes_in(self._chunk)
         work = demand.regions * math.prod(touched) * (_DECODING_WORK * chunk_bytes + _FILE_WORK)
-        return Cost(int(held + busy * _COPIES_OF_A_CHUNK * chunk_bytes), work)
+        return Cost(int(held + busy * (_COPIES_OF_A_CHUNK * chunk_bytes + index_memory(self._array))), work)
 
     @contextmanager
     def _open_directly(self, demand: Demand, resources: Resources) -> Iterator[Reader]:
@@ -63,67 +69,75 @@ def _chunks_touched(part: int, chunk: int, length: int) -> int:
 
 
 def _requests(array: StoredArray, threads: int) -> int:
-    return max(_REQUESTS_PER_THREAD * threads, _REMOTE_REQUESTS if array.location.is_remote else 0)
+    requests = _REQUESTS_PER_THREAD * threads
+    return min(max(requests, _FEWEST_REMOTE_REQUESTS), _MOST_REMOTE_REQUESTS) if array.location.is_remote else requests
 
 
-def _open(array: StoredArray, threads: int) -> Any:
-    import tensorstore
-
-    limit = {"limit": _requests(array, threads)}
-    context = {  # without a cache pool, nothing is cached
-        "data_copy_concurrency": {"limit": threads},
-        "http_request_concurrency" if array.location.is_remote else "file_io_concurrency": limit,
-    }
-    spec = {"driver": "zarr3" if array.version == 3 else "zarr", "kvstore": array.location.kvstore()}
-    try:
-        store = tensorstore.open(spec, context=tensorstore.Context(context)).result()
-    except ValueError as error:
-        array.location.read("zarr.json" if array.version == 3 else ".zarray")  # raises if it is out of reach
-        cause = _cause(error)
-        raise ResizeError(f"TensorStore cannot open the array ({cause}); save it with Blosc, zstd or gzip") from error
-    if (store.shape, store.dtype.numpy_dtype) != (array.shape, array.dtype):
-        raise ResizeError("the store changed while it was being read; run again")
-    return store
-
-
-def _cause(error: ValueError) -> str:
-    """Return the end of TensorStore's message, which has the cause. Paths come before it, and source lines after."""
-    return one_line(ValueError(": ".join(str(error).partition(" [")[0].split(": ")[-3:])))
+def notes_on_chunks(array: StoredArray) -> tuple[Note, ...]:
+    """Note that an array on a disk has no chunk. A server cannot be asked, so there only reading tells."""
+    if array.location.is_remote:
+        return ()
+    folder = os.path.join(os.path.realpath(Path(array.location.root, array.location.key)), "")
+    names = (entry.path.removeprefix(folder).replace(os.sep, "/") for entry in paths.walk(Path(folder)))
+    if any(map(array.file_pattern.fullmatch, names)):
+        return ()
+    return (Note("absent-data", "the store holds no chunk of this image, so every sample is its fill value"),)
 
 
 @contextmanager
-def _reading(array: StoredArray, threads: int) -> Iterator[Filler]:
+def _reading(array: StoredArray, resources: Resources) -> Iterator[Filler]:
+    requests = _requests(array, resources.threads)
+    were_found: set[bool] = set()
+    # These threads wait for the disk, the network or TensorStore, so they are not those of the shared pool.
+    # The files are closed first, which ends any pause that a server has asked for.
+    with ThreadPoolExecutor(requests) as pool, closing(array.location.files()) as files:
+        reader = ChunkReader(array, files, resources.threads)
+
+        def fill(region: Region, into: Array) -> None:
+            # Asking chunk by chunk bounds the memory, and tells which chunk is damaged.
+            chunks = deque(cut(rounded_out(region, array.chunk, array.shape), array.chunk))
+            work = partial(_copy_all, reader.copier(region, into), chunks)
+            try:
+                futures = [pool.submit(work) for _ in range(min(requests, len(chunks)))]
+                found = {answer for future in as_completed(futures) for answer in future.result()}
+            finally:
+                chunks.clear()
+            if False in found:  # a store that is gone lacks every chunk
+                reader.check_unchanged()
+            were_found.update(found)
+
+        yield fill
+    if array.location.is_remote and were_found == {False}:
+        resources.note(
+            Note("absent-data", "the server has none of the chunks that were read, so they are the fill value")
+        )
+
+
+def _copy_all(copy: Callable[[Region], bool], chunks: deque[Region]) -> set[bool]:
+    """Copy chunks until other threads have taken the rest, and return whether they were found."""
+    found: set[bool] = set()
+    while True:
+        try:
+            chunk = chunks.popleft()
+        except IndexError:
+            return found
+        found.add(copy(chunk))
+
+
+def _open_for_writing(array: StoredArray, threads: int) -> Any:
     import tensorstore
 
-    store = _open(array, threads)
-
-    def fill(region: Region, into: Array) -> None:
-        # Asking chunk by chunk bounds the memory, and tells which chunk is damaged.
-        target = tensorstore.array(into, copy=False, write=True)
-        pending: deque[tuple[Region, Any]] = deque()
-        for chunk in cut(rounded_out(region, array.chunk, array.shape), array.chunk):
-            if len(pending) == _requests(array, threads):
-                _await_chunk(array, *pending.popleft())
-            part = overlap(chunk, region)
-            copying = target[index_of(part, region)].translate_to[0].write(store[index_of(part)].translate_to[0])
-            pending.append((chunk, copying.commit))
-        for chunk, future in pending:
-            _await_chunk(array, chunk, future)
-
-    yield fill
-
-
-def _await_chunk(array: StoredArray, chunk: Region, future: Any) -> None:
+    folder = Path(array.location.root).resolve() / array.location.key
+    spec = {"driver": driver_of(array), "kvstore": {"driver": "file", "path": f"{folder}/"}}
+    limits = {"data_copy_concurrency": {"limit": threads}, "file_io_concurrency": {"limit": _requests(array, threads)}}
     try:
-        future.result()
+        return tensorstore.open(spec, context=tensorstore.Context(limits)).result()
     except ValueError as error:
-        name = array.file_of(chunk)
-        array.location.read(name)  # raises if the fault is the disk's or the network's
-        kind = "chunk" if array.chunk == array.file_extent else "shard"
-        if kind == "shard" and array.location.is_remote:
-            cause = f"its shard {array.location.key}{name} is damaged, or the server does not answer range requests"
-            raise ResumableError(f"{cause}; download the store, or use another server") from error
-        raise ResizeError(f"its {kind} {array.location.key}{name} is damaged; get a fresh copy") from error
+        raise _cannot_write(error) from error
+
+
+def _cannot_write(error: ValueError) -> ResumableError:
+    return ResumableError(f"cannot write a chunk ({cause_of(error)}); check the disk, then run again")
 
 
 @contextmanager
@@ -134,7 +148,7 @@ def writing(
 
     `on_disk` hears of each region once its files have been synced. Chunks that hold only the fill value get no file.
     """
-    store = _open(array, threads)
+    store = _open_for_writing(array, threads)
     pending: deque[tuple[Region, Any]] = deque()
 
     def finish() -> None:
@@ -143,8 +157,7 @@ def writing(
             try:
                 future.result()
             except ValueError as error:
-                cause = _cause(error)
-                raise ResumableError(f"cannot write a chunk ({cause}); check the disk, then run again") from error
+                raise _cannot_write(error) from error
             on_disk(region)
 
     def write(region: Region, samples: Array) -> None:

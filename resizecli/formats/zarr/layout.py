@@ -11,7 +11,7 @@ from resizecli.arrays import Shape
 from resizecli.errors import ResizeError
 from resizecli.formats.options import WriteOptions
 from resizecli.formats.zarr import label_images, ngff, nodes, omero
-from resizecli.formats.zarr.adapter import with_ngff_axes
+from resizecli.formats.zarr.adapter import has_levels, with_ngff_axes
 from resizecli.formats.zarr.chunks import ZarrSamples
 from resizecli.formats.zarr.location import Json, Location
 from resizecli.formats.zarr.ngff import Axis, Header
@@ -51,7 +51,7 @@ class Layout:
 
         self._space = _spatial_axes(image, header)
         first = replace(image, to_input=np.eye(4), geometry=image.geometry or self._geometry_without_units())
-        halved = {axis: length for axis, length in self._chunk.items() if length > 1 and options.pyramid}
+        halved = {axis: length for axis, length in self._chunk.items() if length > 1 and has_levels(image, options)}
         self._levels = pyramid.levels(first, halved, options.recipe, lambda level, at: self._kept(root, level, at))
         self._add_image(root, self._levels)
         if header and header.label_paths:

@@ -19,6 +19,9 @@ from resizecli.model.units import millimetres
 VERSIONS = {2: "0.4", 3: "0.5"}  # by the version of Zarr
 TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])  # NGFF names no directions, and ngff-zarr gives ITK's LPS as x, y and z
 
+# The attributes that are read and written anew.
+KNOWN_ATTRIBUTES = {"ome", "version", "multiscales", "omero", "image-label", "_creator", "_ARRAY_DIMENSIONS"}
+
 _RAS_DIRECTIONS = {
     "left-to-right": (1, 0, 0),
     "right-to-left": (-1, 0, 0),
@@ -88,6 +91,11 @@ def ome_attributes(node: Node) -> Json:
     if not str(version := found.get("version", "0.5")).startswith("0.5") and "ome" in node.attributes:
         raise ResizeError(f"it is OME-Zarr {version}, and only versions up to 0.5 are read; convert it to 0.5")
     return found
+
+
+def label_paths(labels: Node | None) -> tuple[str, ...]:
+    """Return the label images that the group `labels` lists."""
+    return tuple(dict.fromkeys(map(str, ome_attributes(labels).get("labels", ())))) if labels else ()
 
 
 def level_axes(multiscale: Json, level: int, rank: int) -> list[Axis]:

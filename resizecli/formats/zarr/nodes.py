@@ -3,16 +3,23 @@
 import json
 import math
 import operator
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 
 from resizecli.arrays import DType, Region, Shape
-from resizecli.errors import ResizeError
+from resizecli.errors import ResizeError, one_line
 from resizecli.formats.zarr.location import Json, Location
+
+CODECS_OF_FIXED_SIZE = {"transpose", "bytes", "crc32c"}
 
 _MOST_AXES = 32  # TensorStore's limit
 _MOST_SAMPLES = 1 << 62
+_MOST_CHUNK_BYTES = 16_000_000_000
+_MOST_CHUNKS_IN_A_SHARD = 1 << 22
 _TYPES = {
     *("bool", "float16", "float32", "float64", "complex64", "complex128"),
     *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
@@ -36,10 +43,24 @@ class Node(NamedTuple):
         raise ResizeError(f"its metadata names {self.location.key}{path}, which is missing; the store is incomplete")
 
 
+@contextmanager
+def parsing() -> Iterator[None]:
+    """Refuse a store whose metadata lacks a field, or has one of the wrong type."""
+    try:
+        yield
+    except ResizeError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, SyntaxError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else one_line(error)
+        raise ResizeError(f"its metadata is not valid ({cause}); the store is damaged") from error
+
+
 def read_node(location: Location, versions: tuple[int, ...] = (3, 2)) -> Node | None:
     if 3 in versions and (found := location.read_json("zarr.json")) is not None:
         return Node(location, 3, found.get("attributes") or {}, found if found["node_type"] == "array" else None)
-    if 2 in versions and ((array := location.read_json(".zarray")) is not None or location.read(".zgroup")):
+    if 2 in versions and (
+        (array := location.read_json(".zarray")) is not None or location.read_json(".zgroup") is not None
+    ):
         return Node(location, 2, location.read_json(".zattrs") or {}, array)
     return None
 
@@ -60,6 +81,19 @@ class StoredArray(NamedTuple):
     file_extent: Shape  # what one file holds: a chunk, or a shard of them
     prefix: tuple[str, ...] = ()  # the parts of a file's name that come before its indices
     separator: str = "/"
+
+    @property
+    def metadata_name(self) -> str:
+        return "zarr.json" if self.version == 3 else ".zarray"
+
+    @property
+    def chunks_in_a_file(self) -> Shape:
+        return tuple(extent // length for extent, length in zip(self.file_extent, self.chunk, strict=True))
+
+    @property
+    def file_pattern(self) -> re.Pattern[str]:
+        """What the names of its chunks or shards match."""
+        return re.compile(re.escape(self.separator).join((*self.prefix, *["[0-9]+"] * len(self.shape))))
 
     def file_of(self, region: Region) -> str:
         """Return the name of the file that holds a region's first sample."""
@@ -84,16 +118,43 @@ def stored_array(node: Node) -> StoredArray:
         if (grid := fields["chunk_grid"])["name"] != "regular":
             raise ResizeError(f"its chunks are on a {grid['name']} grid, which is not read; give it regular chunks")
         chunk = extent = _lengths(grid["configuration"]["chunk_shape"])
-        if (codec := fields["codecs"][0])["name"] == "sharding_indexed":
-            chunk = _lengths(codec["configuration"]["chunk_shape"])
+        if sharding := sharding_of(fields):
+            chunk = _lengths(sharding["chunk_shape"])
+        _check_codecs((sharding or fields)["codecs"])
         encoding = fields["chunk_key_encoding"]
         prefix, separator = ([], ".") if encoding["name"] == "v2" else (["c"], "/")
         separator = encoding.get("configuration", {}).get("separator", separator)
     if not 0 < len(shape) <= _MOST_AXES or not all(shape):
         raise ResizeError(f"there is nothing to resize in the shape {shape}")
-    if not len(shape) == len(chunk) == len(extent) or 0 in chunk + extent:
+    if not len(shape) == len(chunk) == len(extent) or 0 in chunk + extent or any(map(operator.mod, extent, chunk)):
         raise ResizeError(f"chunks of {chunk} do not suit the shape {shape}; the store is damaged")
-    return StoredArray(location, node.version, shape, np.dtype(name), chunk, extent, tuple(prefix), str(separator))
+    if separator not in (".", "/"):
+        raise ResizeError(f"the names of its chunks are joined by {separator!r}; the store is damaged")
+    array = StoredArray(location, node.version, shape, np.dtype(name), chunk, extent, tuple(prefix), separator)
+    if math.prod(chunk) * array.dtype.itemsize > _MOST_CHUNK_BYTES:
+        raise ResizeError(f"its chunks of {chunk} hold over {_MOST_CHUNK_BYTES // 10**9} GB each; save smaller ones")
+    if math.prod(array.chunks_in_a_file) > _MOST_CHUNKS_IN_A_SHARD:
+        raise ResizeError(f"its shards hold over {_MOST_CHUNKS_IN_A_SHARD:,} chunks each; save smaller ones")
+    return array
+
+
+def sharding_of(fields: Json) -> Json | None:
+    """Return the settings of an array's shards, if it has any."""
+    is_sharded = codec_names(fields.get("codecs", [])) == ["sharding_indexed"]
+    return fields["codecs"][0]["configuration"] if is_sharded else None
+
+
+def codec_names(codecs: list[Json | str]) -> list[str]:
+    return [codec if isinstance(codec, str) else codec["name"] for codec in codecs]
+
+
+def _check_codecs(codecs: list[Json | str]) -> None:
+    """Refuse a codec that lies inside another, where the size that it claims could not be checked."""
+    names = codec_names(codecs)
+    if "sharding_indexed" in names:
+        raise ResizeError("its shards lie inside shards or another codec, which is not read; save it with plain shards")
+    if len(others := [name for name in names if name not in CODECS_OF_FIXED_SIZE]) > 1:
+        raise ResizeError(f"its chunks pass through {' and '.join(others[:3])}; save it with one compressor")
 
 
 def _lengths(values: list[int]) -> Shape:

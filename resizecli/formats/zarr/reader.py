@@ -1,22 +1,22 @@
 """Reading a store's header: an OME-Zarr image, or a plain array."""
 
 import math
+import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from resizecli.errors import ResizeError, one_line
+from resizecli.errors import ResizeError
 from resizecli.formats.options import ReadOptions
 from resizecli.formats.remote import url_of
 from resizecli.formats.zarr import ngff, omero
-from resizecli.formats.zarr.chunks import ZarrSamples
+from resizecli.formats.zarr.chunks import ZarrSamples, notes_on_chunks
 from resizecli.formats.zarr.location import Json, Location
 from resizecli.formats.zarr.ngff import Axis, Header
-from resizecli.formats.zarr.nodes import Node, StoredArray, read_node, stored_array
+from resizecli.formats.zarr.nodes import Node, StoredArray, parsing, read_node, stored_array
 from resizecli.model import units
 from resizecli.model.raster import MOST_CHANNELS, Level, Raster
 from resizecli.model.space import Geometry, compose
@@ -24,14 +24,14 @@ from resizecli.notes import Note
 from resizecli.sources.source import Source
 from resizecli.wording import option
 
-_KNOWN_ATTRIBUTES = {"ome", "version", "multiscales", "omero", "image-label", "_creator", "_ARRAY_DIMENSIONS"}
+_MOST_LABEL_IMAGES = 1000
 _MOST_NAMED = 5
 _SAME_PLACE = 1e-3  # of a sample
 
 
 def read(path: Path, options: ReadOptions) -> Raster:
-    with _parsing():
-        node = read_node(Location(url_of(path) or path.absolute()))
+    with parsing():
+        node = read_node(Location(url_of(path) or path.absolute(), opened=time.time_ns()))
         if node is None:
             raise ResizeError("there is no Zarr store here; expected a zarr.json, .zgroup or .zarray under it")
         if node.array:
@@ -43,25 +43,14 @@ def read(path: Path, options: ReadOptions) -> Raster:
 
 def main_image(header: Header) -> Raster:
     """Read again the image that a header belongs to."""
-    with _parsing():
+    with parsing():
         return _image(header.node)
 
 
 def label_image(header: Header, path: str) -> Raster:
     """Read one of the label images that a store lists."""
-    with _parsing():
+    with parsing():
         return replace(_image(header.node.required_child(f"labels/{path}")), labels=True)
-
-
-@contextmanager
-def _parsing() -> Iterator[None]:
-    try:
-        yield
-    except ResizeError:
-        raise
-    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, SyntaxError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else one_line(error)
-        raise ResizeError(f"its metadata is not valid ({cause}); the store is damaged") from error
 
 
 def _image_group(node: Node) -> Node:
@@ -97,7 +86,10 @@ def _plain_array(node: Node) -> Raster:
     samples = ZarrSamples(array)
     size = {letter: array.shape[letters.index(letter)] for letter in "XYZ" if letter in letters}
     header = Header(node, {}, size, others=_other_attributes(node))
-    return Raster(samples, letters, "zarr", pass_order="ZYX", header=header, header_warnings=tuple(warnings))
+    notes = notes_on_chunks(array)
+    return Raster(
+        samples, letters, "zarr", pass_order="ZYX", header=header, header_warnings=tuple(warnings), notes=notes
+    )
 
 
 def _image(node: Node, beside: Iterable[str] = ()) -> Raster:
@@ -109,7 +101,11 @@ def _image(node: Node, beside: Iterable[str] = ()) -> Raster:
     letters = ngff.letters_of(listed)
     axes = dict(zip(letters, listed, strict=True))
     labels = node.child("labels")
-    label_paths = tuple(map(str, ngff.ome_attributes(labels).get("labels", ()))) if labels else ()
+    label_paths = ngff.label_paths(labels)
+    if len(label_paths) > _MOST_LABEL_IMAGES:
+        raise ResizeError(
+            f"it lists over {_MOST_LABEL_IMAGES:,} label images; name one of its levels, to read that alone"
+        )
     rendering = attributes.get("omero")
     channels = [dict(channel) for channel in rendering.get("channels") or ()] if rendering else []
     windows = [omero.window_of(channel) for channel in channels]
@@ -146,12 +142,13 @@ def _image(node: Node, beside: Iterable[str] = ()) -> Raster:
         window=windows[0] if len(windows) == 1 else None,
         time_step=time.scale * second if time and second else None,
         header=header,
+        notes=notes_on_chunks(array),
     )
     return _as_picture(replace(image, header_warnings=tuple(_warnings(image, axes))), header, channels)
 
 
 def _other_attributes(node: Node) -> tuple[str, ...]:
-    names = {*node.attributes, *ngff.ome_attributes(node)} - _KNOWN_ATTRIBUTES
+    names = {*node.attributes, *ngff.ome_attributes(node)} - ngff.KNOWN_ATTRIBUTES
     return tuple(f"the attribute {name}" for name in sorted(names))
 
 
@@ -218,7 +215,7 @@ def _lines_up(full: Axis, small: Axis) -> bool:
 
 
 def _level_samples(node: Node, path: str, full: StoredArray, steps: list[float]) -> Source:
-    with _parsing():
+    with parsing():
         array = stored_array(node.required_child(path))
         sizes = zip(array.shape, full.shape, steps, strict=True)
         if array.dtype != full.dtype or any(abs(small - large / step) >= 1 for small, large, step in sizes):

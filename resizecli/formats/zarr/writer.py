@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from resizecli.arrays import Array, Region, cut, extent_of, index_of, whole
+from resizecli.formats import registry
 from resizecli.formats.atomic import Destination
 from resizecli.formats.options import WriteOptions
-from resizecli.formats.zarr import chunks
+from resizecli.formats.zarr import chunks, replacing
 from resizecli.formats.zarr.layout import Layout, NewArray
 from resizecli.formats.zarr.regions import FinishedChunks, RegionPlan, plan_regions
 from resizecli.model.raster import Raster
@@ -67,6 +68,7 @@ def plans(image: Raster, options: WriteOptions, resources: Resources) -> Iterato
 def write(
     image: Raster, destination: Destination, options: WriteOptions, resources: Resources, make: Maker = make_regions
 ) -> None:
+    replacing.check_nothing_lost(destination.path, image, options)
     described = [(location.key, name, value) for location, name, value in Layout(image, options, Path()).files]
     folder = destination.open_folder(repr(described))
     layout = Layout(image, options, folder.contents)
@@ -82,6 +84,9 @@ def write(
         for name in names:
             if name.endswith(".__lock"):
                 os.unlink(os.path.join(parent, name))
+    if options.in_place and registry.store_format(destination.path):
+        for note in replacing.carry_over(destination.path, image, layout, options, folder.contents):
+            resources.note(note)
 
 
 def _write_array(

@@ -1,0 +1,219 @@
+"""Replacing a store without deleting anything but its image. Work in place carries the rest over, or is refused."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from resizecli.errors import ResizeError
+from resizecli.formats import paths, registry
+from resizecli.formats.failures import describe
+from resizecli.formats.options import WriteOptions
+from resizecli.formats.zarr import ngff
+from resizecli.formats.zarr.layout import Layout
+from resizecli.formats.zarr.location import Json, Location
+from resizecli.formats.zarr.ngff import Header
+from resizecli.formats.zarr.nodes import Node, StoredArray, parsing, read_node, stored_array
+from resizecli.model.raster import Raster
+from resizecli.notes import Note
+from resizecli.wording import option
+
+_METADATA_FILES = {"zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata"}
+_CHUNK_FOLDER = re.compile("c|[0-9]+")
+_UNFINISHED = re.compile(r"\.(__lock|[0-9a-f]{32}\.partial)$")  # as TensorStore and zarr-python name a chunk at first
+_HOW_LEVELS_WERE_MADE = {"method", "version", "args", "kwargs"}
+_FIELDS_OF_THE_OLD_LEVELS = {"coordinateTransformations", "type", "version", "metadata"}
+_TABLES = "tables"
+
+
+class OldStore:
+    """The groups and arrays of the image that a store holds, with its label images. Each is known by its key."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.groups: dict[str, Node] = {}
+        self.levels: dict[str, list[Node]] = {}  # by the key of their image
+        with _inspecting(folder):
+            self._add_root()
+
+    def _add_root(self) -> None:
+        root = read_node(Location(self.folder))
+        if root and root.array and len(stored_array(root).shape) > 1:
+            self.levels[""] = [root]
+        elif root and "multiscales" in ngff.ome_attributes(root):
+            self._add_image(root)
+            if (labels := root.child("labels")) and (listed := ngff.label_paths(labels)):
+                self.groups[labels.location.key] = labels
+                for label in filter(None, map(labels.child, listed)):
+                    self._add_image(label)
+        else:
+            raise ResizeError(
+                "it is a plate, a collection or other Zarr data that is not one image; choose another output"
+            )
+
+    def _add_image(self, group: Node) -> None:
+        multiscale, *further = ngff.ome_attributes(group)["multiscales"]
+        if further:
+            raise ResizeError("it holds several images; choose another output")
+        listed = dict.fromkeys(dataset["path"] for dataset in multiscale["datasets"])
+        self.groups[group.location.key] = group
+        self.levels[group.location.key] = [level for level in map(group.child, listed) if level]
+
+    def other_paths(self) -> Iterator[str]:
+        """Yield the files and folders that are no part of the image."""
+        with _inspecting(self.folder):
+            yield from self._other_paths()
+
+    def _other_paths(self) -> Iterator[str]:
+        arrays = {node.location.key: stored_array(node) for nodes in self.levels.values() for node in nodes}
+        parents = (parent for key in (*arrays, *self.groups) for parent in PurePosixPath(key).parents)
+        groups = {*self.groups, *(f"{parent}/".removeprefix("./") for parent in parents)}
+        for key in groups:
+            for entry in _entries(self.folder / key):
+                path = key + entry.name
+                if f"{path}/" not in arrays and f"{path}/" not in groups and entry.name not in _METADATA_FILES:
+                    yield path
+        for key, array in arrays.items():
+            yield from (key + path for path in _other_than_chunks(self.folder / key, array))
+
+
+@contextmanager
+def _inspecting(folder: Path) -> Iterator[None]:
+    """Refuse to replace a store if it cannot be told what that would delete."""
+    try:
+        with parsing():
+            yield
+    except ResizeError as error:
+        raise ResizeError(f"{folder} is not replaced, since ", *error.args) from error
+    except OSError as error:
+        raise ResizeError(f"{folder} is not replaced, since it cannot be read: {describe(error, folder)}") from error
+
+
+def _other_than_chunks(folder: Path, array: StoredArray) -> Iterator[str]:
+    pattern, waiting = array.file_pattern, [""]
+    while waiting:
+        for entry in _entries(folder / (key := waiting.pop())):
+            path = key + entry.name
+            if entry.is_dir(follow_symlinks=False) and _CHUNK_FOLDER.fullmatch(entry.name):
+                waiting.append(f"{path}/")
+            elif entry.is_symlink() and _CHUNK_FOLDER.fullmatch(entry.name):
+                continue
+            elif path not in _METADATA_FILES and not pattern.fullmatch(_UNFINISHED.sub("", path)):
+                yield path
+
+
+def _entries(folder: Path) -> Iterator[os.DirEntry[str]]:
+    with os.scandir(folder) as entries:
+        yield from (entry for entry in entries if not paths.is_litter(entry.name))
+
+
+def check_replaceable(folder: Path, in_place: bool) -> None:
+    """Refuse a store that is no image. Unless the work is in place, also refuse one that holds anything else."""
+    old = OldStore(folder)
+    if not in_place and (other := next(old.other_paths(), None)):
+        raise ResizeError(f"{folder} holds {other}, which is no part of its image; move that, or choose another output")
+
+
+def check_nothing_lost(folder: Path, image: Raster, options: WriteOptions) -> None:
+    """Refuse an image whose store would lack something of the one in `folder`, if there is one."""
+    if not registry.store_format(folder):
+        return
+    old, layout = OldStore(folder), Layout(image, options, Path())
+    if lost := old.levels.keys() - {"", *(location.key for location, _, _ in layout.files)}:
+        raise ResizeError(
+            f"{folder} holds the label image {min(lost)[:-1]}, which the new store would not; "
+            "move that, or choose another output"
+        )
+    if options.in_place:
+        _carried_paths(old, image, layout, options)
+        if not options.strip and (name := next(_lost_metadata(old, image), None)):
+            raise ResizeError(f"work in place would lose {name}; choose another output, or add ", option("strip", True))
+
+
+def _lost_metadata(old: OldStore, image: Raster) -> Iterator[str]:
+    attributes = ngff.ome_attributes(old.groups[""]) if old.groups else {}
+    if not isinstance(image.header, Header):
+        if attributes:
+            yield "its OME metadata"
+    elif any(axis.orientation for axis in image.header.axes.values()):
+        yield "the orientations of its axes"
+    elif (attributes.get("omero") or {}).get("channels") and not image.header.omero and not image.colour:
+        yield "the names and colours of its channels"
+
+
+def _carried_paths(old: OldStore, image: Raster, layout: Layout, options: WriteOptions) -> list[str]:
+    """Return what work in place takes from the old store, or refuse what would be untrue or have no place."""
+    written = {location.key for location, _, _ in layout.files}
+    groups = written - {array.stored.location.key for array in layout.arrays}
+    header = image.header
+    keeps_grid = isinstance(header, Header) and image.size == header.size and np.array_equal(image.to_input, np.eye(4))
+    carried = [path for path in sorted(old.other_paths()) if not (options.strip and path == _TABLES)]
+    for path in carried:
+        if path.removesuffix(PurePosixPath(path).name) not in groups or f"{path}/" in written:
+            raise ResizeError(f"its {path} would have no place in the new store; move that, or choose another output")
+        if not keeps_grid and registry.store_format(old.folder / path):
+            way_out = (", or add ", option("strip", True), " to drop it") if path == _TABLES else ()
+            raise ResizeError(
+                f"its {path} may count the old samples, and would then be untrue; choose another output", *way_out
+            )
+    return carried
+
+
+def carry_over(folder: Path, image: Raster, layout: Layout, options: WriteOptions, new: Path) -> list[Note]:
+    """Copy the other files and attributes of the store in `folder` to the one in `new`, which will take its place."""
+    old = OldStore(folder)
+    for path in _carried_paths(old, image, layout, options):
+        _copy(folder / path, new / path)
+    if options.strip:
+        has_tables = os.path.lexists(folder / _TABLES)
+        return [Note("metadata-dropped", "its tables are not kept")] if has_tables else []
+    kept = {key: group.attributes for key, group in old.groups.items()}
+    for key, levels in old.levels.items():
+        # A plain array becomes the first level of an image.
+        kept |= {f"{key}{number}/": level.attributes for number, level in enumerate(levels)}
+    for location, name, value in layout.files:
+        if (attributes := kept.get(location.key)) and name == ".zattrs":
+            location.write_json(name, _merged(attributes, value))
+        elif attributes and name == "zarr.json":
+            location.write_json(name, value | {"attributes": _merged(attributes, value.get("attributes", {}))})
+    return []
+
+
+def _copy(old: Path, new: Path) -> None:
+    """Copy a file, link or folder, over whatever a run that was stopped here has left."""
+    if old.is_dir() and not old.is_symlink():
+        new.mkdir(exist_ok=True)
+        for each in old.iterdir():
+            _copy(each, new / each.name)
+    else:
+        new.unlink(missing_ok=True)
+        if paths.is_special(old):
+            raise ResizeError(f"{old} is a pipe, socket or device; move it, or choose another output")
+        shutil.copyfile(old, new, follow_symlinks=False)
+        if not old.is_symlink():
+            with new.open("r+b") as file:
+                os.fsync(file.fileno())  # the original is about to be deleted
+    shutil.copystat(old, new, follow_symlinks=False)
+
+
+def _merged(old: Json, new: Json) -> Json:
+    """Return new attributes, with those of the old ones that are not written anew."""
+    rewritten = ngff.KNOWN_ATTRIBUTES - {"version", "_creator"}
+    merged = _without(old, rewritten) | new
+    if isinstance(old.get("ome"), dict) and "ome" in new:
+        merged["ome"] = _merged(old["ome"], new["ome"])
+    if "multiscales" in old and "multiscales" in new:
+        (before,), (after,) = old["multiscales"], new["multiscales"]
+        multiscale = _without(before, _FIELDS_OF_THE_OLD_LEVELS) | after
+        if metadata := _without(before.get("metadata"), {*_HOW_LEVELS_WERE_MADE, "nodata"}) | after.get("metadata", {}):
+            multiscale["metadata"] = metadata
+        merged["multiscales"] = [multiscale]
+    return merged
+
+
+def _without(fields: object, names: set[str]) -> Json:
+    return {name: value for name, value in fields.items() if name not in names} if isinstance(fields, dict) else {}
