@@ -48,6 +48,7 @@ class Image:
     whole_size: tuple[int, int] | None  # of a slide
     lacks_no_tile: bool
     concatenation: str  # the same for the files that one image was cut into
+    fewest_parts: int  # how many those files are, at least
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -134,8 +135,11 @@ def _image(path: Path, dataset: Dataset) -> Image:
         segmentation=text(dataset, "SegmentationType"),
         segments=tuple(sorted(segments | {frame.segment for frame in frames})),
         whole_size=tiles.whole_size(dataset),
-        lacks_no_tile=text(dataset, "DimensionOrganizationType") == "TILED_FULL",
+        # Tiles that are given no places cannot be sparse.
+        lacks_no_tile=text(dataset, "DimensionOrganizationType") == "TILED_FULL"
+        or not items(dataset, "PerFrameFunctionalGroupsSequence"),
         concatenation=text(dataset, "ConcatenationUID"),
+        fewest_parts=max(integer(dataset, "InConcatenationNumber"), integer(dataset, "InConcatenationTotalNumber")),
     )
 
 

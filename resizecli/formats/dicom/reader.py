@@ -35,6 +35,9 @@ def read(path: Path, options: ReadOptions) -> Raster:
     assert entry.stack
     images = [image for file in entry.series.files if (image := entry.headers[file].image)]
     first, middle = images[0], images[len(images) // 2]
+    # Sparse tiles and segments leave out what is empty, so their frames would not show that a file is missing.
+    if (first.whole_size or first.segmentation) and (parts := max(one.fewest_parts for one in images)) > len(images):
+        raise ResizeError(f"it was cut into {parts} files or more, and some are missing; give a folder with them all")
     layout = layout_of(
         entry.stack.frames, replace(first, segments=tuple(sorted({n for one in images for n in one.segments})))
     )

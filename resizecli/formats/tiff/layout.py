@@ -27,8 +27,8 @@ _TRUNCATED = "the data ends early; the file is truncated or damaged"
 # Those that say what the samples are: depth, description, resolution, palette, type, JPEG tables, profile.
 _ESSENTIAL_TAGS = {258, 270, 282, 283, 320, 339, 347, 34675}
 # Instruments' dialects, whose axes tifffile knows.
-_SLIDES = ("svs", "scn", "qpi", "ndpi", "bif", "philips")
-_DIALECTS = ("lsm", "fluoview", "stk", "sis", "scanimage", "nih", *_SLIDES)
+SLIDES = ("svs", "scn", "qpi", "ndpi", "bif", "philips")
+_DIALECTS = ("lsm", "fluoview", "stk", "sis", "scanimage", "nih", *SLIDES)
 _FAX = (COMPRESSION.CCITTFAX3, COMPRESSION.CCITTFAX4)
 
 

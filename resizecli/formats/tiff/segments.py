@@ -11,15 +11,19 @@ from tifffile import COMPRESSION, PHOTOMETRIC, TiffFrame, TiffPage
 
 from resizecli.arrays import Array
 from resizecli.errors import ResizeError
-from resizecli.formats.binary import truncated
+from resizecli.formats.binary import damaged, truncated
 from resizecli.formats.codec_errors import decoding
 from resizecli.formats.tiff import codecs, tags
 from resizecli.formats.tiff.codecs import Codec, Extent
+from resizecli.formats.tiff.layout import SLIDES
+from resizecli.notes import Note
 from resizecli.sources.source import Resources
 from resizecli.sources.stored import CHUNK_BYTES
 from resizecli.threads import for_each
 
 _LEAST_SHARED_BYTES = 4096  # smaller segments take less time to decode than threads take to change over
+_TAGS_THAT_GDAL_WRITES = (33550, 33922, 34264, 34735, 42112, 42113)  # GeoTIFF's, and its own
+_SPARSE = Note("absent-data", "the file leaves out some of its tiles, so their samples are 0")
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +46,8 @@ def read_rectangle(
     """
     assert page.keyframe is not None
     reader = _Reader(page, rows, columns, following, Codec(page.keyframe, resources.note))
+    if note := reader.check_absent_segments():
+        resources.note(note)
     if decodes_whole_page(reader.keyframe):
         pixels = reader.through_libtiff()
         into[...] = pixels.swapaxes(0, -1) if len(into) > 1 else pixels
@@ -61,12 +67,30 @@ class _Reader:
         self.shift = following * self.keyframe.nbytes
         self.file, self.lock = page.parent.filehandle, threading.Lock()
         self.codec = codec
+        self.segments = list(self._overlapping(rows, columns))
+
+    def check_absent_segments(self) -> Note | None:
+        """Refuse strips or tiles that have no data, unless the file leaves them out on purpose."""
+        offsets, lengths = self.page.dataoffsets, self.page.databytecounts
+        # A page is read as one run of bytes if the first page is one, whatever its own list says.
+        if self.page is not self.keyframe and self.codec.is_contiguous and any(offsets) and 0 in offsets + lengths[1:]:
+            raise _lacks_data(self.keyframe)
+        absent = [(each.offset, each.length) for each in self.segments if not (each.offset and each.length)]
+        if not absent:
+            return None
+        first = self.page.parent.pages.first
+        # Scanners give the length 0 to what they have not scanned. GDAL gives it the offset 0 too.
+        if self.keyframe.is_tiled and first.flags.intersection(SLIDES) and not any(length for _, length in absent):
+            return None
+        is_gdals = any(code in first.tags for code in _TAGS_THAT_GDAL_WRITES)
+        if any(map(any, absent)) or not (is_gdals or self.keyframe.is_tiled):
+            raise _lacks_data(self.keyframe)
+        return None if is_gdals else _SPARSE
 
     def read(self, result: Array, threads: int) -> None:
         if self.keyframe.compression == COMPRESSION.NONE or self.codec.nbytes < _LEAST_SHARED_BYTES:
             threads = 1
-        segments = list(self._overlapping(self.rows, self.columns))
-        for_each(lambda segment: self._place(segment, result), segments, threads)
+        for_each(lambda segment: self._place(segment, result), self.segments, threads)
 
     def through_libtiff(self) -> Array:
         from imagecodecs import tiff_decode
@@ -146,6 +170,10 @@ class _Reader:
             self.file.seek(offset)
             if self.file.readinto(array.reshape(-1).view(np.uint8).data) < array.nbytes:  # type: ignore[arg-type]
                 raise truncated()
+
+
+def _lacks_data(page: TiffPage) -> ResizeError:
+    return damaged(f"a {'tile' if page.is_tiled else 'strip'} has no data, as when writing was interrupted")
 
 
 def _overlap(start: int, length: int, wanted: range) -> tuple[slice, slice]:
