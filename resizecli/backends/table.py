@@ -21,6 +21,11 @@ class Table:
         """Make the table that copies the inputs at `indices`."""
         return cls(indices.astype(np.int64)[:, None], np.ones((len(indices), 1)))
 
+    @classmethod
+    def of_matrix(cls, dense: Array) -> "Table":
+        """Make the table in which every output has one tap on each input."""
+        return cls(np.tile(np.arange(dense.shape[1]), (len(dense), 1)), dense)
+
     def __len__(self) -> int:
         return len(self.indices)
 

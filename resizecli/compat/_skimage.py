@@ -12,7 +12,8 @@ from resizecli.backends.stages import Chain
 from resizecli.compat._common import KERNELS, add_constant
 from resizecli.compat._ndimage import zoomed
 from resizecli.errors import ResizeError
-from resizecli.resample.conventions.skimage import gaussian
+from resizecli.resample import folding
+from resizecli.resample.conventions.skimage import gaussian, gaussian_filter
 from resizecli.resample.method import Method
 from resizecli.resample.taps import sliding
 from resizecli.resample.values import applying, checked_type
@@ -56,8 +57,8 @@ def resize(
         if np.min(sigmas) < 0:
             raise ResizeError("anti_aliasing_sigma must not be negative")
         for axis, sigma in enumerate(np.broadcast_to(sigmas, array.ndim)):
-            if len(weights := gaussian(sigma)) > 1:
-                blurred = _blurred(blurred, axis, weights, _PADDINGS[mode], cval)
+            if gaussian_filter(sigma).radius:
+                blurred = _blurred(blurred, axis, sigma, _PADDINGS[mode], cval)
     shape = tuple(round(length * (1 / factor)) for length, factor in zip(array.shape, factors, strict=True))
     result = zoomed(blurred, shape, Method("scipy", KERNELS[order], False, _PADDINGS[mode]), cval, array.dtype)
     if clip:
@@ -87,9 +88,13 @@ def _as_floats(array: Array, preserve_range: bool) -> Array:
     return floats
 
 
-def _blurred(array: Array, axis: int, weights: Array, padding: str, cval: float) -> Array:
+def _blurred(array: Array, axis: int, sigma: float, padding: str, cval: float) -> Array:
     """Blur along one axis, keeping the type as SciPy does."""
-    table = sliding(weights, array.shape[axis], padding, np.arange(array.shape[axis]))
+    filter, length = gaussian_filter(sigma), array.shape[axis]
+    if folding.is_far_wider(2 * filter.radius, length):
+        table = folding.blurring(filter, length, padding, np.arange(length))
+    else:
+        table = sliding(gaussian(sigma), length, padding, np.arange(length))
     dtype = array.dtype if array.dtype.kind in "fc" else FLOAT64
     result = run(Chain(applying({axis: table}, array.dtype, dtype, FLOAT64)), array, usable_cores())
     if padding == "zero" and cval:

@@ -59,7 +59,7 @@ def resize_prepared(image: Raster, recipe: Recipe) -> Resized:
     image, grids = drafted(image, mapping.grids, recipe, method)
     if mapping.geometry:
         image = with_spatial_axes(image, "XYZ")
-    resampler = _resampler(image, mapping, grids, method, by_position)
+    resampler = _resampler(image, mapping, grids, method, by_position, recipe.fill is None)
     if mapping.canvas:
         origins = dict(zip(mapping.becomes, "XYZ", strict=True))
         resampler = OnCanvas(
@@ -96,7 +96,9 @@ def through_own_window(image: Raster, recipe: Recipe) -> Source:
     return resize_prepared(image, replace(recipe, window="header" if image.window else "auto")).image.samples
 
 
-def _resampler(image: Raster, mapping: Mapping, grids: dict[str, Grid], method: Method, in_planes: bool) -> Resampler:
+def _resampler(
+    image: Raster, mapping: Mapping, grids: dict[str, Grid], method: Method, in_planes: bool, repeats_edge: bool
+) -> Resampler:
     if grids:
         method = method.for_axes(map("XYZ".index, grids))
         return separable(tuple(map(image.axes.index, grids)), tuple(grids.values()), method)
@@ -106,7 +108,8 @@ def _resampler(image: Raster, mapping: Mapping, grids: dict[str, Grid], method: 
     rows = ["XYZ".index(image.axes[at]) for at in axes]
     lengths = tuple(mapping.size.get(image.axes[at], 1) for at in axes)
     method = convention_of(method).method_for(image.samples.dtype).for_axes(rows)
-    return Oblique(axes, lengths, mapping.matrix[rows][:, [*rows, 3]], method, in_planes)
+    oblique = Oblique(axes, lengths, mapping.matrix[rows][:, [*rows, 3]], method, in_planes)
+    return oblique.within_bounds(image.samples.shape, repeats_edge)
 
 
 def _permuted(image: Raster, becomes: str) -> Raster:

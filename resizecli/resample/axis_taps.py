@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from resizecli.arrays import Array, DType
 from resizecli.backends.table import Table
-from resizecli.resample import custom, taps
+from resizecli.resample import custom, folding, taps
 from resizecli.resample.convention import Convention
 from resizecli.resample.grid import Grid
 from resizecli.resample.method import CustomKernel
@@ -35,6 +36,9 @@ class AxisTaps:
             self.window = method.kernel.shape[place]
         else:
             self.window = 1 if convention.copies(grid, grids) else convention.window_length(grid)
+        self._folds = not self._is_custom and folding.is_far_wider(self.window, grid.inputs)
+        if self._folds:
+            self.window = grid.inputs
         self._piece_rows = max(1, PIECE_TAPS // self.window)
 
     @property
@@ -43,7 +47,8 @@ class AxisTaps:
 
     def memory(self, rows: int) -> int:
         """Return about how many bytes the table for so many rows takes, with the pieces that it is cut from."""
-        return (rows + min(self.grid.outputs, self._piece_rows)) * self.window * _BYTES_PER_TAP
+        unfolded = folding.UNFOLDED_TAPS * self._folds
+        return ((rows + min(self.grid.outputs, self._piece_rows)) * self.window + unfolded) * _BYTES_PER_TAP
 
     def table(self, rows: range, dtype: DType | None = None) -> Table:
         """Return some rows of the table. Given an integer `dtype`, weights are rounded as the library rounds them."""
@@ -78,7 +83,7 @@ class AxisTaps:
 
     @cached_property
     def _quick(self) -> Table | None:
-        return None if self._is_custom or self.is_long else self._convention.quick_table(self._computed)
+        return None if self._is_custom or self._folds or self.is_long else self._convention.quick_table(self._computed)
 
     def _outputs(self, rows: range) -> Array:
         return np.arange(rows.start, rows.stop) + self.grid.kept.start
@@ -102,6 +107,8 @@ class AxisTaps:
     @cached_property
     def _columns(self) -> Array | slice | None:
         """Which taps are kept depends on the whole axis, so that every region gets the same ones."""
+        if self._folds:
+            return slice(None)
         return taps.used_columns(map(self._piece, range(math.ceil(self._computed.outputs / self._piece_rows))))
 
     def _compact(self, piece: Table) -> Table:
@@ -115,6 +122,12 @@ class AxisTaps:
                 piece = custom.kernel_footprint(grid, index, self.window, self._convention.method.padding)
             elif self._convention.copies(grid, self._grids):
                 piece = Table.picking(np.clip(grid.positions(index), 0, grid.inputs - 1))
+            elif self._folds:
+                exact, filter = (
+                    partial(self._convention.table, grid, self._grids),
+                    self._convention.widened_filter(grid),
+                )
+                piece = folding.folded(exact, filter, grid, self._convention.method.edge_rule, index)
             else:
                 piece = self._convention.table(grid, self._grids, index)
             if len(self._pieces) >= _PIECES_KEPT:

@@ -127,10 +127,14 @@ class Convention:
             return splines.interpolating(order, self.method.labels, self.method.single_precision)
         return self.cubic() if kernel == "cubic" else _FILTERS[kernel]
 
+    def widened_filter(self, grid: Grid) -> filters.Filter:
+        """Return about what each output is filtered with, by distances in input samples."""
+        stretch = max(1, abs(grid.step)) if self.method.kernel == "area" else 1
+        return self.filter().stretched(max(stretch, self.stretch(grid) * self.method.antialias))
+
     def window_length(self, grid: Grid) -> int:
         """Return about how many inputs one output uses, without building anything."""
-        stretch = max(1, abs(grid.step)) if self.method.kernel == "area" else 1
-        return math.ceil(2 * self.filter().radius * max(stretch, self.stretch(grid) * self.method.antialias)) + 1
+        return math.ceil(2 * self.widened_filter(grid).radius) + 1
 
     def quick_table(self, grid: Grid) -> Table | None:
         """Return the whole compact table, if there is a quicker way to it than `table`. It must not be a copy."""

@@ -8,11 +8,19 @@ import numpy as np
 
 from resizecli.arrays import Array
 from resizecli.backends import matlab_cubic
+from resizecli.errors import ResizeError
+
+_LARGEST_RADIUS = 2.0**52  # further out, a float cannot tell samples apart
 
 
 class Filter(NamedTuple):
     weigh: Callable[[Array], Array]
     radius: float
+
+    def stretched(self, factor: float) -> "Filter":
+        if self.radius * factor > _LARGEST_RADIUS:
+            raise ResizeError("the filter is too wide to mean anything; check the scale and sigma")
+        return Filter(lambda distance: self.weigh(distance / factor), self.radius * factor)
 
 
 def _each(function: Callable[[float], float], x: Array) -> Array:
@@ -66,8 +74,14 @@ def _hamming(distance: Array) -> Array:
 HAMMING = Filter(_hamming, 1)
 
 
-def gaussian(sigma: float) -> Filter:
-    radius = 3 * sigma + 1
+def overlap(extent: float) -> Filter:
+    """Return the filter that gives how much of an input lies under an output that is `extent` wide."""
+    radius = (extent + 1) / 2
+    return Filter(lambda distance: np.clip(radius - np.abs(distance), 0, min(extent, 1)), radius)
+
+
+def gaussian(sigma: float, radius: float | None = None) -> Filter:
+    radius = 3 * sigma + 1 if radius is None else radius
 
     def weigh(distance: Array) -> Array:
         # Relative to the nearest tap, so that a tiny sigma cannot underflow the whole row.

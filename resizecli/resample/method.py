@@ -42,6 +42,11 @@ class Method:
     def all_kernels(self) -> tuple[str | CustomKernel, ...]:
         return self.kernels or (self.kernel,)
 
+    @property
+    def edge_rule(self) -> str:
+        """The padding that the kernel really sees. An area holds only the samples that there are."""
+        return "exclude" if self.kernel == "area" else self.padding
+
     def along(self, place: int) -> "Method":
         """Return the settings of one axis. An axis beyond those with a kernel is a single slice's, and is copied."""
         if not self.kernels:

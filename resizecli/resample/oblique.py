@@ -1,7 +1,8 @@
 """Resampling through any affine map, with the same filters as along parallel axes."""
 
 import math
-from dataclasses import dataclass
+import operator
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
 
@@ -10,8 +11,9 @@ import numpy as np
 from resizecli.arrays import FLOAT64, Array, DType, Region, Shape
 from resizecli.backends.stages import WARP_PHASES, Chain, FillOutside, ObliqueAxisTaps, Pass, Stage, Warp
 from resizecli.backends.table import Table
-from resizecli.resample import filters, splines, taps
+from resizecli.resample import filters, folding, splines, taps
 from resizecli.resample.convention import convention_of
+from resizecli.resample.grid import Grid
 from resizecli.resample.method import NEAREST, Method
 from resizecli.resample.resampler import Resampler, Task, gathered, inputs_to_take
 from resizecli.resample.values import Recoding, ValueSteps, filtered, kernel_type, voted
@@ -19,12 +21,16 @@ from resizecli.threads import cached_property
 
 _BYTES_PER_WEIGHT = 64  # while the table of phases is being built
 _PARALLEL = 1e-4  # the slope between planes that float32 headers can leave
+# A window is wide if it has over so many taps, and spans over so many steps between outputs or lengths of its axis.
+_WIDE_TAPS, _WIDE_STEPS, _WIDE_LENGTHS = 44, 32, 8
+_MOST_TAPS = 4096  # each takes a table of all the phases
 
 
 class _AxisFilter(NamedTuple):
     filter: filters.Filter | None  # None takes the nearest sample
     stretch: float = 1.0
     prefilter: Array | None = None  # weights that run along the axis first, to blur or to make a spline's coefficients
+    wide: filters.Filter | None = None  # it too runs along the axis first; for labels, it gives each input's weight
 
     @property
     def window(self) -> int:
@@ -32,7 +38,15 @@ class _AxisFilter(NamedTuple):
 
     @property
     def footprint(self) -> int:
+        if self.wide:
+            return self.window + math.ceil(2 * self.wide.radius) + 2
         return self.window + (0 if self.prefilter is None else len(self.prefilter))
+
+    def first_pass(self, length: int, padding: str, positions: Array) -> Table:
+        if self.wide:
+            return folding.blurring(self.wide, length, padding, positions)
+        assert self.prefilter is not None
+        return taps.sliding(self.prefilter, length, "replicate" if padding == "exclude" else padding, positions)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +57,27 @@ class Oblique(Resampler):
     method: Method
     # Where output planes are parallel to the slices, a shift between them needs no antialiasing.
     in_planes: bool = False
+    wide: tuple[int, ...] = (0, 0, 0)  # the input's length along each axis whose window is too wide to visit
+
+    def within_bounds(self, shape: Shape, repeats_edge: bool) -> "Oblique":
+        """Return the resampler for an input of `shape`, with its wide windows narrowed if they would take long."""
+        inputs, outputs = [shape[axis] for axis in self.axes], math.prod(self.lengths)
+        steps = self._coarsenesses
+        made = float(outputs)
+        if not repeats_edge:  # those outside the input are only filled
+            x, y, z = self.placement[:, :3]
+            made = min(made, math.prod(map(operator.add, inputs, steps)) / abs((np.cross(x, y) * z).sum()))
+        widths = [2 * _widened_filter(self.method.along(place), step).radius for place, step in enumerate(steps)]
+        if max(widths) <= _MOST_TAPS and made * self._taps_per_output <= folding.MUCH_WORK:
+            return self
+        is_wide = map(_is_wide, map(self.method.along, range(3)), widths, steps, inputs)
+        bounded = replace(self, wide=tuple(map(operator.mul, inputs, is_wide)))
+        folding.check_work(made, bounded._taps_per_output, math.prod(inputs) + outputs)
+        return bounded
+
+    @property
+    def _taps_per_output(self) -> int:
+        return math.prod(own.window for own in self._filters)
 
     @property
     def copies(self) -> bool:
@@ -63,21 +98,24 @@ class Oblique(Resampler):
             # The kernel moves a position that lies outside to the edge. One spare sample covers rounding.
             ends = np.floor(np.clip(corners @ placement, 0, length - 1))
             near = (positions >= ends.min() - count // 2 - 1) & (positions <= ends.max() + count // 2 + 2)
-            indices, presence = np.zeros_like(positions), taps.presence(positions, length, self._padding)
-            if own.prefilter is None:
-                padded = taps.padded_indices(positions[near], length, self._padding)
-                inputs[axis], indices[near] = gathered(padded, length, self._padding == "wrap")
+            indices, presence = np.zeros_like(positions), taps.presence(positions, length, self.method.edge_rule)
+            if own.wide and self.method.labels:
+                shares = folding.blurring(own.wide, length, self.method.edge_rule, np.array([(length - 1) / 2]))
+                inputs[axis], indices = (range(length),), positions.clip(0, length - 1)
+                presence = shares.weights[0, indices] * count * (positions == indices)
+            elif own.prefilter is None and not own.wide:
+                padded = taps.padded_indices(positions[near], length, self.method.edge_rule)
+                inputs[axis], indices[near] = gathered(padded, length, self.method.edge_rule == "wrap")
             else:  # there is a coefficient for each position, also beyond the edges
-                padding = "replicate" if self._padding == "exclude" else self._padding
-                table = taps.sliding(own.prefilter, length, padding, positions[near])
-                inputs[axis], gathered_indices = gathered(table.indices, length, padding == "wrap")
+                table = own.first_pass(length, self.method.edge_rule, positions[near])
+                inputs[axis], gathered_indices = gathered(table.indices, length, self.method.edge_rule == "wrap")
                 prefilters[axis] = Table(gathered_indices, table.weights)
                 indices[near], presence[:] = np.arange(len(table)), 1
             axis_taps.append(ObliqueAxisTaps(length, placement, indices, presence, weights))
         if values.ranges:
             values = values._replace(ranges=self.ranges_in(region, values.ranges))
         fill = 0.0 if isinstance(values.fill, tuple) else values.fill
-        warp = Warp(self.axes, tuple(axis_taps), outputs, values.src, fill, self._padding == "exclude")
+        warp = Warp(self.axes, tuple(axis_taps), outputs, values.src, fill, self.method.edge_rule == "exclude")
         return Task(tuple(inputs), Chain(self._stages(warp, prefilters, self._with_rounding(values))))
 
     def _stages(self, warp: Warp, prefilters: dict[int, Table], values: ValueSteps) -> list[Stage]:
@@ -100,18 +138,23 @@ class Oblique(Resampler):
             stages.append(FillOutside(warp, values.fill))
         return stages
 
-    @property
-    def _padding(self) -> str:
-        return "exclude" if self.method.kernel == "area" else self.method.padding
-
     @cached_property
-    def _filters(self) -> list[_AxisFilter]:
+    def _coarsenesses(self) -> list[float]:
+        """How many samples apart the outputs lie along each input axis."""
         steps = np.abs(self.placement[:, :3])
         for axis, row in enumerate(steps if self.in_planes else ()):
             if np.count_nonzero(row > _PARALLEL * row.max()) == 1:
                 steps[np.arange(3) != axis, row.argmax()] = 0
-        coarsenesses = (math.hypot(*row) for row in steps)
-        return [_axis_filter(self.method.along(place), coarseness) for place, coarseness in enumerate(coarsenesses)]
+        return [math.hypot(*row) for row in steps]
+
+    @cached_property
+    def _filters(self) -> list[_AxisFilter]:
+        return [
+            _narrowed(method, coarseness, length) if length else _axis_filter(method, coarseness)
+            for method, coarseness, length in zip(
+                map(self.method.along, range(3)), self._coarsenesses, self.wide, strict=True
+            )
+        ]
 
     @cached_property
     def _weights(self) -> list[Array]:
@@ -141,7 +184,10 @@ class Oblique(Resampler):
         # Decoded samples are floats, and both they and interleaved channels are copied to be reordered.
         copied = FLOAT64.itemsize if values.encoding else values.dst.itemsize if self.axes[-1] < len(shape) - 1 else 0
         weights = sum(own.window for own in self._filters) * WARP_PHASES * _BYTES_PER_WEIGHT
-        if any(own.prefilter is not None for own in self._filters):
+        for axis, own in zip(self.axes, self._filters, strict=True):
+            if own.wide:
+                weights += (needed[axis] * min(own.footprint, shape[axis]) + folding.UNFOLDED_TAPS) * _BYTES_PER_WEIGHT
+        if any(own.prefilter is not None or (own.wide and not self.method.labels) for own in self._filters):
             # Coefficients reach a little past the input, and two passes of them are held at once.
             coefficients = math.prod(length + 8 * (axis in self.axes) for axis, length in enumerate(needed))
             weights += 2 * FLOAT64.itemsize * coefficients
@@ -158,7 +204,7 @@ def _axis_filter(method: Method, coarseness: float) -> _AxisFilter:
     if method.kernel in NEAREST and stretch == 1:
         return _AxisFilter(None, 1.0, blur)
     if method.kernel == "area":
-        return _AxisFilter(_overlap(coarseness), 1.0, blur)
+        return _AxisFilter(filters.overlap(coarseness), 1.0, blur)
     filter = convention.filter()
     if not order or method.labels:
         return _AxisFilter(filter, stretch, blur)
@@ -170,7 +216,21 @@ def _axis_filter(method: Method, coarseness: float) -> _AxisFilter:
     return _AxisFilter(splines.basis(order), 1.0, prefilter if blur is None else splines.convolved(prefilter, blur))
 
 
-def _overlap(extent: float) -> filters.Filter:
-    """Return the filter that gives how much of an input lies under an output that is `extent` wide."""
-    radius = (extent + 1) / 2
-    return filters.Filter(lambda distance: np.clip(radius - np.abs(distance), 0, min(extent, 1)), radius)
+def _widened_filter(method: Method, coarseness: float) -> filters.Filter:
+    return convention_of(method).widened_filter(Grid.of_step(1, 1, max(coarseness, 1)))
+
+
+def _is_wide(method: Method, width: float, coarseness: float, length: int) -> bool:
+    if method.labels:  # they cannot be blurred first
+        return width > max(_WIDE_TAPS, _WIDE_LENGTHS * length)
+    if method.kernel in splines.ORDERS:  # its weights go first in any case
+        return width > max(_MOST_TAPS, _WIDE_LENGTHS * length)
+    return width > max(_WIDE_TAPS, min(_WIDE_STEPS * coarseness, _WIDE_LENGTHS * length))
+
+
+def _narrowed(method: Method, coarseness: float, length: int) -> _AxisFilter:
+    """Return how to sample an axis with a few taps, though its filter is wide."""
+    wide = _widened_filter(method, coarseness)
+    if method.labels:  # a flat window holds the whole axis, wherever the output lies
+        return _AxisFilter(filters.Filter(np.ones_like, length + 1), wide=wide)
+    return _AxisFilter(filters.cubic(-0.5), wide=wide)  # the filter leaves so little detail that this loses none

@@ -11,7 +11,7 @@ from resizecli.arrays import FLOAT32, FLOAT64, Array, DType, Region, Shape
 from resizecli.backends.stages import Chain, Correlate, Fill, Recode, Stage, Vote
 from resizecli.backends.table import Table
 from resizecli.errors import ResizeError
-from resizecli.resample import splines
+from resizecli.resample import folding, splines
 from resizecli.resample.axis_taps import AxisTaps
 from resizecli.resample.convention import convention_of
 from resizecli.resample.grid import Grid
@@ -40,6 +40,10 @@ class Separable(Resampler):
             own = convention_of(method.along(place))
             if is_custom or not (grids[place].is_identity and own.copies(grids[place], grids)):
                 self.taps[axes[place]] = AxisTaps(own, grids, place)
+        if method.labels:
+            outputs, inputs = math.prod(len(grid.kept) for grid in grids), math.prod(grid.inputs for grid in grids)
+            window = math.prod(min(taps.window, taps.grid.inputs) for taps in self.taps.values())
+            folding.check_work(outputs, window, inputs + outputs)
         self._parts: dict[object, _Part] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:

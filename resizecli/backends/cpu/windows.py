@@ -50,10 +50,13 @@ def _vote_on_last_axes(labels: Array, tables: Sequence[Table], ignored: float | 
     shape = (1,) * missing + labels.shape[-len(tables) :]
     tables = [Table.picking(np.zeros(1))] * missing + list(tables)
     memory, axes = _Memory(), []
-    for table, stride in zip(tables, _strides(shape), strict=True):
+    for at, (table, stride) in enumerate(zip(tables, _strides(shape), strict=True)):
+        last_heaviest = -1 - table.weights[:, ::-1].round(9).argmax(axis=1)  # as `nearest` breaks ties
+        heaviest = table.indices[np.arange(len(table)), last_heaviest] * stride
+        # A vote costs the product of its windows, and the order in which it adds weights does not decide it.
+        if table.weights.shape[1] > 2 * shape[at]:
+            table = tables[at] = Table.of_matrix(table.matrix(shape[at]))
         offsets, taps = table.indices * stride, table.weights.shape[1]
-        last_heaviest = taps - 1 - table.weights[:, ::-1].round(9).argmax(axis=1)  # as `nearest` breaks ties
-        heaviest = offsets[np.arange(len(table)), last_heaviest]
         axes.append(VoteAxis(len(table), taps, memory(offsets), memory(table.weights), memory(heaviest)))
     kernel, axes_at = native.function(7, "vote.rows", labels.itemsize), memory(axes)
     most_labels = _most_labels(labels, shape, [axis.per_output for axis in axes])

@@ -87,7 +87,7 @@ def _reflecting_prefilter(length: int, order: int) -> taps.Rows:
         rows[-1] *= pole / (pole - 1)
         for at in reversed(range(length - 1)):
             rows[at] = pole * (rows[at + 1] - rows[at])
-    return lambda index: Table(np.tile(np.arange(length), (len(index), 1)), rows[index])
+    return lambda index: Table.of_matrix(rows[index])
 
 
 CONVENTION = SciPy

@@ -9,7 +9,7 @@ import numpy as np
 
 from resizecli.arrays import Array, DType
 from resizecli.backends.table import Table
-from resizecli.resample import taps
+from resizecli.resample import filters, taps
 from resizecli.resample.convention import ClipScope, Offer
 from resizecli.resample.conventions import scipy
 from resizecli.resample.grid import Grid
@@ -37,10 +37,18 @@ class SciKitImage(scipy.SciPy):
         return 1
 
     def blur(self, step: float) -> Array:
-        return gaussian(max(0, (step - 1) / 2) if self.method.antialias else 0)
+        return gaussian(self._sigma(step))
+
+    def _sigma(self, step: float) -> float:
+        return max(0, (step - 1) / 2) if self.method.antialias else 0
+
+    def widened_filter(self, grid: Grid) -> filters.Filter:
+        both = super().widened_filter(grid), gaussian_filter(self._sigma(abs(grid.step)))
+        return max(both, key=lambda filter: filter.radius)
 
     def window_length(self, grid: Grid) -> int:
-        return super().window_length(grid) + len(self.blur(abs(grid.step))) + 1
+        both = super().widened_filter(grid), gaussian_filter(self._sigma(abs(grid.step)))
+        return math.ceil(2 * sum(filter.radius for filter in both)) + 3
 
     def table(self, grid: Grid, grids: Sequence[Grid], index: Array) -> Table:
         table, weights, padding = super().table(grid, grids, index), self.blur(abs(grid.step)), self.method.padding
@@ -51,6 +59,11 @@ class SciKitImage(scipy.SciPy):
 
     def rounds_half_to_even(self, grids: Sequence[Grid]) -> bool:
         return True  # it returns floats, which its img_as_ubyte rounds so
+
+
+def gaussian_filter(sigma: float) -> filters.Filter:
+    """Return SciPy's Gaussian as a filter."""
+    return filters.gaussian(sigma, float(np.floor(4 * sigma + 0.5))).stretched(1)
 
 
 def gaussian(sigma: float) -> Array:
