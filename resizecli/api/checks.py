@@ -30,7 +30,13 @@ def is_tensor(array: Any) -> bool:
 
 def is_compiling() -> bool:
     """Return whether torch.compile is tracing the caller, which has been given a tensor."""
-    return bool(sys.modules["torch"].compiler.is_dynamo_compiling())
+    torch = sys.modules["torch"]
+    # A torch that lacks this function is too old, and `api.tensors` says so.
+    return (
+        hasattr(torch, "compiler")
+        and hasattr(torch.compiler, "is_dynamo_compiling")
+        and torch.compiler.is_dynamo_compiling()
+    )
 
 
 def as_array(array: Any) -> Array:

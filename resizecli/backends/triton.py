@@ -131,19 +131,23 @@ class _Weighing:
         tensor = tensor.contiguous()
         address = tensor.data_ptr()
         key = tensor.shape, tensor.dtype, address % 16  # all that Triton specialises a kernel on
-        if (launch := self._launches.get(key)) is None:
-            return self._first_launch(key, tensor)
-        kernel, tiles, arguments, shape = launch
-        stream = torch._C._cuda_getCurrentRawStream(tensor.get_device())
-        if stream and torch.cuda.is_current_stream_capturing():  # the default stream cannot be captured
-            _captured.add(self)
-        result = tensor.new_empty(shape, dtype=self._dtype)
-        # This is how torch's own compiler launches a Triton kernel. The three Nones are for profiling hooks.
-        setup = tiles, 1, 1, stream, kernel.function, kernel.packed_metadata, None, None, None
-        kernel.run(*setup, address, result.data_ptr(), *arguments)
-        return result
+        if (launch := self._launches.get(key)) is not None:
+            kernel, tiles, arguments, shape = launch
+            try:
+                stream = torch._C._cuda_getCurrentRawStream(tensor.get_device())
+                if stream and torch.cuda.is_current_stream_capturing():  # the default stream cannot be captured
+                    _captured.add(self)
+                result = tensor.new_empty(shape, dtype=self._dtype)
+                # This is how torch's own compiler launches a Triton kernel. The three Nones are for profiling hooks.
+                setup = tiles, 1, 1, stream, kernel.function, kernel.packed_metadata, None, None, None
+                kernel.run(*setup, address, result.data_ptr(), *arguments)
+                return result
+            except (AttributeError, TypeError):  # these private names differ in this torch or Triton
+                if torch.cuda.is_current_stream_capturing():
+                    _captured.add(self)
+        return self._public_launch(key, tensor)
 
-    def _first_launch(self, key: object, tensor: Tensor) -> Tensor:
+    def _public_launch(self, key: object, tensor: Tensor) -> Tensor:
         """Launch through Triton's look-up of kernels, which takes longer than a small pass, and keep what it finds."""
         before, (inputs, *after) = tensor.shape[: self._axis], tensor.shape[self._axis :]
         items, width, (taps, outputs) = math.prod(before), math.prod(after), self._tables[0].shape

@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
 from resizecli.api.checks import checked_axes
 from resizecli.api.plan import Plan
@@ -33,7 +32,13 @@ def resize(tensor: Tensor, options: dict[str, Any]) -> Tensor:
 
 def _planned(tensor: Tensor, options: dict[str, Any]) -> TensorResize:
     """Make a plan. Of the lengths that are symbolic in a graph, it fixes only those that are resized."""
-    options = tree_map_only((torch.SymInt, torch.SymFloat), plain_number, options)
+    options = {name: _without_symbols(value) for name, value in options.items()}
     axes = checked_axes(options["axes"], tensor.ndim)
     shape = [int(n) if axis in axes or not isinstance(n, torch.SymInt) else 1 for axis, n in enumerate(tensor.shape)]
     return TensorResize(*Plan(shape, **options)._for_tensors())
+
+
+def _without_symbols(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return tuple(map(_without_symbols, value))
+    return plain_number(value) if isinstance(value, torch.SymInt | torch.SymFloat) else value

@@ -1,6 +1,11 @@
-"""The operator `resizecli::resize`. It is linear, and its backward pass is itself with the tables transposed."""
+"""The operator `resizecli::resize`. It is linear, and its backward pass is itself with the tables transposed.
 
+torch's private names only shorten the way to the kernels. Where one is missing or differs, the operator is called.
+"""
+
+import sys
 from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import torch
@@ -10,12 +15,16 @@ from torch.autograd import forward_ad
 from resizecli.api.tensors.running import Work, plain_backend, prepare, prepared
 
 _library = torch.library.Library("resizecli", "DEF")
-# The compiler's CUDA graphs cannot own the tables, which outlive a call.
+# The compiler's CUDA graphs cannot own the tables, which outlive a call. That tag is new in torch 2.8.
 _library.define(
     "resize(Tensor input, int[] axes, str settings, ScalarType dtype, bool transposed) -> Tensor",
-    tags=(torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe),
+    tags=tuple(
+        getattr(torch.Tag, name) for name in ("pt2_compliant_tag", "cudagraph_unsafe") if hasattr(torch.Tag, name)
+    ),
 )
 OPERATOR = torch.ops.resizecli.resize.default
+
+_below_autograd = getattr(torch._C, "_AutoDispatchBelowAutograd", nullcontext)
 
 
 def resize(tensor: Tensor, axes: Sequence[int], settings: str, dtype: torch.dtype, transposed: bool = False) -> Tensor:
@@ -23,7 +32,7 @@ def resize(tensor: Tensor, axes: Sequence[int], settings: str, dtype: torch.dtyp
     if torch.compiler.is_dynamo_compiling():
         return OPERATOR(tensor, axes, settings, dtype, transposed)
     if _is_ordinary(tensor):
-        if (tensor.requires_grad and torch.is_grad_enabled()) or forward_ad._current_level >= 0:
+        if (tensor.requires_grad and torch.is_grad_enabled()) or getattr(forward_ad, "_current_level", 0) >= 0:
             return _Direct.apply(tensor, (axes, settings, dtype, transposed))
         return _run(tensor, axes, settings, dtype, transposed)
     if _needs_plain_operations(tensor):
@@ -36,21 +45,25 @@ def resize(tensor: Tensor, axes: Sequence[int], settings: str, dtype: torch.dtyp
 
 def _is_ordinary(tensor: Tensor) -> bool:
     """Return whether a tensor has plain values, and no tracer, mode or transform needs to see the operator."""
-    return bool(
-        type(tensor) is Tensor
-        and (tensor.is_cuda or tensor.is_cpu)
-        and not (torch._C._len_torch_dispatch_stack() or torch.overrides.has_torch_function_unary(tensor))
-        and not (torch._C._are_functorch_transforms_active() or torch._C._is_tracing())
-        and torch._C._has_storage(tensor)
-        and not (tensor.is_neg() or tensor._is_zerotensor())
-    )
+    try:
+        return bool(
+            type(tensor) is Tensor
+            and (tensor.is_cuda or tensor.is_cpu)
+            and not (torch._C._len_torch_dispatch_stack() or torch.overrides.has_torch_function_unary(tensor))
+            and not (torch._C._are_functorch_transforms_active() or torch._C._is_tracing())
+            and torch._C._has_storage(tensor)
+            and not (tensor.is_neg() or tensor._is_zerotensor())
+        )
+    except (AttributeError, TypeError):
+        return False
 
 
 def _needs_plain_operations(tensor: Tensor) -> bool:
     """TorchScript and ONNX run where there is no Python, and `functionalize` takes no custom derivatives."""
-    if torch._C._are_functorch_transforms_active():
-        return bool(torch._C._functorch.is_functionaltensor(tensor))
-    return bool(torch.jit.is_tracing() or (torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export()))
+    with suppress(AttributeError, TypeError):
+        if torch._C._are_functorch_transforms_active():
+            return bool(torch._C._functorch.is_functionaltensor(tensor))
+    return bool(torch.jit.is_tracing() or ("torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()))
 
 
 def _run(tensor: Tensor, axes: Sequence[int], settings: str, dtype: torch.dtype, transposed: bool) -> Tensor:
@@ -75,7 +88,7 @@ class _Derivatives(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def forward(*arguments: Any) -> Tensor:
-        with torch._C._AutoDispatchBelowAutograd():
+        with _below_autograd():
             return OPERATOR(*arguments)
 
     @staticmethod
@@ -110,6 +123,15 @@ class _Direct(torch.autograd.Function):  # type: ignore[misc]
 
 
 _library.impl("resize", _run, "CompositeExplicitAutograd")
-_library.impl("resize", _Derivatives.apply, "Autograd")
 torch.library.register_fake(OPERATOR, _empty_result, lib=_library)
-torch.library.register_vmap(OPERATOR, _batched, lib=_library)
+if _below_autograd is nullcontext:  # `_Derivatives` would call itself, so torch must step below autograd for it
+    torch.library.register_autograd(
+        OPERATOR,
+        _Derivatives.backward,
+        setup_context=lambda ctx, inputs, output: _Derivatives.setup_context(ctx, inputs, output),
+        lib=_library,
+    )
+else:
+    _library.impl("resize", _Derivatives.apply, "Autograd")
+if hasattr(torch.library, "register_vmap"):  # it is new in torch 2.5, and only a compiled or exported graph needs it
+    torch.library.register_vmap(OPERATOR, _batched, lib=_library)

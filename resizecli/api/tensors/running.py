@@ -1,12 +1,12 @@
 """Choosing the back end for a tensor, and preparing a resize or its transpose to run there."""
 
 import os
-import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache, lru_cache
-from importlib.util import find_spec
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -72,7 +72,9 @@ def _backend_for(work: Work) -> TorchBackend | None:
     name = os.environ.get("RESIZECLI_BACKEND")
     if not name and work.device.type == "cpu":
         return None
-    if name == "triton" or (not name and work.device.type == "cuda" and _has_triton(work.device)):
+    if not name and work.device.type == "cuda":
+        return _cuda_backend(work.device)
+    if name == "triton":
         from resizecli.backends.triton import TritonBackend
 
         return TritonBackend(work.device)
@@ -82,10 +84,20 @@ def _backend_for(work: Work) -> TorchBackend | None:
 
 
 @cache
-def _has_triton(device: torch.device) -> bool:
-    """Return whether Triton works here. It builds its launcher with a C compiler, which many containers lack."""
-    has_compiler = "CC" in os.environ or any(map(shutil.which, ("gcc", "clang")))
-    return bool(has_compiler and find_spec("triton") and torch.cuda.get_device_capability(device) >= (8, 0))
+def _cuda_backend(device: torch.device) -> TorchBackend:
+    """Return the Triton kernel if a trial of it works, and otherwise plain operations with the same float64 sums.
+
+    Triton may be absent or too old. It also builds its launcher, and many containers lack a C compiler or Python.h.
+    """
+    trial = torch.ones(2, dtype=torch.float32, device=device)
+    if torch.cuda.get_device_capability(device) >= (8, 0):
+        with suppress(Exception):  # a failed import, build or compile has no common type
+            from resizecli.backends.triton import TritonBackend
+
+            backend = TritonBackend(device)
+            backend.weighing(0, Table.of_matrix(np.ones((2, 2))), trial.dtype)(trial)
+            return backend
+    return TorchBackend(device, torch.float64)
 
 
 def _forward(work: Work, resampler: Separable, backend: TorchBackend | None, threads: int | None) -> Step:
