@@ -1,14 +1,21 @@
 """Checking that an image can be written within the limits, before any of it is made."""
 
+import math
 from pathlib import Path
 from typing import NamedTuple
 
 from resizecli.api import budget
+from resizecli.arrays import Shape, count_of
+from resizecli.errors import ResizeError
 from resizecli.formats import files, registry
 from resizecli.formats.options import WriteOptions
 from resizecli.formats.partial_folder import work_folder
 from resizecli.model.raster import Raster
 from resizecli.sources.source import Resources
+from resizecli.wording import option
+
+_TINY_CHUNK, _MOST_TINY_CHUNKS = 4096, 100_000  # samples in a chunk, and chunks in an array
+_MOST_GROWTH = 1000  # a store that grows by more is likelier a mistake than sparse
 
 
 class Allowance(NamedTuple):
@@ -28,8 +35,13 @@ def allowance_to_write(
         from resizecli.formats.zarr.writer import plans
 
         check_nothing_lost(path, image, options)
-        memory = max(plan.memory for _, plan in plans(image, options, left))
-        if original.format == "zarr" or work_folder(path).exists():  # it may be nearly empty, or nearly written
+        memory = 0
+        for array, plan in plans(image, options, left):
+            if options.chunks and not array.level:
+                _check_chunks(array.stored.shape, array.stored.chunk, image)
+            memory = max(memory, plan.memory)
+        may_be_sparse = original.format == "zarr" and image.samples.nbytes <= _MOST_GROWTH * original.samples.nbytes
+        if may_be_sparse or work_folder(path).exists():  # it may be nearly empty, or nearly written
             needs = needs._replace(disk=0)
     elif options.tiled:
         from resizecli.formats.tiff.encoding import memory_for_tiles
@@ -52,6 +64,13 @@ def allowance_to_hold(image: Raster, resources: Resources, copies: int = 1) -> R
     left = resources._replace(memory=budget.sample_memory(resources.memory) - held)
     budget.check_memory(image.samples.plan(left, in_one_slab=True).memory + held, resources.memory, "holding it")
     return left
+
+
+def _check_chunks(shape: Shape, chunk: Shape, image: Raster) -> None:
+    """Refuse tiny chunks in great numbers. Each is a file, which takes far longer to make than its samples do."""
+    count = count_of(shape, chunk)
+    if count > _MOST_TINY_CHUNKS and math.prod(chunk) < min(_TINY_CHUNK, math.prod(image.size.values())):
+        raise ResizeError(f"such small chunks would make {count:,} files; give larger ", option("chunks"))
 
 
 def _size(image: Raster) -> str:

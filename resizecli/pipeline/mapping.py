@@ -20,6 +20,8 @@ from resizecli.resample.grid import Grid
 from resizecli.resample.method import CustomKernel, Method
 from resizecli.wording import option, options
 
+_LONGEST_CROPPED, _MOST_CROPPED_AWAY = 1 << 22, 16  # samples, and times what is read or kept
+
 
 @dataclass(frozen=True, eq=False)
 class Mapping:
@@ -58,7 +60,19 @@ def resolve_mapping(image: Raster, recipe: Recipe, method: Method) -> Mapping:
     if given and given not in (axes, axes - (image.size.get("Z") == 1)):
         raise ResizeError(option("kernel"), f" has {given} names, but the image has {axes} axes; give one or {axes}")
     mapping = _onto_target(image, recipe, method)
-    return replace(mapping, canvas=canvas_spans(image, mapping.size, recipe, method)) if recipe.canvas else mapping
+    if recipe.canvas:
+        mapping = replace(mapping, canvas=canvas_spans(image, mapping.size, recipe, method))
+    _refuse_sliver(mapping)
+    return mapping
+
+
+def _refuse_sliver(mapping: Mapping) -> None:
+    """Refuse a small crop of a vast enlargement. Which taps count depends on the whole axis, so all would be built."""
+    for axis, grid in mapping.grids.items():
+        kept = len(mapping.canvas.get(mapping.becomes["XYZ".index(axis)], grid.kept))
+        if grid.outputs > max(_LONGEST_CROPPED, _MOST_CROPPED_AWAY * max(kept, grid.inputs)):
+            cause = f"an axis would be enlarged to {grid.outputs:,} samples only to keep {kept:,}"
+            raise ResizeError(f"{cause}; check the target, or crop first with ", option("region"))
 
 
 def method_for_spacings(image: Raster, mapping: Mapping, recipe: Recipe, method: Method) -> Method:

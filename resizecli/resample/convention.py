@@ -29,6 +29,7 @@ _FILTERS = {
     **{f"lanczos{lobes}": filters.lanczos(lobes) for lobes in (2, 3, 4, 5)},
     "mitchell": filters.MITCHELL,
 }
+_ENOUGH_FOR_A_MEAN = 1 << 22  # outputs; a mistyped size must not take gigabytes before it is refused
 
 
 ClipScope = Literal["image", "channel"] | None
@@ -130,7 +131,9 @@ class Convention:
     def widened_filter(self, grid: Grid) -> filters.Filter:
         """Return about what each output is filtered with, by distances in input samples."""
         stretch = max(1, abs(grid.step)) if self.method.kernel == "area" else 1
-        return self.filter().stretched(max(stretch, self.stretch(grid) * self.method.antialias))
+        filter = self.filter().stretched(max(stretch, self.stretch(grid) * self.method.antialias))
+        taps.window_length(filter.radius)  # which refuses an absurd one
+        return filter
 
     def window_length(self, grid: Grid) -> int:
         """Return about how many inputs one output uses, without building anything."""
@@ -196,7 +199,7 @@ class Convention:
     def true_offset(self, grid: Grid) -> float:
         """Return the input position that the first output really comes from."""
         if self.nearest_floors and self.method.kernel == "nearest" and grid.edges_meet:
-            index = np.arange(grid.outputs)
+            index = np.arange(min(grid.outputs, _ENOUGH_FOR_A_MEAN))
             return float(np.mean(self.nearest(grid, [grid], index) - index * grid.step))
         return grid.offset
 

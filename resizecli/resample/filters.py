@@ -8,9 +8,6 @@ import numpy as np
 
 from resizecli.arrays import Array
 from resizecli.backends import matlab_cubic
-from resizecli.errors import ResizeError
-
-_LARGEST_RADIUS = 2.0**52  # further out, a float cannot tell samples apart
 
 
 class Filter(NamedTuple):
@@ -18,8 +15,6 @@ class Filter(NamedTuple):
     radius: float
 
     def stretched(self, factor: float) -> "Filter":
-        if self.radius * factor > _LARGEST_RADIUS:
-            raise ResizeError("the filter is too wide to mean anything; check the scale and sigma")
         return Filter(lambda distance: self.weigh(distance / factor), self.radius * factor)
 
 

@@ -64,29 +64,30 @@ def test_a_gaussian_stays_close_where_its_padding_is_first_estimated(padding):
 
 
 @pytest.mark.parametrize("match", matches())
-def test_any_sigma_is_cheap_under_every_convention(match):
+def test_a_huge_sigma_is_cheap_under_every_convention(match):
     line = np.linspace(0, 1, 40)
     with little_memory():
-        result = imresize(line, size=30, axes=0, kernel="gaussian", sigma=1e9, padding="wrap", match=match)
+        result = imresize(line, size=30, axes=0, kernel="gaussian", sigma=1e6, padding="wrap", match=match)
     np.testing.assert_allclose(result, 0.5)
 
 
 @pytest.mark.parametrize("kernel", ["cubic", "lanczos5", "bspline5", "area", "box"])
-def test_any_scale_is_cheap_with_every_kernel(kernel):
+def test_a_tiny_scale_is_cheap_with_every_kernel(kernel):
     with little_memory():
-        result = imresize(LINE, 1e-8, axes=0, kernel=kernel)
-    np.testing.assert_allclose(result[0], LINE.mean(axis=0))
+        result = imresize(LINE, 4e-6, axes=0, kernel=kernel)
+    np.testing.assert_allclose(result[0], LINE.mean(axis=0), atol=0.01)
 
 
-def test_the_stand_in_for_scikit_image_takes_any_sigma():
+def test_the_stand_in_for_scikit_image_takes_a_huge_sigma():
     with little_memory():
-        result = compat.resize(LINE, (3, 3), anti_aliasing=True, anti_aliasing_sigma=(1e9, 0), mode="symmetric")
+        result = compat.resize(LINE, (3, 3), anti_aliasing=True, anti_aliasing_sigma=(1e6, 0), mode="symmetric")
     np.testing.assert_allclose(result, np.tile(LINE.mean(axis=0), (3, 1)))
 
 
-def test_a_filter_too_wide_for_a_float_is_refused():
+@pytest.mark.parametrize("sigma", [1e7, 1e308])
+def test_an_absurd_filter_is_refused(sigma):
     with pytest.raises(ResizeError, match="check the scale and sigma"):
-        imresize(LINE, 0.5, kernel="gaussian", sigma=1e308)
+        imresize(LINE, 0.5, kernel="gaussian", sigma=sigma)
 
 
 def blocks(length):
@@ -95,7 +96,7 @@ def blocks(length):
     return labels
 
 
-@pytest.mark.parametrize("scale", [1 / 2000, 1e-7])
+@pytest.mark.parametrize("scale", [1 / 2000, 1e-6])
 def test_a_vote_among_far_too_many_takes_the_commonest_label(scale):
     with little_memory():
         assert imresize3(blocks(12), scale, labels=True).tolist() == [[[3]]]
@@ -120,7 +121,7 @@ def onto_oblique(array, size, spacing, **options):
     return np.asarray(result), np.moveaxis(np.indices(size), 0, -1) @ affine[:3, :3].T + affine[:3, 3]
 
 
-@pytest.mark.parametrize(("sigma", "padding"), [(80, "exclude"), (80, "replicate"), (9000, "mirror")])
+@pytest.mark.parametrize(("sigma", "padding"), [(80, "exclude"), (80, "replicate"), (5e4, "mirror")])
 def test_a_wide_gaussian_onto_an_oblique_grid(sigma, padding):
     volume = noise((20, 22, 24), "f8") + 10 * np.arange(24)
     with little_memory():
@@ -136,7 +137,7 @@ def test_a_wide_gaussian_onto_an_oblique_grid(sigma, padding):
 @pytest.mark.parametrize("options", [{}, {"kernel": "bspline"}, {"kernel": "area"}, {"match": "skimage"}])
 def test_a_thin_axis_under_a_very_thick_oblique_slice(options):
     with little_memory():
-        result, _ = onto_oblique(blocks(8).astype(float), (2, 2, 1), (1, 1, 1e5), padding="wrap", **options)
+        result, _ = onto_oblique(blocks(8).astype(float), (2, 2, 1), (1, 1, 4e5), padding="wrap", **options)
     np.testing.assert_allclose(result, blocks(8).mean(), rtol=1e-3)
 
 

@@ -63,13 +63,13 @@ class SciKitImage(scipy.SciPy):
 
 def gaussian_filter(sigma: float) -> filters.Filter:
     """Return SciPy's Gaussian as a filter."""
-    return filters.gaussian(sigma, float(np.floor(4 * sigma + 0.5))).stretched(1)
+    taps.window_length(4 * sigma)  # which refuses an absurd one
+    return filters.gaussian(sigma, int(4 * sigma + 0.5))
 
 
 def gaussian(sigma: float) -> Array:
     """Return the weights of SciPy's Gaussian filter, before they are normalised."""
-    taps.window_length(4 * sigma)  # which refuses an absurd one
-    radius = int(4 * sigma + 0.5)
+    radius = int(gaussian_filter(sigma).radius)
     return np.array([math.exp(-0.5 * at * at / (sigma * sigma)) if at else 1.0 for at in range(-radius, radius + 1)])
 
 
