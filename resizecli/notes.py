@@ -38,7 +38,17 @@ class Note:
         return hash((self._code, self._parts))
 
 
+class HarmlessNote(Note):
+    """A note on a drop that work in place allows, as the user asked for it or it told only of the old grid."""
+
+    __slots__ = ()
+
+
 Listener = Callable[[Note], object]
+
+
+def parts_of(note: Note) -> tuple[Part, ...]:
+    return note._parts
 
 
 def command_text(note: Note) -> str:

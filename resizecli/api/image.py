@@ -19,7 +19,7 @@ from resizecli.errors import ResizeError, UsageError
 from resizecli.formats import files
 from resizecli.formats.corrections import corrected
 from resizecli.formats.failures import errors_prefixed_with
-from resizecli.formats.options import ReadOptions
+from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.write_rule import WriteRule
 from resizecli.model.raster import Raster
 from resizecli.notes import Note
@@ -260,18 +260,18 @@ class Image:
         return np.array(array, dtype, copy=None if self._requests and array.flags.writeable else True)
 
     @quiet_libraries()
-    def to_nibabel(self) -> Any:
+    def to_nibabel(self, *, keep_metadata: bool = False) -> Any:
         """Return the nibabel image that loading the command's NIfTI output would give."""
         from resizecli.api.libraries import nibabel
 
         files.check_even(self._raster)
-        return nibabel.export(self._raster, self._read)
+        return nibabel.export(self._raster, self._read, WriteOptions(keep_metadata=keep_metadata))
 
-    def to_pillow(self) -> Any:
+    def to_pillow(self, *, keep_metadata: bool = False) -> Any:
         """Return a Pillow image, with the colour profile and EXIF in its `info`. What Pillow cannot hold is refused."""
         from resizecli.api.libraries import pillow
 
-        return pillow.export(self._raster, self._read)
+        return pillow.export(self._raster, self._read, WriteOptions(keep_metadata=keep_metadata))
 
     def to_simpleitk(self) -> Any:
         """Return a SimpleITK image of real values, with its spacing, origin and direction."""

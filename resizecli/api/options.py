@@ -186,8 +186,9 @@ WRITING = (
     ),
     Option("pyramid", "Add halved levels until one fits a chunk, in Zarr or TIFF.", steps=("save",)),
     Option("chunks", "The size of Zarr's chunks or TIFF's tiles: 128, 512x512x64.", parsing.size, "N", steps=("save",)),
-    Option("strip", "Drop metadata, converting colours to sRGB first.", steps=("save",)),
-    Option("strip_location", "Drop GPS data and place names, and keep the rest.", steps=("save",)),
+    Option("keep_metadata", "Keep private metadata too, such as GPS data.", steps=("save",), excludes=("strip",)),
+    Option("strip", "Drop all metadata, converting colours to sRGB first.", steps=("save",)),
+    Option("strip_location", "Drop GPS data, place names and map coordinates, even in place.", steps=("save",)),
     Option("overwrite", "Replace existing outputs.", steps=("save",)),
 )
 RESOURCES = (

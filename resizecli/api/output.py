@@ -1,6 +1,7 @@
 """Checking that an image can be written within the limits, before any of it is made."""
 
 import math
+import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,8 @@ from resizecli.wording import option
 _TINY_CHUNK, _MOST_TINY_CHUNKS = 4096, 100_000  # samples in a chunk, and chunks in an array
 _MOST_GROWTH = 1000  # a store that grows by more is likelier a mistake than sparse
 
+_COPIES_OF_FILE = 4
+
 
 class Allowance(NamedTuple):
     resources: Resources  # for reading the samples
@@ -30,7 +33,11 @@ def allowance_to_write(
     what = f"making {_size(image)} of its {_size(original)}"
     needs = files.write_needs(image, path.name, options, resources.threads)
     left = resources._replace(memory=budget.sample_memory(resources.memory))
-    if registry.is_store_name(path.name):
+    if image.stored:  # it is decoded only to check it, and then the old file and the new are held
+        file_bytes = os.path.getsize(image.stored.path) if image.stored.is_edited or not options.in_place else 0
+        memory = max(image.samples.plan(left, in_one_slab=False).memory, _COPIES_OF_FILE * file_bytes)
+        needs = files.WriteNeeds(in_one_slab=False, memory=0, disk=file_bytes)
+    elif registry.is_store_name(path.name):
         from resizecli.formats.zarr.replacing import check_nothing_lost
         from resizecli.formats.zarr.writer import plans
 

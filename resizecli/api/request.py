@@ -31,6 +31,7 @@ _STEPS = (
     "colour",
     "window",
     "argmax",
+    "strip",
     "strip_location",
     "pyramid",
     "chunks",

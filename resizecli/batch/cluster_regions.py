@@ -67,7 +67,7 @@ def _in_regions(
     resources = Resources(threads, sample_memory(budget), notes.append, report)
     try:
         image = planned_result(job, settings)
-        if not _is_worth_sharing(image, job, settings, resources):
+        if image.stored or not _is_worth_sharing(image, job, settings, resources):
             return None
         make = _OnWorkers(cluster, pickle.dumps((from_anywhere(job), settings)))
         with Destination(job.destination, settings.rule_for(job)) as destination:

@@ -89,6 +89,7 @@ def recipe_record(request: Request, method: Method, writing: WriteOptions, has_n
         "axes": request.reading.axes,
         "input_spacing": request.reading.input_spacing,
         "quality": writing.quality,
+        "keep_metadata": writing.keep_metadata,
         "strip": writing.strip,
         "strip_location": writing.strip_location,
         "pyramid": writing.pyramid,

@@ -66,9 +66,17 @@ class Box(NamedTuple):
     start: int
     end: int
 
+    @property
+    def name(self) -> str:
+        return self.kind.decode("latin-1").strip()
+
     def read(self, file: BinaryIO) -> bytes:
         file.seek(self.start)
         return take(file, self.end - self.start)
+
+
+def pack_box(kind: bytes, contents: bytes) -> bytes:
+    return (8 + len(contents)).to_bytes(4) + kind + contents
 
 
 def boxes(file: BinaryIO, start: int, end: int) -> Iterator[Box]:

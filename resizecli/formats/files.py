@@ -16,7 +16,8 @@ from resizecli.formats.corrections import corrected
 from resizecli.formats.format import Format
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.write_rule import WriteRule
-from resizecli.model.raster import MOST_CHANNELS, Raster
+from resizecli.model.raster import MOST_CHANNELS, Raster, Stored
+from resizecli.notes import HarmlessNote, parts_of
 from resizecli.sources.source import UNLIMITED, Resources
 from resizecli.sources.stored import InMemory
 from resizecli.wording import option
@@ -25,6 +26,10 @@ if TYPE_CHECKING:
     from resizecli.formats.dicom.reader import Series
 
 _LIKELY_COMPRESSION = 4
+_LOSSES = {
+    *("pictures-dropped", "frames-dropped", "channels-dropped", "metadata-dropped", "geometry-dropped"),
+    *("alpha-flattened", "colours-converted", "colours-reduced", "depth-scaled", "pixels-not-square"),
+}
 
 
 class WriteNeeds(NamedTuple):
@@ -54,7 +59,8 @@ def read_uncorrected(path: Path, options: ReadOptions) -> Raster:
     ):
         raise ResizeError("this is a folder; expected one picture or volume, or a folder with one DICOM series")
     image: Raster = _module(format).read(path, options)
-    return image
+    is_overruled = bool(options.labels or options.axes or options.input_spacing)
+    return replace(image, stored=Stored(image, str(path), is_overruled))
 
 
 def series_in(path: Path) -> list["Series"]:
@@ -78,19 +84,36 @@ def with_likely_rank(read: Callable[[ReadOptions], Raster], options: ReadOptions
 
 def adapt(image: Raster, name: str, options: WriteOptions) -> Raster:
     """Return `image` as a file called `name` will hold it."""
-    format = writable_format(name, options)
+    format, suffix = writable_format(name, options), registry.split_name(name)[1].lower()
     check_even(image)
-    if image.further_pages:
-        if format.name != "tiff":
-            raise ResizeError(f"its pages differ in size or kind, which {format.name} cannot hold; write a .tif")
-        image = replace(image, further_pages=tuple(adapt(page, name, options) for page in image.further_pages))
-    image = metadata.following(image, options.strip)
-    if options.strip_location:
-        from resizecli.model.location import without_location
+    adapted = None
+    if image.stored and image.samples.original is image.stored.image.samples:
+        from resizecli.formats.unchanged import as_copy
 
-        image = without_location(image)
-    adapted: Raster = _module(format).adapt(image, registry.split_name(name)[1].lower(), options)
+        adapted = as_copy(image, suffix, format, _module(format), options)
+    adapted = adapted or _fitted(image, suffix, format, options)
+    if options.in_place and not options.strip:
+        _refuse_losses(image, adapted)
     return adapted
+
+
+def _fitted(image: Raster, suffix: str, format: Format, options: WriteOptions) -> Raster:
+    if image.further_pages and format.name != "tiff":
+        raise ResizeError(f"its pages differ in size or kind, which {format.name} cannot hold; write a .tif")
+    pages = tuple(_fitted(page, suffix, format, options) for page in image.further_pages)
+    image = metadata.permitted(replace(image, stored=None, further_pages=pages), options.policy)
+    fitted: Raster = _module(format).adapt(metadata.made_true(image, format.name, options), suffix, options)
+    return fitted
+
+
+def _refuse_losses(image: Raster, adapted: Raster) -> None:
+    """Refuse to replace a file with one that lacks more than the user asked to leave out."""
+    from_reader = image.stored.image.notes if image.stored else ()
+    asked_for = [note for note in image.notes if note not in from_reader and note.code != "metadata-dropped"]
+    for note in adapted.notes:
+        if note.code in _LOSSES and note not in asked_for and not isinstance(note, HarmlessNote):
+            way_out = "); choose another output, or allow it with ", option("strip", True)
+            raise ResizeError("in place, more than resolution would be lost (", *parts_of(note), *way_out)
 
 
 def check_even(image: Raster) -> None:
@@ -114,7 +137,13 @@ def write(
 ) -> None:
     """Write an adapted image, if `rule` allows it. Without a rule, any file may be replaced."""
     format = writable_format(path.name, options)
-    with Destination(path, rule or WriteRule(overwrite=True)) as destination:
+    rule = rule or WriteRule(overwrite=True)
+    if image.stored:
+        from resizecli.formats.unchanged import write_copy
+
+        write_copy(image, path, _module(format), options, resources, rule)
+        return
+    with Destination(path, rule) as destination:
         if not format.writes_in_order:
             image = replace(image, samples=InMemory(image.samples.read(resources)))
         _module(format).write(image, destination, options, resources)

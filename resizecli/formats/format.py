@@ -1,7 +1,7 @@
 """What a format declares in its registry entry. Importing this loads no codec."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 GZIP_MAGIC = b"\x1f\x8b"
 
@@ -19,6 +19,8 @@ class Format(NamedTuple):
         The bytes that writing takes beside the samples. It is needed only if `writes_in_order` is False.
     check_replaceable(folder, in_place)
         Raises a ResizeError if replacing a store would delete more than one image. Only stores need it.
+    with_metadata(data, metadata) -> bytes
+        A file's compressed picture, with this metadata in place of all its own. It is needed only with `copied_to`.
     """
 
     name: str
@@ -41,6 +43,7 @@ class Format(NamedTuple):
     tile_settings: tuple[str, ...] = ()  # those that it takes only together with `pyramid` or `chunks`
     writes_in_order: bool = False  # its writer takes the samples slab by slab, and not all at once
     keeps_samples: bool = False  # whatever it accepts, it gives back exactly
+    copied_to: Literal["any suffix", "its own suffix"] | None = None  # if its unchanged samples need no encoding
     uncompressed_suffixes: tuple[str, ...] = ()
     preferred_suffix: str | None = None  # for the format's name in --format, if that is not the first suffix
     suffix_by_content: Callable[[bytes], str] | None = None  # from its first two bytes, for a file that has no suffix

@@ -1,19 +1,80 @@
-"""Keeping metadata true: whatever counts pixels follows the mapping, or is dropped with a note."""
+"""The metadata that goes into an output: what the policy keeps, made true for the new samples."""
 
+import re
 from dataclasses import replace
+from functools import partial
 
-from resizecli.model.raster import Raster
-from resizecli.notes import Note
+from resizecli.formats.options import WriteOptions
+from resizecli.model import exif, iptc, xmp
+from resizecli.model.placement import Placement, placement_of
+from resizecli.model.privacy import EXIF_TAGS, Policy
+from resizecli.model.raster import Metadata, OfOldGrid, Raster
+from resizecli.notes import HarmlessNote, Note
+from resizecli.wording import option
 
 LOST_VIDEO = Note("pictures-dropped", "only the still of this motion photo is kept, not its video")
 
+_LOST_LOCATION = Note(
+    "location-dropped",
+    "it tells where it was taken, which is left out; to keep that, add ",
+    option("keep_metadata", True),
+)
 _SQUARE_WITHIN = 0.01
 
 
-def following(image: Raster, strip: bool = False) -> Raster:
-    """Return the image with its EXIF, XMP, DPI and header made true for its samples. Do this once, just before writing.
+def permitted(image: Raster, policy: Policy) -> Raster:
+    """Return the image with only the metadata that the policy keeps."""
+    if image.metadata.xmp and xmp.announces_video(image.metadata.xmp):
+        image = replace(image, notes=(*image.notes, LOST_VIDEO))
+    if policy.level != "everything":
+        if image.header and (header := image.header.keeping(policy)) is not image.header:
+            image = replace(image, header=header)
+        image = _with_listed_metadata(image, policy)
+    if policy.strips_location:
+        from resizecli.model.location import without_location
 
-    Metadata that is about to be stripped gets no note.
+        image = without_location(image)
+    return image
+
+
+def _with_listed_metadata(image: Raster, policy: Policy) -> Raster:
+    old = image.metadata
+    if not (old.exif or old.xmp or old.iptc or old.text):
+        return image if old.blocks is tuple else replace(image, metadata=replace(old, blocks=tuple))
+    from resizecli.model.location import names_place
+
+    if policy == Policy() and names_place(old):
+        image = replace(image, notes=(*image.notes, _LOST_LOCATION))
+    new = replace(
+        old,
+        exif=old.exif and exif.with_only(old.exif, EXIF_TAGS if policy.level == "listed" else ()),
+        xmp=_listed_xmp(old, policy) if old.xmp and policy.level == "listed" else None,
+        extended_xmp=None,
+        iptc=old.iptc and iptc.with_only(old.iptc, partial(policy.keeps, "iptc")),
+        text={key: value for key, value in old.text.items() if policy.keeps("text", key)},
+        blocks=tuple,
+    )
+    return replace(image, metadata=new)
+
+
+def _listed_xmp(metadata: Metadata, policy: Policy) -> bytes | None:
+    """Return the XMP's listed properties. What cannot be read is passed on for `made_true` to drop, with a note."""
+    from resizecli.model.xmp_packet import Packet, UnreadableError
+
+    for extension in dict.fromkeys((metadata.extended_xmp, None)):  # editors often leave a part of it behind
+        try:
+            packet = Packet(metadata.xmp or b"", extension)
+        except UnreadableError:
+            continue
+        packet.keep_only(partial(policy.keeps, "xmp"))
+        return packet.to_bytes()
+    return metadata.xmp
+
+
+def made_true(image: Raster, format: str, options: WriteOptions, is_copied: bool = False) -> Raster:
+    """Make whatever counts samples true for the image, or drop it with a note. Do this once, just before writing.
+
+    `is_copied` says that the file's compressed picture goes into the output as it is.
     """
     lost: list[str] = []
     if image.header is not None:
@@ -21,13 +82,15 @@ def following(image: Raster, strip: bool = False) -> Raster:
         if header is not image.header:
             image = replace(image, header=header)
         lost += names
-    if image.metadata.exif or image.metadata.xmp or has_oblong_pixels(image):
+    if image.metadata.blocks is not tuple:
+        image = _with_fitting_blocks(image, format, is_copied)
+    if image.metadata.exif or image.metadata.xmp or image.metadata.text or has_oblong_pixels(image):
         image = _with_picture_metadata(image, lost)
-    if lost and not strip:
-        return image.noting(
-            "metadata-dropped", f"dropped, as it would no longer be true: {', '.join(dict.fromkeys(lost))}"
-        )
-    return image
+    if not lost or options.strip:
+        return image
+    kind = HarmlessNote if all(isinstance(name, OfOldGrid) for name in lost) else Note
+    note = kind("metadata-dropped", f"dropped, as it would no longer be true: {', '.join(dict.fromkeys(lost))}")
+    return replace(image, notes=(*image.notes, note))
 
 
 def has_oblong_pixels(image: Raster) -> bool:
@@ -36,21 +99,63 @@ def has_oblong_pixels(image: Raster) -> bool:
     return dpi is not None and abs(dpi[0] - dpi[1]) > _SQUARE_WITHIN * dpi[0]
 
 
-def _with_picture_metadata(image: Raster, lost: list[str]) -> Raster:
-    from resizecli.model import exif, xmp
-    from resizecli.model.placement import placement_of
+def _with_fitting_blocks(image: Raster, format: str, is_copied: bool) -> Raster:
+    """Keep the blocks that the output can hold. None outlives a crop, since it may hide the whole picture."""
+    blocks = image.metadata.blocks()
+    fits = not (blocks and placement_of(image).is_cropped)
+    kept = [each for each in blocks if fits and each.format == format and (is_copied or not each.has_pictures)]
+    dropped = [each for each in blocks if each not in kept and not isinstance(each.name, OfOldGrid)]
+    image = replace(image, metadata=replace(image.metadata, blocks=partial(tuple, kept)))
+    if any(each.has_pictures for each in kept):
+        return replace(image, notes=tuple(note for note in image.notes if note.code != "pictures-dropped"))
+    if any(each.has_pictures for each in dropped) and not any(note.code == "pictures-dropped" for note in image.notes):
+        image = image.noting("pictures-dropped", "only the main picture is kept, not the others in its file")
+    if names := ", ".join(dict.fromkeys(each.name for each in dropped if not each.has_pictures)):
+        cause = "not kept" if fits else "dropped, as it may show what the crop cuts off"
+        return image.noting("metadata-dropped", f"{cause}: {names}")
+    return image
 
+
+def _with_picture_metadata(image: Raster, lost: list[str]) -> Raster:
     new, placement = image.metadata, placement_of(image)
     if new.dpi and has_oblong_pixels(image) and image.geometry is None:
         # Such a DPI gives the picture its shape. Rounding the size to whole pixels is no stretch.
         stretch = abs(placement.scales[1] / placement.scales[0])
         if abs(stretch - 1) > 1 / min(placement.size):
             dpi = new.dpi[0], new.dpi[1] * stretch
-            new = replace(
-                new, dpi=dpi, exif=new.exif and exif.with_dpi(new.exif, dpi), xmp=new.xmp and xmp.without_dpi(new.xmp)
-            )
-    if new.xmp and xmp.announces_video(new.xmp):
-        image = replace(image, notes=(*image.notes, LOST_VIDEO))
-    exif_data = new.exif and exif.following(new.exif, placement, lost)
-    xmp_data = new.xmp and xmp.following(new.xmp, placement, lost)
-    return replace(image, metadata=replace(new, exif=exif_data, xmp=xmp_data))
+            new = replace(new, dpi=dpi, exif=new.exif and exif.with_dpi(new.exif, dpi))
+    if new.text and placement.is_cropped:
+        # ImageMagick copies a maker's note, with its preview, into the text as numbers.
+        text = {key: value for key, value in new.text.items() if not (_holds_picture(value) or key.startswith("exif:"))}
+        lost += [f"the text '{key}'" for key in new.text if key not in text]
+        new = replace(new, text=text)
+    if new.xmp:
+        from resizecli.model.xmp_packet import UnreadableError
+
+        try:
+            new = replace(new, xmp=_true_xmp(new, placement, new.dpi != image.metadata.dpi, lost), extended_xmp=None)
+        except UnreadableError as error:
+            new = replace(new, xmp=None, extended_xmp=None)
+            image = image.noting("metadata-dropped", f"{error}, and so left out: its XMP")
+    return replace(image, metadata=replace(new, exif=new.exif and exif.following(new.exif, placement, lost)))
+
+
+def _true_xmp(metadata: Metadata, placement: Placement, is_stretched: bool, lost: list[str]) -> bytes | None:
+    from resizecli.model import xmp_placement
+    from resizecli.model.xmp_packet import Packet
+
+    packet = Packet(metadata.xmp or b"", metadata.extended_xmp)
+    xmp_placement.follow(packet, placement, lost)
+    if is_stretched:
+        packet.remove(xmp_placement.DPI)
+    if not any(block.has_pictures for block in metadata.blocks()):
+        packet.remove(xmp_placement.POINTERS)
+    if placement.is_cropped and packet.remove_where(lambda _, value: _holds_picture(value)):
+        lost.append(OfOldGrid("a preview inside the XMP"))
+    return packet.to_bytes()
+
+
+def _holds_picture(text: str) -> bool:
+    from resizecli.model.location import PICTURE_IN_BASE64
+
+    return re.search(rf"(?:{PICTURE_IN_BASE64})[A-Za-z0-9+/]{{12}}", text) is not None

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from resizecli.model.privacy import Policy
 from resizecli.pipeline.recipe import Recipe
 
 
@@ -21,12 +22,18 @@ class ReadOptions:
 class WriteOptions:
     quality: int | None = None  # 1 to 100
     compression: int | None = None  # 0 (none) to 9 (smallest)
+    keep_metadata: bool = False
     strip: bool = False
     strip_location: bool = False
     in_place: bool = False  # the output replaces its input, so whatever it leaves out is lost for good
     pyramid: bool = False
     chunks: tuple[int | None, ...] | None = None  # one length for all axes, or X, Y and perhaps Z
     recipe: Recipe = field(default_factory=Recipe)  # its filter makes the levels of a pyramid
+
+    @property
+    def policy(self) -> Policy:
+        keeps_all = self.keep_metadata or self.in_place
+        return Policy("nothing" if self.strip else "everything" if keeps_all else "listed", self.strip_location)
 
     @property
     def tiled(self) -> bool:

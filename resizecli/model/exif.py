@@ -1,14 +1,15 @@
-"""Reading and patching EXIF in place.
+"""Reading EXIF, patching it in place, and making it anew from some of its tags.
 
-Nothing is moved, because makers' notes hold absolute offsets that rewriting would break. Whatever cannot be
-parsed is left as it is.
+In patching, nothing is moved, because makers' notes hold absolute offsets that rewriting would break.
 """
 
+import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 
 from resizecli.model.placement import Placement, Point
+from resizecli.model.raster import OfOldGrid
 
 _WIDTH, _HEIGHT, _ORIENTATION = 0x0100, 0x0101, 0x0112
 _X_RESOLUTION, _Y_RESOLUTION, _RESOLUTION_UNIT = 0x011A, 0x011B, 0x0128
@@ -17,29 +18,32 @@ _EXIF_DIRECTORY, _PIXEL_WIDTH, _PIXEL_HEIGHT = 0x8769, 0xA002, 0xA003
 _INTEROPERABILITY, _RELATED_WIDTH, _RELATED_HEIGHT = 0xA005, 0x1001, 0x1002
 _SUBJECT_AREA, _SUBJECT_LOCATION, _FOCAL_PLANE = 0x9214, 0xA214, (0xA20E, 0xA20F)
 _STRIP_START, _STRIP_LENGTH = 0x0111, 0x0117
-_SHORT, _LONG, _RATIONAL, _SIGNED_LONG, _SIGNED_RATIONAL, _DOUBLE, _DIRECTORY = 3, 4, 5, 9, 10, 12, 13
+_ASCII, _SHORT, _LONG, _RATIONAL, _SIGNED_LONG, _SIGNED_RATIONAL, _DOUBLE, _DIRECTORY = 2, 3, 4, 5, 9, 10, 12, 13
 _MAKE, _GPS_DIRECTORY, _MAKER_NOTE = 0x010F, 0x8825, 0x927C
-_IPTC_HOLDERS = (0x83BB, 0x8649)
-_TYPE_BYTES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 8, 6: 1, 7: 1, 8: 2, 9: 4, 10: 8, 11: 4, 12: 8, 13: 4}
+_COPYRIGHT, _XMP, _IPTC, _PHOTOSHOP = 0x8298, 0x02BC, 0x83BB, 0x8649
+_TYPE_BYTES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 8, 6: 1, 7: 1, 8: 2, 9: 4, 10: 8, 11: 4, 12: 8, 13: 4, 129: 1}
 _ENTRY_BYTES = 12
+_MOST_ENTRIES, _LONGEST_VALUE = 1000, 1 << 16  # no camera comes near either, except with its maker's note
+_CHILDREN = {None: _EXIF_DIRECTORY, _EXIF_DIRECTORY: _INTEROPERABILITY}  # from the main directory down
+# The start and the end of a JPEG. Minolta and others spoil the first byte of their previews.
+_PICTURE_ENDS = rb"(?s)(\xff\xd8\xff[\xc0\xc4\xdb\xe0-\xef\xfe]|.\xd8\xff\xdb\0[\x43\x84])|\xff\xd9"
 # The makers whose notes have tags for place names, going by ExifTool's lists of tags.
 _MAKERS_WITH_PLACES = (b"casio", b"leica", b"nikon", b"panasonic", b"pentax", b"ricoh", b"samsung")
 
 
 class _Directory:
-    """One table of tags. An offset that leads nowhere gives an empty one."""
+    """One table of tags. An offset that leads nowhere gives an empty one, and a cut table gives what is left."""
 
     def __init__(self, data: bytearray, offset: int | None = None) -> None:
         self.data = data
         self.order = "<" if data.startswith(b"II") else ">"
-        self.entries: dict[int, int] = {}
         if offset is None:
             offset = self.number("I", 4) if data.startswith((b"II*\0", b"MM\0*")) else 0
         count = self.number("H", offset) if offset else 0
+        count = max(0, min(count, _MOST_ENTRIES, (len(data) - offset - 2) // _ENTRY_BYTES))
         self.start = offset
         self.link = offset + 2 + count * _ENTRY_BYTES
-        if self.link + 4 <= len(data):
-            self.entries = {self.number("H", at): at for at in range(offset + 2, self.link, _ENTRY_BYTES)}
+        self.entries = {self.number("H", at): at for at in range(offset + 2, self.link, _ENTRY_BYTES)}
 
     def number(self, code: str, at: int) -> int:
         with suppress(struct.error):
@@ -76,8 +80,8 @@ class _Directory:
     def remove(self, tag: int) -> None:
         """Erase a tag and its value. The later entries move up, and nothing else moves."""
         if tag in self.entries:
-            self.data[self.value(tag)] = bytes(len(self.data[self.value(tag)]))
-            at, end = self.entries[tag], self.link + 4
+            _blank(self.data, self.value(tag))
+            at, end = self.entries[tag], min(self.link + 4, len(self.data))
             self.data[at:end] = self.data[at + _ENTRY_BYTES : end] + bytes(_ENTRY_BYTES)
             struct.pack_into(self.order + "H", self.data, self.start, (self.link - self.start) // _ENTRY_BYTES - 1)
             self.link -= _ENTRY_BYTES
@@ -118,6 +122,11 @@ def orientation(exif: bytes) -> int:
     return int(_Directory(bytearray(exif)).get(_ORIENTATION))
 
 
+def place_of(data: bytes, tag: int) -> slice:
+    """Return where the value of a tag of the main directory is. A JPEG lists its pictures in this structure too."""
+    return _Directory(bytearray(data)).value(tag)
+
+
 def dpi(exif: bytes) -> tuple[float, float] | None:
     main = _Directory(bytearray(exif))
     per_inch = {0: 1.0, 2: 1.0, 3: 2.54}.get(int(main.get(_RESOLUTION_UNIT)), 0.0)
@@ -143,7 +152,7 @@ def with_orientation(exif: bytes | None, value: int) -> bytes:
     if _ORIENTATION not in main.entries:
         entries = {tag: data[at : at + _ENTRY_BYTES] for tag, at in main.entries.items()}
         entries[_ORIENTATION] = bytearray(struct.pack(main.order + "H10x", _ORIENTATION))
-        link = data[main.link : main.link + 4] if main.entries else bytes(4)
+        link = data[main.link : main.link + 4].ljust(4, b"\0") if main.entries else bytes(4)
         data += bytes(len(data) % 2)
         struct.pack_into(main.order + "I", data, 4, len(data))
         data += struct.pack(main.order + "H", len(entries)) + b"".join(entries[tag] for tag in sorted(entries)) + link
@@ -160,11 +169,12 @@ def with_dpi(exif: bytes, dpi: Point) -> bytes:
 
 
 def following(exif: bytes, placement: Placement, lost: list[str]) -> bytes:
-    """Make the tags that count pixels true, and drop the thumbnail. What else must go is named in `lost`."""
+    """Make the tags that count pixels true, and drop the thumbnail. What else must go is named in `lost`.
+
+    After a crop, a preview would show what was cut off. So any other is blanked too, as in a maker's note.
+    """
     data = bytearray(exif)
     main = _Directory(data)
-    if not main.entries:
-        return exif
     details = main.child(_EXIF_DIRECTORY)
     placement = placement.counted_in(details.get(_PIXEL_WIDTH), details.get(_PIXEL_HEIGHT))
     for directory, tags in (
@@ -177,6 +187,8 @@ def following(exif: bytes, placement: Placement, lost: list[str]) -> bytes:
     if not placement.keeps_pixels:
         _move_details(details, placement, lost)
     _drop_thumbnail(main)
+    if placement.is_cropped:
+        _blank_pictures(data)
     return bytes(data)
 
 
@@ -195,22 +207,42 @@ def _move_details(details: _Directory, placement: Placement, lost: list[str]) ->
         else:
             details.remove(tag)
             if placement.was_in_view(old):
-                lost.append("the subject's place")
+                lost.append(OfOldGrid("the subject's place"))
+
+
+def _blank(data: bytearray, place: slice) -> None:
+    data[place] = bytes(len(range(*place.indices(len(data)))))
+
+
+def _blank_pictures(data: bytearray) -> None:
+    """Zero each JPEG, with any that it holds. One that has no end runs to the end of the data."""
+    depth = start = 0
+    for found in re.finditer(_PICTURE_ENDS, bytes(data)):
+        if found[1]:
+            start, depth = start if depth else found.start(), depth + 1
+        elif depth and not (depth := depth - 1):
+            _blank(data, slice(start, found.end()))
+    if depth and data.find(b"\xff\xda", start) > 0:  # without a scan, it was some numbers that looked like a start
+        _blank(data, slice(start, None))
 
 
 def _drop_thumbnail(main: _Directory) -> None:
     data = main.data
+    if not main.entries:
+        return
     thumbnail = _Directory(data, main.number("I", main.link))
-    data[main.link : main.link + 4] = bytes(4)
+    _blank(data, slice(main.link, main.link + 4))
     if thumbnail.get(_GPS_DIRECTORY) != main.get(_GPS_DIRECTORY):
         _erase_gps(thumbnail)  # nothing leads to it now, so it could not be found later
     start, length = int(thumbnail.get(_THUMBNAIL_START)), int(thumbnail.get(_THUMBNAIL_LENGTH))
     if start > 0 and length > 0 and data.startswith(b"\xff\xd8", start):
         is_last = not data[start + length :].strip(b"\0\xff")
-        data[start:] = b"" if is_last else bytes(length) + data[start + length :]
+        _blank(data, slice(start, start + length))
+        if is_last:
+            del data[start:]
     start, length = int(thumbnail.get(_STRIP_START)), int(thumbnail.get(_STRIP_LENGTH))  # an uncompressed one
     if thumbnail.link < start < start + length <= len(data):
-        data[start : start + length] = bytes(length)
+        _blank(data, slice(start, start + length))
 
 
 def has_gps(exif: bytes) -> bool:
@@ -227,15 +259,15 @@ def _possible_gps_owners(data: bytearray) -> Iterator[_Directory]:
         yield _Directory(data, main.number("I", main.link))  # the thumbnail's
 
 
-def iptc(exif: bytes) -> bytes:
-    """Return the IPTC data, bare or among Photoshop's resources, that EXIF copied from a TIFF may hold."""
+def nested(exif: bytes) -> bytes:
+    """Return the XMP, IPTC and Photoshop's resources that EXIF copied from a TIFF may hold."""
     main = _Directory(bytearray(exif))
-    return b"".join(exif[main.value(tag)] for tag in _IPTC_HOLDERS)
+    return b"".join(exif[main.value(tag)] for tag in (_XMP, _IPTC, _PHOTOSHOP))
 
 
-def without_iptc(exif: bytes) -> bytes:
+def without_nested(exif: bytes) -> bytes:
     data = bytearray(exif)
-    for tag in _IPTC_HOLDERS:
+    for tag in (_XMP, _IPTC, _PHOTOSHOP):
         _Directory(data).remove(tag)
     return bytes(data)
 
@@ -258,9 +290,53 @@ def without_location(exif: bytes) -> bytes:
 
 def _erase_gps(owner: _Directory) -> None:
     gps = owner.child(_GPS_DIRECTORY)
-    for tag in list(gps.entries):
-        gps.remove(tag)
+    for place in list(map(gps.value, gps.entries)):
+        _blank(gps.data, slice(place.start, min(place.stop, place.start + _LONGEST_VALUE)))
+    if gps.entries:
+        _blank(gps.data, slice(gps.start, gps.link))
     owner.remove(_GPS_DIRECTORY)
+
+
+def with_only(exif: bytes, tags: Container[int]) -> bytes | None:
+    """Make EXIF anew from these tags, so that no other byte of the old is in it. Return None if it has none of them."""
+    main = _Directory(bytearray(exif))
+    directories = _packed(main, None, tags, 8)
+    return exif[:4] + struct.pack(main.order + "I", 8) + directories if directories else None
+
+
+def _packed(directory: _Directory, own_tag: int | None, tags: Container[int], offset: int) -> bytes:
+    """Return a directory for the place `offset`, followed by its values and then by the directory below it."""
+    order, below = directory.order, _CHILDREN.get(own_tag, -1)
+    values = {tag: value for tag in directory.entries if tag in tags and (value := _plain_value(directory, tag))}
+    child = directory.child(below)
+    if child.entries and _packed(child, below, tags, 0):
+        values[below] = _LONG, bytes(4)
+    table_end = offset + 2 + len(values) * _ENTRY_BYTES + 4
+    fields, rest = {}, b""
+    for tag, (_, data) in values.items():
+        fields[tag] = data if len(data) <= 4 else struct.pack(order + "I", table_end + len(rest))
+        rest += data + bytes(len(data) % 2) if len(data) > 4 else b""
+    if below in values:
+        fields[below] = struct.pack(order + "I", table_end + len(rest))
+        rest += _packed(child, below, tags, table_end + len(rest))
+    entries = (
+        struct.pack(order + "HHI4s", tag, kind, len(data) // _TYPE_BYTES[kind], fields[tag])
+        for tag, (kind, data) in sorted(values.items())
+    )
+    return struct.pack(order + "H", len(values)) + b"".join(entries) + bytes(4) + rest if values else b""
+
+
+def _plain_value(directory: _Directory, tag: int) -> tuple[int, bytes] | None:
+    """Return a tag's type and bytes, or None if they are damaged."""
+    kind, place = directory.number("H", directory.entries[tag] + 2), directory.value(tag)
+    if kind not in _TYPE_BYTES or place.stop > min(len(directory.data), place.start + _LONGEST_VALUE):
+        return None
+    data = bytes(directory.data[place])
+    if (
+        kind == _ASCII
+    ):  # an editor may leave the rest of an older text behind the new one, but a copyright has two parts
+        data = b"\0".join(data.split(b"\0")[: 2 if tag == _COPYRIGHT else 1]).rstrip(b"\0") + b"\0"
+    return kind, data
 
 
 def holding_dpi(dpi: tuple[float, float]) -> bytes:

@@ -4,105 +4,120 @@ import binascii
 import re
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from itertools import islice
 
-from resizecli.model import exif, xmp
-from resizecli.model.raster import Raster
+from resizecli.model import exif, iptc
+from resizecli.model.raster import Metadata, Raster
+from resizecli.notes import HarmlessNote
 
 # Local names under any prefix, from the EXIF, Photoshop, IPTC, Dynamic Media, Darwin Core and drone makers' schemas.
+_IN_PLACE_NAMES = r"(?i)GPS|Latitude|Longt?itude|Altitude"
 _PLACE_NAMES = (
-    r"(?i:\w*(?:GPS|Latitude|Longt?itude|Altitude)\w*|LRFTarget(?:Lon|Lat|Alt|AbsAlt)|City|State|ProvinceState"
-    r"|Country(?:Code|Name)?|WorldRegion|(?:Sub|Shot|dcterms)?Location(?:Created|Shown|Name)?|coverage)"
+    r"(?i)LRFTarget(?:Lon|Lat|Alt|AbsAlt)|City|State|ProvinceState|Country(?:Code|Name)?|WorldRegion"
+    r"|(?:Sub|Shot|dcterms)?Location(?:Created|Shown|Name)?|coverage"
 )
-_XMP_PROPERTIES = rf"[\w.-]+:{_PLACE_NAMES}".encode()
-_TEXT_KEY = re.compile(rf"(?:.*[:. ])?(?:{_PLACE_NAMES}|(?i:GPS.*))")
-_RAW_PROFILE = "raw profile type "  # how ImageMagick's keys for bytes in hexadecimal start
-# IPTC's content location code and name, city, sublocation, province, country code and country, all in record 2.
-_IPTC_PLACES = (26, 27, 90, 92, 95, 100, 101)
-_IPTC_MARKER = 0x1C
+# IPTC's content location code and name, city, sublocation, province, country code and country.
+_IPTC_PLACES = ("2:26", "2:27", "2:90", "2:92", "2:95", "2:100", "2:101")
+# What shows a place in bytes that are not parsed: XMP's names, a video's, text that a PNG has compressed, a thermal
+# camera's record, and IPTC's datasets.
+_SIGNS_OF_PLACE = (
+    rb"GPS[A-Z59]|[Ll]atitude|:(?:City|State|Country|Location)|\xa9xyz|ISO6709|\0loci|zTXt|FLIR\0"
+    rb"|\x1c\x02[\x1a\x1b\x5a\x5c\x5f\x64\x65]\0"
+)
 _EXIF_START = rb"II\*\0|MM\0\*"
-# A value in base64 that starts as a JPEG, PNG, WebP or TIFF does, such as the original of a phone's portrait.
-_EMBEDDED_PICTURE = re.compile(rb"""(?<=["'>\s])(?:/9j/|iVBORw0K|UklGR|SUkqA|TU0AK)(?:[A-Za-z0-9+/=\s]++|&#\w+;)*+""")
+_MOST_EXIF_STARTS = 100
+PICTURE_IN_BASE64 = r"/9j/|iVBORw0K|UklGR|SUkqA|TU0AK"  # how a JPEG, PNG, WebP or TIFF starts
 
 
 def has_location(image: Raster) -> bool:
-    metadata = image.metadata
+    """Tell whether the metadata or the header holds a place. A maker's own data is not looked into."""
+    return names_place(image.metadata) or bool(image.header and image.header.without_location() is not image.header)
+
+
+def names_place(metadata: Metadata) -> bool:
     return (
-        _exif_tells_place(metadata.exif or b"")
-        or _xmp_tells_place(metadata.xmp or b"")
-        or any(_text_tells_place(key, value) for key, value in metadata.text.items())
-        or (image.header is not None and image.header.without_location() is not image.header)
+        exif.has_gps(metadata.exif or b"")
+        or _may_hold_place(exif.nested(metadata.exif or b""))
+        or any(name in _IPTC_PLACES for name, _ in iptc.datasets(metadata.iptc or b""))
+        or any(map(_is_place_name, metadata.text))
+        or _xmp_names_place(metadata)
     )
 
 
 def without_location(image: Raster) -> Raster:
-    """Remove the location, with a note on whatever else has to go with it."""
-    old = image.metadata
-    text = {key: value for key, value in old.text.items() if not _text_tells_place(key, value)}
-    lost = [f"the text '{key}'" for key in old.text if key not in text and key.lower().startswith(_RAW_PROFILE)]
-    cleaned = old.exif and xmp_without_location(exif.without_location(old.exif))  # EXIF may hold XMP
-    if cleaned and _iptc_tells_place(exif.iptc(cleaned)):
-        cleaned = exif.without_iptc(cleaned)
-        lost.append("the IPTC data inside the EXIF")
-    if lost:
-        image = image.noting("metadata-dropped", f"dropped whole, for naming a place: {', '.join(lost)}")
-    if old.exif and exif.may_hide_places(old.exif):
-        image = image.noting("metadata-dropped", "the camera maker's own EXIF notes may name places, and are dropped")
-    metadata = replace(old, exif=cleaned, xmp=old.xmp and xmp_without_location(old.xmp), text=text)
-    return replace(image, metadata=metadata, header=image.header and image.header.without_location())
+    """Remove the location, with a note on whatever else has to go with it. Return this very image if it has none."""
+    old, header = image.metadata, image.header and image.header.without_location()
+    dropped, new = [], replace(old, text={key: value for key, value in old.text.items() if not _is_place_name(key)})
+    if old.exif and (exif.has_gps(old.exif) or exif.may_hide_places(old.exif)):
+        dropped += ["the camera maker's own EXIF notes"] if exif.may_hide_places(old.exif) else []
+        new = replace(new, exif=exif.without_location(old.exif))
+    if new.exif and _may_hold_place(exif.nested(new.exif)):
+        dropped.append("the XMP or IPTC inside the EXIF")
+        new = replace(new, exif=exif.without_nested(new.exif))
+    if any(name in _IPTC_PLACES for name, _ in iptc.datasets(old.iptc or b"")):
+        new = replace(new, iptc=iptc.with_only(old.iptc or b"", lambda name: name not in _IPTC_PLACES))
+    if old.xmp:
+        new = _without_place_in_xmp(new, dropped)
+
+    blocks = old.blocks()
+    telling = [block for block in blocks if _may_hold_place(block.data)]
+    dropped += [block.name for block in telling if block.format and not block.has_pictures]
+    if any(block.has_pictures for block in telling):  # further pictures go together with the lists of them
+        telling += [block for block in blocks if block.has_pictures]
+    in_thumbnail = _may_hold_place((old.exif or b"")[4:])  # the thumbnail is dropped later, whatever it holds
+    if new == old and header is image.header and not (telling or in_thumbnail):
+        return image
+    kept = [block for block in blocks if block not in telling]
+    image = replace(image, metadata=replace(new, blocks=partial(tuple, kept)), header=header)
+    if any(block.has_pictures for block in telling):
+        image = image.noting("pictures-dropped", "the pictures or video behind the main one may tell the place too")
+    if not dropped:
+        return image
+    note = HarmlessNote(
+        "metadata-dropped", f"dropped whole, as it may name a place: {', '.join(dict.fromkeys(dropped))}"
+    )
+    return replace(image, notes=(*image.notes, note))
 
 
-def xmp_without_location(packet: bytes) -> bytes:
-    """Blank the properties that tell a place. The length is kept, since a packet may be split at stated offsets."""
-    return xmp.blanked(_EMBEDDED_PICTURE.sub(_embedded_without_location, packet), _XMP_PROPERTIES)
+def _without_place_in_xmp(metadata: Metadata, dropped: list[str]) -> Metadata:
+    from resizecli.model.xmp_packet import Packet, UnreadableError
+
+    try:
+        packet = Packet(metadata.xmp or b"", metadata.extended_xmp)
+    except UnreadableError as error:
+        dropped.append(f"the XMP, which is {error}")
+        return replace(metadata, xmp=None, extended_xmp=None)
+    has_names = packet.remove_where(lambda name, _: _is_place_name(name))
+    if has_pictures := packet.remove_where(lambda _, value: _is_picture_with_place(value)):
+        dropped.append("a picture inside the XMP")
+    return replace(metadata, xmp=packet.to_bytes(), extended_xmp=None) if has_names or has_pictures else metadata
 
 
-def _embedded_without_location(found: re.Match[bytes]) -> bytes:
-    """Erase the location inside a JPEG in base64. One that cannot be cleaned in place, or another kind, is blanked."""
-    text = re.sub(rb"&#\w+;|[\s=]", b"", found[0])
-    picture = binascii.a2b_base64(text[: len(text) - (len(text) % 4 == 1)] + b"==")
-    cleaned = xmp.blanked(picture, _XMP_PROPERTIES) if b"<rdf:" in picture else picture
-    for start in (each.start() for each in re.finditer(_EXIF_START, picture)):
-        if exif.has_gps(cleaned[start:]):
-            cleaned = cleaned[:start] + exif.without_location(cleaned[start:])
-    iptc = picture.partition(b"8BIM\x04\x04")[2]
-    is_unclean = _iptc_tells_place(iptc[6 : 6 + int.from_bytes(iptc[2:6])]) or b"Raw profile type" in picture
-    if is_unclean or (cleaned != picture and not picture.startswith(b"\xff\xd8")):  # others have checksums
-        return b" " * len(found[0])
-    return found[0] if cleaned == picture else binascii.b2a_base64(cleaned, newline=False).ljust(len(found[0]))
+def _xmp_names_place(metadata: Metadata) -> bool:
+    if not metadata.xmp:
+        return False
+    from resizecli.model.xmp_packet import Packet, UnreadableError
+
+    with suppress(UnreadableError):
+        packet = Packet(metadata.xmp, metadata.extended_xmp)
+        return packet.remove_where(lambda name, value: _is_place_name(name) or _is_picture_with_place(value))
+    return _may_hold_place(metadata.xmp)
 
 
-def iptc_without_location(data: bytes) -> bytes:
-    """Remove the datasets that name a place from IPTC data in the IIM format."""
-    kept, at = [], 0
-    while at + 5 <= len(data) and data[at] == _IPTC_MARKER:
-        start, length = at + 5, int.from_bytes(data[at + 3 : at + 5])
-        if length & 0x8000:  # the low bits count the bytes of a longer length
-            start += length & 0x7FFF
-            length = int.from_bytes(data[at + 5 : start])
-        if data[at + 1] != 2 or data[at + 2] not in _IPTC_PLACES:
-            kept.append(data[at : start + length])
-        at = start + length
-    return b"".join(kept) + data[at:]
+def _is_place_name(name: str) -> bool:
+    """Tell whether an XMP property or the key of a text names a place, whatever its prefix is."""
+    last_word = re.split(r"[:. ]", name)[-1]
+    return bool(re.search(_IN_PLACE_NAMES, name) or re.fullmatch(_PLACE_NAMES, last_word))
 
 
-def _xmp_tells_place(packet: bytes) -> bool:
-    return xmp_without_location(packet) != packet
+def _is_picture_with_place(text: str) -> bool:
+    if not re.match(rf"\s*(?:{PICTURE_IN_BASE64})", text):
+        return False
+    letters = re.sub(r"[^A-Za-z0-9+/]", "", text)
+    return _may_hold_place(binascii.a2b_base64(letters[: len(letters) // 4 * 4]))
 
 
-def _iptc_tells_place(data: bytes) -> bool:
-    """Tell whether a dataset that names a place starts anywhere in the data."""
-    return any(bytes([_IPTC_MARKER, 2, number]) in data for number in _IPTC_PLACES)
-
-
-def _exif_tells_place(data: bytes) -> bool:
-    return exif.has_gps(data) or _xmp_tells_place(data) or _iptc_tells_place(exif.iptc(data))
-
-
-def _text_tells_place(key: str, value: str) -> bool:
-    if key.lower().startswith(_RAW_PROFILE):
-        with suppress(ValueError):
-            data = bytes.fromhex("".join(value.split()[2:]))  # it follows a name and a length
-            # Photoshop's resources may hold all three kinds, so EXIF is sought by how it starts.
-            starts = (found.start() for found in re.finditer(_EXIF_START, data))
-            return _iptc_tells_place(data) or _xmp_tells_place(data) or any(exif.has_gps(data[at:]) for at in starts)
-    return _TEXT_KEY.fullmatch(key) is not None
+def _may_hold_place(data: bytes) -> bool:
+    starts = islice((found.start() for found in re.finditer(_EXIF_START, data)), _MOST_EXIF_STARTS)
+    return re.search(_SIGNS_OF_PLACE, data) is not None or any(exif.has_gps(data[at : at + (1 << 16)]) for at in starts)

@@ -76,6 +76,12 @@ class Placement(NamedTuple):
         return min(*(-shift for shift in self.shifts), *self._excess) <= -1
 
     @property
+    def is_cropped(self) -> bool:
+        """Whether some of the old picture is out of view."""
+        corners = zip(self.point(0, 0), self.point(*self.old_size), self.size, strict=True)
+        return any(min(first, last) <= -1 or max(first, last) >= length + 1 for first, last, length in corners)
+
+    @property
     def keeps_frame(self) -> bool:
         """Whether the picture is only scaled, so that fractions of its sides hold to within a pixel."""
         return not self.is_turned and max(map(abs, (*self.shifts, *self._excess))) < 1

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from resizecli.arrays import Array
+from resizecli.model.privacy import Policy
 from resizecli.model.space import Geometry, Space, compose
 from resizecli.notes import Note
 from resizecli.sources.source import Source
@@ -24,6 +25,19 @@ _UNMOVED = np.eye(4)
 _UNMOVED.flags.writeable = False
 
 
+class Block(NamedTuple):
+    """A part of a file that we do not interpret, such as a maker's own segment, as the file stores it."""
+
+    name: str  # for messages
+    data: bytes
+    format: str | None  # the one format that can hold it, if we can write it there
+    has_pictures: bool = False  # it holds or lists further pictures, which fit only the old compressed picture
+
+
+class OfOldGrid(str):
+    """The name of metadata that tells only of the old grid, so that nothing else is lost when it is dropped."""
+
+
 @dataclass(frozen=True)
 class Metadata:
     """What picture formats carry from one to another."""
@@ -35,6 +49,9 @@ class Metadata:
     gamma: float | None = None  # as in PNG's gAMA: 0.45455 for a display gamma of 2.2
     chromaticities: tuple[float, ...] | None = None  # x and y of white, red, green and blue
     text: Mapping[str, str] = field(default_factory=dict)
+    extended_xmp: bytes | None = None  # a JPEG's second packet, which is joined to the first before any writing
+    iptc: bytes | None = None  # in the IIM format
+    blocks: Callable[[], Sequence[Block]] = field(default=tuple, compare=False)  # read only if they are to be kept
     size: tuple[int, int] | None = field(default=None, compare=False)  # the stored picture's, which EXIF counts in
 
 
@@ -77,6 +94,10 @@ class FormatHeader:
         """The names and colours of the channels, which other formats may hold too. Empty if there are none."""
         return ()
 
+    def keeping(self, policy: Policy) -> "FormatHeader":
+        """Return the header with only what the policy keeps. Each header that holds text must override this."""
+        return self
+
     def without_location(self) -> "FormatHeader":
         """Return the header without any GPS data or place names, or this very header if it has none."""
         return self
@@ -95,6 +116,15 @@ class FormatHeader:
     def windowed(self) -> "FormatHeader":
         """Return the header without what it says of the real values, such as their unit and their display range."""
         return self
+
+
+class Stored(NamedTuple):
+    """An image as its file gave it, by which a writer tells what a job has changed."""
+
+    image: "Raster"
+    path: str
+    is_overruled: bool  # options said how to read it, such as what its axes are
+    is_edited: bool = False  # its copy gets other metadata
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,6 +165,7 @@ class Raster:
     time_step: float | None = None  # seconds between samples along T
 
     header: FormatHeader | None = None
+    stored: Stored | None = None  # once the image is adapted, this is set only if the file can be copied
     to_input: Array = field(default_factory=lambda: _UNMOVED)  # from the index (x, y, z, 1) to the file's own
     on_reference_grid: bool = False  # the geometry is another file's, and owes nothing to `header`
 

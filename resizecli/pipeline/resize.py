@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
 from resizecli.errors import ResizeError
 from resizecli.model.raster import Raster
 from resizecli.pipeline import advice, labels, nodata, square, values
@@ -75,6 +77,8 @@ def resize_prepared(image: Raster, recipe: Recipe) -> Resized:
     else:
         inputs = advice.inspected(image, recipe, resampler)
         samples = Resampled(inputs, resampler, values.ValueChooser(image, recipe, resampler))
+    if _changes_no_sample(image, samples, mapping, resampler, recipe):
+        samples.copy_of = image.samples
     image = nodata.with_result_marker(image, recipe, method)
 
     result = image.moved(mapping.to_input, samples=samples, levels=(), notes=image.notes + mapping.notes)
@@ -89,6 +93,15 @@ def resize_prepared(image: Raster, recipe: Recipe) -> Resized:
     if (notes := (*header_notes, *square.notes_on_shear(result))) or windowed != result.windowed:
         result = replace(result, notes=(*result.notes, *notes), windowed=windowed)
     return Resized(result, method, mapping)
+
+
+def _changes_no_sample(image: Raster, samples: Source, mapping: Mapping, resampler: Resampler, recipe: Recipe) -> bool:
+    return (
+        (samples.shape, samples.dtype) == (image.samples.shape, image.samples.dtype)
+        and not (recipe.window or recipe.argmax)
+        and np.array_equal(mapping.to_input, np.eye(4))
+        and resampler.copies
+    )
 
 
 def through_own_window(image: Raster, recipe: Recipe) -> Source:

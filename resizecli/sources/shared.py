@@ -19,7 +19,7 @@ class Shared(Source):
 
     def __init__(self, base: Source, resources: Resources, cleanup: ExitStack) -> None:
         super().__init__(base.shape, base.dtype)
-        self._base, self._cleanup = base, cleanup
+        self._base, self._cleanup, self.copy_of = base, cleanup, base
         self._notes: list[Note] = []
         self._resources = resources._replace(memory=resources.memory // 2, note=self._notes.append)
         self._in_memory = base.plan(self._resources, in_one_slab=True).memory <= self._resources.memory

@@ -38,6 +38,7 @@ UNLIMITED = Resources()
 class Source(ABC):
     """A shape and type known from headers, and a way to get any region of the values."""
 
+    copy_of: "Source | None" = None  # set if this source only passes on the samples of that one
     _planned: tuple[object, Cutting] | None = None
 
     def __init__(self, shape: Shape, dtype: DType) -> None:
@@ -50,6 +51,11 @@ class Source(ABC):
     @abstractmethod
     def open(self, demand: Demand, resources: Resources) -> AbstractContextManager[Reader]:
         """Start reading. Leaving the block without an error checks whatever the file can only tell at its end."""
+
+    @property
+    def original(self) -> "Source":
+        """The first source that had these very samples."""
+        return self.copy_of.original if self.copy_of else self
 
     @property
     def nbytes(self) -> int:

@@ -1,5 +1,6 @@
 """Small pictures, and the read-adapt-write cycle, for the tests of the picture formats."""
 
+import struct
 import subprocess
 
 import numpy as np
@@ -66,3 +67,7 @@ def assert_same_where_visible(ours, theirs):
 def largest_difference(first, second):
     assert first.shape == second.shape
     return np.abs(first.astype(int) - second).max()
+
+
+def segment(marker, body):
+    return struct.pack(">BBH", 0xFF, marker, len(body) + 2) + body

@@ -6,8 +6,8 @@ from resizecli.sources.source import UNLIMITED, Resources
 
 
 def save(image, path, threads=1, memory=UNLIMITED.memory, **options):
-    """Write an image, and return it as the format holds it."""
-    options = WriteOptions(**options)
+    """Write an image with all the metadata that the format can hold, and return it as it is written."""
+    options = WriteOptions(**{"keep_metadata": not options.get("strip")} | options)
     adapted = files.adapt(image, path.name, options)
     files.write(adapted, path, options, Resources(threads, memory))
     return adapted

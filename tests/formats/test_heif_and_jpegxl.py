@@ -93,7 +93,7 @@ def test_lossless_jpegxl(tmp_path, dtype, channels, has_profile):
         noise((5, 3, channels), dtype).squeeze(),
         has_profile and profiles.from_code_points(12, 8, channels < 3),
     )
-    metadata = Metadata(icc or None, exif.holding_dpi((72, 72)), b"<x/>", (72, 72)) if has_profile else Metadata()
+    metadata = Metadata(icc or None, exif.holding_dpi((72, 72)), b"<a>b</a>", (72, 72)) if has_profile else Metadata()
     save(picture(array, metadata=metadata), tmp_path / "a.jxl")
     assert np.array_equal(imagecodecs.jpegxl_decode((tmp_path / "a.jxl").read_bytes()), array)
     image = load(tmp_path / "a.jxl")
@@ -167,7 +167,7 @@ MAKERS = {
 def test_location_and_budget(tmp_path, name):
     image = resizecli.open(MAKERS[name](tmp_path / name)).resize(scale=0.5)
     for output, strip in (("b.jxl", False), ("c.jxl", True)):
-        image.save(tmp_path / output, strip_location=strip)
+        image.save(tmp_path / output, keep_metadata=True, strip_location=strip)
         assert (b"Secret" in (tmp_path / output).read_bytes()) != strip
     with pytest.raises(ResizeError, match="memory"):
         image.save(tmp_path / "d.png", max_memory="1MB")

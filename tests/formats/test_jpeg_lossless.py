@@ -8,13 +8,9 @@ import pytest
 import tifffile
 
 from resizecli.formats.pictures import jpeg_stream
-from tests.formats.pictures import noise, values
+from tests.formats.pictures import noise, segment, values
 
 SMALL = noise((6, 8)) // 64 + 100
-
-
-def segment(marker, body):
-    return struct.pack(">BBH", 0xFF, marker, len(body) + 2) + body
 
 
 def by_hand(picture, symbols=range(16), interval=6, shift=0):

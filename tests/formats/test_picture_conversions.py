@@ -56,7 +56,7 @@ def test_metadata_is_kept_and_brought_up_to_date(suffix, tmp_path):
 
 
 def test_jp2_keeps_metadata_and_its_values(tmp_path):
-    metadata = Metadata(ADOBE_RGB, camera_exif(1), b"<x/>", (300.0, 72.0))
+    metadata = Metadata(ADOBE_RGB, camera_exif(1), b"<a>b</a>", (300.0, 72.0))
     written = save(picture(smooth(), metadata=metadata), tmp_path / "a.jp2")
     assert load(tmp_path / "a.jp2").metadata == written.metadata
     assert np.array_equal(values(tmp_path / "a.jp2"), smooth())

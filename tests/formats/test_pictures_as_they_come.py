@@ -57,7 +57,7 @@ def test_the_mark_of_labels_is_kept(tmp_path, suffix):
 
 
 @pytest.mark.parametrize("suffix", [".gif", ".webp", ".jp2", ".jxl"])
-@pytest.mark.parametrize("xmp", [None, b"<rdf:RDF><rdf:Description a='1'/></rdf:RDF>"])
+@pytest.mark.parametrize("xmp", [None, b'<rdf:RDF><rdf:Description a="1" /></rdf:RDF>'])
 def test_the_mark_of_labels_goes_beside_other_metadata(tmp_path, suffix, xmp):
     mask = np.kron(noise((4, 4)) % 3 * 7, np.ones((4, 4), np.uint8))
     output = tmp_path / f"a{suffix}"

@@ -3,6 +3,7 @@
 import base64
 import re
 import struct
+from contextlib import suppress
 from io import BytesIO
 from xml.etree import ElementTree
 
@@ -15,11 +16,12 @@ from PIL.TiffImagePlugin import IFDRational
 import resizecli
 from resizecli.formats import files
 from resizecli.formats.pictures.png_chunks import pack
-from resizecli.model import exif, xmp
+from resizecli.model import exif, xmp_placement
 from resizecli.model.location import has_location
 from resizecli.model.placement import Placement
+from resizecli.model.xmp_packet import Packet, UnreadableError
 from tests.formats.damage import spoilt
-from tests.support import load_picture, save_picture
+from tests.support import save_picture
 
 # A white box on black, 200 by 100: its left, top, width and height are 40, 20, 40 and 20.
 PIXELS = np.zeros((100, 200), np.uint8)
@@ -65,7 +67,7 @@ def tags(orientation=1, **details):
 
 def resized(folder, request, output="b.jpg", source="a.jpg", **metadata):
     path = save_picture(folder / source, PIXELS, **metadata)
-    notes = resizecli.open(path).resize(**request).save(folder / output, overwrite=True)
+    notes = resizecli.open(path).resize(**request).save(folder / output, overwrite=True, keep_metadata=True)
     with PIL.Image.open(folder / output) as result:
         result.load()
         return result, [note.code for note in notes if note.code != "unmarked-labels"]
@@ -137,19 +139,19 @@ def test_a_panorama_keeps_its_place_on_the_sphere(tmp_path):
     found = fields(result.info["xmp"])
     assert ([int(found[f"GPano:{name}Pixels"]) for name in PANORAMA], notes) == ([50, 30, 200, 100, 60, 30], [])
     result, notes = resized(tmp_path, {"canvas": 220}, xmp=old)
-    assert (b"Pixels" in result.info["xmp"], notes) == (False, ["metadata-dropped"])
+    assert ("xmp" in result.info, notes) == (False, ["metadata-dropped"])
 
 
 @pytest.mark.parametrize("tied", ['crs:HasCrop="True" crs:CropLeft="0.1"', 'GDepth:Far="0.1"'])
 def test_what_is_laid_over_the_frame_outlasts_only_scaling(tmp_path, tied):
     for request, kept in (({"scale": 0.37}, True), ({"cover": (50, 50)}, False)):
         result, notes = resized(tmp_path, request, xmp=packet("", tied))
-        assert (b"0.1" in result.info["xmp"], notes) == (kept, [] if kept else ["metadata-dropped"])
+        assert (b"0.1" in result.info.get("xmp", b""), notes) == (kept, [] if kept else ["metadata-dropped"])
 
 
 def test_a_motion_photo_tells_of_its_video(tmp_path):
     result, notes = resized(tmp_path, {"scale": 0.5}, xmp=packet("", 'GCamera:MotionPhoto="1"'))
-    assert (b"MotionPhoto" in result.info["xmp"], notes) == (False, ["pictures-dropped"])
+    assert ("xmp" in result.info, notes) == (False, ["pictures-dropped"])
     assert resized(tmp_path, {"scale": 0.5}, xmp=packet("", 'GCamera:MotionPhoto="0"'))[1] == []
 
     samsung = PIL.Image.Exif()
@@ -198,13 +200,17 @@ def test_a_picture_inside_extended_xmp(tmp_path):
     )
     output = tmp_path / "b.jpg"
 
-    resizecli.open(path).resize(scale=0.5).save(output, strip_location=True)
-    cleaned = base64.b64decode(re.search(rb'GImage:Data="([^"]*)', output.read_bytes())[1])
-    assert b"Secret" not in cleaned
-    assert np.array_equal(load_picture(BytesIO(cleaned)), load_picture(inner))
+    for strips, codes in ((False, []), (True, ["metadata-dropped"])):
+        notes = (
+            resizecli.open(path)
+            .resize(scale=0.5)
+            .save(output, overwrite=True, keep_metadata=True, strip_location=strips)
+        )
+        assert (base64.b64encode(inner.getvalue()) in output.read_bytes()) != strips
+        assert [note.code for note in notes] == codes
     assert [has_location(files.read(each)) for each in (path, output)] == [True, False]
 
-    notes = resizecli.open(path).resize(region="50x50+0+0").save(output, overwrite=True)
+    notes = resizecli.open(path).resize(region="50x50+0+0").save(output, overwrite=True, keep_metadata=True)
     assert (b"/9j/" in output.read_bytes(), [note.code for note in notes]) == (False, ["metadata-dropped"])
 
 
@@ -214,5 +220,7 @@ def test_damaged_metadata_raises_nothing():
     for data in spoilt(tiff):
         assert len(exif.following(bytes(data), placement, [])) == len(data)
         assert exif.orientation(exif.with_orientation(bytes(data), 3)) == 3
-    for data in spoilt(REGIONS.encode()):
-        assert b"nan" not in xmp.following(bytes(data), placement, [])
+    for data in spoilt(packet(REGIONS)):
+        with suppress(UnreadableError):
+            xmp_placement.follow(moved := Packet(bytes(data)), placement, [])
+            assert b"nan" not in (moved.to_bytes() or b"")

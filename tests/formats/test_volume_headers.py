@@ -107,7 +107,7 @@ def test_what_counts_voxels_in_a_nrrd(tmp_path):
     parameters = "Segmentation_ConversionParameters:=Smoothing factor|0.5|How.&Reference image geometry|{}|What.&"
     place = ["space: LPS", f"space directions: {DIRECTIONS}", "thicknesses: nan nan 3"]
     path = new_nrrd(tmp_path, *place, parameters.format(old), "0028|0030:=2\\1", "scan: site:=A")
-    assert "slice thickness" in halved(path).save(tmp_path / "b.nrrd")[-1].message
+    assert "slice thickness" in halved(path).save(tmp_path / "b.nrrd", keep_metadata=True)[-1].message
     text = (tmp_path / "b.nrrd").read_bytes()
     assert parameters.format("-2;0;0;-0.5;0;-4;0;-1;0;0;6;1.5;0;0;0;1;0;1;0;2;0;3;").encode() in text
     assert (b"0028|0030" in text, b"scan: site:=A" in text) == (False, True)
@@ -120,8 +120,8 @@ def test_nifti_extensions_that_describe_the_grid():
     image = nibabel.Nifti1Image(ramp(), FLIPPED)
     for code, content in ((4, b'<AFNI_attributes NIfTI_nums="6,8,10,1,1,4"/>'), (6, b"a comment")):
         image.header.extensions.append(nibabel.nifti1.Nifti1Extension(code, content))
-    assert resizecli.open(image).to_nibabel().header.extensions.get_codes() == [4, 6]
-    assert halved(image).to_nibabel().header.extensions.get_codes() == [6]
+    assert resizecli.open(image).to_nibabel(keep_metadata=True).header.extensions.get_codes() == [4, 6]
+    assert halved(image).to_nibabel(keep_metadata=True).header.extensions.get_codes() == [6]
 
 
 @pytest.mark.parametrize("suffix", [".nii", ".nrrd", ".mha", ".mgz", ".mrc"])

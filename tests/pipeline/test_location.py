@@ -1,4 +1,4 @@
-"""`--strip-location` leaves no byte that tells a place, and keeps the rest."""
+"""With `--keep-metadata`, `--strip-location` leaves no byte that tells a place, and keeps the rest."""
 
 import struct
 
@@ -35,7 +35,7 @@ def exif_with_gps(endian="<", make="Canon"):
 def stripped(path, suffix=None):
     """Check that `info` sees a location, and that only it goes. Return the output."""
     output = path.with_name(f"out{suffix or path.suffix}")
-    run("resize", path, "-o", output, "--scale", 0.5, "--strip-location")
+    run("resize", path, "-o", output, "--scale", 0.5, "--keep-metadata", "--strip-location")
     assert [record["location"] for record in json_lines(run("info", path, output, "--json"))] == [True, False]
     assert b"Secret" in path.read_bytes()
     assert b"Secret" not in output.read_bytes()
@@ -93,7 +93,7 @@ def test_png_text(tmp_path):
 
 def test_a_location_is_kept_and_shown_otherwise(tmp_path):
     save_picture(tmp_path / "a.jpg", PIXELS, exif=exif_with_gps())
-    run("resize", "a.jpg", "-o", "sub/b.jpg", "--scale", 0.5, cwd=tmp_path)
+    run("resize", "a.jpg", "-o", "sub/b.jpg", "--scale", 0.5, "--keep-metadata", cwd=tmp_path)
     assert run("info", "-r", ".", cwd=tmp_path).stdout.count(b"holds a location") == 2
 
 
@@ -136,6 +136,6 @@ def png_text(key, value):
 )
 def test_less_usual_places(tmp_path, metadata):
     path, output = save_picture(tmp_path / "a.png", PIXELS, **metadata), tmp_path / "b.png"
-    resizecli.open(path).resize(scale=0.5).save(output, strip_location=True)
+    resizecli.open(path).resize(scale=0.5).save(output, keep_metadata=True, strip_location=True)
     assert [has_location(files.read(each)) for each in (path, output)] == [True, False]
     assert [word in output.read_bytes() for word in (b"Secret", b"Secret".hex().encode(), b"Kept")] == [0, 0, 1]

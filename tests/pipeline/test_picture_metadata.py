@@ -9,13 +9,14 @@ import pytest
 from hypothesis import given, strategies
 
 from resizecli.formats.pictures.frames import Patch, composite
-from resizecli.model import exif, profiles, xmp
+from resizecli.model import exif, profiles
 from resizecli.model.placement import Placement
 from resizecli.model.raster import Level, Metadata
 from resizecli.pipeline import colour
 from resizecli.pipeline.orientation import upright
 from resizecli.sources.stored import InMemory
 from tests.formats.pictures import film, largest_difference, noise, picture
+from tests.formats.saving import save
 
 
 def scaled_to(width, height):
@@ -59,11 +60,10 @@ def test_damaged_exif_is_passed_on(position, junk, length):
     assert len(exif.following(exif.upright(data, True), scaled_to(5, 5), [])) == len(data)
 
 
-def test_xmp_loses_only_what_is_stale():
+def test_xmp_loses_only_what_is_stale(tmp_path):
     old = b"""<d a="1" hdrgm:Version='1.0'><xmp:Thumbnails>\n<b/></xmp:Thumbnails><Container:Directory />"""
-    assert xmp.following(old + b"<tiff:ImageLength>9</tiff:ImageLength></d>", scaled_to(3, 4), []) == (
-        b'<d a="1"><tiff:ImageLength>4</tiff:ImageLength></d>'
-    )
+    image = picture(noise((4, 3)), metadata=Metadata(xmp=old + b"<tiff:ImageLength>9</tiff:ImageLength></d>"))
+    assert save(image, tmp_path / "a.png").metadata.xmp == b'<d a="1"><tiff:ImageLength>4</tiff:ImageLength></d>'
 
 
 @pytest.mark.parametrize(("channels", "dtype"), [(2, np.uint8), (2, np.uint16), (4, np.uint8), (4, np.uint16)])

@@ -88,9 +88,9 @@ def _read(header: nifti_header.Header, data: Any, reading: ReadOptions) -> Raste
     return nifti.image_of(header, samples)
 
 
-def export(image: Raster, read: Callable[[Raster], Array]) -> Any:
-    image = files.adapt(image, "image.nii", WriteOptions())
+def export(image: Raster, read: Callable[[Raster], Array], options: WriteOptions) -> Any:
+    image = files.adapt(image, "image.nii", options)
     held = replace(image, samples=InMemory(read(image)))
-    contents = b"".join(nifti.single_file(held, WriteOptions(), UNLIMITED))
+    contents = b"".join(nifti.single_file(held, UNLIMITED))
     is_nifti1 = int.from_bytes(contents[:4], "little") == nifti1.Nifti1Header.sizeof_hdr
     return (nifti1.Nifti1Image if is_nifti1 else nifti2.Nifti2Image).from_bytes(contents)

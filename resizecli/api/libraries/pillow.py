@@ -10,7 +10,8 @@ import PIL.Image
 from resizecli.api.origins import Origin
 from resizecli.arrays import Array
 from resizecli.errors import ResizeError
-from resizecli.formats.metadata import following
+from resizecli.formats.metadata import made_true, permitted
+from resizecli.formats.options import WriteOptions
 from resizecli.formats.pictures import fitting
 from resizecli.model.raster import Colour, Metadata, Raster
 from resizecli.pipeline.real_values import real_values
@@ -70,7 +71,7 @@ def _palette(picture: PIL.Image.Image) -> Array:
     return np.array(with_alpha.getpalette(mode), np.uint8).reshape(-1, len(mode))
 
 
-def export(image: Raster, read: Callable[[Raster], Array]) -> PIL.Image.Image:
+def export(image: Raster, read: Callable[[Raster], Array], options: WriteOptions) -> PIL.Image.Image:
     image = fitting.with_picture_axes(real_values(image), "a Pillow image")
     dtype = np.dtype(_WIDER_TYPES.get(image.samples.dtype.name, image.samples.dtype))
     if image.animation:
@@ -88,7 +89,7 @@ def export(image: Raster, read: Callable[[Raster], Array]) -> PIL.Image.Image:
         picture = PIL.Image.fromarray(array).copy()  # or it would share the array's memory, and be read-only
     if image.palette is not None and dtype == np.uint8:
         picture.putpalette(image.palette[:256].tobytes(), "RGBA"[: image.palette.shape[1]])
-    metadata = following(image).metadata
+    metadata = made_true(permitted(image, options.policy), "pillow", options).metadata
     info: dict[Any, Any] = {
         "icc_profile": metadata.icc,
         "exif": metadata.exif and b"Exif\0\0" + metadata.exif,

@@ -8,4 +8,5 @@ FORMAT = Format(
     suffixes=(".avif", ".avifs"),
     signature=rb"....ftyp(....){0,8}avi[fs]",
     settings=("quality",),
+    copied_to="any suffix",
 )

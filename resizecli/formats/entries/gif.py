@@ -7,4 +7,5 @@ FORMAT = Format(
     module="resizecli.formats.pictures.gif",
     suffixes=(".gif",),
     signature=rb"GIF8[79]a",
+    copied_to="any suffix",
 )

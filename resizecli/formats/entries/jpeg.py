@@ -8,4 +8,5 @@ FORMAT = Format(
     suffixes=(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"),
     signature=rb"\xff\xd8\xff",
     settings=("quality",),
+    copied_to="any suffix",
 )

@@ -8,4 +8,5 @@ FORMAT = Format(
     suffixes=(".jp2", ".j2k"),
     signature=rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
     settings=("quality",),
+    copied_to="its own suffix",
 )

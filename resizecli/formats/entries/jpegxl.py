@@ -8,4 +8,5 @@ FORMAT = Format(
     suffixes=(".jxl",),
     signature=rb"\xff\x0a|\0\0\0\x0cJXL ",
     settings=("quality", "compression"),
+    copied_to="any suffix",
 )

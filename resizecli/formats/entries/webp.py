@@ -8,4 +8,5 @@ FORMAT = Format(
     suffixes=(".webp",),
     signature=rb"RIFF....WEBP",
     settings=("quality", "compression"),
+    copied_to="any suffix",
 )

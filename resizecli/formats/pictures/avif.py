@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from io import BytesIO
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from resizecli.errors import ResizeError
 from resizecli.formats.atomic import Destination
 from resizecli.formats.codec_errors import decoding, encoding
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.formats.pictures import avif_boxes, fitting, pillow
+from resizecli.formats.pictures import avif_boxes, avif_items, fitting, pillow
 from resizecli.model import exif, profiles
 from resizecli.model.raster import FormatHeader, Metadata, Raster
 from resizecli.pipeline import pixels
@@ -47,6 +48,8 @@ def read(path: Path, options: ReadOptions) -> Raster:
         rows, columns = avif_boxes.visible_area(file, *size)
         aspect = avif_boxes.pixel_aspect(file)
         animation = avif_boxes.animation(file, frames) if frames > 1 else None
+        has_more = avif_items.has_other_pictures(file)
+    blocks = partial(avif_items.blocks, path)
 
     def decoded() -> Iterator[Array]:
         data = path.read_bytes()
@@ -67,12 +70,14 @@ def read(path: Path, options: ReadOptions) -> Raster:
         "avif",
         colour="rgb" if channels > 2 else "grey",
         alpha=channels % 2 == 0,
-        metadata=Metadata(icc, exif_data or None, info.get("xmp"), exif.dpi(exif_data)),
+        metadata=Metadata(icc, exif_data or None, info.get("xmp"), exif.dpi(exif_data), blocks=blocks),
         animation=animation,
         lossless=False,
         labels=options.labels,
         header=_Header(depth),
     )
+    if has_more:
+        image = image.noting("pictures-dropped", "only the main photo is kept, not its gain map, depth map or others")
     image = fitting.noting_pixel_aspect(image, *aspect)
     # Only the container's rotation and mirroring count, and Pillow has put them in the EXIF tag.
     return upright(image, (exif.orientation(exif_data) or 1) if options.auto_orient else 0)
@@ -124,8 +129,9 @@ def encoder_memory(image: Raster, options: WriteOptions, threads: int) -> float:
 def write(image: Raster, destination: Destination, options: WriteOptions, resources: Resources) -> None:
     # One thread, as the encoder's output depends on their number.
     quality = options.quality or _DEFAULT_QUALITY
+    blocks = [block.data for block in image.metadata.blocks()]
     if image.samples.dtype == np.uint16:
-        destination.open().write(_encode_deep(image, quality))
+        destination.open().writelines([_encode_deep(image, quality), *blocks])
         return
     first, *rest = pillow.frames_of(image)
     encoded = BytesIO()
@@ -144,7 +150,10 @@ def write(image: Raster, destination: Destination, options: WriteOptions, resour
         )
     if image.animation:
         avif_boxes.finish_animation(encoded, image.animation.plays)
-    destination.open().write(encoded.getbuffer())
+    destination.open().writelines([encoded.getbuffer(), *blocks])
+
+
+with_metadata = avif_items.with_metadata
 
 
 def _encode_deep(image: Raster, quality: int) -> bytes | bytearray:

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Iterator
 from io import BytesIO
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from resizecli.formats.binary import Box, boxes, damaged, find_boxes, length_of, take, unpack, unpack_start
 from resizecli.formats.pictures import av1
@@ -12,6 +12,15 @@ from resizecli.model.raster import Animation
 _FOR_EVER = 2**64 - 1
 _STREAM_START_BYTES = 1024
 _MOST_PADDING = 128  # an encoder may fill out its last blocks
+
+
+class Extent(NamedTuple):
+    """A run of an item's bytes."""
+
+    place: slice
+    base: int | None  # what its offset counts from, or None if it lies in the `meta` box itself
+    offset_field: slice
+    length_field: slice
 
 
 def depth(file: BinaryIO) -> int:
@@ -112,8 +121,8 @@ def finish_animation(file: BytesIO, plays: int) -> None:
 
 def _streams(file: BinaryIO) -> Iterator[tuple[int, tuple[int, ...]]]:
     """Where each AV1 picture, tile or track starts, and its width and height."""
-    starts = dict(_item_starts(file))
-    for item, properties in _properties(file).items():
+    starts = {item: extents[0].place.start for item, extents in item_extents(file, b"meta").items() if extents}
+    for item, properties in item_properties(file).items():
         found = dict(properties)
         if item in starts and {b"av1C", b"ispe"} <= found.keys():
             yield starts[item], unpack_start(found[b"ispe"], ">4xII")
@@ -124,10 +133,11 @@ def _streams(file: BinaryIO) -> Iterator[tuple[int, tuple[int, ...]]]:
             yield unpack_start(chunks, layout)[0], unpack_start(found[b"stsd"], ">40xHH")
 
 
-def _item_starts(file: BinaryIO) -> Iterator[tuple[int, int]]:
-    """Each item's number and the offset of its first byte, after ISO/IEC 14496-12, 8.11.3."""
-    inner = next((box.start for box in find_boxes(file, b"meta/idat")), 0)
-    for box in find_boxes(file, b"meta/iloc"):
+def item_extents(file: BinaryIO, meta: bytes) -> dict[int, list[Extent]]:
+    """Return where the bytes of each item of a `meta` box are, by its number, after ISO/IEC 14496-12, 8.11.3."""
+    inner = next((box.start for box in find_boxes(file, meta + b"/idat")), 0)
+    found: dict[int, list[Extent]] = {}
+    for box in find_boxes(file, meta + b"/iloc"):
         table = BytesIO(box.read(file))
         version, *sizes = unpack(table, ">B3xBB")
         (offset_bytes, length_bytes), (base_bytes, index_bytes) = (divmod(size, 16) for size in sizes)
@@ -135,19 +145,27 @@ def _item_starts(file: BinaryIO) -> Iterator[tuple[int, int]]:
         for _ in range(unpack(table, number)[0]):
             (item,) = unpack(table, number)
             is_inner = version > 0 and unpack(table, ">H")[0] & 15 == 1
-            base = int.from_bytes(take(table, 2 + base_bytes)[2:])
-            skipped, (count,) = index_bytes if version else 0, unpack(table, ">H")
-            extents = take(table, count * (skipped + offset_bytes + length_bytes))
-            yield item, (inner if is_inner else 0) + base + int.from_bytes(extents[skipped : skipped + offset_bytes])
+            base = (inner if is_inner else 0) + int.from_bytes(take(table, 2 + base_bytes)[2:])
+            (count,), found[item] = unpack(table, ">H"), []
+            for _ in range(count if offset_bytes or length_bytes else min(count, 1)):
+                take(table, index_bytes if version else 0)
+                at, start = box.start + table.tell() + offset_bytes, base + int.from_bytes(take(table, offset_bytes))
+                place = slice(start, start + int.from_bytes(take(table, length_bytes)))
+                fields = slice(at - offset_bytes, at), slice(at, at + length_bytes)
+                found[item].append(Extent(place, None if is_inner else base, *fields))
+    return found
+
+
+def primary_item(file: BinaryIO) -> int:
+    return next((int.from_bytes(box.read(file)[4:]) for box in find_boxes(file, b"meta/pitm")), -1)
 
 
 def _primary_properties(file: BinaryIO) -> list[tuple[bytes, bytes]]:
     """Those of the main picture, and not of its alpha, thumbnail or gain map."""
-    primary = next((int.from_bytes(box.read(file)[4:]) for box in find_boxes(file, b"meta/pitm")), -1)
-    return _properties(file).get(primary, [])
+    return item_properties(file).get(primary_item(file), [])
 
 
-def _properties(file: BinaryIO) -> dict[int, list[tuple[bytes, bytes]]]:
+def item_properties(file: BinaryIO) -> dict[int, list[tuple[bytes, bytes]]]:
     """The kind and contents of each item's properties, by its number."""
     every: list[tuple[bytes, bytes]] = []
     for container in find_boxes(file, b"meta/iprp/ipco"):

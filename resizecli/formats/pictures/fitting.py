@@ -41,6 +41,7 @@ class Abilities:
     profile: bool = False
     gamma: bool = False  # and chromaticities
     exif_and_xmp: bool = False
+    iptc: bool = False
     dpi: bool = False  # in a field of its own, which programs heed
     nodata: bool = False
     lossy: bool = False
@@ -128,12 +129,13 @@ def fitted(image: Raster, abilities: Abilities, options: WriteOptions) -> Raster
 
 
 def _with_fitting_tags(image: Raster, abilities: Abilities) -> Raster:
-    if abilities.exif_and_xmp:
-        return image
     old = image.metadata
-    if old.exif or old.xmp:
+    if (old.exif or old.xmp) and not abilities.exif_and_xmp:
         image = image.noting("metadata-dropped", f"EXIF and XMP are not kept in {abilities.name}")
-    return replace(image, metadata=replace(old, exif=None, xmp=None))
+        image = replace(image, metadata=replace(old, exif=None, xmp=None))
+    if old.iptc and not abilities.iptc:
+        image = image.noting("metadata-dropped", f"IPTC is not kept in {abilities.name}")
+    return image
 
 
 def as_displayed(image: Raster, auto_orient: bool) -> Raster:

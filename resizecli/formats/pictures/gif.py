@@ -3,9 +3,10 @@
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from io import BytesIO
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import PIL.Image
@@ -19,7 +20,7 @@ from resizecli.formats.codec_errors import decoding
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.pictures import fitting, label_mark, pillow
 from resizecli.formats.pictures.frames import Disposal, Patch, can_show_through, composite
-from resizecli.model.raster import Animation, Metadata, Raster
+from resizecli.model.raster import Animation, Block, Metadata, Raster
 from resizecli.sources.source import Resources
 
 _ABILITIES = fitting.Abilities("GIF", 65535, alpha=True, palette=True, frames=True)
@@ -53,10 +54,20 @@ class _Frame:
         return table.take(self.indices(file), axis=0)
 
 
+class _Extension(NamedTuple):
+    """A block that the frames do not need, such as a comment."""
+
+    label: int
+    data: bytes
+    start: int
+    end: int
+
+
 def read(path: Path, options: ReadOptions) -> Raster:
     with path.open("rb") as file:
         width, height, flags, aspect = unpack(file, "<6xHHBxB")
-        frames, plays, comments = _read_blocks(file, _read_table(file, flags, _GREYS))
+        frames, plays, extensions = _read_blocks(file, _read_table(file, flags, _GREYS))
+        comments = [decode_text(each.data) for each in extensions if each.label == _COMMENT]
     first = frames[0]
     # Browsers enlarge the canvas for the first frame only.
     width, height = (
@@ -66,7 +77,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
     if any(frame.patch.width * frame.patch.height > width * height + _SPARE_PIXELS for frame in frames):
         raise damaged("a frame is far larger than its picture")
     labels = options.labels or label_mark.TEXT in comments
-    comment = next((each for each in reversed(comments) if each != label_mark.TEXT), "")
+    comment = "\n".join(each for each in comments if each != label_mark.TEXT)
     keeps_indices = labels and len(frames) == 1 and (first.patch.width, first.patch.height) == (width, height)
     channels = 1 if keeps_indices else 3 + can_show_through((frame.patch for frame in frames), width, height)
 
@@ -89,7 +100,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
         alpha=channels == 4,
         palette=first.palette if keeps_indices else None,
         from_palette=not keeps_indices,
-        metadata=Metadata(text={"Comment": comment} if comment else {}),
+        metadata=Metadata(text={"Comment": comment} if comment else {}, blocks=partial(_blocks, path, extensions)),
         animation=Animation(tuple(frame.duration for frame in frames), plays) if len(frames) > 1 else None,
         labels=labels,
     )
@@ -109,9 +120,10 @@ def _read_pieces(file: BinaryIO) -> bytes:
     return b"".join(pieces)
 
 
-def _read_blocks(file: BinaryIO, shared_palette: Array) -> tuple[list[_Frame], int, list[str]]:
+def _read_blocks(file: BinaryIO, shared_palette: Array) -> tuple[list[_Frame], int, list[_Extension]]:
+    """Return the frames, the number of plays and the other blocks. The file is left at its last byte."""
     frames: list[_Frame] = []
-    comments: list[str] = []
+    extensions: list[_Extension] = []
     plays, control = 1, b""
     # Some programs leave out the last byte, or put stray ones between blocks.
     while (introducer := file.read(1)) not in (b";", b""):
@@ -119,19 +131,42 @@ def _read_blocks(file: BinaryIO, shared_palette: Array) -> tuple[list[_Frame], i
             frames.append(_read_frame(file, control, shared_palette))
             control = b""
         elif introducer == b"!":
-            label, data = take(file, 1)[0], _read_pieces(file)
+            start, label, data = file.tell() - 1, take(file, 1)[0], _read_pieces(file)
             if label == _CONTROL:
                 control = data
-            elif label == _COMMENT:
-                comments.append(decode_text(data))
             elif label == _APPLICATION and data.startswith((b"NETSCAPE2.0\1", b"ANIMEXTS1.0\1")):
                 repeats = int.from_bytes(data[12:14], "little")
                 plays = repeats + 1 if repeats else 0
+            else:
+                extensions.append(_Extension(label, data, start, file.tell()))
     if control and not introducer:
         raise truncated()
     if not frames:
         raise damaged("it has no pixels")
-    return frames, plays, comments
+    return frames, plays, extensions
+
+
+def _blocks(path: Path, extensions: list[_Extension]) -> list[Block]:
+    others = [each for each in extensions if each.label != _COMMENT]
+    data = path.read_bytes() if others else b""
+    return [Block("an extension, such as XMP", data[each.start : each.end], "gif") for each in others]
+
+
+def with_metadata(data: bytes, metadata: Metadata) -> bytes:
+    file = BytesIO(data)
+    _read_table(file, unpack(file, "<10xB2x")[0], _GREYS)
+    extensions = _read_blocks(file, _GREYS)[2]
+    starts, ends = [0, *(each.end for each in extensions)], [*(each.start for each in extensions), file.tell()]
+    picture = b"".join(data[start:end] for start, end in zip(starts, ends, strict=True))
+    return b"".join([picture.removesuffix(b";"), *_pack_metadata(metadata), b";"])
+
+
+def _pack_metadata(metadata: Metadata, mark: str = "") -> Iterator[bytes]:
+    for text in filter(None, (metadata.text.get("Comment"), mark)):
+        comment = text.encode(errors="replace")
+        pieces = (comment[start : start + 255] for start in range(0, len(comment), 255))
+        yield b"!\xfe" + b"".join(bytes([len(piece)]) + piece for piece in pieces) + b"\0"
+    yield from (block.data for block in metadata.blocks())
 
 
 def _read_frame(file: BinaryIO, control: bytes, shared_palette: Array) -> _Frame:
@@ -180,10 +215,7 @@ def write(image: Raster, destination: Destination, options: WriteOptions, resour
         repeats = min(max(image.animation.plays - 1, 0), 65535)
         file.write(b"!\xff\x0bNETSCAPE2.0\3\1" + struct.pack("<Hx", repeats))
     mark = label_mark.TEXT if label_mark.is_wanted(image, options) and not image.animation else ""
-    for text in filter(None, (image.metadata.text.get("Comment"), mark)):
-        comment = text.encode(errors="replace")
-        pieces = (comment[start : start + 255] for start in range(0, len(comment), 255))
-        file.write(b"!\xfe" + b"".join(bytes([len(piece)]) + piece for piece in pieces) + b"\0")
+    file.writelines(_pack_metadata(image.metadata, mark))
     for (indices, palette), duration in zip(_indexed_frames(image), pillow.whole_durations(image, 10), strict=True):
         frame = PIL.Image.fromarray(indices)
         frame.putpalette(palette[:256, :3].tobytes().ljust(3 * (int(indices.max()) + 1), b"\0"))

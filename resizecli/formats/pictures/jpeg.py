@@ -1,6 +1,6 @@
 """JPEG. Of a file that holds several pictures (MPO, or a photo with a gain map), the first is the photo."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -17,47 +17,29 @@ from resizecli.formats.metadata import LOST_VIDEO
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.pictures import fitting, jpeg_metadata, jpeg_segments, jpeg_stream
 from resizecli.model import xmp
-from resizecli.model.placement import placement_of
-from resizecli.model.raster import Colour, FormatHeader, Level, Raster
+from resizecli.model.raster import Colour, Level, Raster
 from resizecli.notes import Note
 from resizecli.pipeline import pixels
 from resizecli.sources.source import Resources, Source
 from resizecli.sources.stored import Decoded
 from resizecli.wording import option
 
-_ABILITIES = fitting.Abilities("JPEG", 65500, cmyk=True, profile=True, exif_and_xmp=True, dpi=True, lossy=True)
+_ABILITIES = fitting.Abilities(
+    "JPEG", 65500, cmyk=True, profile=True, exif_and_xmp=True, iptc=True, dpi=True, lossy=True
+)
 _COLOURS: dict[int, Colour] = {1: "grey", 3: "rgb", 4: "cmyk"}
 _BASELINE = (0xC0, 0xC1)
-_MORE = Note("pictures-dropped", "only the main photo is kept, not the gain map, preview or view behind it")
+_MORE = Note("pictures-dropped", "only the main photo is kept, not the gain map or view behind it")
 _DEFAULT_QUALITY = 90
 _FULL_CHROMA_FROM = 91
 _LARGEST_REDUCTION = 8
 _SAMSUNG_VIDEO = b"\x30\x0a"
 
 
-@dataclass(frozen=True)
-class _Header(FormatHeader):
-    private_segments: list[jpeg_segments.Segment]
-
-    def following(self, image: Raster) -> tuple["_Header", list[str]]:
-        lost: list[str] = []
-        if not self.private_segments:
-            return self, lost
-        placement = placement_of(image)
-        segments = jpeg_metadata.with_extended_xmp(
-            self.private_segments, lambda old: xmp.following(old, placement, lost)
-        )
-        return _Header(segments), lost
-
-    def without_location(self) -> "_Header":
-        segments = jpeg_metadata.without_location(self.private_segments)
-        return self if segments == self.private_segments else _Header(segments)
-
-
 def read(path: Path, options: ReadOptions) -> Raster:
     with path.open("rb") as file:
         segments = list(jpeg_segments.until_scan(file))
-        metadata = jpeg_metadata.read_metadata(segments)
+        metadata = jpeg_metadata.read_metadata(segments, path)
         has_video = metadata.exif is not None and _has_samsung_video(file, metadata.exif)
     frame = jpeg_segments.read_frame(segments)
     depth, height, width, channels = frame.depth, frame.height, frame.width, frame.channels
@@ -83,7 +65,6 @@ def read(path: Path, options: ReadOptions) -> Raster:
         return Decoded(shape, dtype, load_reduced, 3.5 * nbytes / factor**2 + working)
 
     reducible = depth == 8 and not lossless and min(height, width) >= _LARGEST_REDUCTION
-    has_more = any(data.startswith(b"MPF\0") for _, data in segments)
     image = Raster(
         Decoded(fitting.shape_for(height, width, channels), dtype, load, nbytes + working),
         fitting.axes_for(channels),
@@ -93,8 +74,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
         lossless=lossless,
         levels=tuple(Level({"X": by, "Y": by}, partial(reduced, by)) for by in (2, 4, 8) if reducible),
         labels=options.labels,
-        header=_Header(jpeg_metadata.private_segments(segments)),
-        notes=(_MORE,) if has_more else (),
+        notes=(_MORE,) if jpeg_metadata.lists_other_pictures(segments) else (),
     )
     if has_video and not xmp.announces_video(metadata.xmp or b""):
         image = replace(image, notes=(*image.notes, LOST_VIDEO))
@@ -120,9 +100,9 @@ def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
     if len(metadata.exif or b"") > jpeg_metadata.LONGEST_EXIF:
         metadata = replace(metadata, exif=None)
         image = image.noting("metadata-dropped", "the EXIF is too long to keep in JPEG")
-    if len(metadata.xmp or b"") > jpeg_metadata.LONGEST_XMP:
-        metadata = replace(metadata, xmp=None)
-        image = image.noting("metadata-dropped", "the XMP is too long to keep in JPEG")
+    if len(metadata.iptc or b"") > jpeg_metadata.LONGEST_IPTC:
+        metadata = replace(metadata, iptc=None)
+        image = image.noting("metadata-dropped", "the IPTC is too long to keep in JPEG")
     return image if metadata is image.metadata else replace(image, metadata=metadata)
 
 
@@ -149,6 +129,8 @@ def write(image: Raster, destination: Destination, options: WriteOptions, resour
             encoded = imagecodecs.jpeg_encode(array, quality, subsampling=subsampling, out=room)
     # libjpeg's own JFIF segment, which CMYK may not have, gives way to one with our resolution.
     body = 2 if cmyk else 4 + int.from_bytes(encoded[4:6])
-    private = image.header.private_segments if isinstance(image.header, _Header) and not options.strip else []
-    metadata = jpeg_metadata.pack_metadata(image.metadata, private, jfif=not cmyk)
-    destination.open().writelines([encoded[:2], metadata, memoryview(encoded)[body:]])
+    metadata, trailer = jpeg_metadata.pack(image.metadata, jfif=not cmyk)
+    destination.open().writelines([encoded[:2], metadata, memoryview(encoded)[body:], trailer])
+
+
+with_metadata = jpeg_metadata.with_metadata

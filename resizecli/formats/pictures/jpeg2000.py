@@ -3,6 +3,7 @@
 import math
 import struct
 from dataclasses import dataclass, replace
+from functools import partial
 from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
@@ -13,11 +14,22 @@ import numpy as np
 from resizecli.arrays import Array
 from resizecli.errors import ResizeError
 from resizecli.formats.atomic import Destination
-from resizecli.formats.binary import Box, damaged, dots_per_inch, find_boxes, take, unpack, unpack_start
+from resizecli.formats.binary import (
+    Box,
+    boxes,
+    damaged,
+    dots_per_inch,
+    find_boxes,
+    length_of,
+    pack_box,
+    take,
+    unpack,
+    unpack_start,
+)
 from resizecli.formats.codec_errors import decoding, encoding
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.pictures import fitting, label_mark
-from resizecli.model.raster import Colour, Metadata, Raster
+from resizecli.model.raster import Block, Colour, Metadata, Raster
 from resizecli.pipeline import pixels
 from resizecli.sources.source import Resources
 from resizecli.sources.stored import Decoded
@@ -25,7 +37,9 @@ from resizecli.sources.stored import Decoded
 _CODESTREAM = fitting.Abilities("J2K", 2**31 - 1, sixteen_bits=True, measurements=True, alpha=True)
 _JP2 = replace(_CODESTREAM, name="JP2", profile=True, exif_and_xmp=True, dpi=True)
 _XMP, _EXIF = bytes.fromhex("be7acfcb97a942e89c71999491e3afac"), b"JpgTiffExif->JP2"
-_START, _CODING_STYLE = b"\xff\x4f", 0xFF52
+_GEOTIFF = bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03")
+_PICTURE_BOXES = (b"jP  ", b"ftyp", b"rreq", b"jp2h", b"jp2c")
+_START, _CODING_STYLE, _COMMENT, _TILE = b"\xff\x4f", 0xFF52, 0xFF64, 0xFF90
 _ENUMERATED, _PROFILE, _UNKNOWN_METHOD = 1, 2, 255
 _CMYK, _KNOWN_SPACES = 12, (12, 16, 17, 18)  # then sRGB, grey and sYCC
 _HALVED_CHROMA = ([1, 1, 2, 2, 2, 2], [1, 1, 2, 1, 2, 1])  # each channel's steps along x and y
@@ -49,6 +63,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
         else:
             colour_boxes = list(find_boxes(file, b"jp2h/colr"))
             layout, metadata, space = _read_jp2(file, colour_boxes)
+            metadata = replace(metadata, blocks=partial(_blocks, path))
     channels = layout.channels
     colour: Colour = "cmyk" if space == _CMYK else "rgb" if channels > 2 else "grey"
     if space not in (None, *_KNOWN_SPACES):
@@ -136,6 +151,39 @@ def _read_jp2(file: BinaryIO, colour_boxes: list[Box]) -> tuple[_Layout, Metadat
     return layout, Metadata(icc, exif or None, extras.get(_XMP), dpi), space or None
 
 
+def _blocks(path: Path) -> list[Block]:
+    with path.open("rb") as file:
+        others = [box for box in boxes(file, 0, length_of(file)) if box.kind not in _PICTURE_BOXES]
+        found = [(box, box.read(file)) for box in others]
+    return [
+        Block("its map coordinates", data, None)
+        if data.startswith(_GEOTIFF) or b"gml.data" in data[:32]
+        else Block(f"its {box.name} box", pack_box(box.kind, data), "jpeg2000")
+        for box, data in found
+        if not data.startswith((_EXIF, _XMP))
+    ]
+
+
+def with_metadata(data: bytes, metadata: Metadata) -> bytes:
+    if data.startswith(_START):
+        return _without_comments(data)
+    file = BytesIO(data)
+    parts = [(box.kind, box.read(file)) for box in list(boxes(file, 0, len(data))) if box.kind in _PICTURE_BOXES]
+    return b"".join(
+        _metadata_boxes(metadata) + pack_box(kind, _without_comments(part)) if kind == b"jp2c" else pack_box(kind, part)
+        for kind, part in parts
+    )
+
+
+def _without_comments(codestream: bytes) -> bytes:
+    file = BytesIO(codestream)
+    parts = [take(file, 2)]
+    while (start := unpack(file, ">HH"))[0] != _TILE:
+        segment = struct.pack(">HH", *start) + take(file, start[1] - 2)
+        parts += [] if start[0] == _COMMENT else [segment]
+    return b"".join([*parts, codestream[file.tell() - 4 :]])
+
+
 def _is_lossless(image: Raster, options: WriteOptions) -> bool:
     return options.quality in (None, 100) and (image.lossless or image.labels or options.quality == 100)
 
@@ -166,25 +214,26 @@ def write(image: Raster, destination: Destination, options: WriteOptions, resour
             reversible=lossless,
             out=array.nbytes * 3 // 2 + 4096,  # noise grows
         )
-    destination.open().write(_with_metadata(bytes(encoded), image.metadata) if boxed else encoded)
+    destination.open().write(_described(bytes(encoded), image.metadata) if boxed else encoded)
 
 
-def _box(kind: bytes, contents: bytes) -> bytes:
-    return (8 + len(contents)).to_bytes(4) + kind + contents
-
-
-def _with_metadata(encoded: bytes, metadata: Metadata) -> bytes:
+def _described(encoded: bytes, metadata: Metadata) -> bytes:
     file = BytesIO(encoded)
     header = next(find_boxes(file, b"jp2h"))
     contents = header.read(file)
     if metadata.icc:
-        old = _box(b"colr", next(find_boxes(file, b"colr", header)).read(file))
-        contents = contents.replace(old, _box(b"colr", bytes([_PROFILE, 0, 0]) + metadata.icc))
+        old = pack_box(b"colr", next(find_boxes(file, b"colr", header)).read(file))
+        contents = contents.replace(old, pack_box(b"colr", bytes([_PROFILE, 0, 0]) + metadata.icc))
     if metadata.dpi:
         (x, x_power), (y, y_power) = (_scientific(dpi / 0.0254) for dpi in metadata.dpi)
-        contents += _box(b"res ", _box(b"resc", struct.pack(">4Hbb", y, 1, x, 1, y_power, x_power)))
-    extras = [_box(b"uuid", name + data) for name, data in ((_EXIF, metadata.exif), (_XMP, metadata.xmp)) if data]
-    return b"".join([encoded[: header.start - 8], _box(b"jp2h", contents), *extras, encoded[header.end :]])
+        contents += pack_box(b"res ", pack_box(b"resc", struct.pack(">4Hbb", y, 1, x, 1, y_power, x_power)))
+    parts = encoded[: header.start - 8], pack_box(b"jp2h", contents), _metadata_boxes(metadata), encoded[header.end :]
+    return b"".join(parts)
+
+
+def _metadata_boxes(metadata: Metadata) -> bytes:
+    known = [pack_box(b"uuid", name + data) for name, data in ((_EXIF, metadata.exif), (_XMP, metadata.xmp)) if data]
+    return b"".join([*known, *(block.data for block in metadata.blocks())])
 
 
 def _scientific(value: float) -> tuple[int, int]:

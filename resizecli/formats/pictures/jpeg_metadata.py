@@ -1,24 +1,34 @@
-"""The metadata in a JPEG's marker segments."""
+"""The metadata in a JPEG's marker segments, and whatever follows its picture."""
 
+import re
 import struct
-from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from io import BytesIO
+from pathlib import Path
 
+from resizecli.errors import ResizeError
 from resizecli.formats.binary import decode_text
-from resizecli.formats.pictures.jpeg_segments import Segment, contents, packed
-from resizecli.model import exif
-from resizecli.model.raster import Metadata
+from resizecli.formats.pictures.jpeg_segments import END, START, Segment, contents, packed, until_scan
+from resizecli.model import exif, iptc
+from resizecli.model.raster import Block, Metadata, OfOldGrid
 
-_APP0, _APP1, _APP2, _APP13, _COMMENT = 0xE0, 0xE1, 0xE2, 0xED, 0xFE
-_JFIF, _EXIF, _ICC = b"JFIF\0", b"Exif\0\0", b"ICC_PROFILE\0"
+_APP0, _APP1, _APP2, _APP13, _APP14, _COMMENT, _SCAN = 0xE0, 0xE1, 0xE2, 0xED, 0xEE, 0xFE, 0xDA
+_JFIF, _EXIF, _ICC, _PICTURES = b"JFIF\0", b"Exif\0\0", b"ICC_PROFILE\0", b"MPF\0"
 _XMP, _EXTENDED_XMP = b"http://ns.adobe.com/xap/1.0/\0", b"http://ns.adobe.com/xmp/extension/\0"
-_PHOTOSHOP, _IPTC = b"Photoshop 3.0\0", b"8BIM\x04\x04\0\0"
+_PHOTOSHOP, _ADOBE = b"Photoshop 3.0\0", b"Adobe"
+_ABOUT_PICTURES = (_PICTURES, b"urn:iso:std:iso:ts:21496", b"AROT\0")  # the list of pictures, and of gain maps
 _LONGEST = 65533
-LONGEST_EXIF, LONGEST_XMP = _LONGEST - len(_EXIF), _LONGEST - len(_XMP)
+LONGEST_EXIF, LONGEST_IPTC = _LONGEST - len(_EXIF), _LONGEST - len(_PHOTOSHOP) - 14
 _ICC_PART = _LONGEST - len(_ICC) - 2
 LONGEST_ICC = 255 * _ICC_PART
+_XMP_PART_START = 40  # a part of extended XMP follows the packet's name, its whole length and the part's own offset
+_PICTURE_LIST, _PREVIEW = 0xB002, 1  # a tag, and a class of pictures, of CIPA DC-007
+_TRAILER = "the data after the picture"
+_END_OF_SCAN = rb"\xff[^\0\xff\xd0-\xd7]"
 
 
-def read_metadata(segments: list[Segment]) -> Metadata:
+def read_metadata(segments: list[Segment], path: Path) -> Metadata:
     exif_data = next(iter(contents(segments, _APP1, _EXIF)), None)
     dpi = None
     for jfif in contents(segments, _APP0, _JFIF):
@@ -26,58 +36,111 @@ def read_metadata(segments: list[Segment]) -> Metadata:
         if unit in (1, 2) and x and y:
             dpi = (float(x), float(y)) if unit == 1 else (x * 2.54, y * 2.54)
     comment = "\n".join(decode_text(text.rstrip(b"\0")) for text in contents(segments, _COMMENT, b""))
+    xmp = next(iter(contents(segments, _APP1, _XMP)), None)
+    parts = sorted(contents(segments, _APP1, _EXTENDED_XMP))
+    extension = b"".join(part[_XMP_PART_START:] for part in parts if part[:32] == parts[0][:32]) or None
     return Metadata(
         icc=b"".join(part[2:] for part in sorted(contents(segments, _APP2, _ICC))) or None,
         exif=exif_data,
-        xmp=next(iter(contents(segments, _APP1, _XMP)), None),
+        xmp=xmp or extension,
+        extended_xmp=xmp and extension,
+        iptc=iptc.in_resources(b"".join(contents(segments, _APP13, _PHOTOSHOP))),
         dpi=dpi or exif.dpi(exif_data or b""),
         text={"Comment": comment} if comment else {},
+        blocks=partial(_blocks, path),
     )
 
 
 def pixel_aspect(segments: list[Segment]) -> tuple[int, ...]:
-    """JFIF's densities, when they have no unit and so only give a ratio."""
+    """Return JFIF's densities, when they have no unit and so only give a ratio."""
     jfif = next(iter(contents(segments, _APP0, _JFIF)), b"")
     return struct.unpack_from(">HH", jfif, 3) if len(jfif) >= 7 and not jfif[2] else (1, 1)
 
 
-def private_segments(segments: list[Segment]) -> list[Segment]:
-    """What only another JPEG can carry: extended XMP, and IPTC without the thumbnail stored beside it."""
-    kept = [(_APP1, _EXTENDED_XMP + part) for part in contents(segments, _APP1, _EXTENDED_XMP)]
-    _, found, rest = b"".join(contents(segments, _APP13, _PHOTOSHOP)).partition(_IPTC)
-    iptc = _iptc_segment(rest[4 : 4 + int.from_bytes(rest[:4])])
-    return [*kept, iptc] if found and len(iptc[1]) <= _LONGEST else kept
+def lists_other_pictures(segments: list[Segment]) -> bool:
+    """Tell whether a gain map or another view follows the picture. A camera's preview of it does not count."""
+    for listing in contents(segments, _APP2, _PICTURES):
+        order, places = _picture_entries(listing)
+        if any(struct.unpack_from(order + "I", listing, at)[0] >> 16 & 0xFF != _PREVIEW for at in places[1:]):
+            return True
+    return False
 
 
-def _iptc_segment(datasets: bytes) -> Segment:
-    return _APP13, _PHOTOSHOP + _IPTC + len(datasets).to_bytes(4) + datasets + bytes(len(datasets) % 2)
+def _picture_entries(listing: bytes) -> tuple[str, range]:
+    """Return the byte order of a list of pictures, and where each entry is: its kind, its length and its offset."""
+    place = exif.place_of(listing, _PICTURE_LIST)
+    return "<" if listing.startswith(b"II") else ">", range(place.start or 0, min(place.stop, len(listing)) - 15, 16)
 
 
-def with_extended_xmp(private: list[Segment], edit: Callable[[bytes], bytes]) -> list[Segment]:
-    """Return private segments with their extended XMP edited. If that changes nothing, they come back as they are."""
-    # A part follows the packet's name of 32 bytes, its whole length and the part's own offset.
-    name_end = len(_EXTENDED_XMP) + 32
-    parts = sorted(data for marker, data in private if marker == _APP1)
-    old = b"".join(part[name_end + 8 :] for part in parts)
-    if not old or (new := edit(old)) == old:
-        return private
-    room, start = _LONGEST - name_end - 8, parts[0][:name_end] + len(new).to_bytes(4)
-    edited = [(_APP1, start + at.to_bytes(4) + new[at : at + room]) for at in range(0, len(new), room)]
-    return edited + [segment for segment in private if segment[0] != _APP1]
+def _blocks(path: Path) -> list[Block]:
+    segments, _, trailer = _dissect(path.read_bytes())
+    is_listed = bool(contents(segments, _APP2, _PICTURES))
+    has_pictures = lists_other_pictures(segments) if is_listed else b"\xff\xd8\xff" in trailer or b"ftyp" in trailer
+    blocks = []
+    for marker, data in segments:
+        segment, name = packed([(marker, data)]), f"its APP{marker - _APP0} segment"
+        if data.startswith(_ABOUT_PICTURES):
+            blocks += [Block(name, segment, "jpeg", has_pictures=True)] if has_pictures else []
+        elif data.startswith((_EXIF, _XMP, _EXTENDED_XMP, _PHOTOSHOP, b"JFXX\0")):
+            # What is in force has been read. A second EXIF or a thumbnail is not kept, but may hold a location.
+            blocks.append(Block(OfOldGrid(name), data, None))
+        elif marker != _COMMENT and not data.startswith((_JFIF, _ICC, _ADOBE)):
+            blocks.append(Block(name, segment, "jpeg"))
+    if resources := iptc.other_resources(b"".join(contents(segments, _APP13, _PHOTOSHOP))):
+        blocks.append(Block("Photoshop's resources", packed(_resource_segments(resources)), "jpeg"))
+    if is_listed and not has_pictures:
+        blocks.append(Block(OfOldGrid("its preview"), trailer, None))
+    elif trailer.strip(b"\0\xff\r\n "):
+        blocks.append(Block(_TRAILER, trailer, "jpeg", has_pictures))
+    return blocks
 
 
-def without_location(private: list[Segment]) -> list[Segment]:
-    """Return private segments without GPS data or place names. If they have none, they come back as they are."""
-    from resizecli.model import location
+def _dissect(data: bytes) -> tuple[list[Segment], bytes, bytes]:
+    """Return a file's segments of metadata, wherever they are, then the rest of its picture, and what follows that."""
+    file, metadata, picture, end = BytesIO(data), [], [], 0
+    with suppress(ResizeError):  # some programs leave out the end marker
+        while True:
+            segments = list(until_scan(file))
+            metadata += [each for each in segments if _is_metadata(each[0])]
+            if segments[-1][0] != _SCAN:
+                end = file.tell()
+                break
+            found = re.compile(_END_OF_SCAN).search(data, file.tell())
+            end = found.start() if found else len(data)
+            picture += [packed([each for each in segments if not _is_metadata(each[0])]), data[file.tell() : end]]
+            file.seek(end)
+    return metadata, b"".join([*picture, END]), data[end:]
 
-    private, cleaned = with_extended_xmp(private, location.xmp_without_location), {}
-    for block in contents(private, _APP13, _PHOTOSHOP + _IPTC):
-        datasets = location.iptc_without_location(block[4 : 4 + int.from_bytes(block[:4])])
-        cleaned[_PHOTOSHOP + _IPTC + block] = _iptc_segment(datasets)
-    return [cleaned.get(data, (marker, data)) for marker, data in private]
+
+def _is_metadata(marker: int) -> bool:
+    return marker >> 4 == _APP0 >> 4 or marker == _COMMENT
 
 
-def pack_metadata(metadata: Metadata, private: list[Segment], jfif: bool) -> bytes:
+def with_metadata(data: bytes, metadata: Metadata) -> bytes:
+    old, picture, _ = _dissect(data)
+    # Decoders tell from JFIF's segment and from Adobe's how the colours are coded.
+    segments, trailer = pack(metadata, jfif=bool(contents(old, _APP0, _JFIF)))
+    adobe = packed([(_APP14, _ADOBE + fields[:7]) for fields in contents(old, _APP14, _ADOBE)[-1:]])
+    new = bytearray().join([START, segments, adobe, picture, trailer])
+    for listing in contents(old, _APP2, _PICTURES)[:1]:
+        if (start := new.find(_PICTURES + listing, 0, len(segments) + 2)) >= 0:
+            _update_picture_list(
+                new, start + len(_PICTURES), listing, len(data), data.index(_PICTURES + listing) - start
+            )
+    return bytes(new)
+
+
+def _update_picture_list(new: bytearray, start: int, listing: bytes, old_length: int, moved_up: int) -> None:
+    """Give the first picture its new length. The others' offsets count from the list, which is now at `start`."""
+    (order, places), growth = _picture_entries(listing), len(new) - old_length
+    for at in places:
+        length, offset = struct.unpack_from(order + "II", listing, at + 4)
+        length, offset = (length, offset + growth + moved_up) if offset else (length + growth, 0)
+        struct.pack_into(order + "II", new, start + at + 4, length % 2**32, offset % 2**32)
+
+
+def pack(metadata: Metadata, jfif: bool) -> tuple[bytes, bytes]:
+    """Return the segments that go before the picture, and what goes after it."""
     segments: list[Segment] = []
     if jfif:
         x, y = (min(max(round(value), 1), 65535) for value in metadata.dpi or (1, 1))
@@ -87,13 +150,40 @@ def pack_metadata(metadata: Metadata, private: list[Segment], jfif: bool) -> byt
     if metadata.exif:
         segments.append((_APP1, _EXIF + metadata.exif))
     if metadata.xmp:
-        segments.append((_APP1, _XMP + metadata.xmp))
-    segments += private
+        segments += _xmp_segments(metadata.xmp)
     parts = _split(metadata.icc or b"", _ICC_PART)
     segments += [(_APP2, _ICC + bytes([number, len(parts)]) + part) for number, part in enumerate(parts, 1)]
     comment = metadata.text.get("Comment", "").encode(errors="replace")
     segments += [(_COMMENT, part) for part in _split(comment, _LONGEST)]
-    return packed(segments)
+    if metadata.iptc:
+        segments += _resource_segments(iptc.as_resource(metadata.iptc))
+    blocks = metadata.blocks()
+    trailer = b"".join(block.data for block in blocks if block.name == _TRAILER)
+    return packed(segments) + b"".join(block.data for block in blocks if block.name != _TRAILER), trailer
+
+
+def _xmp_segments(xmp: bytes) -> list[Segment]:
+    """Return a packet's segments. What does not fit in one becomes extended XMP (XMP's specification, part 3)."""
+    room = _LONGEST - len(_XMP)
+    if len(xmp) <= room:
+        return [(_APP1, _XMP + xmp)]
+    from hashlib import md5
+
+    from resizecli.model.xmp_packet import split
+
+    def name_of(packet: bytes) -> str:
+        return md5(packet, usedforsecurity=False).hexdigest().upper()
+
+    first, second = split(xmp, room, name_of)
+    if len(first) > room:
+        raise ResizeError("its XMP does not fit in a JPEG; use .png")
+    start, length = _EXTENDED_XMP + name_of(second).encode(), _LONGEST - len(_EXTENDED_XMP) - _XMP_PART_START
+    parts = (struct.pack(">II", len(second), at) + second[at : at + length] for at in range(0, len(second), length))
+    return [(_APP1, _XMP + first), *((_APP1, start + part) for part in parts)]
+
+
+def _resource_segments(resources: bytes) -> list[Segment]:
+    return [(_APP13, _PHOTOSHOP + part) for part in _split(resources, _LONGEST - len(_PHOTOSHOP))]
 
 
 def _split(data: bytes, length: int) -> list[bytes]:

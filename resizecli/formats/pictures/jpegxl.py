@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
@@ -12,12 +13,12 @@ import numpy as np
 from resizecli.arrays import Array
 from resizecli.errors import ResizeError
 from resizecli.formats.atomic import Destination
-from resizecli.formats.binary import Box, boxes, damaged, length_of, take
+from resizecli.formats.binary import Box, boxes, damaged, length_of, pack_box, take
 from resizecli.formats.codec_errors import decoding, encoding
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.pictures import fitting, jpegxl_header, jpegxl_profile, label_mark
 from resizecli.model import exif, profiles
-from resizecli.model.raster import Metadata, Raster
+from resizecli.model.raster import Block, Metadata, Raster
 from resizecli.pipeline import colour, pixels
 from resizecli.pipeline.orientation import recorded_orientation
 from resizecli.sources.source import Resources
@@ -33,6 +34,8 @@ _LOSSY = replace(_LOSSLESS, name="lossy JPEG XL", measurements=False, profile=Fa
 _DEFAULT_QUALITY, _DEFAULT_EFFORT = 90, 5
 _CODESTREAM = b"\xff\x0a"
 _LONGEST_METADATA = 16 << 20
+_PICTURE_BOXES, _METADATA_BOXES = (b"JXL ", b"ftyp", b"jxll", b"jxlc", b"jxlp"), (b"Exif", b"xml ")
+_ABOUT_OLD_PIXELS = (b"jbrd", b"jxli")  # how to restore the JPEG that it was made from, and an index of its frames
 
 
 def read(path: Path, options: ReadOptions) -> Raster:
@@ -64,6 +67,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
         icc = jpegxl_profile.profile_of(path.read_bytes())
     exif_data = found.get(b"Exif", b"")
     exif_data = exif_data[4 + int.from_bytes(exif_data[:4]) :].removeprefix(b"Exif\0\0")  # it starts with an offset
+    blocks = partial(_blocks, path, [box for box in parts if box.kind not in (*_PICTURE_BOXES, *_METADATA_BOXES)])
     # Frames that refer to others, and some lossless ones, are held whole as 32-bit planes.
     memory = count * (channels * 2 * dtype.itemsize + 12 * max(channels, 3)) + 2 * path.stat().st_size + 20e6
     image = Raster(
@@ -72,7 +76,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
         "jpegxl",
         colour="grey" if header.grey else "rgb",
         alpha=header.alpha,
-        metadata=Metadata(icc, exif_data or None, found.get(b"xml "), exif.dpi(exif_data)),
+        metadata=Metadata(icc, exif_data or None, found.get(b"xml "), exif.dpi(exif_data), blocks=blocks),
         lossless=not header.is_xyb and not any(box.kind == b"jbrd" for box in parts),  # that is a repacked JPEG
         labels=options.labels,
     )
@@ -107,12 +111,33 @@ def _codestream(file: BinaryIO, parts: list[Box], most: int) -> bytes:
 def _metadata_boxes(file: BinaryIO, parts: list[Box]) -> dict[bytes, bytes]:
     found: dict[bytes, bytes] = {}
     for box in parts:
-        if box.kind in (b"Exif", b"xml "):
+        if box.kind in _METADATA_BOXES:
             found.setdefault(box.kind, box.read(file))
-        elif box.kind == b"brob" and (data := box.read(file))[:4] in (b"Exif", b"xml "):
+        elif box.kind == b"brob" and (data := box.read(file))[:4] in _METADATA_BOXES:
             with decoding("its compressed metadata"):
                 found.setdefault(data[:4], bytes(imagecodecs.brotli_decode(data[4:], out=_LONGEST_METADATA)))
     return found
+
+
+def _blocks(path: Path, parts: list[Box]) -> list[Block]:
+    with path.open("rb") as file:
+        found = [(box, box.read(file)) for box in parts if box.kind not in _ABOUT_OLD_PIXELS]
+    return [
+        Block(f"its {box.name} box", pack_box(box.kind, data), "jpegxl", has_pictures=box.kind == b"jhgm")
+        for box, data in found
+        if not (box.kind == b"brob" and data[:4] in _METADATA_BOXES)
+    ]
+
+
+def with_metadata(data: bytes, metadata: Metadata) -> bytes:
+    return b"".join(_contained(*_codestream_and_level(data), metadata))
+
+
+def _codestream_and_level(data: bytes) -> tuple[bytes, list[bytes]]:
+    file = BytesIO(data)
+    parts = _boxes(file)
+    level = [pack_box(box.kind, box.read(file)) for box in parts if box.kind == b"jxll"]
+    return _codestream(file, parts, len(data)), level
 
 
 def _is_lossless(image: Raster, options: WriteOptions) -> bool:
@@ -148,25 +173,21 @@ def write(image: Raster, destination: Destination, options: WriteOptions, resour
             planar=False,
             numthreads=1,
         )
-    file = BytesIO(encoded)
-    parts = _boxes(file)
+    codestream, level = _codestream_and_level(bytes(encoded))
     icc = image.metadata.icc if colour.differs_from_srgb(image) else None  # decoders refuse a damaged profile
-    codestream = jpegxl_header.relabelled(
-        _codestream(file, parts, len(encoded)), icc, recorded_orientation(image.metadata)
-    )
-    level = [(box.kind, box.read(file)) for box in parts if box.kind == b"jxll"]
+    codestream = jpegxl_header.relabelled(codestream, icc, recorded_orientation(image.metadata))
     destination.open().writelines(_contained(codestream, level, image.metadata))
 
 
-def _contained(codestream: bytes, level: list[tuple[bytes, bytes]], metadata: Metadata) -> Iterator[bytes]:
+def _contained(codestream: bytes, level: list[bytes], metadata: Metadata) -> Iterator[bytes]:
     """Yield the file: the bare codestream, unless something must go beside it."""
     beside = list(level)
     if metadata.exif:
-        beside.append((b"Exif", bytes(4) + metadata.exif))
+        beside.append(pack_box(b"Exif", bytes(4) + metadata.exif))
     if metadata.xmp:
-        beside.append((b"xml ", metadata.xmp))
+        beside.append(pack_box(b"xml ", metadata.xmp))
+    beside += [block.data for block in metadata.blocks()]
     if beside:
-        for kind, data in ((b"JXL ", b"\r\n\x87\n"), (b"ftyp", b"jxl \0\0\0\0jxl "), *beside):
-            yield (8 + len(data)).to_bytes(4) + kind + data
+        yield from (pack_box(b"JXL ", b"\r\n\x87\n"), pack_box(b"ftyp", b"jxl \0\0\0\0jxl "), *beside)
         yield (8 + len(codestream) if len(codestream) < 2**32 - 8 else 0).to_bytes(4) + b"jxlc"  # 0 is "to the end"
     yield codestream

@@ -44,6 +44,7 @@ _ABILITIES = fitting.Abilities(
     profile=True,
     gamma=True,
     exif_and_xmp=True,
+    iptc=True,
     dpi=True,
     nodata=True,
 )
@@ -143,7 +144,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
         alpha=channels % 2 == 0,
         palette=palette,
         from_palette=header.colour_type == _INDEXED and not keeps_values,
-        metadata=metadata_of(ancillary, grey=header.channels < 3, depth=header.depth),
+        metadata=metadata_of(path, ancillary, grey=header.channels < 3, depth=header.depth),
         animation=animation,
         labels=labels,
         nodata=float(nodata) if nodata.isdecimal() else None,

@@ -4,11 +4,13 @@ import struct
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from resizecli.formats.binary import damaged, decode_text, dots_per_inch, take, unpack
-from resizecli.model import profiles
-from resizecli.model.raster import Metadata
+from resizecli.model import iptc, profiles
+from resizecli.model.raster import Block, Metadata, OfOldGrid
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
@@ -23,6 +25,10 @@ _ANCILLARY = {
     b"eXIf": "EXIF",
     b"tRNS": "transparency",
 }
+# These describe the old file's pixels: its frames, place, scale, gain map, depth, palette and layout.
+_ABOUT_OLD_PIXELS = {*b"acTL fcTL fdAT oFFs sCAL sTER gmAP gdAT vpAg caNv orNT sBIT bKGD hIST sPLT iDOT".split()}
+_ALWAYS_TRUE = (b"tIME", b"mDCV", b"cLLI")  # although their names mark them as unsafe to copy
+_RAW_PROFILE = "raw profile type "
 
 
 class Chunk(NamedTuple):
@@ -48,6 +54,7 @@ class Ancillary(NamedTuple):
     found: dict[bytes, bytes]  # the profile is inflated
     text: dict[str, str]
     damaged: list[str]  # what they were to hold
+    others: list[Chunk]  # those that are not interpreted
 
 
 def walk(file: BinaryIO) -> Iterator[Chunk]:
@@ -68,9 +75,10 @@ def pack(kind: bytes, data: bytes) -> bytes:
 
 
 def read_ancillary(file: BinaryIO, chunks: list[Chunk]) -> Ancillary:
-    found, text, spoilt = result = Ancillary({}, {}, [])
+    found, text, spoilt, others = result = Ancillary({}, {}, [], [])
     for chunk in chunks:
         if chunk.kind not in _ANCILLARY:
+            others += [chunk] if chunk.kind[:1].islower() and chunk.kind not in _ABOUT_OLD_PIXELS else []
             continue
         data = chunk.read_if_sound(file)
         with suppress(ValueError, zlib.error):
@@ -85,7 +93,7 @@ def read_ancillary(file: BinaryIO, chunks: list[Chunk]) -> Ancillary:
     return result
 
 
-def metadata_of(ancillary: Ancillary, grey: bool, depth: int) -> Metadata:
+def metadata_of(path: Path, ancillary: Ancillary, grey: bool, depth: int) -> Metadata:
     found, text = ancillary.found, dict(ancillary.text)
     icc = found.get(b"iCCP")
     if len(found.get(b"cICP", b"")) == 4:
@@ -105,12 +113,44 @@ def metadata_of(ancillary: Ancillary, grey: bool, depth: int) -> Metadata:
         x, y, in_metres = struct.unpack(">IIB", found[b"pHYs"])
         dpi = (dots_per_inch(x), dots_per_inch(y)) if in_metres and x and y else None
 
-    raw_exif, raw_app1, raw_xmp = (_pop_raw_profile(text, name) for name in ("exif", "APP1", "xmp"))
-    exif = (found.get(b"eXIf") or raw_exif or raw_app1).removeprefix(b"Exif\0\0")
-    xmp = text.pop(_XMP_KEYWORD, "").encode() or raw_xmp
-    # ImageMagick's copies of EXIF tags, which would go stale.
-    text = {keyword: value for keyword, value in text.items() if not (exif and keyword.startswith("exif:"))}
-    return Metadata(icc, exif or None, xmp or None, dpi, gamma, chromaticities, text)
+    raw = _pop_raw_profiles(text)
+    app1_exif, _, app1_xmp = raw.get("app1", b"").partition(b"http://ns.adobe.com/xap/1.0/\0")
+    resource = partial(iptc.in_resources, raw.get("8bim", b""))
+    exif = found.get(b"eXIf") or raw.get("exif") or app1_exif or resource(iptc.EXIF_RESOURCE) or b""
+    xmp = text.pop(_XMP_KEYWORD, "").encode() or raw.get("xmp") or app1_xmp or resource(iptc.XMP_RESOURCE)
+    datasets = iptc.in_resources(raw.get("iptc", b"")) or raw.get("iptc") or resource(iptc.IPTC_RESOURCE)
+    # ImageMagick's copies of EXIF tags would go stale.
+    copies = [keyword for keyword in text if exif and keyword.startswith("exif:")]
+    raw["copies"] = "".join(keyword + text.pop(keyword) for keyword in copies).encode()
+    has_blocks = ancillary.others or any(raw.values())
+    return Metadata(
+        icc=icc,
+        exif=exif.removeprefix(b"Exif\0\0") or None,
+        xmp=xmp or None,
+        iptc=datasets or None,
+        dpi=dpi,
+        gamma=gamma,
+        chromaticities=chromaticities,
+        text=text,
+        blocks=partial(_blocks, path, ancillary.others, raw) if has_blocks else tuple,
+    )
+
+
+def _blocks(path: Path, chunks: list[Chunk], raw: dict[str, bytes]) -> list[Block]:
+    blocks = []
+    with path.open("rb") as file:
+        for chunk in chunks:
+            data = chunk.read_if_sound(file)
+            # By the standard, a capital last letter says that the chunk depends on the pixels.
+            can_copy = data is not None and (chunk.kind[3:].islower() or chunk.kind in _ALWAYS_TRUE)
+            name = f"its {chunk.kind.decode()} chunk"
+            blocks.append(Block(name, pack(chunk.kind, data or b""), "png" if can_copy else None))
+    for name, data in raw.items():
+        blocks.append(Block(OfOldGrid("a copy of other metadata"), data, None))
+        rest = iptc.other_resources(data) if name == "8bim" else data
+        if rest and name not in ("exif", "app1", "xmp", "iptc", "copies"):
+            blocks.append(Block(f"ImageMagick's profile '{name}'", _pack_raw_profile(name, rest), "png"))
+    return blocks
 
 
 def pack_metadata(metadata: Metadata, srgb_intent: bytes | None) -> Iterator[bytes]:
@@ -130,6 +170,9 @@ def pack_metadata(metadata: Metadata, srgb_intent: bytes | None) -> Iterator[byt
         yield pack(b"eXIf", metadata.exif)
     if metadata.xmp:
         yield pack(b"iTXt", _XMP_KEYWORD.encode() + bytes(5) + metadata.xmp.rstrip(b"\0"))
+    if metadata.iptc:
+        yield _pack_raw_profile("iptc", iptc.as_resource(metadata.iptc))
+    yield from (block.data for block in metadata.blocks())
     for keyword, value in metadata.text.items():
         name = keyword.encode("latin-1", "replace")[:79]
         if value.isascii():
@@ -156,8 +199,18 @@ def _unpack_text(kind: bytes, data: bytes) -> tuple[str, str]:
     return keyword.decode("latin-1"), decode_text(value)
 
 
-def _pop_raw_profile(text: dict[str, str], name: str) -> bytes:
-    """ImageMagick's way to store bytes as text: a name, a length, then hexadecimal."""
-    with suppress(ValueError):
-        return bytes.fromhex("".join(text.pop(f"Raw profile type {name}", "").split()[2:]))
-    return b""
+def _pop_raw_profiles(text: dict[str, str]) -> dict[str, bytes]:
+    """Take out what ImageMagick stores as text, by name. Each has a line of name, one of length, then hexadecimal."""
+    found = {}
+    for keyword in [each for each in text if each.lower().startswith(_RAW_PROFILE)]:
+        lines = text.pop(keyword).removeprefix("\n").split("\n")
+        with suppress(ValueError):
+            found[keyword[len(_RAW_PROFILE) :].lower()] = bytes.fromhex("".join(lines[2:]))
+    return found
+
+
+def _pack_raw_profile(name: str, data: bytes) -> bytes:
+    text = f"\n{name}\n{len(data):8}\n{data.hex(chr(10), -36)}\n".encode()
+    return pack(
+        b"zTXt", f"{_RAW_PROFILE.capitalize()}{name}"[:79].encode("latin-1", "replace") + bytes(2) + zlib.compress(text)
+    )

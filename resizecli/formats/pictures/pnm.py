@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from resizecli.formats.atomic import Destination
 from resizecli.formats.binary import damaged, truncated
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.pictures import fitting
-from resizecli.model.raster import Raster
+from resizecli.model.raster import Block, Metadata, Raster
 from resizecli.notes import Note
 from resizecli.pipeline import pixels
 from resizecli.sources.source import Resources, Source
@@ -68,12 +69,14 @@ def read(path: Path, options: ReadOptions) -> Raster:
         samples = Decoded(shape, dtype, load, memory)
     else:
         samples = raw.stored_samples(path, shape, stored, start=offset)
+    comments = [Block("its comments", line + b"\n", "pnm") for line in re.findall(_COMMENT, match[0])]
     has_more = kind not in _PLAIN and spare >= count * stored.itemsize + 7
     image = Raster(
         _bottom_up(samples) if kind in _FLOATS else samples,
         fitting.axes_for(3 if kind in _COLOUR else 1),
         "pnm",
         colour="rgb" if kind in _COLOUR else "grey",
+        metadata=Metadata(blocks=partial(tuple, comments)),
         labels=options.labels,
         notes=(Note("pictures-dropped", "only the first of its pictures is read"),) if has_more else (),
     )
@@ -138,14 +141,15 @@ def _as_floats(image: Raster) -> Raster:
 def write(image: Raster, destination: Destination, options: WriteOptions, resources: Resources) -> None:
     samples, colour, file = image.samples, image.colour == "rgb", destination.open()
     size = f"{image.size['X']} {image.size['Y']}"
+    comments = b"".join(block.data for block in image.metadata.blocks())
     if samples.dtype.kind == "f":
         file.write(f"P{'F' if colour else 'f'}\n{size}\n-1.0\n".encode())
         file.writelines(raw.sample_bytes(_bottom_up(samples), resources))
     elif destination.path.name.lower().endswith(".pbm"):
-        file.write(f"P4\n{size}\n".encode())
+        file.write(b"P4\n" + comments + f"{size}\n".encode())
         file.writelines(_bits(row, image.labels) for row in samples.pieces(samples.shape[1:], resources))
     else:
-        file.write(f"P{6 if colour else 5}\n{size}\n{np.iinfo(samples.dtype).max}\n".encode())
+        file.write((b"P6\n" if colour else b"P5\n") + comments + f"{size}\n{np.iinfo(samples.dtype).max}\n".encode())
         file.writelines(raw.sample_bytes(samples, resources, ">"))
 
 

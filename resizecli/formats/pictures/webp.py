@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
@@ -19,13 +20,15 @@ from resizecli.formats.codec_errors import decoding, encoding
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.pictures import fitting, label_mark, pillow
 from resizecli.model import exif
-from resizecli.model.raster import Animation, Metadata, Raster
+from resizecli.model.raster import Animation, Block, Metadata, Raster
 from resizecli.sources.source import Resources
 
 _ABILITIES = fitting.Abilities("WebP", 16383, grey=False, alpha=True, frames=True, profile=True, exif_and_xmp=True)
 _DEFAULT_QUALITY = 90
 _DEFAULT_METHOD, _SLOWEST_METHOD = 4, 6
 _FRAME_HEADER_BYTES = 16
+_PICTURE_CHUNKS = (b"VP8X", b"ANIM", b"ANMF", b"ALPH", b"VP8 ", b"VP8L")
+_FLAGS = {b"ICCP": 0x20, b"EXIF": 0x08, b"XMP ": 0x04}  # the bits of VP8X that announce these chunks
 
 
 def read(path: Path, options: ReadOptions) -> Raster:
@@ -47,6 +50,8 @@ def read(path: Path, options: ReadOptions) -> Raster:
     channels = 4 if alpha or (b"ALPH" in kinds and not frames) else 3
     plays = int.from_bytes(found.get(b"ANIM", b"")[4:6], "little")
     exif_data = found.get(b"EXIF", b"").removeprefix(b"Exif\0\0")
+    others = [each for each in chunks if each.kind not in (*_PICTURE_CHUNKS, *_FLAGS)]
+    blocks = partial(_blocks, path, others) if others else tuple
 
     def decoded() -> Iterator[Array]:
         data, frame_bytes = path.read_bytes(), 4 * width * height
@@ -66,12 +71,36 @@ def read(path: Path, options: ReadOptions) -> Raster:
         "webp",
         colour="rgb",
         alpha=channels == 4,
-        metadata=Metadata(found.get(b"ICCP"), exif_data or None, found.get(b"XMP "), exif.dpi(exif_data)),
+        metadata=Metadata(
+            found.get(b"ICCP"), exif_data or None, found.get(b"XMP "), exif.dpi(exif_data), blocks=blocks
+        ),
         animation=Animation(durations, plays) if len(frames) > 1 else None,
         lossless=b"VP8 " not in kinds,
         labels=options.labels,
     )
     return fitting.as_displayed(label_mark.taken_from_xmp(image), options.auto_orient)
+
+
+def _blocks(path: Path, chunks: list[Box]) -> list[Block]:
+    with path.open("rb") as file:
+        return [Block(f"its {each.name} chunk", _pack(each.kind, each.read(file)), "webp") for each in chunks]
+
+
+def _pack(kind: bytes, contents: bytes) -> bytes:
+    return kind + len(contents).to_bytes(4, "little") + contents + bytes(len(contents) % 2)
+
+
+def with_metadata(data: bytes, metadata: Metadata) -> bytes:
+    file = BytesIO(data)
+    chunks = [each for each in _chunks(file, 12, 8 + unpack(file, "<4xI")[0]) if each.kind in _PICTURE_CHUNKS]
+    parts = [_pack(each.kind, each.read(file)) for each in chunks]
+    given = zip(_FLAGS, (metadata.icc, metadata.exif, metadata.xmp), strict=True)
+    new = {kind: _pack(kind, contents) for kind, contents in given if contents}
+    if chunks[0].kind == b"VP8X":
+        old = chunks[0].read(file)
+        flags = old[0] & ~sum(_FLAGS.values()) | sum(map(_FLAGS.__getitem__, new))
+        parts[0] = _pack(b"VP8X", bytes([flags]) + old[1:]) + new.pop(b"ICCP", b"")  # the profile precedes the pixels
+    return _pack(b"RIFF", b"".join([b"WEBP", *parts, *new.values(), *(block.data for block in metadata.blocks())]))
 
 
 def _animation(data: bytes, count: int, mode: str, frame_bytes: int) -> Iterator[Array]:
@@ -135,10 +164,10 @@ def encoder_memory(image: Raster, options: WriteOptions, threads: int) -> float:
 def write(image: Raster, destination: Destination, options: WriteOptions, resources: Resources) -> None:
     first, *rest = pillow.frames_of(image)
     lossless = _is_lossless(image, options)
-    effort = options.compression
+    effort, encoded = options.compression, BytesIO()
     with encoding(image.samples.nbytes):
         first.save(
-            destination.open(),
+            encoded,
             "WEBP",
             save_all=True,
             append_images=rest,
@@ -151,3 +180,5 @@ def write(image: Raster, destination: Destination, options: WriteOptions, resour
             method=_DEFAULT_METHOD if effort is None else round(effort * _SLOWEST_METHOD / 9),
             **pillow.metadata_arguments(image),
         )
+    has_blocks = image.metadata.blocks()
+    destination.open().write(with_metadata(encoded.getvalue(), image.metadata) if has_blocks else encoded.getbuffer())

@@ -39,7 +39,7 @@ def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
         raise _no_jpeg(f"{image.channels} bands")
     header = image.header
     assert isinstance(header, Header)
-    header = replace(header, planar=header.planar and not is_tiled, geo_tags={} if options.strip else header.geo_tags)
+    header = replace(header, planar=header.planar and not is_tiled)
     notes = dict.fromkeys(note for page in (image, *image.further_pages) for note in page.notes)
     image, big = replace(image, header=header, notes=tuple(notes)), is_big(image, options)
     lost = tags.unwritable(image.metadata, header.kind == "plain", big)
@@ -49,7 +49,7 @@ def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
         lost.append("the position and direction in the world")
     if image.animation:
         lost.append("the frames' timing")
-    valid = imagej.valid_extras(image, header, strip=False)
+    valid = imagej.valid_extras(image, header)
     lost += [name for key, name in imagej.NAMES.items() if key in header.extras and key not in valid]
     lost += ome.losses(image, header)
     if header.kind == "imagej" and big:
@@ -134,7 +134,7 @@ def _as_new_kind(image: Raster, wants_ome: bool, options: WriteOptions) -> Raste
         header = replace(header, inverted=own.inverted, geo_tags=own.geo_tags)
     had = image.header.format_only_metadata if image.header else ()
     lost = [name for name in had if name not in geo.names(header.geo_tags)]
-    if kind == "ome" and not options.strip and (channels := channel_names.named_channels(image)):
+    if kind == "ome" and (channels := channel_names.named_channels(image)):
         header = replace(header, named_channels=channels)
         lost = [name for name in lost if name != channel_names.DESCRIPTION]
     if (

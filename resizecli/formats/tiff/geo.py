@@ -2,13 +2,16 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 from tifffile import DATATYPE, TiffPage
 
 from resizecli.arrays import Array, DType
+from resizecli.model.privacy import Policy
+from resizecli.model.raster import OfOldGrid
 from resizecli.model.space import compose, solve
 
 Tags = Mapping[int, Any]  # by code: text, or a tuple of numbers
@@ -27,11 +30,12 @@ _FORMS = {
     _GDAL_METADATA: (DATATYPE.ASCII, 1),
     _POLYNOMIALS: (DATATYPE.DOUBLE, 92),
 }
+CODES = (*_FORMS, _GDAL_NODATA)
 _PIXEL_IS_POINT = (1025, 0, 1, 2)  # the key that puts whole coordinates at the centres of pixels, not their corners
 # Items of GDAL's metadata, which also holds copies of EXIF.
-_STALE = re.compile(r'\s*<Item name="(?:STATISTICS_|EXIF_(?:Pixel|FocalPlane|Subject[AL]))[^>]*>[^<]*</Item>')
-_FREE_FORM = re.compile(r"\s*<Item (?![^>]*role=)[^>]*>[^<]*</Item>")
-_ABOUT_VALUES = re.compile(r'\s*<Item [^>]*role="(?:scale|offset|unittype)"[^>]*>[^<]*</Item>')
+_ITEM = re.compile(r"<Item ([^<>]*)>[^<]*</Item>")
+_STALE = re.compile(r"STATISTICS_|EXIF_(?:Pixel|FocalPlane|Subject[AL])")
+_ABOUT_VALUES = ("role:scale", "role:offset", "role:unittype")
 
 
 def read(page: TiffPage) -> Tags:
@@ -70,20 +74,25 @@ def names(tags: Tags) -> list[str]:
     ]
 
 
+def with_only_listed(tags: Tags, policy: Policy) -> Tags:
+    return _with_items(tags, partial(policy.keeps, "gdal item"))
+
+
 def without_location(tags: Tags) -> Tags:
     """Keep only what describes the bands. Any other item may be a place, under a name of its writer's choosing."""
-    return _without_items({code: value for code, value in tags.items() if code == _GDAL_METADATA}, _FREE_FORM)
+    only_items = {code: value for code, value in tags.items() if code == _GDAL_METADATA}
+    return _with_items(only_items, lambda name: name.startswith("role:"))
 
 
 def windowed(tags: Tags) -> Tags:
-    return _without_items(tags, _ABOUT_VALUES)
+    return _with_items(tags, lambda name: name not in _ABOUT_VALUES)
 
 
 def following(tags: Tags, to_input: Array) -> tuple[Tags, list[str]]:
     """Return the tags for new pixels, and the names of what had to go. `to_input` takes their index to the old one."""
-    new, lost = dict(_without_items(tags, _STALE)), []
+    new, lost = dict(_with_items(tags, lambda name: not _STALE.match(name))), list[str]()
     if new.get(_GDAL_METADATA) != tags.get(_GDAL_METADATA):
-        lost.append("GDAL's statistics or pixel counts")
+        lost.append(OfOldGrid("GDAL's statistics or pixel counts"))
     keys = tags.get(_KEYS, ())
     centre = 0.0 if _PIXEL_IS_POINT in (keys[at : at + 4] for at in range(4, len(keys), 4)) else 0.5
     to_old = np.eye(4)  # in GeoTIFF's raster coordinates
@@ -133,5 +142,15 @@ def _polynomials_following(coefficients: tuple[float, ...], to_input: Array) -> 
     return tuple(moved)
 
 
-def _without_items(tags: Tags, items: re.Pattern[str]) -> Tags:
-    return {code: items.sub("", value) if code == _GDAL_METADATA else value for code, value in tags.items()}
+def _with_items(tags: Tags, keeps: Callable[[str], bool]) -> Tags:
+    """Keep some items of GDAL's metadata. Each goes by its role, as in `role:scale`, or else by its name."""
+    text, kept = tags.get(_GDAL_METADATA, ""), []
+    items = list(_ITEM.finditer(text))
+    for item in items:
+        attributes = dict(re.findall(r'\b(name|role)="([^"]*)"', item[1]))
+        if keeps(f"role:{attributes['role']}" if "role" in attributes else attributes.get("name", "")):
+            kept.append(item[0])
+    if len(kept) == len(items) == text.count("<Item") and "<!" not in text:
+        return tags
+    others = {code: value for code, value in tags.items() if code != _GDAL_METADATA}
+    return others | {_GDAL_METADATA: f"<GDALMetadata>{''.join(kept)}</GDALMetadata>"} if kept else others

@@ -9,8 +9,9 @@ import numpy as np
 
 from resizecli.arrays import Array
 from resizecli.formats.options import WriteOptions
-from resizecli.formats.tiff import geo
+from resizecli.formats.tiff import geo, ome_privacy
 from resizecli.formats.tiff.encoding import tile_of
+from resizecli.model.privacy import Policy
 from resizecli.model.raster import Channel, FormatHeader, Raster
 from resizecli.model.space import Geometry
 from resizecli.model.units import millimetres
@@ -43,7 +44,6 @@ class Header(FormatHeader):
     planar: bool = False
     inverted: bool = False  # the samples were left as WhiteIsZero stores them
     colormap: Array | None = None  # the look-up table through which intensities are shown
-    iptc: bytes | None = None
     squeezed: tuple[int, ...] | None = None  # where the JSON's shape has further axes, of length 1
 
     @property
@@ -59,12 +59,22 @@ class Header(FormatHeader):
         moved, lost = geo.following(self.geo_tags, image.to_input)
         return replace(self, geo_tags=moved), lost
 
-    def without_location(self) -> "Header":
-        from resizecli.model.location import iptc_without_location
+    def keeping(self, policy: Policy) -> "Header":
+        extras = {key: value for key, value in self.extras.items() if policy.keeps("imagej extra", key)}
+        if labels := extras.get("Labels"):  # ImageJ puts a slice's whole DICOM header below its label
+            extras["Labels"] = [str(each).partition("\n")[0] for each in np.ravel(labels)]
+        return replace(
+            self,
+            fields={key: value for key, value in self.fields.items() if policy.keeps("imagej key", key)},
+            extras=extras,
+            xml=self.xml and ome_privacy.with_only_listed(self.xml, policy),
+            named_channels=self.named_channels if policy.level == "listed" else (),
+            geo_tags=geo.with_only_listed(self.geo_tags, policy) if policy.level == "listed" else {},
+        )
 
-        iptc = self.iptc and iptc_without_location(self.iptc)
+    def without_location(self) -> "Header":
         kept = geo.without_location(self.geo_tags)
-        return self if (iptc, kept) == (self.iptc, self.geo_tags) else replace(self, iptc=iptc, geo_tags=kept)
+        return self if kept == self.geo_tags else replace(self, geo_tags=kept)
 
     def windowed(self) -> "Header":
         return replace(

@@ -121,9 +121,9 @@ def description(image: Raster, header: Header, fields: dict[str, Any]) -> bytes:
     return "".join(letter if letter.isascii() else f"\\u{ord(letter):04X}" for letter in text).encode()
 
 
-def valid_extras(image: Raster, header: Header, strip: bool) -> dict[str, Any]:
+def valid_extras(image: Raster, header: Header) -> dict[str, Any]:
     """Return the binary metadata that is still true."""
-    stale = {"Info", "Properties"} if strip else set()
+    stale = set()
     if not header.has_grid_of(image):
         stale |= {"ROI", "Overlays", "Plot"}
     if not header.has_grid_of(image, "Z"):

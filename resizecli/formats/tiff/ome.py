@@ -103,7 +103,7 @@ def calibrated(image: Raster, xml: str) -> Raster:
     return replace(image, geometry=geometry(first, image.axes), time_step=interval if "T" in image.axes else None)
 
 
-def description(image: Raster, header: Header, strip: bool) -> tuple[bytes, tuple[float, float] | None]:
+def description(image: Raster, header: Header) -> tuple[bytes, tuple[float, float] | None]:
     """Return the XML for the image's samples, and the resolution in samples per centimetre."""
     document = minidom.parseString(header.xml or _outline(image))
     (root,) = _all(document, "OME")
@@ -112,7 +112,7 @@ def description(image: Raster, header: Header, strip: bool) -> tuple[bytes, tupl
     _unset(root, "UUID")  # it names the old file
     if not header.has_grid_of(image):
         _remove(_all(root, "ROI", "ROIRef"))
-    _remove_annotations(root, strip)
+    _remove_old_levels(root)
     every = _all(root, "Pixels")
     paged = zip(image.axes, image.samples.shape, strict=True)
     planes = math.prod(length for axis, length in paged if axis not in "YXS") // len(every)
@@ -182,18 +182,13 @@ def _name_channels(root: minidom.Element, named: Sequence[Channel]) -> None:
                 element.setAttribute("Color", str(int.from_bytes(colour.to_bytes(3) + b"\xff", signed=True)))
 
 
-def _remove_annotations(root: minidom.Element, strip: bool) -> None:
-    """Remove the list of the old pyramid's levels. With `strip`, keep only what defines an axis."""
-    removed = set()
-    for group in _all(root, "StructuredAnnotations"):
-        for annotation in [node for node in group.childNodes if isinstance(node, minidom.Element)]:
-            purpose = annotation.getAttribute("Namespace")
-            if purpose.endswith("PyramidResolution") or (strip and not purpose.endswith("modulo")):
-                removed.add(annotation.getAttribute("ID"))
-                group.removeChild(annotation)
-    _remove(link for link in _all(root, "AnnotationRef") if link.getAttribute("ID") in removed)
-    if strip:
-        _remove(_all(root, "Description", "AcquisitionDate", "Experimenter", "ExperimenterRef"))
+def _remove_old_levels(root: minidom.Element) -> None:
+    """Remove the annotation that lists the old pyramid's levels."""
+    stale = [
+        each for each in _all(root, "MapAnnotation") if each.getAttribute("Namespace").endswith("PyramidResolution")
+    ]
+    names = {each.getAttribute("ID") for each in stale}
+    _remove([*stale, *(link for link in _all(root, "AnnotationRef") if link.getAttribute("ID") in names)])
 
 
 def _type(image: Raster) -> str:

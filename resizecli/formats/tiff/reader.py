@@ -205,5 +205,4 @@ def _header(layout: Layout, shown: Display, axes: str, shape: tuple[int, ...], i
         inverted=shown.inverted,
         colormap=shown.colormap,
         squeezed=layout.squeezed if len(axes) == len(layout.axes) else None,
-        iptc=tags.binary(page, "IPTCNAA"),
     )

@@ -4,20 +4,24 @@ import io
 import struct
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, BinaryIO, Literal
 
 from tifffile import DATATYPE, PHOTOMETRIC, RESUNIT, TiffFile, TiffPage
 
+from resizecli.formats.tiff import geo
 from resizecli.formats.tiff.header import measured
-from resizecli.model.raster import Metadata
+from resizecli.model import iptc
+from resizecli.model.raster import Block, Metadata, OfOldGrid
 from resizecli.notes import Note
 
 Tag = tuple[int, int, int, Any, bool]  # code, type, count, value, and whether on the first page only
 
-_DESCRIPTION, _ORIENTATION, _XMP, _IPTC = 270, 274, 700, 33723
+_DESCRIPTION, _ORIENTATION, _XMP, _IPTC, _PHOTOSHOP = 270, 274, 700, 33723, 34377
 _EXIF, _GPS, _MAKER_NOTE, _INTEROPERABILITY = 34665, 34853, 37500, 40965
 _TEXT = {"Description": _DESCRIPTION, "Title": 269, "Author": 315, "Copyright": 33432}
-_CAMERA = (271, 272, 305, 306, 315, 33432)  # Make, Model, Software, DateTime, Artist, Copyright
+_OTHER_TEXT = {"DocumentName": 269, "PageName": 285}  # programs put the file's path in the first
+_CAMERA = (271, 272, 305, 306, 315, 316, 33432)  # Make, Model, Software, DateTime, Artist, HostComputer, Copyright
 _WINDOWS = range(40091, 40096)  # the title, comment, author, keywords and subject that Explorer shows
 _PER_INCH = {RESUNIT.INCH: 1.0, RESUNIT.CENTIMETER: 2.54, RESUNIT.MILLIMETER: 25.4, RESUNIT.MICROMETER: 25400.0}
 # The resolutions of screens, printers, faxes and flatbeds, and writers' defaults of one pixel to a unit.
@@ -27,6 +31,23 @@ _FINEST_PRINT, _FINEST_SCAN = 1000, 10000  # in dpi
 _PAGE_NAME, _SOFTWARE = 285, 305
 _LABEL_MARK, _SPACING_MARK = "label map", "resizecli"
 ITK = "InsightToolkit"
+_LAST_BASELINE, _POSITIONS = 700, (286, 287)
+# Beyond those: SGI's layout; copyright, IPTC, Photoshop, EXIF, ICC and GPS; maps; LERC; ImageJ; and Windows' padding.
+_KNOWN = {
+    *range(32995, 32999),
+    33432,
+    _IPTC,
+    _PHOTOSHOP,
+    37724,
+    _EXIF,
+    34675,
+    _GPS,
+    *geo.CODES,
+    50674,
+    50838,
+    50839,
+    59932,
+}
 _LOST = {"ImageSourceData": "Photoshop's layers"}
 # What Pillow raises for damaged EXIF, which is no reason to refuse the picture.
 _DAMAGED = (OSError, ValueError, TypeError, SyntaxError, ArithmeticError, AttributeError, struct.error)
@@ -86,14 +107,28 @@ def losses(page: TiffPage) -> list[Note]:
 
 
 def metadata(page: TiffPage, with_dpi: bool) -> Metadata:
-    text = {"Description": page.description, "Title": page.tags.valueof(_TEXT["Title"])}
+    text = {key: page.tags.valueof(code) for key, code in _OTHER_TEXT.items() if page.tags.valueof(code) != _LABEL_MARK}
+    # A description in JSON or XML is a program's record, and no caption.
+    text["Comment" if page.description.startswith(("{", "<")) else "Description"] = page.description
+    resources = binary(page, _PHOTOSHOP) or b""
+    blocks = [Block(f"its tag {tag.name}", b"", None) for tag in page.tags if not _is_understood(tag.code)]
+    if others := iptc.other_resources(resources):
+        blocks.append(Block("Photoshop's resources", others, "tiff"))
+    blocks.append(Block(OfOldGrid("a copy of other metadata"), resources, None))
     return Metadata(
         icc=None if page.photometric == PHOTOMETRIC.CIELAB else binary(page, "InterColorProfile"),
         exif=_exif(page),
         xmp=binary(page, _XMP),
+        iptc=binary(page, _IPTC) or iptc.in_resources(resources),
+        blocks=partial(tuple, blocks),
         dpi=dpi(page) if with_dpi else None,
         text={key: value for key, value in text.items() if isinstance(value, str) and _is_prose(value)},
     )
+
+
+def _is_understood(code: int) -> bool:
+    """Tell whether a tag is one that we read, or one that only tells how the old file stored its pixels."""
+    return (code <= _LAST_BASELINE and code not in _POSITIONS) or code in _WINDOWS or code in _KNOWN
 
 
 def description(metadata: Metadata) -> str | None:
@@ -104,7 +139,7 @@ def description(metadata: Metadata) -> str | None:
 def unwritable(metadata: Metadata, described: bool, big: bool) -> list[str]:
     """What a TIFF will not hold, given whether its description is free for prose and whether it is big."""
     prose = description(metadata) if described else None
-    kept = _TEXT.keys() - {"Description"}
+    kept = (_TEXT.keys() | _OTHER_TEXT.keys()) - {"Description"}
     lost = [f"the text '{key}'" for key, value in metadata.text.items() if key not in kept and value != prose]
     directories = _parsed(metadata.exif)
     if big and {_EXIF, _GPS} & directories.keys():
@@ -118,14 +153,17 @@ def has_directories(metadata: Metadata) -> bool:
     return bool({_EXIF, _GPS} & _parsed(metadata.exif).keys())
 
 
-def extra(metadata: Metadata, iptc: bytes | None, with_directories: bool) -> list[Tag]:
+def extra(metadata: Metadata, with_directories: bool) -> list[Tag]:
     """The tags for tifffile to write. `append_directories` completes them."""
     exif = _parsed(metadata.exif)
     strings = {code: _raw(exif[code]) for code in _CAMERA if isinstance(exif.get(code), str)}
-    strings |= {code: metadata.text[key].encode() for key, code in _TEXT.items() if key in metadata.text}
+    strings |= {
+        code: metadata.text[key].encode() for key, code in (_OTHER_TEXT | _TEXT).items() if key in metadata.text
+    }
     strings.pop(_DESCRIPTION, None)
     tags: list[Tag] = [(code, DATATYPE.ASCII, 0, value, True) for code, value in strings.items()]
-    blobs = {_XMP: metadata.xmp, _IPTC: iptc, **{code: exif.get(code) for code in _WINDOWS}}
+    blobs = {_XMP: metadata.xmp, _IPTC: metadata.iptc, _PHOTOSHOP: b"".join(block.data for block in metadata.blocks())}
+    blobs |= {code: exif.get(code) for code in _WINDOWS}
     for code, blob in blobs.items():
         if blob and isinstance(blob, bytes):
             tags.append((code, DATATYPE.UNDEFINED if code == _IPTC else DATATYPE.BYTE, len(blob), blob, True))

@@ -32,7 +32,7 @@ def write(image: Raster, destination: Destination, options: WriteOptions, resour
     file, big, pages = destination.open(), is_big(image, options), (image, *image.further_pages)
     with TiffWriter(file, bigtiff=big, byteorder="<", ome=False, shaped=False) as tiff:
         for number, page in enumerate(pages):
-            keywords = _own_tags(page, options, with_directories=not big and not number)
+            keywords = _own_tags(page, with_directories=not big and not number)
             if image.further_pages:
                 keywords["subfiletype"] = FILETYPE.PAGE
                 keywords["extratags"].append((_PAGE_NUMBER, DATATYPE.SHORT, 2, (number, len(pages)), True))
@@ -115,19 +115,19 @@ def _header(image: Raster) -> Header:
     return image.header
 
 
-def _own_tags(image: Raster, options: WriteOptions, with_directories: bool) -> dict[str, Any]:
+def _own_tags(image: Raster, with_directories: bool) -> dict[str, Any]:
     """Return, as tifffile's keywords, the tags that the image has and its levels do not repeat."""
     header = _header(image)
-    extra = tags.extra(image.metadata, None if options.strip else header.iptc, with_directories)
+    extra = tags.extra(image.metadata, with_directories)
     extra = tags.with_marks(extra, labels=image.labels, spacing=bool(header.tag_unit))
     extra += geo.to_write(header.geo_tags, image.nodata)
     if header.kind == "imagej":
-        extra += imagej_metadata_tag(imagej.valid_extras(image, header, options.strip), "<")
+        extra += imagej_metadata_tag(imagej.valid_extras(image, header), "<")
     return {
         "iccprofile": image.metadata.icc,
         "subfiletype": FILETYPE.PAGE if header.is_document else None,
         "extratags": extra,
-        **_layout_tags(image, header, options.strip),
+        **_layout_tags(image, header),
     }
 
 
@@ -155,10 +155,10 @@ def _colour_tags(image: Raster, header: Header) -> dict[str, Any]:
     return {"photometric": "miniswhite" if header.inverted else "minisblack"}
 
 
-def _layout_tags(image: Raster, header: Header, strip: bool) -> dict[str, Any]:
+def _layout_tags(image: Raster, header: Header) -> dict[str, Any]:
     """The description and resolution, which together carry axes and calibration."""
     if header.kind == "ome":
-        text, resolution = ome.description(image, header, strip)
+        text, resolution = ome.description(image, header)
         unit = "centimeter"
     else:
         fields, resolution = imagej.calibration(image, header)
@@ -166,7 +166,7 @@ def _layout_tags(image: Raster, header: Header, strip: bool) -> dict[str, Any]:
         if header.kind == "imagej":
             text = imagej.description(image, header, fields)
         elif header.kind == "shaped":
-            text = json.dumps(_shaped(image, header, fields, strip)).encode()
+            text = json.dumps(_shaped(image, header, fields)).encode()
         else:
             text = (tags.description(image.metadata) or "").encode()
     if resolution is None and image.metadata.dpi:
@@ -174,10 +174,8 @@ def _layout_tags(image: Raster, header: Header, strip: bool) -> dict[str, Any]:
     return {"description": text or None, "resolution": resolution, "resolutionunit": resolution and unit}
 
 
-def _shaped(image: Raster, header: Header, fields: dict[str, Any], strip: bool) -> dict[str, Any]:
+def _shaped(image: Raster, header: Header, fields: dict[str, Any]) -> dict[str, Any]:
     """tifffile's JSON, in which axes of length 1 and the user's own keys survive."""
-    if strip:
-        fields = {key: value for key, value in fields.items() if key in imagej.CALIBRATION_KEYS | {"axes"}}
     shape = list(_stored_shape(image.samples.shape, header))
     if header.squeezed is None:
         axes = image.axes[:-3] + "SYX" if header.planar else image.axes

@@ -18,6 +18,7 @@ from resizecli.formats.volumes import affines, components, fitting, gradients, h
 from resizecli.formats.volumes.components import Components, VolumeHeader
 from resizecli.formats.volumes.text_headers import integer, numbers, spelt
 from resizecli.model import units
+from resizecli.model.privacy import Policy
 from resizecli.model.raster import Raster
 from resizecli.notes import Note
 from resizecli.sources.source import Resources, Source
@@ -67,6 +68,10 @@ class Header(VolumeHeader):
     def format_only_metadata(self) -> list[str]:
         scaled = any(numbers(self.fields.get(name, "")) not in ([], [plain]) for name, plain in _INTENSITY.items())
         return header_keys.format_only_metadata(self.fields) + (["MetaImage intensity function"] if scaled else [])
+
+    def keeping(self, policy: Policy) -> Self:
+        kept = (key for key in self.fields if _REWRITTEN.fullmatch(key) or policy.keeps("header key", key))
+        return replace(self, fields={key: self.fields[key] for key in kept})
 
     def following(self, image: Raster) -> tuple[Self, list[str]]:
         fields, dropped = header_keys.following(self.fields, image)
@@ -183,7 +188,7 @@ def write(image: Raster, destination: Destination, options: WriteOptions, resour
     detached = destination.path.suffix.lower() == ".mhd"
     compressed = text_headers.compresses(options, own.compressed if own else None, detached)
     name = companions.data_name(destination.path, ".zraw" if compressed else ".raw") if detached else "LOCAL"
-    fields = _fields(image, own or Header({}), options.strip) | {"CompressedData": str(compressed)}
+    fields = _fields(image, own or Header({})) | {"CompressedData": str(compressed)}
 
     def header(packed_size: int) -> bytes:
         # The size has a fixed width, so that it can be filled in once it is known.
@@ -205,7 +210,7 @@ def write(image: Raster, destination: Destination, options: WriteOptions, resour
     file.write(header(packed_size))
 
 
-def _fields(image: Raster, own: Header, strip: bool) -> dict[str, str]:
+def _fields(image: Raster, own: Header) -> dict[str, str]:
     """Return the fields for the image's geometry and type, with those of `own` that are still true."""
     size, channels = image.samples.shape[::-1], 1
     if image.axes.endswith("C"):
@@ -233,7 +238,7 @@ def _fields(image: Raster, own: Header, strip: bool) -> dict[str, str]:
     if "DistanceUnits" in own.fields:
         fields["DistanceUnits"] = own.fields["DistanceUnits"]
     for key, value in own.fields.items():
-        if not (strip or _REWRITTEN.fullmatch(key)):
+        if not _REWRITTEN.fullmatch(key):
             fields[key] = value
     fields |= marks.of_image(image) | components.mark_of(image)
     return fields | {

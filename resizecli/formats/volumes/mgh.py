@@ -4,7 +4,9 @@ import itertools
 import math
 import struct
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +14,11 @@ import numpy as np
 from resizecli.errors import ResizeError
 from resizecli.formats import deflate, raw
 from resizecli.formats.atomic import Destination
+from resizecli.formats.binary import damaged, take, unpack
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.volumes import affines, fitting, gradients, marks, surfaces
 from resizecli.formats.volumes.components import VolumeHeader
+from resizecli.model.privacy import Policy
 from resizecli.model.raster import Raster
 from resizecli.model.space import Geometry
 from resizecli.notes import Note
@@ -27,6 +31,7 @@ _HEADER = struct.Struct(">7ih15f194s")
 _SCAN = struct.Struct(">5f")  # after the samples: TR in ms, flip angle, TE, TI and field of view; then tags
 _TYPES = {0: "uint8", 1: "int32", 3: "float32", 4: "int16", 10: "uint16"}
 _LABELS, _WARPS = 1, (3, 4)  # FreeSurfer's intents, which it keeps above the version's low byte
+_COLOUR_TABLE, _OLD_TRANSFORM = 1, 30  # tags
 _NO_POSITION = Note("no-position", "it has no position or orientation")
 _CODES = {name: code for code, name in _TYPES.items()}
 
@@ -38,8 +43,37 @@ class Header(VolumeHeader):
     footer: Callable[[], bytes]  # fetched on demand, as it means inflating all the samples
     path: Path | None = None
 
+    def keeping(self, policy: Policy) -> "Header":
+        return replace(self, footer=lambda: _with_listed_tags(self.footer(), policy))
+
     def notes_on_move(self, image: Raster) -> Sequence[Note]:
         return gradients.notes_on_bvec(image, self.path) or super().notes_on_move(image)
+
+
+def _with_listed_tags(footer: bytes, policy: Policy) -> bytes:
+    """Keep the scan's parameters, and the tags that the policy lists. FreeSurfer's tags.cpp lays those out."""
+    tags, kept = BytesIO(footer[_SCAN.size :]), [footer[: _SCAN.size]]
+    with suppress(ResizeError):  # the tags end here, or one has a layout that we do not know
+        while tag := unpack(tags, ">i")[0]:
+            if tag == _COLOUR_TABLE:
+                contents = _colour_table(tags)
+            else:
+                (length,) = unpack(tags, ">i" if tag == _OLD_TRANSFORM else ">q")
+                contents = struct.pack(">q", length) + take(tags, length)
+            kept += [struct.pack(">i", tag), contents] if policy.keeps("mgh tag", tag) else []
+    return b"".join(kept)
+
+
+def _colour_table(tags: BytesIO) -> bytes:
+    """Read the labels' names and colours. The path of the file that they came from is replaced."""
+    version, entries, path_length = unpack(tags, ">3i")
+    if version != -2:
+        raise damaged("its colour table is of an unknown version")
+    take(tags, path_length)
+    start = tags.tell()
+    for _ in range(unpack(tags, ">i")[0]):
+        take(tags, unpack(tags, ">4xi")[0] + 16)  # a number, a name and a colour
+    return struct.pack(">3i5s", version, entries, 5, b"none") + tags.getvalue()[start : tags.tell()]
 
 
 def read(path: Path, options: ReadOptions) -> Raster:
@@ -123,8 +157,7 @@ def write(image: Raster, destination: Destination, options: WriteOptions, resour
     footer = own.footer()
     repetition, *scan, _ = _SCAN.unpack_from(footer)
     repetition = 1000 * image.time_step if image.time_step else repetition
-    tags = b"" if options.strip else footer[_SCAN.size :]
-    footer = _SCAN.pack(repetition, *scan, max(steps * size[:3])) + tags
+    footer = _SCAN.pack(repetition, *scan, max(steps * size[:3])) + footer[_SCAN.size :]
     parts = itertools.chain[deflate.Bytes]([header], raw.sample_bytes(image.samples, resources, ">"), [footer])
     if destination.path.suffix.lower() == ".mgz":
         deflate.write_gzip(destination.open(), parts, options.compression, resources.threads)

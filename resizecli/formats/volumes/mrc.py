@@ -137,7 +137,7 @@ def _own_header(image: Raster) -> Header:
 
 
 def write(image: Raster, destination: Destination, options: WriteOptions, resources: Resources) -> None:
-    fields, extended = _fields(image, options.strip)
+    fields, extended = _fields(image)
     file, statistics = destination.open(), Statistics(image.samples)
     little = image.samples.dtype.newbyteorder("<")
 
@@ -157,7 +157,7 @@ def write(image: Raster, destination: Destination, options: WriteOptions, resour
     store([fields.tobytes(), extended], 0)
 
 
-def _fields(image: Raster, strip: bool) -> tuple[Fields, bytes]:
+def _fields(image: Raster) -> tuple[Fields, bytes]:
     """Return the header to write, without its statistics, and the extended header."""
     own, (*sections, y, x) = _own_header(image), image.samples.shape
     place = mrc_cell.placement(image, own)
@@ -166,10 +166,10 @@ def _fields(image: Raster, strip: bool) -> tuple[Fields, bytes]:
         group = STACK
     elif "Q" in image.axes:
         group += VOLUME_STACK
-    keeps_extended = place.keeps_cell if own.extended_type == b"CCP4" else not strip
-    own = own if keeps_extended else replace(own, extended=b"")
+    if own.extended_type == b"CCP4" and not place.keeps_cell:
+        own = replace(own, extended=b"")
     mark = [marks.as_text(needed)] if (needed := marks.of_image(image)) else []
-    titles = [] if strip else [title for title in own.titles if not marks.in_text(title)]
+    titles = [title for title in own.titles if not marks.in_text(title)]
     titles = titles[: _MOST_TITLES - len(mark)] + mark
     values = place.fields | {
         "nx": x,

@@ -13,6 +13,7 @@ from resizecli.errors import ResizeError
 from resizecli.formats import raw
 from resizecli.formats.binary import damaged
 from resizecli.formats.volumes import marks
+from resizecli.model.privacy import Policy
 from resizecli.model.raster import FormatHeader, Raster
 
 Fields = Any  # a record of mrcfile's HEADER_DTYPE, in little-endian order
@@ -108,6 +109,13 @@ class Header(FormatHeader):
         if self.space_group > VOLUME:
             return ["crystal symmetry"]
         return ["MRC extended header"] if self.extended else []
+
+    def keeping(self, policy: Policy) -> Self:
+        fields = np.array([self.fields], LAYOUT)[0]
+        titles = [title for title in self.titles if policy.keeps("mrc", title.decode("latin-1"))]
+        fields["nlabl"], fields["label"] = len(titles), titles + [b""] * (len(fields["label"]) - len(titles))
+        keeps_extended = self.extended_type == b"CCP4" or policy.keeps("mrc", "extended header")
+        return replace(self, fields=fields, extended=self.extended if keeps_extended else b"")
 
     def following(self, image: Raster) -> tuple[Self, list[str]]:
         """Keep symmetry operators, and SerialEM's record of each image. Other kinds state sizes in pixels."""

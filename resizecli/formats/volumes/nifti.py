@@ -30,7 +30,7 @@ from resizecli.sources.source import Resources, Source
 _VERSIONS: dict[int, Any] = {348: nifti1.Nifti1Header, 540: nifti2.Nifti2Header}  # by the header's size
 _COLOUR_TYPES = {3: 128, 4: 2304}  # datatype codes, by the number of bytes in a voxel
 _TIME_UNITS = {0: "s", 8: "s", 16: "ms", 24: "us"}  # by unit code; the others are not times
-_FREE_TEXT = ("descrip", "aux_file", "db_name")
+
 _SLICE_TIMING = ("slice_start", "slice_end", "slice_code", "slice_duration")
 _ANALYZE_FIELDS = ("dim", "datatype", "pixdim", "vox_offset", "cal_max", "cal_min", "descrip", "aux_file")
 
@@ -188,27 +188,24 @@ def write(image: Raster, destination: Destination, options: WriteOptions, resour
             destination.open(name).writelines(parts)
 
     if suffix.lower().startswith(".nii"):
-        store(None, single_file(image, options, resources))
+        store(None, single_file(image, resources))
     else:
-        store(stem + companions.respelt(suffix, ".hdr"), [_header_bytes(image, options, single=False)])
+        store(stem + companions.respelt(suffix, ".hdr"), [_header_bytes(image, single=False)])
         store(stem + companions.respelt(suffix, ".img"), raw.sample_bytes(image.samples, resources))
 
 
-def single_file(image: Raster, options: WriteOptions, resources: Resources) -> Iterable[deflate.Bytes]:
+def single_file(image: Raster, resources: Resources) -> Iterable[deflate.Bytes]:
     """Return the bytes of a .nii file, in parts."""
-    return itertools.chain([_header_bytes(image, options, single=True)], raw.sample_bytes(image.samples, resources))
+    return itertools.chain([_header_bytes(image, single=True)], raw.sample_bytes(image.samples, resources))
 
 
-def _header_bytes(image: Raster, options: WriteOptions, single: bool) -> bytes:
+def _header_bytes(image: Raster, single: bool) -> bytes:
     fields = _fields(image)
-    extensions = nifti_header.extensions_to_write(image, fields, options.strip)
+    extensions = nifti_header.extensions_to_write(image, fields)
     tail = bytes([bool(extensions), 0, 0, 0])
     for code, content in extensions:
         padded = content + bytes(-(len(content) + 8) % 16)
         tail += struct.pack("<ii", len(padded) + 8, code) + padded
-    for name in _FREE_TEXT:
-        if options.strip and name in fields:
-            fields[name] = b""
     fields["magic"] = fields.single_magic if single else fields.pair_magic
     fields["vox_offset"] = fields.sizeof_hdr + len(tail) if single else 0
     return bytes(fields.binaryblock) + tail

@@ -11,6 +11,7 @@ import numpy as np
 from resizecli.formats.volumes import components, gradients, marks, nifti_forms, surfaces
 from resizecli.formats.volumes.components import Components, Kind, VolumeHeader
 from resizecli.formats.volumes.nifti_forms import Fields
+from resizecli.model.privacy import Policy
 from resizecli.model.raster import Raster
 from resizecli.notes import Note
 
@@ -29,7 +30,8 @@ _NOT_GRIDS = {
     **dict.fromkeys((2016, 2017), "a file of TOPUP's field coefficients"),
     **dict.fromkeys(range(3000, 3100), "a CIFTI file"),
 }
-_COMMENT = 6  # the code of an extension of free text
+_COMMENT, _MRS = 6, 44  # the codes of the extensions that hold free text, and spectroscopy's JSON
+_TEXT_FIELDS = ("descrip", "aux_file", "db_name", "data_type", "intent_name", "unused_str")
 # Extensions that describe the grid, by code: what they are called, and the sign that they do.
 _ABOUT_GRID = {
     0: ("dcmstack's extension", re.compile(rb"dcmmeta_shape")),
@@ -68,6 +70,18 @@ class Header(VolumeHeader):
         held = {"NIfTI intent": has_intent, "NIfTI extensions": self.other_extensions}
         return [name for name, present in held.items() if present]
 
+    def keeping(self, policy: Policy) -> Self:
+        fields = self.fields.copy()
+        for name in _TEXT_FIELDS:
+            if name in fields:  # an editor may leave the rest of an older text behind the new one
+                fields[name] = fields[name].item().partition(b"\0")[0] if policy.keeps("nifti field", name) else b""
+        extensions = [
+            (code, _listed_mrs_keys(content, policy) if code == _MRS else content)
+            for code, content in self.other_extensions
+            if policy.keeps("nifti extension", code)
+        ]
+        return replace(self, fields=fields, extensions=tuple(each for each in extensions if each[1]))
+
     def following(self, image: Raster) -> tuple[Self, list[str]]:
         if self._has_grid_of(image):
             return self, []
@@ -92,6 +106,16 @@ class Header(VolumeHeader):
     def _has_grid_of(self, image: Raster) -> bool:
         size = self.fields["dim"][1 : len(image.size) + 1].tolist()
         return size == list(image.size.values()) and np.array_equal(image.to_input, np.eye(4))
+
+
+def _listed_mrs_keys(content: bytes, policy: Policy) -> bytes:
+    import json
+
+    try:
+        keys = json.loads(content.rstrip(b"\0"))
+        return json.dumps({key: value for key, value in keys.items() if policy.keeps("nifti mrs key", key)}).encode()
+    except (ValueError, AttributeError, RecursionError):
+        return b""
 
 
 def refuse_other_than_grid(intent: int, size: list[int]) -> None:
@@ -119,9 +143,9 @@ def set_intent(fields: Fields, image: Raster) -> None:
         fields["intent_code"] = 0  # --no-labels has blended them
 
 
-def extensions_to_write(image: Raster, fields: Fields, strip: bool) -> list[Extension]:
+def extensions_to_write(image: Raster, fields: Fields) -> list[Extension]:
     """Return the image's own extensions, and a comment with any marks that the intent does not stand for."""
-    extensions = image.header.other_extensions if isinstance(image.header, Header) and not strip else []
+    extensions = image.header.other_extensions if isinstance(image.header, Header) else []
     needed = marks.of_image(image)
     if fields["intent_code"] in LABEL_INTENTS and "S" not in image.axes:
         needed.pop(marks.LABELS)

@@ -142,7 +142,7 @@ def write(image: Raster, destination: Destination, options: WriteOptions, resour
     if detached:
         fields["data file"] = companions.data_name(destination.path, ".raw.gz" if compressed else ".raw")
     keys, lines = {}, ["NRRD0005", *(f"{name}: {value}" for name, value in fields.items())]
-    if own and not options.strip:
+    if own:
         keys, lines = dict(own.keys), lines + _free_text(own)
     keys |= marks.of_image(image) | components.mark_of(image)
     lines += [*(f"{key}:={value}" for key, value in keys.items()), ""]

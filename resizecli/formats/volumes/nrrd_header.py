@@ -25,7 +25,8 @@ from resizecli.formats.volumes import (
 )
 from resizecli.formats.volumes.components import Components, VolumeHeader
 from resizecli.formats.volumes.text_headers import integer, number, numbers
-from resizecli.model.raster import MOST_CHANNELS, Raster
+from resizecli.model.privacy import Policy
+from resizecli.model.raster import MOST_CHANNELS, OfOldGrid, Raster
 from resizecli.model.space import Geometry
 from resizecli.model.units import millimetres, seconds
 from resizecli.notes import Note
@@ -213,10 +214,16 @@ class Header(VolumeHeader):
         frame = ["measurement frame"] if "measurement frame" in self.fields else []
         return header_keys.format_only_metadata(self.keys) + frame
 
+    def keeping(self, policy: Policy) -> Self:
+        dropped = [name for name in ("content", "labels") if not policy.keeps("nrrd field", name)]
+        fields = {name: value for name, value in self.fields.items() if name not in dropped}
+        keys = {key: value for key, value in self.keys.items() if policy.keeps("header key", key)}
+        return replace(self, fields=fields, keys=keys, comments=())
+
     def following(self, image: Raster) -> tuple[Self, list[str]]:
         keys, dropped = header_keys.following(self.keys, image)
         if not np.isnan(self._numbers("thicknesses")[[letter in "XYZ" for letter in self.letters]]).all():
-            dropped.append("slice thickness")  # the writer describes the spatial axes afresh
+            dropped.append(OfOldGrid("slice thickness"))  # the writer describes the spatial axes afresh
         return replace(self, keys=keys | components.mark_of(image)), dropped
 
     def notes_on_move(self, image: Raster) -> Sequence[Note]:

@@ -84,7 +84,7 @@ def test_matrices_control_points_and_polynomials_follow(path, out):
 def test_gdals_statistics_go_and_its_scale_stays(path, out):
     items = '<Item name="STATISTICS_MEAN" sample="0">3</Item><Item name="SCALE" sample="0" role="scale">0.1</Item>'
     tifffile.imwrite(path, noise(6, 8), extratags=[(42112, "s", 0, f"<GDALMetadata>{items}</GDALMetadata>", True)])
-    assert resized(path, out, scale=2) == ["metadata-dropped"]
+    assert resized(path, out, {"keep_metadata": True}, scale=2) == ["metadata-dropped"]
     assert tags_of(out)[42112] == '<GDALMetadata><Item name="SCALE" sample="0" role="scale">0.1</Item></GDALMetadata>'
 
 
@@ -233,5 +233,5 @@ def test_gdals_copy_of_exif_loses_its_pixel_counts_and_its_place(path, out):
     text = "".join(f"<Item {item}>8</Item>" for item in items)
     tifffile.imwrite(path, noise(6, 8), extratags=[(42112, "s", 0, f"<GDALMetadata>{text}</GDALMetadata>", True)])
     for strip, kept in ((False, [True, False, True]), (True, [False, False, True])):
-        resized(path, out, {"strip_location": strip}, scale=2)
+        resized(path, out, {"keep_metadata": True, "strip_location": strip}, scale=2)
         assert [item in tags_of(out)[42112] for item in items] == kept

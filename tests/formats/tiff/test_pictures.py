@@ -169,7 +169,7 @@ def test_metadata_is_kept_updated_or_stripped(path, out):
     assert save(halved(read(path)), out) == ""
     tags = {tag.name: tag.value for tag in tifffile.TiffFile(out).pages[0].tags}
     assert (tags["Make"], tags["Artist"], tags["ImageDescription"]) == ("Maker", "Zoë", "Café <1>")
-    assert (tags["InterColorProfile"], tags["XMP"]) == (icc, b'<x tiff:ImageWidth="4"/>')
+    assert (tags["InterColorProfile"], tags["XMP"]) == (icc, b'<x tiff:ImageWidth="4" />')
     with PIL.Image.open(out) as written:
         assert written.info["dpi"] == (300, 150)
         assert written.getexif().get_ifd(34665) == {34855: 400, 40962: 4}
