@@ -35,8 +35,9 @@ from resizecli.sources.source import Resources
 from resizecli.sources.stored import Decoded
 
 _CODESTREAM = fitting.Abilities("J2K", 2**31 - 1, sixteen_bits=True, measurements=True, alpha=True)
-_JP2 = replace(_CODESTREAM, name="JP2", profile=True, exif_and_xmp=True, dpi=True)
+_JP2 = replace(_CODESTREAM, name="JP2", profile=True, exif_and_xmp=True, iptc=True, dpi=True)
 _XMP, _EXIF = bytes.fromhex("be7acfcb97a942e89c71999491e3afac"), b"JpgTiffExif->JP2"
+_IPTC = bytes.fromhex("33c7a4d2b81d4723a0baf1a3e097ad38")
 _GEOTIFF = bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03")
 _PICTURE_BOXES = (b"jP  ", b"ftyp", b"rreq", b"jp2h", b"jp2c")
 _START, _CODING_STYLE, _COMMENT, _TILE = b"\xff\x4f", 0xFF52, 0xFF64, 0xFF90
@@ -148,7 +149,7 @@ def _read_jp2(file: BinaryIO, colour_boxes: list[Box]) -> tuple[_Layout, Metadat
         if x and y and x_divisor and y_divisor:
             dpi = dots_per_inch(x / x_divisor * 10.0**x_power), dots_per_inch(y / y_divisor * 10.0**y_power)
     exif = extras.get(_EXIF, b"").removeprefix(b"Exif\0\0")
-    return layout, Metadata(icc, exif or None, extras.get(_XMP), dpi), space or None
+    return layout, Metadata(icc, exif or None, extras.get(_XMP), dpi, iptc=extras.get(_IPTC)), space or None
 
 
 def _blocks(path: Path) -> list[Block]:
@@ -160,7 +161,7 @@ def _blocks(path: Path) -> list[Block]:
         if data.startswith(_GEOTIFF) or b"gml.data" in data[:32]
         else Block(f"its {box.name} box", pack_box(box.kind, data), "jpeg2000")
         for box, data in found
-        if not data.startswith((_EXIF, _XMP))
+        if not data.startswith((_EXIF, _XMP, _IPTC))
     ]
 
 
@@ -232,7 +233,8 @@ def _described(encoded: bytes, metadata: Metadata) -> bytes:
 
 
 def _metadata_boxes(metadata: Metadata) -> bytes:
-    known = [pack_box(b"uuid", name + data) for name, data in ((_EXIF, metadata.exif), (_XMP, metadata.xmp)) if data]
+    given = {_EXIF: metadata.exif, _XMP: metadata.xmp, _IPTC: metadata.iptc}
+    known = [pack_box(b"uuid", name + data) for name, data in given.items() if data]
     return b"".join([*known, *(block.data for block in metadata.blocks())])
 
 
