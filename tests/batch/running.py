@@ -4,8 +4,10 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from tempfile import NamedTemporaryFile
 
-from tests.support import ROOT, noise, run, save_picture
+from tests.batch.forks import forked
+from tests.support import ROOT, noise, save_picture
 
 
 def pictures(folder, count, shape=(24, 32, 3)):
@@ -34,19 +36,26 @@ def started(*arguments, **options):
     return process("-m", "resizecli", *arguments, pipesize=4096, bufsize=0, **options)
 
 
+def _program(stand_ins):
+    return f"{(ROOT / 'tests/batch/stand_ins.py').read_text()}\n{stand_ins}\nmain()"
+
+
 def with_stand_ins(stand_ins, *arguments, **options):
     """Start the command after `stand_ins`, which is Python code that calls functions of stand_ins.py."""
-    code = f"{(ROOT / 'tests/batch/stand_ins.py').read_text()}\n{stand_ins}\nmain()"
-    return process("-c", code, *arguments, **options)
+    return process("-c", _program(stand_ins), *arguments, **options)
+
+
+def outcome(stand_ins, *arguments):
+    """Run the command to its end, and return its exit status and messages."""
+    with NamedTemporaryFile("r") as messages, forked(_program(stand_ins), *arguments, messages=messages.name) as child:
+        child.join(120)
+        return child.exitcode, messages.read()
 
 
 def finish(stand_ins, *arguments, status=0):
-    """Run the command to its end, and return its messages."""
-    if not stand_ins:
-        return run(*arguments, status=status).stderr
-    with with_stand_ins(stand_ins, *arguments) as child:
-        messages = child.communicate(timeout=60)[1].decode()
-    assert child.returncode == status, messages
+    """Run the command to its end, check its exit status, and return its messages."""
+    returned, messages = outcome(stand_ins, *arguments)
+    assert returned == status, messages
     return messages
 
 

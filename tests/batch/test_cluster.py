@@ -3,7 +3,6 @@
 import json
 import platform
 import socket
-import subprocess
 from contextlib import ExitStack
 
 import numpy as np
@@ -11,14 +10,15 @@ import pytest
 
 import resizecli
 from resizecli.formats.zarr import regions
-from tests.batch.running import contents, pictures, process, started, wait_until
+from tests.batch.forks import forked
+from tests.batch.running import contents, pictures, started, wait_until
 from tests.support import json_lines, run
 
 distributed = pytest.importorskip("distributed")
 
 # The scheduler's HTTP server listens on every interface unless told otherwise, even with no dashboard.
 LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
-QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+DASK = "from dask.__main__ import main; main()"
 
 # A worker that gives another version, and dies of any bytecode that it is sent, as a real one would.
 OTHER_PYTHON = """
@@ -54,7 +54,7 @@ class Cluster(ExitStack):
             client.wait_for_workers(workers, timeout=60)
 
     def _dask(self, *arguments):
-        return self.enter_context(process("-m", "dask", *arguments, *LOOPBACK, cwd=self.folder, **QUIET))
+        return self.enter_context(forked(DASK, *arguments, *LOOPBACK, cwd=self.folder))
 
 
 @pytest.fixture
@@ -121,7 +121,7 @@ def test_a_worker_with_another_python_is_refused(cluster, tmp_path, late):
             other = cluster.add_worker(OTHER_PYTHON)
             cluster.wait_for(2)
         (line,) = child.communicate(timeout=60)[1].decode().splitlines()
-    assert (child.returncode, other.poll()) == (1, None)
+    assert (child.returncode, other.exitcode) == (1, None)
     assert "Python 3.99" in line
     assert f"Python {platform.python_version().rpartition('.')[0]}" in line
     assert (tmp_path / "out").exists() == late

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.batch.running import contents, finish, paused, with_stand_ins
+from tests.batch.running import contents, finish, outcome, paused
 from tests.support import noise, run
 
 SYSTEMS = pytest.mark.parametrize("system", ["", "windows()"], ids=["linux", "windows"])
@@ -93,10 +93,10 @@ def test_a_kill_at_any_step_parts_no_pair_and_blocks_no_resumed_run(system, name
         shutil.rmtree("out", ignore_errors=True)
         if replacing:
             shutil.copytree("size6", "out")
-        with with_stand_ins(f"{system}\nat_change({step}, kill)", *command(name), *options) as child:
-            if child.wait(timeout=60) == 0:
-                break
-        assert child.returncode == -signal.SIGKILL
+        status, messages = outcome(f"{system}\nat_change({step}, kill)", *command(name), *options)
+        if status == 0:
+            break
+        assert status == -signal.SIGKILL, messages
         left = visible()
         assert header not in left or left in (old, new)
         orphans += len(left) == 1

@@ -57,7 +57,7 @@ def assert_any_cutting_agrees(data, array, axes, recipe, **fields):
     source = resize(streaming(array, axes, **fields), recipe).image.samples
     # Every axis takes each role in turn. Cutting them all finely at once would only repeat the same seams.
     parts = data.draw(st.permutations([2, 3, 5, 1]))[: len(source.shape)]
-    if data.draw(st.booleans()):
+    if data.draw(st.sampled_from([False, False, False, True])):
         parts = [source.shape[0], *(2 if count == max(parts[1:]) else 1 for count in parts[1:])]
     extent = tuple(-(-length // count) for length, count in zip(source.shape, parts, strict=True))
     result, cut_notes = in_regions(source, extent, data.draw(st.booleans()), data.draw(st.booleans()))
