@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from resizecli.api.onnx import onnx_resize
     from resizecli.api.plan import Plan, plan
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 # `open` and `Image` are left out, so that `from resizecli import *` replaces neither the builtin nor Pillow's.
 __all__ = [
     "Note",

@@ -188,7 +188,7 @@ class Image:
         """
         raster = self._raster
         if not self._requests:
-            return tuple(dict.fromkeys((*raster.header_warnings, *raster.notes)))
+            return tuple(dict.fromkeys((*raster.header_warnings, *raster.notes, *vars(self).get("_found", ()))))
         recipes = [request.recipe for request in self._requests]
         depends_on_samples = self._original.labels or any(recipe.labels or recipe.dtype for recipe in recipes)
         depends_on_samples = depends_on_samples or may_get_advice(self._original)
@@ -249,7 +249,9 @@ class Image:
         with self._making(_limits(self._limits, values)) as resources:
             allowed = allowance_to_write(adapted, destination, writing, resources, self._original)
             files.write(adapted, destination, writing, allowed.resources, rule)
-        return tuple(dict.fromkeys((*self.notes, *adapted.notes)))
+        # A copy of the whole file has what the reader passed over.
+        own = [note for note in self.notes if note in adapted.notes or note not in self._raster.notes]
+        return tuple(dict.fromkeys((*own, *adapted.notes)))
 
     def __array__(self, dtype: "DTypeLike | None" = None, copy: bool | None = None) -> Array:
         if copy is False:
@@ -306,7 +308,9 @@ class Image:
         if raster.further_pages:
             raise ResizeError("its pages differ in size or kind, so they make no one array; save it as a .tif")
         with self._making(self._limits) as resources:
-            return raster.samples.read(allowance_to_hold(raster, resources))
+            array = raster.samples.read(allowance_to_hold(raster, resources))
+        self._origin.check_unchanged()
+        return array
 
     @contextmanager
     def _making(self, limits: Mapping[str, int]) -> Iterator[Resources]:

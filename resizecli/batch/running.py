@@ -84,7 +84,9 @@ class _Run:
 
     def _plan(self, job: Job, source: _Input) -> None:
         request, _, _, format_is_chosen = self._settings.variants[job.variant]
-        self._writing = self._settings.writing_for(job)
+        self._writing, self._rule = self._settings.writing_for(job), self._settings.rule_for(job)
+        if not self._settings.dry_run:
+            _ = self._rule.snapshot  # the job may wait long between reading the header and writing
         files.writable_format(self.destination.name, self._writing)
         own = self._settings.request_for(job)
         original, image = source.read(own)
@@ -102,11 +104,9 @@ class _Run:
         )
 
     def write(self) -> None:
-        rule = self._settings.rule_for(self.outcome.job)
         try:
-            files.write(
-                self._result, self.destination, self._writing, self._resources._replace(advance=self._report), rule
-            )
+            resources = self._resources._replace(advance=self._report)
+            files.write(self._result, self.destination, self._writing, resources, self._rule)
             self.outcome = self.outcome._replace(notes=(*self.outcome.notes, *dict.fromkeys(self._found)))
         except Exception as error:
             self._fail(error)

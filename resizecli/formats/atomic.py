@@ -8,15 +8,25 @@ from pathlib import Path
 from types import TracebackType
 from typing import BinaryIO, Self
 
+from resizecli import forks
 from resizecli.errors import ResizeError
 from resizecli.formats import companions, partial, registry
 from resizecli.formats.partial import OutputBusyError, PosixPartial, WindowsPartial, partial_path
 from resizecli.formats.partial_folder import PartialFolder, remove_work
-from resizecli.formats.stamps import Snapshot, stamp
+from resizecli.formats.stamps import stamp
 from resizecli.formats.write_rule import OutputExistsError, WriteRule, is_orphan, journal_path
 
 _unfinished: "set[Destination]" = set()
 _naming = threading.RLock()  # a signal handler may take it on the thread that holds it
+
+
+def _forget_parents_outputs() -> None:
+    global _naming
+    _naming = threading.RLock()  # another thread may have held it
+    _unfinished.clear()
+
+
+forks.in_child(_forget_parents_outputs)
 
 
 def discard_unfinished() -> None:
@@ -63,7 +73,7 @@ class Destination:
 
     def __enter__(self) -> Self:
         self._rule.check(self.path)
-        self._inputs = Snapshot((self._rule.source, *self._rule.other_inputs) if self._rule.source else ())
+        self._inputs = self._rule.snapshot
         with _naming:
             _unfinished.add(self)
         return self

@@ -103,8 +103,12 @@ def _with_fitting_blocks(image: Raster, format: str, is_copied: bool) -> Raster:
     """Keep the blocks that the output can hold. None outlives a crop, since it may hide the whole picture."""
     blocks = image.metadata.blocks()
     fits = not (blocks and placement_of(image).is_cropped)
-    kept = [each for each in blocks if fits and each.format == format and (is_copied or not each.has_pictures)]
-    dropped = [each for each in blocks if each not in kept and not isinstance(each.name, OfOldGrid)]
+    kept, dropped = [], []
+    for each in blocks:
+        if fits and each.format == format and (is_copied or not each.has_pictures):
+            kept.append(each)
+        elif not isinstance(each.name, OfOldGrid):
+            dropped.append(each)
     image = replace(image, metadata=replace(image.metadata, blocks=partial(tuple, kept)))
     if any(each.has_pictures for each in kept):
         return replace(image, notes=tuple(note for note in image.notes if note.code != "pictures-dropped"))

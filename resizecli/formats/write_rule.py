@@ -11,7 +11,7 @@ from typing import Self
 from resizecli.errors import ResizeError
 from resizecli.formats import companions, paths, registry
 from resizecli.formats.partial import partial_path
-from resizecli.formats.stamps import stamp
+from resizecli.formats.stamps import Snapshot, stamp
 from resizecli.threads import cached_property
 from resizecli.wording import option
 
@@ -49,6 +49,11 @@ class WriteRule:
                 raise OutputExistsError(file)
         for file in existing:
             self._check_spares_others(file, output)
+
+    @cached_property
+    def snapshot(self) -> Snapshot:
+        """The inputs as they were when this was first asked for. An output is refused if they change after that."""
+        return Snapshot((self.source, *self.other_inputs) if self.source else ())
 
     def is_in_place(self, output: Path) -> bool:
         """Tell whether `output` would take the place of the source."""

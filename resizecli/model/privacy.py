@@ -73,6 +73,7 @@ _STRUCTURE: dict[Place, str] = {
         ImageJ images channels slices frames hyperstack mode loop fps shape axes [yztv]?unit spacing finterval
         [xyz]origin inverty min max cf c[0-4] zeroclip 8bitcolor""",
     "imagej extra": "LUTs Ranges",
+    "zarr key": "colors",
 }
 _LISTED: dict[Place, str] = {
     "xmp": rf"""
@@ -121,7 +122,7 @@ _LISTED: dict[Place, str] = {
     "gdal item": """
         role:(description|scale|offset|unittype|colorinterp) AREA_OR_POINT
         (?i:(central_)?wavelength(_units?)?|fwhm|units?|scale_factor|add_offset)""",
-    "zarr key": "name omero channels rdefs label color window active coefficient family inverted",
+    "zarr key": "name channels rdefs label color window active coefficient family inverted properties",
 }
 
 

@@ -22,6 +22,7 @@ from PIL.ExifTags import GPS, IFD, Base
 
 import resizecli
 from tests.formats.pictures import segment
+from tests.formats.zarr_stores import by_hand
 from tests.support import CORPUS, json_lines, needs_program, needs_shared, noise, run, save_picture
 
 PIXELS = noise((48, 64, 3), "u1")
@@ -368,6 +369,15 @@ def test_the_headers_of_volumes_and_stacks(tmp_path, name):
     assert counts(resized(path, *scale, "--keep-metadata")) == [secrets, kept]
     run("resize", path, "-o", path, *scale, "--overwrite")
     assert counts(path) == [secrets, kept]
+
+
+def test_a_store(tmp_path):
+    pytest.importorskip("tensorstore")
+    channel = {"label": "Kept", "color": "FF0000", "window": {"start": 0, "end": 9}, "operator": "Secret"}
+    store = by_hand.image(tmp_path / "a.zarr", omero={"channels": [channel], "donor": "Secret"}, donor="Secret")
+    for options, expected in (([], [False, True]), (["--strip"], [False, False]), (["--keep-metadata"], [True, True])):
+        text = (resized(store, "--scale", 0.5, *options) / ".zattrs").read_text()
+        assert [word in text for word in ("Secret", "Kept")] == expected
 
 
 def test_a_maps_coordinates_are_geometry(tmp_path):

@@ -30,7 +30,7 @@ def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
         lost = "OME-Zarr has no place for the directions of the axes; their spacing and offsets are kept"
         image = image.noting("geometry-dropped", lost)
     if not isinstance(header := image.header, Header):
-        return replace(image, header=None) if options.strip else image
+        return image
     lost_names = [] if options.in_place else list(header.others)  # in place, they are carried over
     if header.omero and len(header.omero["channels"]) != channel_count(image):
         lost_names.append(channel_names.DESCRIPTION)
@@ -41,7 +41,7 @@ def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
         image = image.noting(
             "pictures-dropped", "its smaller levels are not made again; for those, add ", option("pyramid")
         )
-    return replace(image, header=replace(header, name=None, omero=None) if options.strip else header)
+    return replace(image, header=header)
 
 
 def has_levels(image: Raster, options: WriteOptions) -> bool:

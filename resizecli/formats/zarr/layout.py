@@ -9,6 +9,7 @@ import numpy as np
 
 from resizecli.arrays import Shape
 from resizecli.errors import ResizeError
+from resizecli.formats.metadata import permitted
 from resizecli.formats.options import WriteOptions
 from resizecli.formats.zarr import label_images, ngff, nodes, omero
 from resizecli.formats.zarr.adapter import has_levels, with_ngff_axes
@@ -109,6 +110,7 @@ class Layout:
     def _add_labels(self, labels: Location, path: str, image: Raster, header: Header) -> None:
         group = labels.child(path)
         label, index_map = label_images.labels_under(image, header, path, self._options.recipe)
+        label = permitted(label, self._options.policy)
         levels: list[Raster] = []
         for number, grid in enumerate(self._levels):
             if levels:

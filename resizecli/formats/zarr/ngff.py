@@ -13,6 +13,7 @@ from resizecli.formats import channel_names
 from resizecli.formats.zarr import omero
 from resizecli.formats.zarr.location import Json
 from resizecli.formats.zarr.nodes import Node
+from resizecli.model.privacy import Policy
 from resizecli.model.raster import Channel, FormatHeader, Raster
 from resizecli.model.units import millimetres
 
@@ -75,6 +76,18 @@ class Header(FormatHeader):
             f"the label images ({', '.join(self.label_paths)})": self.label_paths,
         }
         return [*(name for name, value in held.items() if value), *self.others]
+
+    def keeping(self, policy: Policy) -> "Header":
+        def listed(fields: Json) -> Json:
+            return {key: value for key, value in fields.items() if policy.keeps("zarr key", key)}
+
+        rendering = listed(self.omero or {})
+        return replace(
+            self,
+            name=self.name if policy.keeps("zarr key", "name") else None,
+            omero=rendering | {"channels": list(map(listed, rendering["channels"]))} if rendering else None,
+            image_label=listed(self.image_label),
+        )
 
     def following(self, image: Raster) -> tuple["Header", Sequence[str]]:
         return replace(self, omero=self.omero and omero.with_default_plane(self.omero, image)), ()
