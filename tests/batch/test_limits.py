@@ -39,14 +39,17 @@ def refusal(folder, source, *options):
         ("colour.png", "--scale 500"),
         ("colour.png", "--size 900000x900000 --format tif"),
         ("colour.png", "--scale 500 --dry-run"),
-        ("colour.png", "--scale 0.5 --kernel gaussian --sigma 1e9"),
-        ("phantom.nii.gz", "--spacing 0.01"),
+        ("phantom.nii.gz", "--spacing 0.025"),
         ("phantom.nii.gz", "--size 30000 --format nii"),
         ("phantom_labels.nii.gz", "--size 30000 --labels"),
     ],
 )
 def test_a_typo_is_refused_with_what_it_would_need(tmp_path, name, options):
     assert re.search(r"needs about [\d.]+ [GTP]B of", refusal(tmp_path, SAMPLES / name, *options.split()))
+
+
+def test_an_absurd_sigma(tmp_path):
+    assert "sigma" in refusal(tmp_path, SAMPLES / "colour.png", "--scale", 0.5, "--kernel", "gaussian", "--sigma", 1e9)
 
 
 def test_a_picture_that_claims_an_absurd_size(tmp_path):
