@@ -4,6 +4,11 @@ from collections.abc import Callable
 
 from resizecli.wording import Part, for_command, for_python
 
+_LOSSES = {
+    *("pictures-dropped", "frames-dropped", "channels-dropped", "metadata-dropped", "geometry-dropped"),
+    *("alpha-flattened", "colours-converted", "colours-reduced", "depth-scaled", "pixels-not-square"),
+}
+
 
 class Note:
     """Something that was changed or lost, or that is odd about a file.
@@ -45,6 +50,11 @@ class HarmlessNote(Note):
 
 
 Listener = Callable[[Note], object]
+
+
+def is_loss(note: Note) -> bool:
+    """Tell whether a note says that the output lacks something of the input."""
+    return note.code in _LOSSES and not isinstance(note, HarmlessNote)
 
 
 def parts_of(note: Note) -> tuple[Part, ...]:

@@ -17,7 +17,7 @@ from resizecli.formats.format import Format
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.write_rule import WriteRule
 from resizecli.model.raster import MOST_CHANNELS, Raster, Stored
-from resizecli.notes import HarmlessNote, parts_of
+from resizecli.notes import is_loss, parts_of
 from resizecli.sources.source import UNLIMITED, Resources
 from resizecli.sources.stored import InMemory
 from resizecli.wording import option
@@ -26,10 +26,6 @@ if TYPE_CHECKING:
     from resizecli.formats.dicom.reader import Series
 
 _LIKELY_COMPRESSION = 4
-_LOSSES = {
-    *("pictures-dropped", "frames-dropped", "channels-dropped", "metadata-dropped", "geometry-dropped"),
-    *("alpha-flattened", "colours-converted", "colours-reduced", "depth-scaled", "pixels-not-square"),
-}
 
 
 class WriteNeeds(NamedTuple):
@@ -111,7 +107,7 @@ def _refuse_losses(image: Raster, adapted: Raster) -> None:
     from_reader = image.stored.image.notes if image.stored else ()
     asked_for = [note for note in image.notes if note not in from_reader and note.code != "metadata-dropped"]
     for note in adapted.notes:
-        if note.code in _LOSSES and note not in asked_for and not isinstance(note, HarmlessNote):
+        if is_loss(note) and note not in asked_for:
             way_out = "); choose another output, or allow it with ", option("strip", True)
             raise ResizeError("in place, more than resolution would be lost (", *parts_of(note), *way_out)
 

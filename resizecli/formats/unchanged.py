@@ -13,17 +13,15 @@ from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.registry import split_name
 from resizecli.formats.write_rule import WriteRule
 from resizecli.model.raster import Raster
+from resizecli.notes import is_loss
 from resizecli.pipeline import colour
 from resizecli.sources.source import Resources
-
-# What a reader says of the parts of a file that it passes over. A copy of the whole file still has them.
-_ABOUT_UNREAD = ("pictures-dropped", "frames-dropped", "channels-dropped", "metadata-dropped", "pixels-not-square")
 
 
 def as_copy(image: Raster, suffix: str, format: Format, module: ModuleType, options: WriteOptions) -> Raster | None:
     """Return the image as a copy of its file will hold it, or None if its samples must be written anew."""
     stored, policy = image.stored, options.policy
-    if not (stored and image.format == format.name and _has_stored_samples(image, stored.image)):
+    if not (stored and _has_stored_samples(image, stored.image)):
         return None
     if stored.is_overruled or options.quality or options.compression is not None or options.tiled:
         return None
@@ -34,10 +32,12 @@ def as_copy(image: Raster, suffix: str, format: Format, module: ModuleType, opti
         return None
     if options.strip and colour.differs_from_srgb(image):
         return None
-    same_suffix = split_name(stored.path)[1].lower() == suffix
-    can_copy = not image.labels and format.copied_to in ("any suffix", "its own suffix" if same_suffix else "")
+    can_copy = image.format == format.name and format.copied_to is not None and not image.labels
+    if format.copied_to == "its own suffix" and split_name(stored.path)[1].lower() != suffix:
+        can_copy = False
     if policy.level == "everything" and (can_copy or options.in_place) and not _loses_location(image, options):
-        return replace(image, notes=tuple(note for note in image.notes if note.code not in _ABOUT_UNREAD))
+        # The whole file still has whatever its reader passed over.
+        return replace(image, notes=tuple(note for note in image.notes if not is_loss(note)))
     if not can_copy:
         return None
     as_stored = module.read(Path(stored.path), ReadOptions(auto_orient=False)) if is_turned else stored.image

@@ -117,6 +117,7 @@ def test_only_the_large_uploads_are_touched(tmp_path):
         save_picture(tmp_path / f"small{suffix}", PIXELS)
     nibabel.Nifti1Image(noise((8, 8, 8), "i2"), np.eye(4)).to_filename(tmp_path / "small.nii.gz")
     two_views(tmp_path / "small-stereo.jpg")
+    alpha_named_jpeg(tmp_path / "small-misnamed.jpg")
     before = stamps(tmp_path)
 
     records = json_lines(in_place(tmp_path, "--fit", 80, "--json"))
