@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
 from resizecli.errors import ResizeError
+from resizecli.model.limits import counted
 
 
 def truncated() -> ResizeError:
@@ -80,6 +81,10 @@ def pack_box(kind: bytes, contents: bytes) -> bytes:
 
 
 def boxes(file: BinaryIO, start: int, end: int) -> Iterator[Box]:
+    return counted(_boxes(file, start, end), "boxes")
+
+
+def _boxes(file: BinaryIO, start: int, end: int) -> Iterator[Box]:
     while start + 8 <= end:
         file.seek(start)
         size, kind = unpack(file, ">I4s")
@@ -94,9 +99,8 @@ def boxes(file: BinaryIO, start: int, end: int) -> Iterator[Box]:
 
 def find_boxes(file: BinaryIO, path: bytes, within: Box | None = None) -> Iterator[Box]:
     """The boxes at a path such as `moov/trak/tkhd`."""
-    within = within or Box(b"", 0, length_of(file))
-    kind, _, rest = path.partition(b"/")
-    version_bytes = 4 if within.kind == b"meta" else 0
-    for box in boxes(file, within.start + version_bytes, within.end):
-        if box.kind == kind:
-            yield from find_boxes(file, rest, box) if rest else [box]
+    outer_path, _, kind = path.rpartition(b"/")
+    outer = find_boxes(file, outer_path, within) if outer_path else [within or Box(b"", 0, length_of(file))]
+    # The boxes in `meta` follow its version.
+    inner = (box for each in outer for box in _boxes(file, each.start + 4 * (each.kind == b"meta"), each.end))
+    return (box for box in counted(inner, "boxes") if box.kind == kind)

@@ -1,15 +1,42 @@
-"""What a library's exception means: a damaged file, too little memory, or neither."""
+"""What a library's exception means: a damaged file, too little memory, or neither. And hearing its warnings."""
 
 import errno
+import logging
 import mmap
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from resizecli.errors import ResizeError, one_line
 from resizecli.formats.binary import damaged
 
 # Generous guesses at a codec's working memory: a multiple of the samples, and room for its threads.
 _DECODER_FACTOR, _ENCODER_FACTOR, _SPARE_BYTES = 8, 32, 64 << 20
+
+_logger, _listening = logging.getLogger("imagecodecs"), threading.local()
+
+
+def _warn(message: object, *values: object, **settings: Any) -> None:
+    heard = getattr(_listening, "heard", None)
+    if heard is None:
+        logging.Logger.warning(_logger, message, *values, **settings)
+    else:
+        heard.append(str(message) % values if values else str(message))
+
+
+# A handler or a filter would hear nothing once a program has turned logging off, as the command does.
+_logger.warning = _warn  # type: ignore[method-assign, assignment]
+
+
+@contextmanager
+def hearing_warnings() -> Iterator[list[str]]:
+    """Yield a list that gets the warnings of imagecodecs on this thread, in place of the log."""
+    _listening.heard = []
+    try:
+        yield _listening.heard
+    finally:
+        _listening.heard = None
 
 
 @contextmanager

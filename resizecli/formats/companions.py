@@ -3,18 +3,21 @@
 import itertools
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from resizecli.errors import ResizeError
 from resizecli.formats import paths
 from resizecli.formats.registry import by_content, by_name, is_data_name, is_store_name, split_name, store_format
+from resizecli.model.limits import MOST_FRAMES, MOST_METADATA_BYTES, check_count, counted
 
 _NRRD_FIELD = re.compile(rb"data ?file: (.*)", re.IGNORECASE)
 _METAIMAGE_FIELD = re.compile(rb"\s*ElementDataFile\s*[=:](.*)")
-_NUMBERED = re.compile(r"(.*%\d*d.*?)\s+(-?\d+)\s+(-?\d+)\s+(-?\d+)(\s+\d+)?")
+_NUMBERED = re.compile(r"((?:[^%]|%%)*+%\d{0,3}d(?:[^%]|%%)*?)\s++(-?\d++)\s++(-?\d++)\s++(-?\d++)(\s++\d++)?")
 _SYNTAX = re.compile(r"[%\n\r]|^[\s=:]|^L(?=IST)|(?<=:)=")
-_MOST_FILES = 1 << 20
+_MOST_LINES, _LONGEST_NAME = 500_000, 4096
 DICOM_START = re.compile(rb".{128}DICM|[\x02\x08]\0[\0-\x18]\0", re.DOTALL)  # with a preamble, or without
 _DATA_SUFFIXES = {".nhdr": (".raw", ".raw.gz"), ".mhd": (".raw", ".zraw")}
 _OTHER_IMAGE = re.compile(rb"ENVI\s|#\?(RADIANCE|RGBE)|EHFA_HEADER_TAG")  # ENVI's and Radiance's .hdr, and ERDAS's .img
@@ -112,10 +115,20 @@ def data_files(path: Path) -> list[Path]:
         return []
 
 
+def header_lines(file: BinaryIO) -> Iterator[bytes]:
+    """Yield the lines of a NRRD or MetaImage header, within the limits. The caller knows where it ends."""
+    count = total = 0
+    while line := file.readline(MOST_METADATA_BYTES + 1):
+        check_count(count := count + 1, "lines in its header", _MOST_LINES)
+        check_count(total := total + len(line), "bytes in its header", MOST_METADATA_BYTES)
+        yield line
+
+
 def named_files(path: Path, nrrd: bool) -> list[Path]:
     """The files that a NRRD or MetaImage header names: one, a list, or a numbered run."""
     with path.open("rb") as file:
-        for line in file:
+        lines = header_lines(file)
+        for line in lines:
             if field := (_NRRD_FIELD if nrrd else _METAIMAGE_FIELD).match(line):
                 break
             if nrrd and not line.strip():
@@ -123,17 +136,25 @@ def named_files(path: Path, nrrd: bool) -> list[Path]:
         else:
             return []
         value = os.fsdecode(field[1].strip())
+        check_count(len(value), "characters in a data file's name", _LONGEST_NAME)
         if value.upper() == "LOCAL" and not nrrd:
             return []
         if re.fullmatch(r"LIST(\s+\d+D?)?", value):
-            names = [os.fsdecode(line.strip()) for line in file if line.strip()]
+            names = list(
+                counted(filter(None, (os.fsdecode(line.strip()) for line in lines)), "data files", MOST_FRAMES)
+            )
+            check_count(max(map(len, names), default=0), "characters in a data file's name", _LONGEST_NAME)
         elif run := _NUMBERED.fullmatch(value):
             first, last, step = map(int, run.group(2, 3, 4))
-            if not step or (last - first) // step > _MOST_FILES:
+            if not step:
                 raise ResizeError(f"the data files '{value}' are not a usable run; the header is damaged")
+            check_count(count := (last - first) // step + 1, "data files", MOST_FRAMES)
+            check_count(count * len(run[1] % last), "bytes in its data files' names", MOST_METADATA_BYTES)
             names = [run[1] % number for number in range(first, last + (1 if step > 0 else -1), step)]
         else:
             names = [value]
+    if any("\0" in name for name in names):
+        raise ResizeError("the name of a data file has a zero byte; the header is damaged")
     return [path.parent / name for name in names]
 
 

@@ -43,7 +43,8 @@ class _Directory:
         count = max(0, min(count, _MOST_ENTRIES, (len(data) - offset - 2) // _ENTRY_BYTES))
         self.start = offset
         self.link = offset + 2 + count * _ENTRY_BYTES
-        self.entries = {self.number("H", at): at for at in range(offset + 2, self.link, _ENTRY_BYTES)}
+        tags = struct.iter_unpack(self.order + "H10x", data[offset + 2 : self.link])
+        self.entries = {tag: at for (tag,), at in zip(tags, range(offset + 2, self.link, _ENTRY_BYTES), strict=True)}
 
     def number(self, code: str, at: int) -> int:
         with suppress(struct.error):

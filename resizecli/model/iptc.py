@@ -3,6 +3,9 @@
 import re
 from collections.abc import Callable, Iterator
 
+from resizecli.model.limits import MOST_PARTS
+
+UNREAD = "unread"  # the name of all the datasets past the limit
 IPTC_RESOURCE, EXIF_RESOURCE, XMP_RESOURCE = 0x0404, 0x0422, 0x0424
 
 _DATASET = re.compile(rb"\x1c(.)(.)(..)", re.DOTALL)  # a record, a number and a length
@@ -13,7 +16,9 @@ _WITHOUT_CONTENT = ("1:90", "2:0")  # the character set and the version
 def datasets(data: bytes) -> Iterator[tuple[str, bytes]]:
     """Yield each dataset's name, such as 2:120 for the caption, and all its bytes."""
     at = 0
-    while found := _DATASET.match(data, at):
+    for _ in range(MOST_PARTS):
+        if not (found := _DATASET.match(data, at)):
+            return
         start, length = found.end(), int.from_bytes(found[3])
         if length & 0x8000:  # the low bits count the bytes of a longer length
             start += length & 0x7FFF
@@ -22,6 +27,7 @@ def datasets(data: bytes) -> Iterator[tuple[str, bytes]]:
             return
         yield f"{found[1][0]}:{found[2][0]}", data[at : start + length]
         at = start + length
+    yield UNREAD, data[at:]
 
 
 def with_only(data: bytes, keeps: Callable[[str], bool]) -> bytes | None:
@@ -32,12 +38,15 @@ def with_only(data: bytes, keeps: Callable[[str], bool]) -> bytes | None:
 def resources(data: bytes) -> Iterator[tuple[int, bytes, bytes]]:
     """Yield each resource's number, its contents, and all its bytes."""
     at = 0
-    while found := _RESOURCE.match(data, at):
+    for _ in range(MOST_PARTS):
+        if not (found := _RESOURCE.match(data, at)):
+            return
         start = found.end() + (found[2][0] | 1) + 4  # the name, with its length, is padded to an even count of bytes
         length = int.from_bytes(data[start - 4 : start])
         end = start + length + length % 2
         yield int.from_bytes(found[1]), data[start : start + length], data[at:end].ljust(min(end, len(data) + 1) - at)
         at = end
+    yield -1, b"", data[at:]  # those past the limit go together
 
 
 def in_resources(data: bytes, wanted: int = IPTC_RESOURCE) -> bytes | None:

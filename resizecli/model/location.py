@@ -8,7 +8,7 @@ from functools import partial
 from itertools import islice
 
 from resizecli.model import exif, iptc
-from resizecli.model.raster import Metadata, Raster
+from resizecli.model.raster import Block, Metadata, OfOldGrid, Raster
 from resizecli.notes import HarmlessNote
 
 # Local names under any prefix, from the EXIF, Photoshop, IPTC, Dynamic Media, Darwin Core and drone makers' schemas.
@@ -18,7 +18,7 @@ _PLACE_NAMES = (
     r"|(?:Sub|Shot|dcterms)?Location(?:Created|Shown|Name)?|coverage"
 )
 # IPTC's content location code and name, city, sublocation, province, country code and country.
-_IPTC_PLACES = ("2:26", "2:27", "2:90", "2:92", "2:95", "2:100", "2:101")
+_IPTC_PLACES = ("2:26", "2:27", "2:90", "2:92", "2:95", "2:100", "2:101", iptc.UNREAD)
 # What shows a place in bytes that are not parsed: XMP's names, a video's, text that a PNG has compressed, a thermal
 # camera's record, and IPTC's datasets.
 _SIGNS_OF_PLACE = (
@@ -26,7 +26,8 @@ _SIGNS_OF_PLACE = (
     rb"|\x1c\x02[\x1a\x1b\x5a\x5c\x5f\x64\x65]\0"
 )
 _EXIF_START = rb"II\*\0|MM\0\*"
-_MOST_EXIF_STARTS = 100
+_FEW_EXIF_STARTS, _LONGEST_EXIF = 8, 1 << 16
+UNREAD = Block(OfOldGrid("metadata that could not be read"), b"", None)  # so it may hold a place
 PICTURE_IN_BASE64 = r"/9j/|iVBORw0K|UklGR|SUkqA|TU0AK"  # how a JPEG, PNG, WebP or TIFF starts
 
 
@@ -61,14 +62,15 @@ def without_location(image: Raster) -> Raster:
         new = _without_place_in_xmp(new, dropped)
 
     blocks = old.blocks()
-    telling = [block for block in blocks if _may_hold_place(block.data)]
+    telling = [block for block in blocks if block is UNREAD or _may_hold_place(block.data)]
     dropped += [block.name for block in telling if block.format and not block.has_pictures]
     if any(block.has_pictures for block in telling):  # further pictures go together with the lists of them
         telling += [block for block in blocks if block.has_pictures]
     in_thumbnail = _may_hold_place((old.exif or b"")[4:])  # the thumbnail is dropped later, whatever it holds
     if new == old and header is image.header and not (telling or in_thumbnail):
         return image
-    kept = [block for block in blocks if block not in telling]
+    unwanted = set(telling)
+    kept = [block for block in blocks if block not in unwanted]
     image = replace(image, metadata=replace(new, blocks=partial(tuple, kept)), header=header)
     if any(block.has_pictures for block in telling):
         image = image.noting("pictures-dropped", "the pictures or video behind the main one may tell the place too")
@@ -119,5 +121,8 @@ def _is_picture_with_place(text: str) -> bool:
 
 
 def _may_hold_place(data: bytes) -> bool:
-    starts = islice((found.start() for found in re.finditer(_EXIF_START, data)), _MOST_EXIF_STARTS)
-    return re.search(_SIGNS_OF_PLACE, data) is not None or any(exif.has_gps(data[at : at + (1 << 16)]) for at in starts)
+    most = _FEW_EXIF_STARTS + len(data) // _LONGEST_EXIF  # Any more are not searched, and so count as a sign.
+    starts = [found.start() for found in islice(re.finditer(_EXIF_START, data), most + 1)]
+    if len(starts) > most or re.search(_SIGNS_OF_PLACE, data):
+        return True
+    return any(exif.has_gps(data[at : at + _LONGEST_EXIF]) for at in starts)

@@ -28,6 +28,7 @@ _PRIMARIES = {
     12: (*_D65, 0.68, 0.32, 0.265, 0.69, 0.15, 0.06),
 }
 _HEADER_BYTES = 128
+_MOST_TAGS = 1000  # Little CMS takes 100
 
 
 def srgb_light(signal: Array) -> Array:
@@ -113,13 +114,13 @@ def cicp(icc: bytes | None) -> bytes:
 def _tags(icc: bytes) -> list[tuple[bytes, int, int]]:
     count = int.from_bytes(icc[_HEADER_BYTES : _HEADER_BYTES + 4])
     table = icc[_HEADER_BYTES + 4 :][: 12 * count]
-    return list(struct.iter_unpack(">4sII", table)) if len(table) == 12 * count else []
+    return list(struct.iter_unpack(">4sII", table)) if count <= _MOST_TAGS and len(table) == 12 * count else []
 
 
 def _with_code_points(icc: bytes, primaries: int, transfer: int, full_range: bool = True) -> bytes:
     icc += bytes(-len(icc) % 4)
     old = _tags(icc)
-    tags = [(name, start + 12, size) for name, start, size in old] + [(b"cicp", len(icc) + 12, 12)]
+    tags = [(name, (start + 12) % 2**32, size) for name, start, size in old] + [(b"cicp", len(icc) + 12, 12)]
     rest = (
         len(tags).to_bytes(4)
         + b"".join(struct.pack(">4sII", *tag) for tag in tags)

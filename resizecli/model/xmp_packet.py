@@ -8,10 +8,13 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import compress
 from xml.etree.ElementTree import Element, TreeBuilder, tostring
 from xml.parsers import expat
 
-_MOST_BYTES, _MOST_NODES, _MOST_LEVELS = 32 << 20, 500_000, 64
+from resizecli.model.limits import MOST_LEVELS, MOST_METADATA_BYTES
+
+_MOST_NODES = 500_000
 _PREFIXES = {
     "adobe:ns:meta/": "x",
     "http://www.w3.org/1999/02/22-rdf-syntax-ns#": "rdf",
@@ -45,7 +48,16 @@ class Packet:
             _append_descriptions(self._root, _parse(extension))
         declared = (each for element in self._root.iter() for each in element.items() if each[0].startswith("xmlns:"))
         self._customary = {key[len("xmlns:") :]: _PREFIXES[uri] for key, uri in declared if uri in _PREFIXES}
+        # Most questions are about properties that a packet lacks, and these answer them with no walk through it.
+        self._names = {tag: self._name(tag) for tag in set(self._tags())}
+        self._properties = set(filter(self._is_property, self._names))
         self.remove("xmpNote:HasExtendedXMP")
+
+    def _tags(self) -> Iterator[str]:
+        return (tag for element in self._root.iter() for tag in (element.tag, *element.attrib))
+
+    def _matching(self, names: str) -> set[str]:
+        return set(compress(self._names, map(re.compile(names).fullmatch, self._names.values())))
 
     def _name(self, tag: str) -> str:
         prefix, colon, rest = tag.partition(":")
@@ -56,11 +68,11 @@ class Packet:
 
     def _places(self, names: str) -> Iterator[tuple[Element, str | None]]:
         """Yield the properties whose names match a pattern: each as an element, and its attribute if it is one."""
-        matches = re.compile(names).fullmatch
-        for element in self._root.iter():
-            if matches(self._name(element.tag)):
+        tags = self._matching(names)
+        for element in self._root.iter() if tags else ():
+            if element.tag in tags:
                 yield element, None
-            yield from ((element, key) for key in element.keys() if matches(self._name(key)))  # noqa: SIM118
+            yield from ((element, key) for key in element.attrib if key in tags)
 
     def elements(self, names: str) -> list[Element]:
         return [element for element, key in self._places(names) if key is None]
@@ -81,14 +93,14 @@ class Packet:
                 element.text = str(value)
 
     def remove(self, names: str) -> bool:
-        matches = re.compile(names).fullmatch
-        return self.remove_where(lambda name, _: matches(name) is not None)
+        unwanted = {self._names[tag] for tag in self._matching(names)}
+        return bool(unwanted) and self.remove_where(lambda name, _: name in unwanted)
 
     def remove_where(self, is_unwanted: Callable[[str, str], bool]) -> bool:
         """Remove properties at any depth, by their names and values. Tell whether there were any."""
 
         def is_kept(tag: str, value: str | None) -> bool:
-            return not (self._is_property(tag) and is_unwanted(self._name(tag), value or ""))
+            return not (tag in self._properties and is_unwanted(self._names[tag], value or ""))
 
         removed, waiting = False, [self._root]
         while waiting:
@@ -103,7 +115,7 @@ class Packet:
     def keep_only(self, keeps: Callable[[str], bool]) -> None:
         """Remove all other properties, and whatever else could tell something, such as the document's own name."""
         self.remove_where(lambda name, _: not keeps(name))
-        used = {tag.partition(":")[0] for element in self._root.iter() for tag in (element.tag, *element.attrib)}
+        used = {tag.partition(":")[0] for tag in set(self._tags())}
         for element in self._root.iter():
             element.tail = None
             if len(element) or self._name(element.tag) in _CONTAINERS:
@@ -116,8 +128,7 @@ class Packet:
 
     def to_bytes(self) -> bytes | None:
         """Return the packet, or None if no property is left in it."""
-        tags = (tag for element in self._root.iter() for tag in (element.tag, *element.attrib))
-        if not any(map(self._is_property, tags)):
+        if not any(map(self._is_property, self._tags())):
             return None
         start, end = _WRAPPER if self._is_wrapped else ("", "")
         return (start + tostring(self._root, "unicode") + end).encode()
@@ -170,15 +181,13 @@ def _append_descriptions(root: Element, other: Element) -> None:
 
 def _parse(data: bytes) -> Element:
     """Parse a packet without resolving its prefixes, so that they stay as they are. Comments are left out."""
-    if len(data) > _MOST_BYTES or data.count(b"<") + data.count(b"=") > _MOST_NODES:
+    if len(data) > MOST_METADATA_BYTES or data.count(b"<") + data.count(b"=") > _MOST_NODES:
         raise UnreadableError("too long")
-    if b"<!DOCTYPE" in data:  # XMP has none, and its entities could expand without a bound
-        raise UnreadableError("damaged")
     builder, parser, open_tags, roots = TreeBuilder(), expat.ParserCreate("UTF-8"), [], []
 
     def start(tag: str, attributes: dict[str, str]) -> None:
         open_tags.append(builder.start(tag, attributes))
-        if len(open_tags) > _MOST_LEVELS:
+        if len(open_tags) > MOST_LEVELS:
             raise UnreadableError("damaged")
 
     def end(tag: str) -> None:
@@ -187,6 +196,10 @@ def _parse(data: bytes) -> Element:
         if not open_tags:
             roots.append(element)
 
+    def refuse(*_: object) -> None:
+        raise UnreadableError("damaged")
+
+    parser.StartDoctypeDeclHandler = refuse  # XMP has none, and its entities could expand without a bound
     parser.StartElementHandler, parser.EndElementHandler, parser.CharacterDataHandler = start, end, builder.data
     parser.buffer_text = True
     with suppress(expat.ExpatError):  # many programs leave zeros or other bytes after the last tag

@@ -136,7 +136,7 @@ def _move_regions(packet: Packet, placement: Placement, lost: list[str]) -> None
     """Move the regions of MWG, ACDSee, Microsoft and IPTC. If one cannot be understood, all are removed."""
     try:
         are_all_shown = [_move_list(element, placement) for element in packet.elements(_REGIONS)]
-    except ValueError:
+    except (ValueError, ArithmeticError):
         packet.remove(_REGIONS)
         lost.append("the marked faces or regions")
     else:

@@ -18,6 +18,7 @@ from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.pictures import avif_boxes, avif_items, fitting, pillow
 from resizecli.model import exif, profiles
 from resizecli.model.raster import FormatHeader, Metadata, Raster
+from resizecli.notes import Listener
 from resizecli.pipeline import pixels
 from resizecli.pipeline.orientation import upright
 from resizecli.sources.source import Resources
@@ -41,6 +42,8 @@ class _Header(FormatHeader):
 
 def read(path: Path, options: ReadOptions) -> Raster:
     with path.open("rb") as file:
+        avif_boxes.check_table_lengths(file)
+        file.seek(0)
         with decoding("its header"), AvifImageFile(file) as source:
             size, frames, channels, info = source.size, source.n_frames, len(source.mode), source.info
         avif_boxes.check_stream_sizes(file)
@@ -51,7 +54,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
         has_more = avif_items.has_other_pictures(file)
     blocks = partial(avif_items.blocks, path)
 
-    def decoded() -> Iterator[Array]:
+    def decoded(_: Listener) -> Iterator[Array]:
         data = path.read_bytes()
         whole = _deep_frames(data, depth, frames, size, channels) if depth > 8 else _frames(data, frames, size)
         return (frame[rows.start : rows.stop, columns.start : columns.stop] for frame in whole)

@@ -7,10 +7,13 @@ from typing import BinaryIO, NamedTuple
 
 from resizecli.formats.binary import Box, boxes, damaged, find_boxes, length_of, take, unpack, unpack_start
 from resizecli.formats.pictures import av1
+from resizecli.model.limits import check_count
 from resizecli.model.raster import Animation
 
 _FOR_EVER = 2**64 - 1
 _STREAM_START_BYTES = 1024
+_ITEM_TABLES = (b"iinf", b"iloc", b"iref", b"iprp/ipma")
+_MOST_TABLE_BYTES = 1 << 19  # enough for 10,000 tiles
 _MOST_PADDING = 128  # an encoder may fill out its last blocks
 
 
@@ -21,6 +24,13 @@ class Extent(NamedTuple):
     base: int | None  # what its offset counts from, or None if it lies in the `meta` box itself
     offset_field: slice
     length_field: slice
+
+
+def check_table_lengths(file: BinaryIO) -> None:
+    """Refuse a file with too many items, since libraries search them all for each one."""
+    paths = (meta + table for meta in (b"meta/", b"moov/trak/meta/") for table in _ITEM_TABLES)
+    total = sum(box.end - box.start for path in paths for box in find_boxes(file, path))
+    check_count(total, "bytes in its tables of items", _MOST_TABLE_BYTES)
 
 
 def depth(file: BinaryIO) -> int:
@@ -76,7 +86,7 @@ def visible_area(file: BinaryIO, width: int, height: int) -> tuple[range, range]
 
 def check_stream_sizes(file: BinaryIO) -> None:
     """Refuse an AV1 stream whose size is not the one in its boxes. libavif would decode it, and then scale it."""
-    for offset, (width, height) in list(_streams(file)):
+    for offset, (width, height) in [*_item_streams(file), *track_streams(file)]:
         file.seek(min(offset, length_of(file)))
         own = av1.largest_frame(file.read(_STREAM_START_BYTES))
         if own and not (0 <= own[0] - width < _MOST_PADDING and 0 <= own[1] - height < _MOST_PADDING):
@@ -119,13 +129,17 @@ def finish_animation(file: BytesIO, plays: int) -> None:
                 file.getbuffer()[box.start + duration_at : box.start + duration_at + 8] = total
 
 
-def _streams(file: BinaryIO) -> Iterator[tuple[int, tuple[int, ...]]]:
-    """Where each AV1 picture, tile or track starts, and its width and height."""
+def _item_streams(file: BinaryIO) -> Iterator[tuple[int, tuple[int, ...]]]:
+    """Where each AV1 picture or tile starts, and its width and height."""
     starts = {item: extents[0].place.start for item, extents in item_extents(file, b"meta").items() if extents}
     for item, properties in item_properties(file).items():
         found = dict(properties)
         if item in starts and {b"av1C", b"ispe"} <= found.keys():
             yield starts[item], unpack_start(found[b"ispe"], ">4xII")
+
+
+def track_streams(file: BinaryIO) -> Iterator[tuple[int, tuple[int, ...]]]:
+    """Where each AV1 track starts, and its width and height."""
     for table in find_boxes(file, b"moov/trak/mdia/minf/stbl"):
         found = {box.kind: box.read(file) for box in boxes(file, table.start, table.end)}
         if found.get(b"stsd", b"")[12:16] == b"av01":

@@ -10,10 +10,12 @@ from resizecli.errors import ResizeError
 from resizecli.formats.binary import Box, boxes, damaged, find_boxes, length_of, pack_box, take, unpack
 from resizecli.formats.pictures import avif_boxes
 from resizecli.formats.pictures.avif_boxes import Extent
+from resizecli.model.limits import MOST_METADATA_BYTES
 from resizecli.model.raster import Block, Metadata
 from resizecli.wording import option
 
 _PICTURE_BOXES = (b"ftyp", b"meta", b"moov", b"mdat")
+_SHORTEST_STREAM = 8
 _UNUSED = b"free"  # readers pass over a box or an item of this kind
 _PICTURE_ITEMS = (b"av01", b"grid", b"iovl", b"iden", b"tmap", b"sato", b"jpeg")
 _OTHER_PICTURES = Block("its other pictures", b"", "avif", has_pictures=True)
@@ -47,6 +49,7 @@ def with_metadata(data: bytes, metadata: Metadata) -> bytes:
         elif box.kind == b"ftyp" and _OTHER_PICTURES not in kept:  # this brand promises a gain map
             new[box.start : box.end] = box.read(file).replace(b"tmap", b"avif")
     for meta in (b"meta", b"moov/trak/meta"):
+        room = len(data) + MOST_METADATA_BYTES  # or each of many items could have us write the whole file
         extents = avif_boxes.item_extents(file, meta)
         # The items that describe another picture are that picture's.
         of_others = {item for item, described in _references(file, b"cdsc") if described not in needed}
@@ -55,10 +58,22 @@ def with_metadata(data: bytes, metadata: Metadata) -> bytes:
             if is_others and (number in needed or _OTHER_PICTURES in kept):
                 continue
             contents = b"" if is_others else _contents(item, metadata)
+            if (room := room - max(len(contents), sum(_lengths(extents.get(number, []), len(new))))) < 0:
+                raise _overlapping()
             _overwrite(new, extents.get(number, []), contents, b" " if item.is_xmp else b"\0")
             if not contents:
                 new[item.kind_at : item.kind_at + 4] = _UNUSED
+    _check_picture_is_intact(data, new, needed)
     return bytes(new)
+
+
+def _check_picture_is_intact(old: bytes, new: bytearray, items: set[int]) -> None:
+    """Refuse a file in which the main picture lay inside a box or an item that has been erased."""
+    extents = avif_boxes.item_extents(BytesIO(old), b"meta")
+    places = {extent.place.indices(len(old))[:2] for item in items for extent in extents.get(item, [])}
+    places |= {(start, start + _SHORTEST_STREAM) for start, _ in avif_boxes.track_streams(BytesIO(old))}
+    if sum(end - start for start, end in places) > 2 * len(old) or any(old[a:b] != new[a:b] for a, b in places):
+        raise _overlapping()
 
 
 def _contents(item: _Item, metadata: Metadata) -> bytes:
@@ -74,9 +89,7 @@ def _free(data: bytearray, box: Box) -> None:
 
 def _overwrite(data: bytearray, extents: list[Extent], contents: bytes, padding: bytes) -> None:
     """Give an item new contents, where the old were or else at the end of the file."""
-    lengths = [len(range(*extent.place.indices(len(data)))) for extent in extents]
-    if sum(lengths) > len(data):
-        raise damaged("its items overlap")
+    lengths = _lengths(extents, len(data))
     fits = len(contents) <= sum(lengths)
     new = BytesIO((contents if fits else b"").ljust(sum(lengths), padding))
     for extent, length in zip(extents, lengths, strict=True):
@@ -91,6 +104,14 @@ def _overwrite(data: bytearray, extents: list[Extent], contents: bytes, padding:
         data[length_field] = len(contents).to_bytes(len(data[length_field]))
     except (ValueError, OverflowError):
         raise ResizeError("it has no room for its new metadata; to encode it again, add ", option("quality")) from None
+
+
+def _lengths(extents: list[Extent], file_length: int) -> list[int]:
+    return [len(range(*extent.place.indices(file_length))) for extent in extents]
+
+
+def _overlapping() -> ResizeError:
+    return damaged("its parts overlap")
 
 
 def _items(file: BinaryIO, meta: bytes) -> dict[int, _Item]:

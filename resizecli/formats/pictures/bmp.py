@@ -1,5 +1,6 @@
 """Windows bitmaps."""
 
+import re
 import struct
 from pathlib import Path
 from typing import BinaryIO
@@ -11,7 +12,7 @@ from PIL.BmpImagePlugin import BmpImageFile
 from resizecli.arrays import Array
 from resizecli.errors import ResizeError
 from resizecli.formats.atomic import Destination
-from resizecli.formats.binary import dots_per_inch, take, truncated, unpack
+from resizecli.formats.binary import damaged, dots_per_inch, take, truncated, unpack
 from resizecli.formats.codec_errors import decoding
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.pictures import fitting, pillow
@@ -22,6 +23,8 @@ from resizecli.sources.stored import Decoded
 _ABILITIES = fitting.Abilities("BMP", 2**31 - 1, palette=True, dpi=True)
 _FILE_HEADER_BYTES, _OS2_BYTES, _VERSION_5_BYTES = 14, 12, 124
 _UNSUPPORTED = {4: "a JPEG", 5: "a PNG", 6: "alpha bit fields", 11: "CMYK", 12: "CMYK", 13: "CMYK"}
+# After the last pixel come a few pairs of bytes that pad and end its row, and then the end marker or only zeros.
+_END_OF_RUNS = re.compile(rb"(?:..){0,8}(?:\0\x01|\0*\Z)", re.DOTALL)
 _MOST_BYTES = 2**32 - 2048  # room for the headers and a palette
 
 
@@ -46,7 +49,10 @@ def read(path: Path, options: ReadOptions) -> Raster:
 
     def load(resources: Resources) -> Array:
         with path.open("rb") as file, decoding("the bitmap", width * height), BmpImageFile(file) as source:
+            codec, _, start, _ = source.tile[0]
             array = pillow.to_array(source, mode)
+            if codec == "bmp_rle":
+                _check_runs_have_ended(file, start)
         return array // 255 if options.labels and stored_mode == "1" else array
 
     return Raster(
@@ -67,6 +73,13 @@ def _check_compression(file: BinaryIO) -> None:
     file.seek(0)
     if header_bytes > _OS2_BYTES and compression in _UNSUPPORTED:
         raise ResizeError(f"a BMP that holds {_UNSUPPORTED[compression]} is not supported; convert it to PNG")
+
+
+def _check_runs_have_ended(file: BinaryIO, start: int) -> None:
+    """Pillow stops once the picture is full. Zeros that damage has left end a row, and so fill it too early."""
+    file.read((file.tell() - start) % 2)
+    if not _END_OF_RUNS.match(file.read(64)):
+        raise damaged("its compressed data holds more rows than its header says")
 
 
 def _rounded(dpi: float) -> float:

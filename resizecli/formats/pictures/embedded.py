@@ -11,7 +11,7 @@ from resizecli.arrays import Array
 from resizecli.errors import ResizeError
 from resizecli.formats.binary import damaged
 from resizecli.formats.codec_errors import decoding
-from resizecli.formats.pictures import jpeg_damage, jpeg_segments, jpeg_stream
+from resizecli.formats.pictures import jpeg_segments, jpeg_stream
 from resizecli.notes import Listener
 
 Shape = tuple[int, int, int]  # rows, columns and channels
@@ -39,19 +39,11 @@ def decode_jpeg2000(data: bytes, fits: Callable[[Shape], bool], note: Listener) 
     shape = jpeg2000.shape_of(data)
     if not fits(shape):
         raise wrong_size("JPEG 2000")
-    check_jpeg2000_end(data, note)
+    jpeg2000.check_end(data, note)
     pixels = np.atleast_3d(jpeg2000.decode(data, shape))
     if pixels.shape != shape:  # as with a palette, or subsampled channels
         raise wrong_size("JPEG 2000")
     return pixels
-
-
-def check_jpeg2000_end(data: bytes | bytearray, note: Listener) -> None:
-    """Refuse a stream whose end has been zeroed. OpenJPEG only warns that the end marker is missing."""
-    if data.rfind(jpeg_segments.END) < 0:
-        if data.endswith(bytes(jpeg_damage.LONG_RUN)):
-            raise damaged("its JPEG 2000 data ends in zeros")
-        note(jpeg_damage.IRREGULAR)
 
 
 def decode_jpeg_ls(data: bytes, shape: Shape) -> Array:

@@ -13,6 +13,7 @@ from resizecli.formats.metadata import has_oblong_pixels
 from resizecli.formats.options import WriteOptions
 from resizecli.model import exif
 from resizecli.model.raster import Raster
+from resizecli.notes import Listener
 from resizecli.pipeline import colour, pixels
 from resizecli.pipeline.bands import without_extra_bands
 from resizecli.pipeline.orientation import recorded_orientation, slice_facing_z, upright
@@ -59,15 +60,15 @@ def shape_for(height: int, width: int, channels: int, frames: int = 1) -> tuple[
 
 
 def frames_source(
-    shape: Shape, dtype: DTypeLike, frames: Callable[[], Iterator[Array]], count: int, working: float
+    shape: Shape, dtype: DTypeLike, frames: Callable[[Listener], Iterator[Array]], count: int, working: float
 ) -> Source:
     """Return a source of `count` frames that are decoded in order, which takes `working` bytes beside them."""
     frame_bytes = math.prod(shape) * np.dtype(dtype).itemsize / max(count, 1)
     if count > 1:
-        return Streamed(shape, dtype, lambda _: frames(), working + 2 * frame_bytes)
+        return Streamed(shape, dtype, lambda resources: frames(resources.note), working + 2 * frame_bytes)
 
     def only_frame(resources: Resources) -> Array:
-        (frame,) = frames()
+        (frame,) = frames(resources.note)
         return frame
 
     return Decoded(shape, dtype, only_frame, working + frame_bytes)

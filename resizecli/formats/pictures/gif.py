@@ -20,7 +20,9 @@ from resizecli.formats.codec_errors import decoding
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.pictures import fitting, label_mark, pillow
 from resizecli.formats.pictures.frames import Disposal, Patch, can_show_through, composite
+from resizecli.model.limits import MOST_FRAMES, check_count
 from resizecli.model.raster import Animation, Block, Metadata, Raster
+from resizecli.notes import Listener
 from resizecli.sources.source import Resources
 
 _ABILITIES = fitting.Abilities("GIF", 65535, alpha=True, palette=True, frames=True)
@@ -81,7 +83,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
     keeps_indices = labels and len(frames) == 1 and (first.patch.width, first.patch.height) == (width, height)
     channels = 1 if keeps_indices else 3 + can_show_through((frame.patch for frame in frames), width, height)
 
-    def decoded() -> Iterator[Array]:
+    def decoded(_: Listener) -> Iterator[Array]:
         with path.open("rb") as file:
             if keeps_indices:
                 yield first.indices(file)
@@ -114,10 +116,10 @@ def _read_table(file: BinaryIO, flags: int, otherwise: Array) -> Array:
 
 
 def _read_pieces(file: BinaryIO) -> bytes:
-    pieces = []
+    data = bytearray()
     while length := take(file, 1)[0]:
-        pieces.append(take(file, length))
-    return b"".join(pieces)
+        data += take(file, length)
+    return bytes(data)
 
 
 def _read_blocks(file: BinaryIO, shared_palette: Array) -> tuple[list[_Frame], int, list[_Extension]]:
@@ -129,6 +131,7 @@ def _read_blocks(file: BinaryIO, shared_palette: Array) -> tuple[list[_Frame], i
     while (introducer := file.read(1)) not in (b";", b""):
         if introducer == b",":
             frames.append(_read_frame(file, control, shared_palette))
+            check_count(len(frames), "frames", MOST_FRAMES)
             control = b""
         elif introducer == b"!":
             start, label, data = file.tell() - 1, take(file, 1)[0], _read_pieces(file)
@@ -139,6 +142,7 @@ def _read_blocks(file: BinaryIO, shared_palette: Array) -> tuple[list[_Frame], i
                 plays = repeats + 1 if repeats else 0
             else:
                 extensions.append(_Extension(label, data, start, file.tell()))
+                check_count(len(extensions) - len(frames), "extensions beside those of its frames")
     if control and not introducer:
         raise truncated()
     if not frames:

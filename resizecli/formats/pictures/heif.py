@@ -25,6 +25,7 @@ _DECODER_BYTES = 30e6
 def read(path: Path, options: ReadOptions) -> Raster:
     with path.open("rb") as file:
         is_sequence = any(list(find_boxes(file, b"moov")))  # walking all the boxes also refuses a truncated file
+        avif_boxes.check_table_lengths(file)
         orientation, coded_pixels = avif_boxes.orientation(file), avif_boxes.most_pixels(file)
         aspect = avif_boxes.pixel_aspect(file)
     with decoding("its header"):

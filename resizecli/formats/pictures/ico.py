@@ -4,7 +4,6 @@ from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
 
-import imagecodecs
 import numpy as np
 from PIL.IcoImagePlugin import IcoFile
 
@@ -12,8 +11,8 @@ from resizecli.arrays import Array
 from resizecli.formats.binary import unpack
 from resizecli.formats.codec_errors import decoding
 from resizecli.formats.options import ReadOptions
-from resizecli.formats.pictures import fitting, pillow
-from resizecli.formats.pictures.png_chunks import SIGNATURE
+from resizecli.formats.pictures import fitting, pillow, png_stream
+from resizecli.formats.pictures.png_chunks import SIGNATURE, without_metadata
 from resizecli.model.raster import Raster
 from resizecli.notes import Note
 from resizecli.sources.source import Resources
@@ -29,9 +28,9 @@ def read(path: Path, options: ReadOptions) -> Raster:
 
     def load(resources: Resources) -> Array:
         data = path.read_bytes()
+        if data.startswith(SIGNATURE, entries[best].offset):  # Pillow overlooks checksums and missing rows
+            png_stream.decode(without_metadata(data[entries[best].offset :]), width * height, resources.note)
         with decoding("the icon", width * height):
-            if data.startswith(SIGNATURE, entries[best].offset):
-                imagecodecs.png_decode(data[entries[best].offset :])  # Pillow overlooks checksums and missing rows
             return pillow.to_array(IcoFile(BytesIO(data)).frame(best), "RGBA")
 
     note = Note("pictures-dropped", f"only the largest of its {len(entries)} icons is used")

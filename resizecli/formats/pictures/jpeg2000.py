@@ -2,6 +2,7 @@
 
 import math
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from io import BytesIO
@@ -28,8 +29,10 @@ from resizecli.formats.binary import (
 )
 from resizecli.formats.codec_errors import decoding, encoding
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.formats.pictures import fitting, label_mark
+from resizecli.formats.pictures import fitting, jpeg_damage, jpeg_segments, label_mark
+from resizecli.model.limits import counted
 from resizecli.model.raster import Block, Colour, Metadata, Raster
+from resizecli.notes import Listener
 from resizecli.pipeline import pixels
 from resizecli.sources.source import Resources
 from resizecli.sources.stored import Decoded
@@ -44,6 +47,7 @@ _START, _CODING_STYLE, _COMMENT, _TILE = b"\xff\x4f", 0xFF52, 0xFF64, 0xFF90
 _ENUMERATED, _PROFILE, _UNKNOWN_METHOD = 1, 2, 255
 _CMYK, _KNOWN_SPACES = 12, (12, 16, 17, 18)  # then sRGB, grey and sYCC
 _HALVED_CHROMA = ([1, 1, 2, 2, 2, 2], [1, 1, 2, 1, 2, 1])  # each channel's steps along x and y
+_LEAST_TILE_BYTES = 14  # its two markers, beside a packet for each channel
 _DEFAULT_QUALITY = 80
 
 
@@ -60,10 +64,11 @@ class _Layout:
 def read(path: Path, options: ReadOptions) -> Raster:
     with path.open("rb") as file:
         if take(file, 2) == _START:
-            layout, metadata, space, colour_boxes = _read_layout(file, 0), Metadata(), None, []
+            codestream = Box(b"jp2c", 0, length_of(file))
+            layout, metadata, space, colour_boxes = _read_layout(file, codestream), Metadata(), None, []
         else:
-            colour_boxes = list(find_boxes(file, b"jp2h/colr"))
-            layout, metadata, space = _read_jp2(file, colour_boxes)
+            codestream, colour_boxes = _codestream(file), list(find_boxes(file, b"jp2h/colr"))
+            layout, metadata, space = _read_jp2(file, codestream, colour_boxes)
             metadata = replace(metadata, blocks=partial(_blocks, path))
     channels = layout.channels
     colour: Colour = "cmyk" if space == _CMYK else "rgb" if channels > 2 else "grey"
@@ -75,6 +80,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
 
     def load(resources: Resources) -> Array:
         data = bytearray(path.read_bytes())
+        check_end(data, resources.note, codestream)
         for box in colour_boxes:
             if box.start < box.end and data[box.start] != _ENUMERATED:
                 data[box.start] = _UNKNOWN_METHOD  # or the codec converts to sRGB, unasked
@@ -105,6 +111,15 @@ def shape_of(data: bytes) -> tuple[int, int, int]:
     return bottom - top, right - left, channels
 
 
+def check_end(data: bytes | bytearray, note: Listener, codestream: Box | None = None) -> None:
+    """Refuse a stream whose end has been zeroed. OpenJPEG only warns that the end marker is missing."""
+    _, start, end = codestream or (b"", 0, len(data))
+    if data.rfind(jpeg_segments.END, start, end) < 0:
+        if data.endswith(bytes(jpeg_damage.LONG_RUN), start, end):
+            raise damaged("its JPEG 2000 data ends in zeros")
+        note(jpeg_damage.IRREGULAR)
+
+
 def decode(data: bytes | bytearray, shape: tuple[int, int, int], threads: int = 1) -> Array:
     with decoding("the JPEG 2000 data", math.prod(shape)):
         return imagecodecs.jpeg2k_decode(data, planar=False, numthreads=threads)
@@ -117,24 +132,33 @@ def _codestream(file: BinaryIO) -> Box:
     return codestream
 
 
-def _read_layout(file: BinaryIO, start: int) -> _Layout:
-    file.seek(start)
-    length, right, bottom, left, top, channels = unpack(file, ">4xH2x4I16xH")
-    if right <= left or bottom <= top or not channels:
+def _read_layout(file: BinaryIO, codestream: Box) -> _Layout:
+    file.seek(codestream.start)
+    right, bottom, left, top, tile_width, tile_height, channels = unpack(file, ">8x6I8xH")
+    if right <= left or bottom <= top or not (channels and tile_width and tile_height):
         raise damaged("its header gives an impossible size")
+    # OpenJPEG takes kilobytes for each tile and channel that is claimed, before it looks for them.
+    tiles = -(-(right - left) // tile_width) * -(-(bottom - top) // tile_height)
+    if tiles * (_LEAST_TILE_BYTES + channels) > codestream.end - codestream.start:
+        raise damaged("its header claims more tiles than it holds")
     bits, *steps = unpack(file, ">BBB" + "xBB" * (channels - 1))
     # OpenJPEG prints its complaint about any other.
     if set(steps) != {1} and steps not in _HALVED_CHROMA:
         raise ResizeError("its channels are subsampled in a way that is not supported; convert it to RGB first")
-    file.seek(start + 4 + length)
-    while (segment := unpack(file, ">HH"))[0] != _CODING_STYLE:
-        take(file, segment[1] - 2)
-    (wavelet,) = unpack(file, "9xB")
+    file.seek(codestream.start + len(_START))
+    segments = counted(_main_segments(file), "segments")
+    (wavelet,) = unpack_start(next((data for marker, data in segments if marker == _CODING_STYLE), b""), "13xB")
     return _Layout(right - left, bottom - top, channels, (bits & 0x7F) + 1, bits > 0x7F, wavelet == 1)
 
 
-def _read_jp2(file: BinaryIO, colour_boxes: list[Box]) -> tuple[_Layout, Metadata, int | None]:
-    layout = _read_layout(file, _codestream(file).start)
+def _main_segments(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
+    """Yield the marker and all the bytes of each segment before the first tile."""
+    while (start := unpack(file, ">HH"))[0] != _TILE:
+        yield start[0], struct.pack(">HH", *start) + take(file, start[1] - 2)
+
+
+def _read_jp2(file: BinaryIO, codestream: Box, colour_boxes: list[Box]) -> tuple[_Layout, Metadata, int | None]:
+    layout = _read_layout(file, codestream)
     for box in find_boxes(file, b"jp2h/pclr"):
         channels, bits = unpack_start(box.read(file), ">2xBB")
         layout = replace(layout, channels=channels, depth=(bits & 0x7F) + 1, signed=bits > 0x7F)
@@ -178,10 +202,7 @@ def with_metadata(data: bytes, metadata: Metadata) -> bytes:
 
 def _without_comments(codestream: bytes) -> bytes:
     file = BytesIO(codestream)
-    parts = [take(file, 2)]
-    while (start := unpack(file, ">HH"))[0] != _TILE:
-        segment = struct.pack(">HH", *start) + take(file, start[1] - 2)
-        parts += [] if start[0] == _COMMENT else [segment]
+    parts = [take(file, 2), *(data for marker, data in counted(_main_segments(file), "segments") if marker != _COMMENT)]
     return b"".join([*parts, codestream[file.tell() - 4 :]])
 
 

@@ -2,7 +2,6 @@
 
 import re
 import struct
-from contextlib import suppress
 from functools import partial
 from io import BytesIO
 from pathlib import Path
@@ -11,6 +10,7 @@ from resizecli.errors import ResizeError
 from resizecli.formats.binary import decode_text
 from resizecli.formats.pictures.jpeg_segments import END, START, Segment, contents, packed, until_scan
 from resizecli.model import exif, iptc
+from resizecli.model.limits import PastLimitError, check_count
 from resizecli.model.raster import Block, Metadata, OfOldGrid
 
 _APP0, _APP1, _APP2, _APP13, _APP14, _COMMENT, _SCAN = 0xE0, 0xE1, 0xE2, 0xED, 0xEE, 0xFE, 0xDA
@@ -98,17 +98,23 @@ def _blocks(path: Path) -> list[Block]:
 def _dissect(data: bytes) -> tuple[list[Segment], bytes, bytes]:
     """Return a file's segments of metadata, wherever they are, then the rest of its picture, and what follows that."""
     file, metadata, picture, end = BytesIO(data), [], [], 0
-    with suppress(ResizeError):  # some programs leave out the end marker
-        while True:
+    count = 0
+    while True:
+        try:
             segments = list(until_scan(file))
-            metadata += [each for each in segments if _is_metadata(each[0])]
-            if segments[-1][0] != _SCAN:
-                end = file.tell()
-                break
-            found = re.compile(_END_OF_SCAN).search(data, file.tell())
-            end = found.start() if found else len(data)
-            picture += [packed([each for each in segments if not _is_metadata(each[0])]), data[file.tell() : end]]
-            file.seek(end)
+        except PastLimitError:
+            raise
+        except ResizeError:  # some programs leave out the end marker
+            break
+        check_count(count := count + len(segments), "segments")
+        metadata += [each for each in segments if _is_metadata(each[0])]
+        if segments[-1][0] != _SCAN:
+            end = file.tell()
+            break
+        found = re.compile(_END_OF_SCAN).search(data, file.tell())
+        end = found.start() if found else len(data)
+        picture += [packed([each for each in segments if not _is_metadata(each[0])]), data[file.tell() : end]]
+        file.seek(end)
     return metadata, b"".join([*picture, END]), data[end:]
 
 
@@ -117,6 +123,8 @@ def _is_metadata(marker: int) -> bool:
 
 
 def with_metadata(data: bytes, metadata: Metadata) -> bytes:
+    if len(metadata.exif or b"") > LONGEST_EXIF or len(metadata.icc or b"") > LONGEST_ICC:
+        raise ResizeError("its EXIF or colour profile does not fit in a JPEG; use .png")
     old, picture, _ = _dissect(data)
     # Decoders tell from JFIF's segment and from Adobe's how the colours are coded.
     segments, trailer = pack(metadata, jfif=bool(contents(old, _APP0, _JFIF)))

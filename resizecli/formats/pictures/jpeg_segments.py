@@ -1,5 +1,6 @@
 """JPEG's marker segments: the frame, the scans, and whether they are all there."""
 
+import os
 import re
 import struct
 from collections.abc import Iterator
@@ -7,6 +8,7 @@ from io import BytesIO
 from typing import BinaryIO, NamedTuple
 
 from resizecli.formats.binary import damaged, take, truncated
+from resizecli.model.limits import check_count
 
 Segment = tuple[int, bytes]
 
@@ -17,6 +19,8 @@ _APP0, _APP14 = 0xE0, 0xEE
 _ADOBE_RGB = b"Adobe\0\x64" + bytes(5)
 
 _MARKER_IN_SCAN = re.compile(rb"\xff[^\0\xff]")
+_MARKER_OF_SEGMENT = re.compile(rb"\xff[^\0\xff\xd0-\xd8]")
+_MOST_SCANS = 500  # as libjpeg-turbo advises, since each takes a pass over the picture and only a few bytes
 
 
 class Frame(NamedTuple):
@@ -111,15 +115,27 @@ def declared_rgb(data: bytes) -> bytes:
 
 def until_scan(file: BinaryIO) -> Iterator[Segment]:
     """The segments up to the next scan's data, or to the end of the picture."""
-    marker = 0
+    marker = count = 0
     while marker not in (_SCAN, _END):
-        previous, marker = take(file, 2)
-        while previous != 0xFF or marker == 0xFF:  # decoders pass over the stray bytes that some cameras leave here
-            previous, marker = marker, take(file, 1)[0]
-        if marker == _END:
-            yield marker, b""
-        elif marker and not 0xD0 <= marker <= 0xD8:
-            yield marker, take(file, int.from_bytes(take(file, 2)) - 2)
+        check_count(count := count + 1, "segments")
+        marker = _next_marker(file)
+        yield marker, b"" if marker == _END else take(file, int.from_bytes(take(file, 2)) - 2)
+
+
+def _next_marker(file: BinaryIO) -> int:
+    """Read up to the next segment. Like decoders, this passes over the stray bytes that some cameras leave."""
+    data = take(file, 2)
+    while not (found := _MARKER_OF_SEGMENT.search(data)):
+        data = data[-1:] + take(file, 1) + file.read(1024)
+    file.seek(found.end() - len(data), os.SEEK_CUR)
+    return found[0][1]
+
+
+def check_scan_count(data: bytes) -> None:
+    if data.count(bytes([0xFF, _SCAN])) > _MOST_SCANS:  # Those in metadata or after the picture are no scans.
+        for _, marker in scans(data):
+            if marker == _END:
+                return
 
 
 def check_marker(marker: int | None) -> None:
@@ -140,11 +156,17 @@ def scans(data: bytes) -> Iterator[tuple[Scan, int | None]]:
     """Each scan with the marker that ends it, whatever that is, or with None if it runs to the end of the data."""
     file = BytesIO(data)
     segments: list[Segment] = []
+    scan_count = 0
     while True:
         before, new = file.tell(), list(until_scan(file))
         segments += new
         if segments[-1][0] != _SCAN:
             return
+        check_count(len(segments), "segments")
+        check_count(scan_count := scan_count + 1, "scans", _MOST_SCANS)
+        frame = read_frame(segments)
+        side = 1 if frame.is_lossless else 8
+        most_restarts = (frame.height // side + 8) * (frame.width // side + 8)
         start, pieces, needed = file.tell(), [], packed(new).replace(b"\xff", b"")
         # FF bytes are not counted, as any number of them may come before a marker.
         has_strays = len(data[before:start].removeprefix(START).replace(b"\xff", b"")) > len(needed)
@@ -152,7 +174,7 @@ def scans(data: bytes) -> Iterator[tuple[Scan, int | None]]:
             # Any number of FF bytes may come before a marker.
             pieces.append(slice(start, start + len(data[start : match.start()].rstrip(b"\xff"))))
             start = match.end()
-            if match[0][1] != 0xD0 + count % 8:  # the next restart marker
+            if match[0][1] != 0xD0 + count % 8 or count > most_restarts:  # the next restart marker
                 file.seek(match.start())
                 yield _read_scan(segments, has_strays, pieces), match[0][1]
                 break

@@ -57,6 +57,8 @@ def _supported_frame(data: bytes) -> Frame:
     frame = jpeg_segments.frame_of(data)
     if frame.marker not in _DECODABLE or not all(0 < side <= _LONGEST_SIDE for side in (frame.height, frame.width)):
         raise ResizeError("libjpeg does not support this kind or size of JPEG; convert it with another program")
+    if frame.is_progressive or frame.is_arithmetic:  # Other scans take bytes for each block.
+        jpeg_segments.check_scan_count(data)
     return frame
 
 

@@ -18,6 +18,7 @@ from resizecli.formats.codec_errors import decoding, encoding
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.pictures import fitting, jpegxl_header, jpegxl_profile, label_mark
 from resizecli.model import exif, profiles
+from resizecli.model.limits import MOST_METADATA_BYTES
 from resizecli.model.raster import Block, Metadata, Raster
 from resizecli.pipeline import colour, pixels
 from resizecli.pipeline.orientation import recorded_orientation
@@ -33,7 +34,6 @@ _LOSSLESS = fitting.Abilities(
 _LOSSY = replace(_LOSSLESS, name="lossy JPEG XL", measurements=False, profile=False, lossy=True)
 _DEFAULT_QUALITY, _DEFAULT_EFFORT = 90, 5
 _CODESTREAM = b"\xff\x0a"
-_LONGEST_METADATA = 16 << 20
 _PICTURE_BOXES, _METADATA_BOXES = (b"JXL ", b"ftyp", b"jxll", b"jxlc", b"jxlp"), (b"Exif", b"xml ")
 _ABOUT_OLD_PIXELS = (b"jbrd", b"jxli")  # how to restore the JPEG that it was made from, and an index of its frames
 
@@ -65,9 +65,10 @@ def read(path: Path, options: ReadOptions) -> Raster:
         icc = profiles.from_code_points(*header.code_points, grey=header.grey)
     else:
         icc = jpegxl_profile.profile_of(path.read_bytes())
-    exif_data = found.get(b"Exif", b"")
+    exif_data = found.get(b"Exif") or b""
     exif_data = exif_data[4 + int.from_bytes(exif_data[:4]) :].removeprefix(b"Exif\0\0")  # it starts with an offset
-    blocks = partial(_blocks, path, [box for box in parts if box.kind not in (*_PICTURE_BOXES, *_METADATA_BOXES)])
+    others = [box for box in parts if box.kind not in (*_PICTURE_BOXES, *_METADATA_BOXES)]
+    blocks = partial(_blocks, path, others, None in found.values())
     # Frames that refer to others, and some lossless ones, are held whole as 32-bit planes.
     memory = count * (channels * 2 * dtype.itemsize + 12 * max(channels, 3)) + 2 * path.stat().st_size + 20e6
     image = Raster(
@@ -82,6 +83,8 @@ def read(path: Path, options: ReadOptions) -> Raster:
     )
     if not icc and not header.code_points:
         image = image.noting("metadata-dropped", "its colour profile needs a newer imagecodecs, so colours may shift")
+    if None in found.values():
+        image = image.noting("metadata-dropped", "damaged or too long, and so left out: its compressed EXIF or XMP")
     if header.is_animated:
         image = image.noting("frames-dropped", "only the first frame of a JPEG XL animation is read")
     if any(box.kind == b"jhgm" for box in parts):
@@ -98,31 +101,41 @@ def _boxes(file: BinaryIO) -> list[Box]:
 
 def _codestream(file: BinaryIO, parts: list[Box], most: int) -> bytes:
     """Return up to `most` bytes of the codestream, which may be in several boxes that each start with their number."""
-    data = b""
+    data = bytearray()
     for box in parts:
         if box.kind in (b"jxlc", b"jxlp"):
             start = box.start + (4 if box.kind == b"jxlp" else 0)
             data += Box(box.kind, start, min(box.end, start + most - len(data))).read(file)
     if not data:
         raise damaged("it has no pixels")
-    return data
+    return bytes(data)
 
 
-def _metadata_boxes(file: BinaryIO, parts: list[Box]) -> dict[bytes, bytes]:
-    found: dict[bytes, bytes] = {}
+def _metadata_boxes(file: BinaryIO, parts: list[Box]) -> dict[bytes, bytes | None]:
+    """Return the first box of each kind of metadata, or None for one that cannot be inflated."""
+    found: dict[bytes, bytes | None] = {}
     for box in parts:
         if box.kind in _METADATA_BOXES:
             found.setdefault(box.kind, box.read(file))
-        elif box.kind == b"brob" and (data := box.read(file))[:4] in _METADATA_BOXES:
-            with decoding("its compressed metadata"):
-                found.setdefault(data[:4], bytes(imagecodecs.brotli_decode(data[4:], out=_LONGEST_METADATA)))
+        elif box.kind == b"brob" and (data := box.read(file))[:4] in _METADATA_BOXES and data[:4] not in found:
+            found[data[:4]] = _inflated(data[4:])
     return found
 
 
-def _blocks(path: Path, parts: list[Box]) -> list[Block]:
+def _inflated(data: bytes) -> bytes | None:
+    try:
+        inflated = imagecodecs.brotli_decode(data, out=MOST_METADATA_BYTES + 1)
+    except imagecodecs.BrotliError:
+        return None
+    return bytes(inflated) if len(inflated) <= MOST_METADATA_BYTES else None
+
+
+def _blocks(path: Path, parts: list[Box], has_unread: bool) -> list[Block]:
+    from resizecli.model.location import UNREAD
+
     with path.open("rb") as file:
         found = [(box, box.read(file)) for box in parts if box.kind not in _ABOUT_OLD_PIXELS]
-    return [
+    return [UNREAD] * has_unread + [
         Block(f"its {box.name} box", pack_box(box.kind, data), "jpegxl", has_pictures=box.kind == b"jhgm")
         for box, data in found
         if not (box.kind == b"brob" and data[:4] in _METADATA_BOXES)

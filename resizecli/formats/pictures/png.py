@@ -9,7 +9,6 @@ from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
-import imagecodecs
 import numpy as np
 
 from resizecli import threads
@@ -17,9 +16,9 @@ from resizecli.arrays import Array
 from resizecli.errors import ResizeError
 from resizecli.formats.atomic import Destination
 from resizecli.formats.binary import damaged, unpack_start
-from resizecli.formats.codec_errors import decoding, encoding
+from resizecli.formats.codec_errors import encoding
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.formats.pictures import fitting, label_mark, png_compression
+from resizecli.formats.pictures import fitting, label_mark, png_compression, png_stream
 from resizecli.formats.pictures.frames import Disposal, Patch, can_show_through, composite
 from resizecli.formats.pictures.png_chunks import (
     SIGNATURE,
@@ -31,6 +30,7 @@ from resizecli.formats.pictures.png_chunks import (
     walk,
 )
 from resizecli.model.raster import Animation, FormatHeader, Raster
+from resizecli.notes import Listener
 from resizecli.sources.source import Resources
 
 _ABILITIES = fitting.Abilities(
@@ -88,8 +88,18 @@ class _Header(FormatHeader):
         tables = ((b"PLTE", self.palette), (b"tRNS", self.transparency))
         return SIGNATURE + pack(b"IHDR", ihdr) + b"".join(pack(kind, data) for kind, data in tables if data)
 
-    def decode(self, stream: bytes) -> Array:
-        return _decode(self.pack() + pack(b"IDAT", stream) + pack(b"IEND", b""), self)
+    def decode(self, file: BinaryIO, chunks: list[Chunk], note: Listener) -> Array:
+        """Decode these chunks of pixels. libpng gets no others, as it would inflate all the text again."""
+        start = self.pack()
+        if all(chunk.kind == b"IDAT" for chunk in chunks):
+            # With the length and kind of the first chunk, and of the one that follows the last.
+            data = np.empty(len(start) + 8 + chunks[-1].end - chunks[0].start + 8, np.uint8)
+            data[: len(start)] = np.frombuffer(start, np.uint8)
+            file.seek(chunks[0].start - 8)
+            file.readinto(data[len(start) :])  # type: ignore[attr-defined]
+        else:
+            data = np.frombuffer(start + pack(b"IDAT", _stream(file, chunks)) + pack(b"IEND", b""), np.uint8)
+        return png_stream.decode(data, self.width * self.height * self.channels, note)
 
 
 @dataclass(frozen=True)
@@ -120,14 +130,16 @@ def read(path: Path, options: ReadOptions) -> Raster:
     if len(frames) > 1:
         animation = Animation(tuple(frame.duration for frame in frames), plays)
 
-    def decoded() -> Iterator[Array]:
-        if keeps_values:
-            yield _stored_values(path, header, chunks)
-        elif frames:
-            canvas = (header.height, header.width, channels)
-            yield from composite(_layers(path, header, frames, channels), canvas)
-        else:
-            yield _decode(path.read_bytes(), header)
+    def decoded(note: Listener) -> Iterator[Array]:
+        with path.open("rb") as file:
+            still = [chunk for chunk in chunks if chunk.kind == b"IDAT"]
+            if keeps_values:
+                yield _stored_values(file, header, still, note)
+            elif frames:
+                canvas = (header.height, header.width, channels)
+                yield from composite(_layers(file, header, frames, channels, note), canvas)
+            else:
+                yield header.decode(file, still, note)
 
     # A frame has a canvas, a patch and what lay under it. Stored values are unpacked from greys.
     frame_bytes, file_bytes = header.width * header.height * channels * dtype.itemsize, path.stat().st_size
@@ -147,12 +159,11 @@ def read(path: Path, options: ReadOptions) -> Raster:
         metadata=metadata_of(path, ancillary, grey=header.channels < 3, depth=header.depth),
         animation=animation,
         labels=labels,
-        nodata=float(nodata) if nodata.isdecimal() else None,
+        nodata=float(nodata) if nodata.isdecimal() and len(nodata) < 6 else None,
         header=header,
     )
-    if ancillary.damaged:
-        names = ", ".join(dict.fromkeys(ancillary.damaged))
-        image = image.noting("metadata-dropped", f"damaged, and so left out: its {names}")
+    for cause, names in ancillary.left_out.items():
+        image = image.noting("metadata-dropped", f"{cause}, and so left out: its {', '.join(dict.fromkeys(names))}")
     if len(density := ancillary.found.get(b"pHYs", b"")) == 9 and not image.metadata.dpi:
         image = fitting.noting_pixel_aspect(image, *struct.unpack_from(">II", density))
     return fitting.as_displayed(image, options.auto_orient)
@@ -162,14 +173,16 @@ def _read_header(file: BinaryIO, chunks: list[Chunk], ancillary: dict[bytes, byt
     kinds = [chunk.kind for chunk in chunks]
     if b"IDAT" not in kinds or kinds[0] != b"IHDR" or chunks[0].length != _IHDR.size:
         raise damaged("it has no PNG header or no pixels")
-    width, height, depth, colour_type, _, _, interlace = _IHDR.unpack(chunks[0].read(file))
-    if colour_type not in _CHANNELS or depth not in (1, 2, 4, 8, 16):
+    width, height, depth, colour_type, compression, filtering, interlace = _IHDR.unpack(chunks[0].read(file))
+    if colour_type not in _CHANNELS or depth not in (1, 2, 4, 8, 16) or compression or filtering:
         raise damaged("its header gives an impossible kind of pixel")
     if not width or not height:
         raise damaged("it has no pixels")
     if max(width, height) > _ABILITIES.longest_side:
         raise ResizeError(f"libpng reads no side longer than {_ABILITIES.longest_side:,} pixels; convert it to TIFF")
     leading = kinds[: kinds.index(b"IDAT")]
+    if any(kind[:1].isupper() and kind != b"PLTE" for kind in leading[1:]) or leading.count(b"PLTE") > 1:
+        raise damaged("a chunk that its pixels depend on is unknown or repeated")
     palette = chunks[kinds.index(b"PLTE")].read(file) if b"PLTE" in leading else b""
     transparency, srgb_intent = (ancillary.get(kind, b"") if kind in leading else b"" for kind in (b"tRNS", b"sRGB"))
     if colour_type == _INDEXED and (not palette or len(palette) % 3):
@@ -203,29 +216,23 @@ def _read_frames(file: BinaryIO, chunks: list[Chunk], header: _Header) -> tuple[
     return frames, plays
 
 
-def _decode(data: bytes, header: _Header) -> Array:
-    with decoding("the PNG data", header.width * header.height * header.channels):
-        return imagecodecs.png_decode(data)
-
-
 def _stream(file: BinaryIO, chunks: list[Chunk]) -> bytes:
     return b"".join(chunk.read(file)[4 if chunk.kind == b"fdAT" else 0 :] for chunk in chunks)
 
 
-def _layers(path: Path, header: _Header, frames: list[_Frame], channels: int) -> Iterator[tuple[Patch, Array]]:
-    with path.open("rb") as file:
-        for frame in frames:
-            own_header = replace(header, width=frame.patch.width, height=frame.patch.height)
-            pixels = np.atleast_3d(own_header.decode(_stream(file, frame.chunks)))
-            if pixels.shape[2] < channels:
-                pixels = np.dstack([pixels, np.full_like(pixels[..., 0], np.iinfo(pixels.dtype).max)])
-            yield frame.patch, pixels
+def _layers(
+    file: BinaryIO, header: _Header, frames: list[_Frame], channels: int, note: Listener
+) -> Iterator[tuple[Patch, Array]]:
+    for frame in frames:
+        own_header = replace(header, width=frame.patch.width, height=frame.patch.height)
+        pixels = np.atleast_3d(own_header.decode(file, frame.chunks, note))
+        if pixels.shape[2] < channels:
+            pixels = np.dstack([pixels, np.full_like(pixels[..., 0], np.iinfo(pixels.dtype).max)])
+        yield frame.patch, pixels
 
 
-def _stored_values(path: Path, header: _Header, chunks: list[Chunk]) -> Array:
-    with path.open("rb") as file:
-        stream = _stream(file, [chunk for chunk in chunks if chunk.kind == b"IDAT"])
-    greys = replace(header, colour_type=_GREY, palette=b"", transparency=b"").decode(stream)
+def _stored_values(file: BinaryIO, header: _Header, chunks: list[Chunk], note: Listener) -> Array:
+    greys = replace(header, colour_type=_GREY, palette=b"", transparency=b"").decode(file, chunks, note)
     return greys // (255 // (2**header.depth - 1)) if header.depth < 8 else greys
 
 

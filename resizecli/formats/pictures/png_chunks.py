@@ -5,22 +5,27 @@ import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from resizecli.formats.binary import damaged, decode_text, dots_per_inch, take, unpack
 from resizecli.model import iptc, profiles
+from resizecli.model.limits import MOST_FRAMES, MOST_METADATA_BYTES, check_count
 from resizecli.model.raster import Block, Metadata, OfOldGrid
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 _XMP_KEYWORD = "XML:com.adobe.xmp"
-_LONGEST_INFLATED = 64 << 20
+_OF_FRAMES = (b"IDAT", b"fdAT", b"fcTL")
+_INFLATED_AT_ONCE = 256  # Small steps let a stream that proves damaged count against the limit too.
+_TINY = 100  # A picture may have any number of chunks of pixels that are longer than this.
 _INCHES_PER_METRE = 1 / 0.0254
 _FIXED_POINT = 100_000
+_TEXT = (b"tEXt", b"zTXt", b"iTXt")
 _ANCILLARY = {
     **dict.fromkeys((b"iCCP", b"cICP", b"sRGB", b"gAMA", b"cHRM"), "colour profile"),
-    **dict.fromkeys((b"tEXt", b"zTXt", b"iTXt"), "text"),
+    **dict.fromkeys(_TEXT, "text"),
     b"pHYs": "DPI",
     b"eXIf": "EXIF",
     b"tRNS": "transparency",
@@ -36,6 +41,10 @@ class Chunk(NamedTuple):
     start: int
     length: int
 
+    @property
+    def end(self) -> int:
+        return self.start + self.length + 4
+
     def read(self, file: BinaryIO) -> bytes:
         data = self.read_if_sound(file)
         if data is None:
@@ -49,16 +58,16 @@ class Chunk(NamedTuple):
 
 
 class Ancillary(NamedTuple):
-    """The chunks that a picture can do without. Like libpng, we pass over those that are damaged."""
+    """The chunks that a picture can do without. Like libpng, we pass over those that are damaged or too long."""
 
     found: dict[bytes, bytes]  # the profile is inflated
     text: dict[str, str]
-    damaged: list[str]  # what they were to hold
+    left_out: dict[str, list[str]]  # for each cause, what they were to hold
     others: list[Chunk]  # those that are not interpreted
 
 
 def walk(file: BinaryIO) -> Iterator[Chunk]:
-    start = len(SIGNATURE)
+    start, tiny, others = len(SIGNATURE), 0, 0
     while True:
         file.seek(start)
         length, kind = unpack(file, ">I4s")
@@ -66,6 +75,10 @@ def walk(file: BinaryIO) -> Iterator[Chunk]:
             return
         if not kind.isalpha():
             raise damaged("its chunks are out of step")
+        if kind not in _OF_FRAMES:
+            check_count(others := others + 1, "chunks beside its pixels")
+        elif length <= _TINY:
+            check_count(tiny := tiny + 1, "tiny chunks of pixels", 2 * MOST_FRAMES)
         yield Chunk(kind, start + 8, length)
         start += length + 12
 
@@ -74,23 +87,62 @@ def pack(kind: bytes, data: bytes) -> bytes:
     return len(data).to_bytes(4) + kind + data + zlib.crc32(data, zlib.crc32(kind)).to_bytes(4)
 
 
+def without_metadata(data: bytes) -> bytes:
+    chunks = (each for each in walk(BytesIO(data)) if each.kind[:1].isupper())
+    return SIGNATURE + b"".join(data[chunk.start - 8 : chunk.end] for chunk in chunks) + pack(b"IEND", b"")
+
+
+class _TooLongError(Exception):
+    pass
+
+
+class _Allowance:
+    """What is left of the bytes that a file's metadata may take."""
+
+    def __init__(self) -> None:
+        self.left = MOST_METADATA_BYTES
+
+    def take(self, count: int) -> None:
+        if count > self.left:
+            raise _TooLongError
+        self.left -= count
+
+    def inflate(self, data: bytes) -> bytes:
+        stream, pieces = zlib.decompressobj(), []
+        for start in range(0, len(data), _INFLATED_AT_ONCE):
+            if not stream.eof:
+                pieces.append(stream.decompress(data[start : start + _INFLATED_AT_ONCE], self.left + 1))
+                self.left -= len(pieces[-1])
+                self.take(0)
+        if not stream.eof:
+            raise zlib.error("the stream is cut short")
+        return b"".join(pieces)
+
+
 def read_ancillary(file: BinaryIO, chunks: list[Chunk]) -> Ancillary:
-    found, text, spoilt, others = result = Ancillary({}, {}, [], [])
-    for chunk in chunks:
-        if chunk.kind not in _ANCILLARY:
-            others += [chunk] if chunk.kind[:1].islower() and chunk.kind not in _ABOUT_OLD_PIXELS else []
-            continue
-        data = chunk.read_if_sound(file)
-        with suppress(ValueError, zlib.error):
-            if data is not None:
-                if _ANCILLARY[chunk.kind] == "text":
-                    keyword, value = _unpack_text(chunk.kind, data)
-                    text[keyword] = f"{text[keyword]}\n{value}" if keyword in text else value
-                else:
-                    found[chunk.kind] = _inflate(data.partition(b"\0")[2][1:]) if chunk.kind == b"iCCP" else data
-                continue
-        spoilt.append(_ANCILLARY[chunk.kind])
-    return result
+    found: dict[bytes, bytes] = {}
+    lines: dict[str, list[str]] = {}
+    left_out: dict[str, list[str]] = {}
+    allowance = _Allowance()
+    # Text comes last, and whatever inflates after the rest, so that neither can crowd out the colours.
+    ancillary = (each for each in chunks if each.kind in _ANCILLARY)
+    for chunk in sorted(ancillary, key=lambda each: (each.kind in _TEXT, each.kind in (b"iCCP", b"zTXt", b"iTXt"))):
+        try:
+            allowance.take(chunk.length)
+            data = chunk.read_if_sound(file)
+            if data is None:
+                raise ValueError("the checksum is wrong")
+            if chunk.kind in _TEXT:
+                keyword, value = _unpack_text(chunk.kind, data, allowance)
+                lines.setdefault(keyword, []).append(value)
+            else:
+                found[chunk.kind] = allowance.inflate(data.partition(b"\0")[2][1:]) if chunk.kind == b"iCCP" else data
+        except (ValueError, zlib.error, _TooLongError) as error:
+            cause = "too long" if isinstance(error, _TooLongError) else "damaged"
+            left_out.setdefault(cause, []).append(_ANCILLARY[chunk.kind])
+    known = _ANCILLARY.keys() | _ABOUT_OLD_PIXELS
+    others = [chunk for chunk in chunks if chunk.kind[:1].islower() and chunk.kind not in known]
+    return Ancillary(found, {keyword: "\n".join(values) for keyword, values in lines.items()}, left_out, others)
 
 
 def metadata_of(path: Path, ancillary: Ancillary, grey: bool, depth: int) -> Metadata:
@@ -122,7 +174,7 @@ def metadata_of(path: Path, ancillary: Ancillary, grey: bool, depth: int) -> Met
     # ImageMagick's copies of EXIF tags would go stale.
     copies = [keyword for keyword in text if exif and keyword.startswith("exif:")]
     raw["copies"] = "".join(keyword + text.pop(keyword) for keyword in copies).encode()
-    has_blocks = ancillary.others or any(raw.values())
+    has_blocks = ancillary.others or ancillary.left_out or any(raw.values())
     return Metadata(
         icc=icc,
         exif=exif.removeprefix(b"Exif\0\0") or None,
@@ -132,12 +184,14 @@ def metadata_of(path: Path, ancillary: Ancillary, grey: bool, depth: int) -> Met
         gamma=gamma,
         chromaticities=chromaticities,
         text=text,
-        blocks=partial(_blocks, path, ancillary.others, raw) if has_blocks else tuple,
+        blocks=partial(_blocks, path, ancillary.others, raw, bool(ancillary.left_out)) if has_blocks else tuple,
     )
 
 
-def _blocks(path: Path, chunks: list[Chunk], raw: dict[str, bytes]) -> list[Block]:
-    blocks = []
+def _blocks(path: Path, chunks: list[Chunk], raw: dict[str, bytes], has_unread: bool) -> list[Block]:
+    from resizecli.model.location import UNREAD
+
+    blocks = [UNREAD] if has_unread else []
     with path.open("rb") as file:
         for chunk in chunks:
             data = chunk.read_if_sound(file)
@@ -185,17 +239,13 @@ def _integers(scale: float, *values: float) -> bytes:
     return b"".join(min(round(value * scale), 2**31 - 1).to_bytes(4) for value in values)
 
 
-def _inflate(data: bytes) -> bytes:
-    return zlib.decompressobj().decompress(data, _LONGEST_INFLATED)
-
-
-def _unpack_text(kind: bytes, data: bytes) -> tuple[str, str]:
+def _unpack_text(kind: bytes, data: bytes, allowance: _Allowance) -> tuple[str, str]:
     keyword, value = data.split(b"\0", 1)
     if kind == b"zTXt":
-        value = _inflate(value[1:])
+        value = allowance.inflate(value[1:])
     elif kind == b"iTXt":
         _language, _translated_keyword, content = value[2:].split(b"\0", 2)
-        value = _inflate(content) if any(value[:1]) else content
+        value = allowance.inflate(content) if any(value[:1]) else content
     return keyword.decode("latin-1"), decode_text(value)
 
 
@@ -203,9 +253,9 @@ def _pop_raw_profiles(text: dict[str, str]) -> dict[str, bytes]:
     """Take out what ImageMagick stores as text, by name. Each has a line of name, one of length, then hexadecimal."""
     found = {}
     for keyword in [each for each in text if each.lower().startswith(_RAW_PROFILE)]:
-        lines = text.pop(keyword).removeprefix("\n").split("\n")
+        lines = text.pop(keyword).removeprefix("\n").split("\n", 2)
         with suppress(ValueError):
-            found[keyword[len(_RAW_PROFILE) :].lower()] = bytes.fromhex("".join(lines[2:]))
+            found[keyword[len(_RAW_PROFILE) :].lower()] = bytes.fromhex("".join(lines[2:]).replace("\n", ""))
     return found
 
 

@@ -20,7 +20,9 @@ from resizecli.formats.codec_errors import decoding, encoding
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.pictures import fitting, label_mark, pillow
 from resizecli.model import exif
+from resizecli.model.limits import MOST_FRAMES, check_count, counted
 from resizecli.model.raster import Animation, Block, Metadata, Raster
+from resizecli.notes import Listener
 from resizecli.sources.source import Resources
 
 _ABILITIES = fitting.Abilities("WebP", 16383, grey=False, alpha=True, frames=True, profile=True, exif_and_xmp=True)
@@ -37,10 +39,11 @@ def read(path: Path, options: ReadOptions) -> Raster:
         end = 8 + unpack(file, "<4xI")[0]
         if end > length_of(file):
             raise truncated()
-        chunks = list(_chunks(file, 12, end))
+        chunks = list(counted(_chunks(file, 12, end), "frames and other chunks", MOST_FRAMES))
         frames = [chunk for chunk in chunks if chunk.kind == b"ANMF"]
-        inner = [part for frame in frames for part in _chunks(file, frame.start + _FRAME_HEADER_BYTES, frame.end)]
-        kinds = {chunk.kind for chunk in chunks + inner}
+        check_count(len(chunks) - len(frames), "chunks beside its frames")
+        inner = (part for frame in frames for part in _chunks(file, frame.start + _FRAME_HEADER_BYTES, frame.end))
+        kinds = {chunk.kind for chunk in (*chunks, *counted(inner, "chunks in its frames", 2 * MOST_FRAMES))}
         if not kinds & {b"VP8 ", b"VP8L"}:
             raise damaged("it has no pixels")
         width, height, alpha = _canvas(file, chunks[0])
@@ -53,7 +56,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
     others = [each for each in chunks if each.kind not in (*_PICTURE_CHUNKS, *_FLAGS)]
     blocks = partial(_blocks, path, others) if others else tuple
 
-    def decoded() -> Iterator[Array]:
+    def decoded(_: Listener) -> Iterator[Array]:
         data, frame_bytes = path.read_bytes(), 4 * width * height
         if frames:
             yield from _animation(data, len(frames), pillow.MODES[channels], frame_bytes)

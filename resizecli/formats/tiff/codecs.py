@@ -12,7 +12,7 @@ from resizecli.arrays import Array
 from resizecli.errors import ResizeError
 from resizecli.formats.binary import damaged
 from resizecli.formats.codec_errors import decoding
-from resizecli.formats.pictures import embedded, jpeg_segments
+from resizecli.formats.pictures import embedded, jpeg_segments, png_stream
 from resizecli.notes import Listener
 from resizecli.sources.source import UNLIMITED
 
@@ -179,7 +179,8 @@ class Codec:
                 decoder = partial(imagecodecs.webp_decode, hasalpha=self.samples == 4)
             elif compression == COMPRESSION.LERC:
                 data = self._bare_lerc(data)
-            pixels = embedded.decode_into(self.name, decoder, data, shapes, self.dtype)
+            with png_stream.heeding_warnings(self._note):
+                pixels = embedded.decode_into(self.name, decoder, data, shapes, self.dtype)
         if pixels.itemsize > self.dtype.itemsize:
             raise embedded.wrong_size(self.name)
         return pixels[np.newaxis]

@@ -34,7 +34,7 @@ def parse(description: str) -> dict[str, Any]:
 
 
 def _value(text: str) -> float | str:
-    for kind in (int, float):
+    for kind in (int, float) if len(text) < 20 else (float,):  # a longer integer may not fit in a float
         with suppress(ValueError):
             return kind(text)
     return {"true": True, "false": False}.get(text.lower(), text)

@@ -119,6 +119,8 @@ def _layout(tiff: TiffFile, directories: int) -> Layout:
     first = checked(tiff.pages.first)
     if first.is_dng or "CFAPattern" in first.tags:
         raise ResizeError("this is a camera raw file; develop it first")
+    if tiff.is_ome:
+        ome.check_structure(first.description)
     if tiff.is_ome and (
         ome.least_samples(first.description) > directories * first.samplesperpixel
         or ome.names_other_files(first.description, tiff.filename)

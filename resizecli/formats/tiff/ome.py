@@ -6,10 +6,12 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from itertools import product
 from xml.dom import minidom
+from xml.parsers import expat
 
 from resizecli.formats.binary import damaged
 from resizecli.formats.codec_errors import decoding
 from resizecli.formats.tiff.header import Header, geometry, measured, step, with_unit_warnings
+from resizecli.model.limits import MOST_LEVELS, check_count
 from resizecli.model.raster import Channel, Raster
 from resizecli.model.units import millimetres, seconds
 from resizecli.notes import Note
@@ -28,10 +30,31 @@ _POSITIONS = ("PositionX", "PositionY", "PositionXUnit", "PositionYUnit")
 Node = minidom.Document | minidom.Element
 
 
+def check_structure(xml: str) -> None:
+    """Refuse XML that is nested too deeply for minidom, or that may define entities, which expand."""
+    parser, open_tags = expat.ParserCreate(), []
+
+    def start(tag: str, _: object) -> None:
+        open_tags.append(tag)
+        check_count(len(open_tags), "levels in its OME-XML", MOST_LEVELS)
+
+    def refuse(*_: object) -> None:
+        raise damaged("its OME-XML has a document type")
+
+    parser.StartElementHandler, parser.EndElementHandler = start, lambda _: open_tags.pop()
+    parser.StartDoctypeDeclHandler = refuse
+    with decoding("the OME-XML"):
+        parser.Parse(xml, True)
+
+
 def least_samples(xml: str) -> int:
     """Return how many planes the largest image claims, counting each sample of a pixel as a plane."""
-    sizes = [[pixels.getAttribute(f"Size{axis}").strip() for axis in "ZCT"] for pixels in _pixels(xml)]
-    if not all(size.isdecimal() for each in sizes for size in each):
+    document = _parsed(xml)
+    sizes = [[pixels.getAttribute(f"Size{axis}").strip() for axis in "ZCT"] for pixels in _all(document, "Pixels")]
+    # tifffile makes room for each plane that these claim.
+    counts = (data.getAttribute(name) for data in _all(document, "TiffData") for name in ("PlaneCount", "NumPlanes"))
+    sizes += [[count.strip()] for count in counts if count]
+    if not all(size.isdecimal() and len(size) < 20 for each in sizes for size in each):
         raise damaged("the OME-XML lacks a size")
     return max((math.prod(map(int, each)) for each in sizes), default=0)
 
@@ -106,7 +129,8 @@ def calibrated(image: Raster, xml: str) -> Raster:
 def description(image: Raster, header: Header) -> tuple[bytes, tuple[float, float] | None]:
     """Return the XML for the image's samples, and the resolution in samples per centimetre."""
     document = minidom.parseString(header.xml or _outline(image))
-    (root,) = _all(document, "OME")
+    root = document.documentElement
+    assert root
     if not header.xml:
         _name_channels(root, header.named_channels)
     _unset(root, "UUID")  # it names the old file
@@ -213,9 +237,11 @@ def _all(node: Node, *names: str) -> list[minidom.Element]:
 
 
 def _remove(elements: Iterable[minidom.Element]) -> None:
-    for element in elements:
-        if element.parentNode:
-            element.parentNode.removeChild(element)
+    """Remove elements with one pass over each parent. `removeChild` would search the siblings for each."""
+    gone = set(elements)
+    for parent in {element.parentNode for element in gone}:
+        if isinstance(parent, minidom.Element):
+            parent.childNodes[:] = [child for child in parent.childNodes if child not in gone]
 
 
 def _unset(element: minidom.Element, attribute: str) -> None:

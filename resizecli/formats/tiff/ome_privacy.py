@@ -9,11 +9,11 @@ def with_only_listed(xml: str, policy: Policy) -> str:
     """Return the XML without whatever is not listed. Of its annotations, only those that define an axis stay."""
     root = minidom.parseString(xml).documentElement
     assert root
-    defining = [
+    defining = {
         element
         for element in root.getElementsByTagNameNS("*", "XMLAnnotation")
         if element.getAttribute("Namespace").endswith("modulo")
-    ]
+    }
     names = {element.getAttribute("ID") for element in defining}
 
     def is_kept(node: Node) -> bool:

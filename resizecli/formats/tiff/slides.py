@@ -10,7 +10,7 @@ from resizecli.formats.tiff.header import measured
 _NUMBER = r"([\d.eE+-]+)"
 _APERIO = re.compile(rf"\|\s*MPP\s*=\s*{_NUMBER}")
 _VENTANA = re.compile(rf'\bScanRes="{_NUMBER}"')
-_PHILIPS = re.compile(rf'"DICOM_PIXEL_SPACING"[^>]*>\s*(?:"|&quot;){_NUMBER}(?:"|&quot;|\s)+{_NUMBER}')
+_PHILIPS = re.compile(rf'"DICOM_PIXEL_SPACING"[^>]{{0,500}}>\s*(?:"|&quot;){_NUMBER}(?:"|&quot;|\s)+{_NUMBER}')
 _MICROMETRE = 1e-3
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from tifffile import DATATYPE, EXTRASAMPLE, FILETYPE, TiffWriter, imagej_metadata_tag
 
+from resizecli.errors import ResizeError
 from resizecli.formats.atomic import Destination
 from resizecli.formats.options import WriteOptions
 from resizecli.formats.tiff import encoding, geo, imagej, ome, tags
@@ -20,12 +21,15 @@ from resizecli.pipeline import pyramid
 from resizecli.sources.source import Resources
 from resizecli.sources.tiles import Recorded
 from resizecli.sources.views import Rearranged
+from resizecli.wording import option
 
 _PAGE_NUMBER = 297
 _SHIFTED_LEVELS = Note(
     "geometry-dropped",
     "this convention shifts the smaller levels by up to half a pixel, which a TIFF cannot record; a .zarr can",
 )
+
+_LARGEST_TERM = 2**32 - 1  # of a fraction
 
 
 def write(image: Raster, destination: Destination, options: WriteOptions, resources: Resources) -> None:
@@ -171,6 +175,8 @@ def _layout_tags(image: Raster, header: Header) -> dict[str, Any]:
             text = (tags.description(image.metadata) or "").encode()
     if resolution is None and image.metadata.dpi:
         resolution, unit = image.metadata.dpi, "inch"
+    if resolution and not all(1 / _LARGEST_TERM < value < _LARGEST_TERM for value in resolution):
+        raise ResizeError("its spacing or DPI is beyond what TIFF can hold; correct it with ", option("input_spacing"))
     return {"description": text or None, "resolution": resolution, "resolutionunit": resolution and unit}
 
 

@@ -11,6 +11,7 @@ from resizecli.model.space import Geometry
 from resizecli.notes import Note
 
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])  # and back
+_LARGEST = 1e18  # Beyond this, squares overflow the 32-bit floats of most headers.
 
 
 def scaling(factor: float) -> Array:
@@ -24,7 +25,7 @@ def column_lengths(affine: Array) -> Array:
 
 
 def is_usable(affine: Array) -> bool:
-    if not np.isfinite(affine).all() or not column_lengths(affine).all():
+    if not (np.abs(affine) < _LARGEST).all() or not (column_lengths(affine) > 1 / _LARGEST).all():
         return False
     return bool(abs(np.linalg.det(affine[:3, :3] / column_lengths(affine))) > 1e-6)
 
@@ -50,7 +51,7 @@ def placed(columns: Array, origin: Array, to_ras: Array) -> Geometry:
         normal = np.cross(affine[:3, 0], affine[:3, 1])
         affine[:3, 2] = normal / (np.linalg.norm(normal) or 1)
     if not is_usable(affine):
-        raise ResizeError("the header's axis directions are zero, parallel or not numbers; the file is damaged")
+        raise ResizeError("the header's axis directions are zero, vast, parallel or not numbers; the file is damaged")
     return Geometry(to_ras @ affine, calibrated="XYZ"[:rank])
 
 

@@ -15,7 +15,7 @@ LABELS, NODATA, COMPONENTS = f"{PREFIX}labels", f"{PREFIX}nodata", f"{PREFIX}com
 ITK_INTENT = "intent_code"  # the key in which ITK passes on the intent of a NIfTI that it converts
 
 _LABEL_INTENTS = ("1002", "1003")
-_IN_TEXT = re.compile(rf"({PREFIX}\w+)=([\w.+-]+)")
+_IN_TEXT = re.compile(rf"\b({PREFIX}\w++)=([\w.+-]+)")
 
 
 def of_image(image: Raster) -> dict[str, str]:

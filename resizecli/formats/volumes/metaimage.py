@@ -130,10 +130,12 @@ def _read_header(path: Path) -> tuple[Header, int]:
     """Return the header, and where it ends."""
     fields: dict[str, str] = {}
     with path.open("rb") as file:
-        while "ElementDataFile" not in fields and (line := file.readline(1 << 20)):
-            separator = "=" if b"=" in line else ":"
-            if pair := re.fullmatch(rf"\ufeff?\s*(.+?)\s*{separator}\s*(.*?)\s*", text_headers.decoded(line)):
-                fields[_SYNONYMS.get(pair[1], pair[1])] = pair[2]
+        for line in map(text_headers.decoded, companions.header_lines(file)):
+            key, separator, value = map(str.strip, line.removeprefix("\ufeff").partition("=" if "=" in line else ":"))
+            if key and separator:
+                fields[_SYNONYMS.get(key, key)] = value
+            if "ElementDataFile" in fields:
+                break
         end = file.tell()
     if fields.get("ObjectType", "Image").lower() != "image":
         raise ResizeError(f"this is a MetaIO {fields['ObjectType']}, not an image")

@@ -18,6 +18,7 @@ from resizecli.formats.binary import damaged, take, unpack
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.volumes import affines, fitting, gradients, marks, surfaces
 from resizecli.formats.volumes.components import VolumeHeader
+from resizecli.model.limits import MOST_METADATA_BYTES, check_count, counted
 from resizecli.model.privacy import Policy
 from resizecli.model.raster import Raster
 from resizecli.model.space import Geometry
@@ -53,8 +54,8 @@ class Header(VolumeHeader):
 def _with_listed_tags(footer: bytes, policy: Policy) -> bytes:
     """Keep the scan's parameters, and the tags that the policy lists. FreeSurfer's tags.cpp lays those out."""
     tags, kept = BytesIO(footer[_SCAN.size :]), [footer[: _SCAN.size]]
-    with suppress(ResizeError):  # the tags end here, or one has a layout that we do not know
-        while tag := unpack(tags, ">i")[0]:
+    with suppress(ResizeError):  # the tags end here or are too many, or one has a layout that we do not know
+        for tag in counted(iter(lambda: unpack(tags, ">i")[0], 0), "tags"):
             if tag == _COLOUR_TABLE:
                 contents = _colour_table(tags)
             else:
@@ -92,7 +93,9 @@ def read(path: Path, options: ReadOptions) -> Raster:
     def footer() -> bytes:
         with raw.opened(path, codec) as stream:
             stream.seek(_HEADER.size + samples.nbytes)
-            return stream.read().ljust(_SCAN.size, b"\0")
+            data = stream.read(MOST_METADATA_BYTES + 1)
+        check_count(len(data), "bytes after its samples", MOST_METADATA_BYTES)
+        return data.ljust(_SCAN.size, b"\0")
 
     geometry = Geometry(np.eye(4), placed=False)
     if valid > 0:

@@ -5,8 +5,9 @@ nibabel lays out the header. The samples bypass it, so that they stream and keep
 
 import itertools
 import math
+import os
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -22,6 +23,7 @@ from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.volumes import affines, components, fitting, marks, nifti_forms, nifti_header
 from resizecli.formats.volumes.nifti_forms import Fields
 from resizecli.formats.volumes.nifti_header import Header
+from resizecli.model.limits import MOST_METADATA_BYTES, counted
 from resizecli.model.raster import Raster, window_between
 from resizecli.model.units import seconds
 from resizecli.notes import Note
@@ -51,8 +53,9 @@ def read(path: Path, options: ReadOptions) -> Raster:
             packed = raw.codec_of(data) if data.name.lower().endswith(".gz") else None
             samples = raw.stored_samples(data, shape, dtype, packed, skip=offset)
             end = path.stat().st_size * (deflate.GREATEST_RATIO if codec else 1)
-        extensions = _read_extensions(stream, fields.endianness, end - fields.sizeof_hdr)
-    return image_of(Header(fields, extensions, path), samples, notes)
+        found = list(counted(_read_extensions(stream, fields.endianness, end - fields.sizeof_hdr), "extensions"))
+    image = image_of(Header(fields, tuple(filter(None, found)), path), samples, notes)
+    return image if all(found) else image.noting("metadata-dropped", "too long, and so left out: a NIfTI extension")
 
 
 def layout(fields: Fields) -> tuple[Shape, DType]:
@@ -137,17 +140,21 @@ def _read_type(fields: Fields) -> tuple[np.dtype[Any], int]:
     return dtype, 0
 
 
-def _read_extensions(stream: BinaryIO, order: str, room: int) -> tuple[tuple[int, bytes], ...]:
-    extensions = []
-    room -= 4
+def _read_extensions(stream: BinaryIO, order: str, room: int) -> Iterator[nifti_header.Extension | None]:
+    """Yield each extension, or None in place of one that would take them past the limit."""
+    room, allowance = room - 4, MOST_METADATA_BYTES
     if any(stream.read(4)[:1]):
         while room >= 8 and len(start := stream.read(8)) == 8:
             length, code = struct.unpack(f"{order}ii", start)
             if not 8 <= length <= room:  # padding
                 break
-            extensions.append((code, raw.read_exactly(stream, length - 8)))
             room -= length
-    return tuple(extensions)
+            if length > allowance:
+                stream.seek(length - 8, os.SEEK_CUR)
+                yield None
+            else:
+                allowance -= length
+                yield code, raw.read_exactly(stream, length - 8)
 
 
 def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:

@@ -11,6 +11,7 @@ import numpy as np
 from resizecli.formats.volumes import components, gradients, marks, nifti_forms, surfaces
 from resizecli.formats.volumes.components import Components, Kind, VolumeHeader
 from resizecli.formats.volumes.nifti_forms import Fields
+from resizecli.model.limits import check_count
 from resizecli.model.privacy import Policy
 from resizecli.model.raster import Raster
 from resizecli.notes import Note
@@ -31,6 +32,7 @@ _NOT_GRIDS = {
     **dict.fromkeys(range(3000, 3100), "a CIFTI file"),
 }
 _COMMENT, _MRS = 6, 44  # the codes of the extensions that hold free text, and spectroscopy's JSON
+_MOST_MRS_BYTES = 4 << 20  # Parsed JSON takes up to 25 times its length.
 _TEXT_FIELDS = ("descrip", "aux_file", "db_name", "data_type", "intent_name", "unused_str")
 # Extensions that describe the grid, by code: what they are called, and the sign that they do.
 _ABOUT_GRID = {
@@ -86,7 +88,8 @@ class Header(VolumeHeader):
         if self._has_grid_of(image):
             return self, []
         stale = [each for each in self.extensions if each[0] in _ABOUT_GRID and _ABOUT_GRID[each[0]][1].search(each[1])]
-        kept = tuple(each for each in self.extensions if each not in stale)
+        unwanted = set(stale)
+        kept = tuple(each for each in self.extensions if each not in unwanted)
         return replace(self, extensions=kept), [_ABOUT_GRID[code][0] for code, _ in stale]
 
     def notes_on_move(self, image: Raster) -> Sequence[Note]:
@@ -111,6 +114,7 @@ class Header(VolumeHeader):
 def _listed_mrs_keys(content: bytes, policy: Policy) -> bytes:
     import json
 
+    check_count(len(content), "bytes in its NIfTI-MRS extension", _MOST_MRS_BYTES)
     try:
         keys = json.loads(content.rstrip(b"\0"))
         return json.dumps({key: value for key, value in keys.items() if policy.keeps("nifti mrs key", key)}).encode()

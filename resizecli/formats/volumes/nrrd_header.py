@@ -14,6 +14,7 @@ import numpy as np
 
 from resizecli.arrays import Array
 from resizecli.errors import ResizeError
+from resizecli.formats import companions
 from resizecli.formats.volumes import (
     affines,
     components,
@@ -25,6 +26,7 @@ from resizecli.formats.volumes import (
 )
 from resizecli.formats.volumes.components import Components, VolumeHeader
 from resizecli.formats.volumes.text_headers import integer, number, numbers
+from resizecli.model.limits import check_count
 from resizecli.model.privacy import Policy
 from resizecli.model.raster import MOST_CHANNELS, OfOldGrid, Raster
 from resizecli.model.space import Geometry
@@ -34,7 +36,8 @@ from resizecli.wording import option
 
 ABOUT_VALUES = ("sample units", "old min", "old max")
 
-_WORD = re.compile(r'"(?:\\"|[^"])*"|\([^)]*\)|\S+')
+_WORD = re.compile(r'"(?:\\"|[^"])*"|\([^()]*\)|\S+')
+_MOST_AXES, _LONGEST_FIELD = 16, 10_000  # The first is the format's own limit.
 _DOMAIN_KINDS, _UNKNOWN_KINDS = ("domain", "space"), ("???", "none")
 _COLOUR_KINDS = {"rgb-color": 3, "3-color": 3, "rgba-color": 4}
 
@@ -50,13 +53,15 @@ class Header(VolumeHeader):
         """Return the header, and where it ends."""
         fields, keys, comments = {}, {}, []
         with path.open("rb") as file:
-            file.readline()
-            while line := text_headers.decoded(file.readline()):
-                field = re.fullmatch(r"([A-Za-z ]+):(?!=)\s*(.*?)\s*", line)
+            lines = map(text_headers.decoded, companions.header_lines(file))
+            next(lines, "")
+            while line := next(lines, ""):
+                field = re.fullmatch(r"([A-Za-z ]++):(?!=)(.*)", line)
                 if line.startswith("#"):
                     comments.append(line)
                 elif field and (name := nrrd_spellings.field(field[1])):
-                    fields[name] = field[2]
+                    fields[name] = field[2].strip()
+                    check_count(0 if name == "content" else len(fields[name]), "characters in a field", _LONGEST_FIELD)
                 elif ":=" in line:
                     key, value = line.split(":=", 1)
                     keys[key] = value
@@ -66,6 +71,7 @@ class Header(VolumeHeader):
         for name in ("type", "dimension", "sizes", "encoding"):
             if not fields.get(name):
                 raise ResizeError(f"the NRRD header has no {name}; the file is truncated or damaged")
+        check_count(integer(fields["dimension"]), "axes", _MOST_AXES)
         return cls(fields, keys, tuple(comments)), end
 
     def windowed(self) -> Self:
