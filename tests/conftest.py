@@ -1,9 +1,9 @@
 """Settings for the whole suite. With REQUIRE_ALL_TESTS=1, a skipped test fails unless it needs a GPU."""
 
-import compileall
 import gc
 import os
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -21,7 +21,9 @@ def pytest_configure():
     root = Path(__file__).parent.parent
     # In any folder, they then run the checkout and not an installed copy.
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(root), os.environ.get("PYTHONPATH")]))
-    compileall.compile_dir(root / "resizecli", quiet=2)  # under PYTHONDONTWRITEBYTECODE, each would compile it again
+    # Without bytecode on the disk, each would compile every module that it loads.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    sys.dont_write_bytecode = False
     # A shell's background job ignores Ctrl-C and nohup ignores a hang-up, and their children would too.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)

@@ -3,12 +3,15 @@
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
 
+from resizecli.cli import app
 from tests.support import ROOT, run
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -18,20 +21,51 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
+# Starting Python takes longer than most examples do. So a command with no pipe or redirection is handed to this process.
+HANDING_OVER = r"""
+resizecli() {
+    [ /dev/fd/0 -ef /dev/null ] && [ /dev/fd/1 -ef /dev/null ] || { command resizecli "$@"; return; }
+    { printf '%s\0' "$PWD" "$@"; echo; } >&"$SOCKET"
+    read -r status <&"$SOCKET"
+    return "$status"
+}
+"""
+
+
+def run_script(script, environment, folder):
+    """Run a script in bash, and return its exit status."""
+    ours, theirs = socket.socketpair()
+    command = ["bash", "-euo", "pipefail", "-c", f"SOCKET={theirs.fileno()}{HANDING_OVER}{script}"]
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "pass_fds": [theirs.fileno()]}
+    with subprocess.Popen(command, cwd=folder, env=environment, **streams) as shell, ours, ours.makefile() as requests:
+        theirs.close()
+        for request in requests:
+            cwd, *arguments, _ = request.split("\0")
+            with chdir(cwd):
+                ours.sendall(b"%d\n" % app.run(arguments))
+    return shell.returncode
+
+
 @pytest.mark.parametrize(
     ("page", "language"),
     [(page, language) for page in PAGES for language in ("sh", "python") if blocks(page, language)],
     ids=lambda value: getattr(value, "name", value),
 )
 def test_examples(page, language, tmp_path):
-    if "import torch" in "".join(blocks(page, language)):
+    script = "\n".join(blocks(page, language))
+    if "import torch" in script:
         pytest.importorskip("torch")
     shutil.copytree(ROOT / "samples", tmp_path / "samples")
-    interpreter = ["bash", "-euo", "pipefail"] if language == "sh" else [sys.executable]
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    command = [*interpreter, "-c", "\n".join(blocks(page, language))]
-    result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, check=False)
-    assert result.returncode == 0, result.stderr.decode()
+    if language == "sh":
+        assert run_script(script, environment, tmp_path) == 0
+    else:
+        subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
+
+
+@pytest.mark.parametrize("command", ["resizecli info absent.png", "resizecli info absent.png | cat"])
+def test_a_failing_example_is_noticed(command, tmp_path):
+    assert run_script(f"{command}\ntrue", {"PATH": f"{Path(sys.executable).parent}:/usr/bin"}, tmp_path) == 1
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

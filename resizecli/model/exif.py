@@ -6,7 +6,7 @@ In patching, nothing is moved, because makers' notes hold absolute offsets that 
 import re
 import struct
 from collections.abc import Container, Iterator
-from contextlib import suppress
+from itertools import zip_longest
 
 from resizecli.model.placement import Placement, Point
 from resizecli.model.raster import OfOldGrid
@@ -24,7 +24,6 @@ _COPYRIGHT, _XMP, _IPTC, _PHOTOSHOP = 0x8298, 0x02BC, 0x83BB, 0x8649
 _TYPE_BYTES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 8, 6: 1, 7: 1, 8: 2, 9: 4, 10: 8, 11: 4, 12: 8, 13: 4, 129: 1}
 _ENTRY_BYTES = 12
 _MOST_ENTRIES, _LONGEST_VALUE = 1000, 1 << 16  # no camera comes near either, except with its maker's note
-_CHILDREN = {None: _EXIF_DIRECTORY, _EXIF_DIRECTORY: _INTEROPERABILITY}  # from the main directory down
 # The start and the end of a JPEG. Minolta and others spoil the first byte of their previews.
 _PICTURE_ENDS = rb"(?s)(\xff\xd8\xff[\xc0\xc4\xdb\xe0-\xef\xfe]|.\xd8\xff\xdb\0[\x43\x84])|\xff\xd9"
 # The makers whose notes have tags for place names, going by ExifTool's lists of tags.
@@ -47,9 +46,10 @@ class _Directory:
         self.entries = {tag: at for (tag,), at in zip(tags, range(offset + 2, self.link, _ENTRY_BYTES), strict=True)}
 
     def number(self, code: str, at: int) -> int:
-        with suppress(struct.error):
+        try:
             return int(struct.unpack_from(self.order + code, self.data, at)[0])
-        return 0
+        except struct.error:
+            return 0
 
     def get(self, tag: int) -> float:
         """Return a tag's one number, or 0."""
@@ -301,30 +301,34 @@ def _erase_gps(owner: _Directory) -> None:
 def with_only(exif: bytes, tags: Container[int]) -> bytes | None:
     """Make EXIF anew from these tags, so that no other byte of the old is in it. Return None if it has none of them."""
     main = _Directory(bytearray(exif))
-    directories = _packed(main, None, tags, 8)
-    return exif[:4] + struct.pack(main.order + "I", 8) + directories if directories else None
+    details = main.child(_EXIF_DIRECTORY)
+    tables = [
+        {tag: value for tag in directory.entries if tag in tags and (value := _plain_value(directory, tag))}
+        for directory in (main, details, details.child(_INTEROPERABILITY))
+    ]
+    while tables and not tables[-1]:
+        tables.pop()
+    data = exif[:4] + struct.pack(main.order + "I", 8)
+    for table, pointer in zip_longest(
+        tables, (_EXIF_DIRECTORY, _INTEROPERABILITY)[: len(tables) - 1] if tables else ()
+    ):
+        data += _packed(table, pointer, main.order, len(data))
+    return data if tables else None
 
 
-def _packed(directory: _Directory, own_tag: int | None, tags: Container[int], offset: int) -> bytes:
-    """Return a directory for the place `offset`, followed by its values and then by the directory below it."""
-    order, below = directory.order, _CHILDREN.get(own_tag, -1)
-    values = {tag: value for tag in directory.entries if tag in tags and (value := _plain_value(directory, tag))}
-    child = directory.child(below)
-    if child.entries and _packed(child, below, tags, 0):
-        values[below] = _LONG, bytes(4)
-    table_end = offset + 2 + len(values) * _ENTRY_BYTES + 4
-    fields, rest = {}, b""
-    for tag, (_, data) in values.items():
-        fields[tag] = data if len(data) <= 4 else struct.pack(order + "I", table_end + len(rest))
-        rest += data + bytes(len(data) % 2) if len(data) > 4 else b""
-    if below in values:
-        fields[below] = struct.pack(order + "I", table_end + len(rest))
-        rest += _packed(child, below, tags, table_end + len(rest))
-    entries = (
-        struct.pack(order + "HHI4s", tag, kind, len(data) // _TYPE_BYTES[kind], fields[tag])
-        for tag, (kind, data) in sorted(values.items())
+def _packed(table: dict[int, tuple[int, bytes]], pointer: int | None, order: str, offset: int) -> bytes:
+    """Return a directory for the place `offset`, followed by its values. The tag `pointer` leads to what comes next."""
+    start = offset + 2 + (len(table) + (pointer is not None)) * _ENTRY_BYTES + 4
+    entries, values = {}, b""
+    for tag, (kind, data) in table.items():
+        field = data if len(data) <= 4 else struct.pack(order + "I", start + len(values))
+        entries[tag] = struct.pack(order + "HHI4s", tag, kind, len(data) // _TYPE_BYTES[kind], field)
+        values += data + bytes(len(data) % 2) if len(data) > 4 else b""
+    if pointer is not None:
+        entries[pointer] = struct.pack(order + "HHII", pointer, _LONG, 1, start + len(values))
+    return b"".join(
+        [struct.pack(order + "H", len(entries)), *(entries[tag] for tag in sorted(entries)), bytes(4), values]
     )
-    return struct.pack(order + "H", len(values)) + b"".join(entries) + bytes(4) + rest if values else b""
 
 
 def _plain_value(directory: _Directory, tag: int) -> tuple[int, bytes] | None:
@@ -333,9 +337,8 @@ def _plain_value(directory: _Directory, tag: int) -> tuple[int, bytes] | None:
     if kind not in _TYPE_BYTES or place.stop > min(len(directory.data), place.start + _LONGEST_VALUE):
         return None
     data = bytes(directory.data[place])
-    if (
-        kind == _ASCII
-    ):  # an editor may leave the rest of an older text behind the new one, but a copyright has two parts
+    # An editor may leave the rest of an older text behind the new one. Only a copyright has two parts.
+    if kind == _ASCII:
         data = b"\0".join(data.split(b"\0")[: 2 if tag == _COPYRIGHT else 1]).rstrip(b"\0") + b"\0"
     return kind, data
 

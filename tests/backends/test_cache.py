@@ -83,4 +83,4 @@ def test_several_first_runs_at_once(tmp_path):
     with ThreadPoolExecutor(6) as pool:
         assert any(list(pool.map(compiled, [start(tmp_path) for _ in range(6)])))
     assert not compiled(start(tmp_path))
-    assert {path.suffix for path in tmp_path.rglob("*") if path.is_file()} == {".o"}
+    assert {path.suffix for path in tmp_path.rglob("*") if path.is_file()} == {".o", ".lock"}

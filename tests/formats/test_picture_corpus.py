@@ -101,8 +101,9 @@ def test_hdr_avif_keeps_its_depth_and_colour_space(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["apple_gainmap_new.jpg", "paris_exif_xmp_gainmap_littleendian.jpg"])
-def test_gain_map_and_its_references_are_dropped(name, tmp_path):
-    save(load(CORPUS / "jpeg" / name), tmp_path / name)
+@pytest.mark.parametrize("options", [{"keep_metadata": False}, {"quality": 90}], ids=["copied", "encoded"])
+def test_gain_map_and_its_references_are_dropped(name, options, tmp_path):
+    save(load(CORPUS / "jpeg" / name), tmp_path / name, **options)
     with PIL.Image.open(tmp_path / name) as output:
         assert "mp" not in output.info
         xmp = output.info.get("xmp", b"<empty/>")

@@ -197,7 +197,7 @@ def test_a_stream_is_read_once_and_within_the_budget(matrix, padding):
     image = streaming(array, chunk=1 << 16, starts=starts)
     recipe = Recipe("like", reference=across(image, matrix, (128, 128, 128)), padding=padding, kernel="linear")
     samples = resize(image, recipe).image.samples
-    samples.read()  # loads the kernels
+    next(samples.chunks(Resources(2, budget)))  # loads the kernels
     starts.clear()
     assert peak_of(lambda: sizes.extend(chunk.size for chunk in samples.chunks(Resources(2, budget)))) < budget
     assert (sum(sizes), len(starts)) == (128**3, 1)

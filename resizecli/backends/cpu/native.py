@@ -96,7 +96,7 @@ def _object_code(symbol: str, maker: str, variant: tuple[str | int, ...]) -> byt
         return code
     for listener in before_compiling:
         listener()
-    with _turn_to_compile(path.parent):
+    with _turn_to_compile(path):
         if code := _stored_code(path, symbol):
             return code
         from resizecli.backends.cpu.loops.compiler import compile_kernel
@@ -121,15 +121,15 @@ def _stored_code(path: Path, symbol: str) -> bytes | None:
 
 
 @contextmanager
-def _turn_to_compile(folder: Path) -> Iterator[None]:
+def _turn_to_compile(path: Path) -> Iterator[None]:
     """Wait for other processes, so that the workers of a batch do not each load the compiler for the same kernel."""
     with ExitStack() as turn:
         with suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
             if sys.platform != "win32":
                 import fcntl
 
-                lock = os.open(folder, os.O_RDONLY)
+                lock = os.open(path.with_suffix(".lock"), os.O_RDONLY | os.O_CREAT, 0o666)
                 turn.callback(os.close, lock)
                 fcntl.flock(lock, fcntl.LOCK_EX)
         yield
