@@ -21,7 +21,7 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-# Starting Python takes longer than most examples do. So a command with no pipe or redirection is handed to this process.
+# Starting Python takes longer than most examples do, so one with no pipe or redirection is handed to this process.
 HANDING_OVER = r"""
 resizecli() {
     [ /dev/fd/0 -ef /dev/null ] && [ /dev/fd/1 -ef /dev/null ] || { command resizecli "$@"; return; }

@@ -3,12 +3,13 @@
 import re
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from resizecli.formats.options import WriteOptions
 from resizecli.model import exif, iptc, xmp
 from resizecli.model.placement import Placement, placement_of
-from resizecli.model.privacy import EXIF_TAGS, Policy
-from resizecli.model.raster import Metadata, OfOldGrid, Raster
+from resizecli.model.privacy import EXIF_TAGS, Policy, is_caption
+from resizecli.model.raster import Block, Metadata, OfOldGrid, Raster
 from resizecli.notes import HarmlessNote, Note
 from resizecli.wording import option
 
@@ -19,6 +20,7 @@ _LOST_LOCATION = Note(
     "it tells where it was taken, which is left out; to keep that, add ",
     option("keep_metadata", True),
 )
+_CAPTIONS = ("description", "caption")
 _SQUARE_WITHIN = 0.01
 
 
@@ -45,13 +47,17 @@ def _with_listed_metadata(image: Raster, policy: Policy) -> Raster:
 
     if policy == Policy() and names_place(old):
         image = replace(image, notes=(*image.notes, _LOST_LOCATION))
+    tags = set(EXIF_TAGS)
+    if not is_caption(exif.text(old.exif or b"", exif.DESCRIPTION)):
+        tags.remove(exif.DESCRIPTION)
+    records = [key for key, value in old.text.items() if key.lower() in _CAPTIONS and not is_caption(value)]
     new = replace(
         old,
-        exif=old.exif and exif.with_only(old.exif, EXIF_TAGS if policy.level == "listed" else ()),
+        exif=exif.with_only(old.exif, tags) if old.exif and policy.level == "listed" else None,
         xmp=_listed_xmp(old, policy) if old.xmp and policy.level == "listed" else None,
         extended_xmp=None,
         iptc=old.iptc and iptc.with_only(old.iptc, partial(policy.keeps, "iptc")),
-        text={key: value for key, value in old.text.items() if policy.keeps("text", key)},
+        text={key: value for key, value in old.text.items() if policy.keeps("text", key) and key not in records},
         blocks=tuple,
     )
     return replace(image, metadata=new)
@@ -91,6 +97,14 @@ def made_true(image: Raster, format: str, options: WriteOptions, is_copied: bool
     kind = HarmlessNote if all(isinstance(name, OfOldGrid) for name in lost) else Note
     note = kind("metadata-dropped", f"dropped, as it would no longer be true: {', '.join(dict.fromkeys(lost))}")
     return replace(image, notes=(*image.notes, note))
+
+
+def trailer_of(path: Path, end: int) -> list[Block]:
+    """Return what a file has after the end of its picture, unless that is padding. No output keeps it."""
+    with path.open("rb") as file:
+        file.seek(end)
+        data = file.read()
+    return [Block("the data after the picture", data, None)] if data.strip(b"\0\xff\r\n ") else []
 
 
 def has_oblong_pixels(image: Raster) -> bool:

@@ -5,7 +5,7 @@ In patching, nothing is moved, because makers' notes hold absolute offsets that 
 
 import re
 import struct
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping
 from itertools import zip_longest
 
 from resizecli.model.placement import Placement, Point
@@ -20,7 +20,8 @@ _SUBJECT_AREA, _SUBJECT_LOCATION, _FOCAL_PLANE = 0x9214, 0xA214, (0xA20E, 0xA20F
 _STRIP_START, _STRIP_LENGTH = 0x0111, 0x0117
 _ASCII, _SHORT, _LONG, _RATIONAL, _SIGNED_LONG, _SIGNED_RATIONAL, _DOUBLE, _DIRECTORY = 2, 3, 4, 5, 9, 10, 12, 13
 _MAKE, _GPS_DIRECTORY, _MAKER_NOTE = 0x010F, 0x8825, 0x927C
-_COPYRIGHT, _XMP, _IPTC, _PHOTOSHOP = 0x8298, 0x02BC, 0x83BB, 0x8649
+DESCRIPTION, ARTIST, COPYRIGHT = 0x010E, 0x013B, 0x8298
+_XMP, _IPTC, _PHOTOSHOP = 0x02BC, 0x83BB, 0x8649
 _TYPE_BYTES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 8, 6: 1, 7: 1, 8: 2, 9: 4, 10: 8, 11: 4, 12: 8, 13: 4, 129: 1}
 _ENTRY_BYTES = 12
 _MOST_ENTRIES, _LONGEST_VALUE = 1000, 1 << 16  # no camera comes near either, except with its maker's note
@@ -128,6 +129,11 @@ def place_of(data: bytes, tag: int) -> slice:
     return _Directory(bytearray(data)).value(tag)
 
 
+def text(exif: bytes, tag: int) -> str:
+    """Return a text of the main directory, or an empty one."""
+    return exif[place_of(exif, tag)].partition(b"\0")[0].decode(errors="replace").strip()
+
+
 def dpi(exif: bytes) -> tuple[float, float] | None:
     main = _Directory(bytearray(exif))
     per_inch = {0: 1.0, 2: 1.0, 3: 2.54}.get(int(main.get(_RESOLUTION_UNIT)), 0.0)
@@ -147,18 +153,29 @@ def upright(exif: bytes, transposed: bool) -> bytes:
 
 
 def with_orientation(exif: bytes | None, value: int) -> bytes:
-    """Set the orientation. A main directory that lacks the tag is copied to the end with it, so nothing else moves."""
-    data = bytearray(exif if exif and _Directory(bytearray(exif)).entries else b"MM\0*" + bytes(4))
-    main = _Directory(data)
-    if _ORIENTATION not in main.entries:
-        entries = {tag: data[at : at + _ENTRY_BYTES] for tag, at in main.entries.items()}
-        entries[_ORIENTATION] = bytearray(struct.pack(main.order + "H10x", _ORIENTATION))
-        link = data[main.link : main.link + 4].ljust(4, b"\0") if main.entries else bytes(4)
-        data += bytes(len(data) % 2)
-        struct.pack_into(main.order + "I", data, 4, len(data))
-        data += struct.pack(main.order + "H", len(entries)) + b"".join(entries[tag] for tag in sorted(entries)) + link
+    data = _with_tags(exif, {_ORIENTATION: (_SHORT, bytes(2))})
     _Directory(data).update(_ORIENTATION, value)
     return bytes(data)
+
+
+def with_texts(exif: bytes | None, texts: Mapping[int, str]) -> bytes:
+    """Add texts to the main directory, by their tags, unless it has those already."""
+    return bytes(_with_tags(exif, {tag: (_ASCII, f"{each}\0".encode(errors="replace")) for tag, each in texts.items()}))
+
+
+def _with_tags(exif: bytes | None, tags: Mapping[int, tuple[int, bytes]]) -> bytearray:
+    """Add any of these tags that the main directory lacks. It is then copied to the end, so that nothing else moves."""
+    data = bytearray(exif if exif and _Directory(bytearray(exif)).entries else b"MM\0*" + bytes(4))
+    main = _Directory(data)
+    if missing := {tag: value for tag, value in tags.items() if tag not in main.entries}:
+        entries = {tag: bytes(data[at : at + _ENTRY_BYTES]) for tag, at in main.entries.items()}
+        link = data[main.link : main.link + 4].ljust(4, b"\0") if main.entries else bytes(4)
+        data += bytes(len(data) % 2)
+        new_entries, values = _entries(missing, main.order, len(data))
+        data += values
+        struct.pack_into(main.order + "I", data, 4, len(data))
+        data += _table(entries | new_entries, main.order) + link
+    return data
 
 
 def with_dpi(exif: bytes, dpi: Point) -> bytes:
@@ -308,27 +325,35 @@ def with_only(exif: bytes, tags: Container[int]) -> bytes | None:
     ]
     while tables and not tables[-1]:
         tables.pop()
+    if not tables:
+        return None
     data = exif[:4] + struct.pack(main.order + "I", 8)
-    for table, pointer in zip_longest(
-        tables, (_EXIF_DIRECTORY, _INTEROPERABILITY)[: len(tables) - 1] if tables else ()
-    ):
+    for table, pointer in zip_longest(tables, (_EXIF_DIRECTORY, _INTEROPERABILITY)[: len(tables) - 1]):
         data += _packed(table, pointer, main.order, len(data))
-    return data if tables else None
+    return data
 
 
 def _packed(table: dict[int, tuple[int, bytes]], pointer: int | None, order: str, offset: int) -> bytes:
     """Return a directory for the place `offset`, followed by its values. The tag `pointer` leads to what comes next."""
     start = offset + 2 + (len(table) + (pointer is not None)) * _ENTRY_BYTES + 4
+    entries, values = _entries(table, order, start)
+    if pointer is not None:
+        entries[pointer] = struct.pack(order + "HHII", pointer, _LONG, 1, start + len(values))
+    return _table(entries, order) + bytes(4) + values
+
+
+def _entries(tags: Mapping[int, tuple[int, bytes]], order: str, start: int) -> tuple[dict[int, bytes], bytes]:
+    """Return each tag's entry, and the values that are too long for their entries and so will lie at `start`."""
     entries, values = {}, b""
-    for tag, (kind, data) in table.items():
+    for tag, (kind, data) in tags.items():
         field = data if len(data) <= 4 else struct.pack(order + "I", start + len(values))
         entries[tag] = struct.pack(order + "HHI4s", tag, kind, len(data) // _TYPE_BYTES[kind], field)
         values += data + bytes(len(data) % 2) if len(data) > 4 else b""
-    if pointer is not None:
-        entries[pointer] = struct.pack(order + "HHII", pointer, _LONG, 1, start + len(values))
-    return b"".join(
-        [struct.pack(order + "H", len(entries)), *(entries[tag] for tag in sorted(entries)), bytes(4), values]
-    )
+    return entries, values
+
+
+def _table(entries: Mapping[int, bytes], order: str) -> bytes:
+    return struct.pack(order + "H", len(entries)) + b"".join(entries[tag] for tag in sorted(entries))
 
 
 def _plain_value(directory: _Directory, tag: int) -> tuple[int, bytes] | None:
@@ -339,7 +364,7 @@ def _plain_value(directory: _Directory, tag: int) -> tuple[int, bytes] | None:
     data = bytes(directory.data[place])
     # An editor may leave the rest of an older text behind the new one. Only a copyright has two parts.
     if kind == _ASCII:
-        data = b"\0".join(data.split(b"\0")[: 2 if tag == _COPYRIGHT else 1]).rstrip(b"\0") + b"\0"
+        data = b"\0".join(data.split(b"\0")[: 2 if tag == COPYRIGHT else 1]).rstrip(b"\0") + b"\0"
     return kind, data
 
 

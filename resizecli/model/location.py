@@ -5,9 +5,10 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import islice, starmap
 
 from resizecli.model import exif, iptc
+from resizecli.model.privacy import is_caption
 from resizecli.model.raster import Block, Metadata, OfOldGrid, Raster
 from resizecli.notes import HarmlessNote
 
@@ -41,7 +42,7 @@ def names_place(metadata: Metadata) -> bool:
         exif.has_gps(metadata.exif or b"")
         or _may_hold_place(exif.nested(metadata.exif or b""))
         or any(name in _IPTC_PLACES for name, _ in iptc.datasets(metadata.iptc or b""))
-        or any(map(_is_place_name, metadata.text))
+        or any(starmap(_text_names_place, metadata.text.items()))
         or _xmp_names_place(metadata)
     )
 
@@ -49,7 +50,10 @@ def names_place(metadata: Metadata) -> bool:
 def without_location(image: Raster) -> Raster:
     """Remove the location, with a note on whatever else has to go with it. Return this very image if it has none."""
     old, header = image.metadata, image.header and image.header.without_location()
-    dropped, new = [], replace(old, text={key: value for key, value in old.text.items() if not _is_place_name(key)})
+    dropped, new = (
+        [],
+        replace(old, text={key: value for key, value in old.text.items() if not _text_names_place(key, value)}),
+    )
     if old.exif and (exif.has_gps(old.exif) or exif.may_hide_places(old.exif)):
         dropped += ["the camera maker's own EXIF notes"] if exif.may_hide_places(old.exif) else []
         new = replace(new, exif=exif.without_location(old.exif))
@@ -105,6 +109,11 @@ def _xmp_names_place(metadata: Metadata) -> bool:
         packet = Packet(metadata.xmp, metadata.extended_xmp)
         return packet.remove_where(lambda name, value: _is_place_name(name) or _is_picture_with_place(value))
     return _may_hold_place(metadata.xmp)
+
+
+def _text_names_place(key: str, value: str) -> bool:
+    """Tell it by the key, or by what a program has recorded in the text, as libvips does with all of EXIF."""
+    return _is_place_name(key) or (not is_caption(value) and _may_hold_place(value.encode(errors="replace")))
 
 
 def _is_place_name(name: str) -> bool:

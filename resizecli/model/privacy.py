@@ -6,7 +6,7 @@ date, the instrument's model and settings, and the caption, keywords, creator an
 
 import re
 from functools import cache
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 Place = Literal[
     "xmp",
@@ -78,10 +78,12 @@ _STRUCTURE: dict[Place, str] = {
 _LISTED: dict[Place, str] = {
     "xmp": rf"""
         (tiff|exif|exifEX):({"|".join(EXIF_TAGS.values())}|ImageHeight|PhotographicSensitivity)
-        exif:(Fired|Return|Mode|Function|RedEyeMode) aux:(Lens|LensInfo) xmp:(Create|Modify)Date GPano:\w+
+        exif:(Fired|Return|Mode|Function|RedEyeMode) aux:(Lens|LensInfo) xmp:(Create|Modify)Date
+        GPano:(Projection|UsePanorama|Pose|Initial|CroppedArea|FullPano|LargestValid)\w*
         dc:(title|description|subject|creator|rights|date) xmpRights:(Marked|UsageTerms|WebStatement)
-        photoshop:(ColorMode|ICCProfileName|DateCreated|Headline|Credit) cc:(license|attributionName|attributionURL)
-        Iptc4xmpCore:(AltText|ExtDescr)Accessibility hdr:\w+""",
+        photoshop:(ColorMode|ICCProfile|DateCreated|Headline|Credit) cc:(license|attributionName|attributionURL)
+        Iptc4xmpCore:(AltText|ExtDescr)Accessibility hdr:\w+ lr:hierarchicalSubject
+        plus:(CopyrightOwner|ImageCreator|Licensor)(Name)?""",
     # The character set and version; then the title, keywords, dates, creator, headline, credit, copyright and caption.
     "iptc": "1:90 2:0 2:(5|25|55|60|62|63|80|105|110|116|120)",
     "text": r"(?i:Title|Author|Artist|Description|Caption|Keywords|Copyright|Creation\sTime)",
@@ -103,7 +105,7 @@ _LISTED: dict[Place, str] = {
     "nifti mrs key": r"""
         SpectrometerFrequency ResonantNucleus dim_[567](_info|_header)? SpectralWidth (Echo|Repetition|Inversion)Time
         MixingTime AcquisitionStartTime ExcitationFlipAngle TxOffset VOI WaterSuppress(ed|ionType) SequenceTriggered
-        Manufacturer(sModelName)? kSpace EditCondition EditPulse""",
+        Manufacturer(sModelName)? kSpace EditCondition start increment""",
     "mgh tag": "1 41 43",  # the labels' names and colours, the phase encoding's direction and the field's strength
     "mrc": r"extended\sheader \s*Tilt\saxis\sangle\s*=.* ::::EMDATABANK\.org::::EMD-\d+::::\s*",
     "ome element": r"""
@@ -122,8 +124,11 @@ _LISTED: dict[Place, str] = {
     "gdal item": """
         role:(description|scale|offset|unittype|colorinterp) AREA_OR_POINT
         (?i:(central_)?wavelength(_units?)?|fwhm|units?|scale_factor|add_offset)""",
-    "zarr key": "name channels rdefs label color window active coefficient family inverted properties",
+    "zarr key": """
+        name channels label color window min max start end active coefficient family inverted rdefs default[TZ] model
+        properties""",
 }
+_RECORD = r"\A\s*(?:[{<]|\[\w+\]\s*\n)|\w ?= ?\S|(?m:^\w[\w ]{0,40}: .*\n\w[\w ]{0,40}: )"
 
 
 class Policy(NamedTuple):
@@ -132,6 +137,17 @@ class Policy(NamedTuple):
 
     def keeps(self, place: Place, name: object) -> bool:
         return self.level == "everything" or _pattern(place, self.level == "listed").fullmatch(str(name)) is not None
+
+    def filtered(self, place: Place, fields: Any) -> Any:
+        """Return JSON's values with only the keys that are kept, at any depth."""
+        if isinstance(fields, dict):
+            return {key: self.filtered(place, value) for key, value in fields.items() if self.keeps(place, key)}
+        return [self.filtered(place, each) for each in fields] if isinstance(fields, list) else fields
+
+
+def is_caption(text: str) -> bool:
+    """Tell a description that a person wrote from a program's record, in JSON, in XML or as keys with values."""
+    return re.search(_RECORD, text[:10_000]) is None
 
 
 @cache

@@ -202,8 +202,10 @@ def _parse(data: bytes) -> Element:
     parser.StartDoctypeDeclHandler = refuse  # XMP has none, and its entities could expand without a bound
     parser.StartElementHandler, parser.EndElementHandler, parser.CharacterDataHandler = start, end, builder.data
     parser.buffer_text = True
+    # Some programs put Latin-1 into the UTF-8.
+    text = data.decode(errors="surrogateescape").translate({0xDC00 + byte: byte for byte in range(128, 256)})
     with suppress(expat.ExpatError):  # many programs leave zeros or other bytes after the last tag
-        parser.Parse(data.decode(errors="replace").lstrip("\0\ufeff \t\r\n").encode(), True)
+        parser.Parse(text.lstrip("\0\ufeff \t\r\n").encode(), True)
     if not roots:
         raise UnreadableError("damaged")
     return roots[0]

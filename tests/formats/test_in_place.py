@@ -190,9 +190,57 @@ def avif_with_gain_map(path):
     path.write_bytes(save_picture(path, PIXELS, exif=tags()).read_bytes().replace(b"ExifExif", b"tmapExif"))
 
 
+def with_preview(path):
+    with PIL.Image.open(two_views(path)) as picture:
+        _, second = picture.mpinfo[0xB002]
+    entry = struct.pack("<II", second["Size"], second["DataOffset"])
+    path.write_bytes(path.read_bytes().replace(bytes(4) + entry, struct.pack("<I", 0x010002) + entry))
+    return path
+
+
+def video_behind_preview(path):
+    path.write_bytes(with_preview(path).read_bytes() + b"\0\0\0\x18ftypmp42")
+
+
+def second_xmp(path):
+    save_picture(path, PIXELS, xmp=b"<a>b</a>", extra=segment(0xE1, b"http://ns.adobe.com/xap/1.0/\0<c>d</c>"))
+
+
+def with_trailer(path):
+    path.write_bytes(save_picture(path, PIXELS).read_bytes() + b"An archive")
+
+
+def with_comment(path):
+    save_picture(path, PIXELS, comment="Mine")
+
+
+def still_beside_animation(path):
+    first, *rest = (PIL.Image.fromarray(np.roll(PIXELS, shift)) for shift in range(3))
+    first.save(path, save_all=True, append_images=rest, default_image=True)
+
+
+def pages_with_text(path):
+    with tifffile.TiffWriter(path) as tiff:
+        for text in ("One", "Two"):
+            tiff.write(PIXELS, description=text, metadata=None, subfiletype=2)
+
+
+def picture_below_page(path):
+    with tifffile.TiffWriter(path) as tiff:
+        tiff.write(PIXELS, subifds=1, metadata=None)
+        tiff.write(PIXELS[::-1], metadata=None)
+
+
 @pytest.mark.parametrize(
     ("name", "write"),
     [
+        ("a.jpg", video_behind_preview),
+        ("a.jpg", second_xmp),
+        *((f"a{suffix}", with_trailer) for suffix in (".png", ".gif", ".webp")),
+        *((f"a{suffix}", with_comment) for suffix in (".jp2", ".j2k")),
+        ("a.png", still_beside_animation),
+        ("a.tif", pages_with_text),
+        ("a.tif", picture_below_page),
         ("a.jpg", two_views),
         ("a.jpg", motion_photo),
         ("a.jpg", unannounced_picture),
@@ -252,11 +300,7 @@ def test_further_pictures_with_a_location_of_their_own_are_refused(tmp_path):
 
 
 def test_a_cameras_preview_is_only_resolution(tmp_path):
-    path = two_views(tmp_path / "a.jpg")
-    with PIL.Image.open(path) as picture:
-        _, second = picture.mpinfo[0xB002]
-    entry = struct.pack("<II", second["Size"], second["DataOffset"])
-    path.write_bytes(path.read_bytes().replace(bytes(4) + entry, struct.pack("<I", 0x010002) + entry))
+    path = with_preview(tmp_path / "a.jpg")
     in_place(path, "--scale", 0.5)
     assert path.read_bytes().count(b"\xff\xd8\xff") == 1
 
@@ -265,7 +309,11 @@ def with_unknown_parts(path):
     """Save a picture with parts that we do not interpret, each of which says Kept. Return how many they are."""
     resource = b"8BIM\x07\xd0\0\0\0\0\0\4Kept"  # a clipping path
     if path.suffix == ".jpg":
-        extra = segment(0xEC, b"Ducky Kept") + segment(0xED, b"Photoshop 3.0\0" + resource)
+        extra = (
+            segment(0xEC, b"Ducky Kept")
+            + segment(0xFE, b"Kept \x93\xfa")
+            + segment(0xED, b"Photoshop 3.0\0" + resource)
+        )
         path.write_bytes(save_picture(path, PIXELS, comment="Kept", extra=extra).read_bytes() + b"Kept")
     elif path.suffix == ".png":
         info = PIL.PngImagePlugin.PngInfo()
@@ -274,7 +322,7 @@ def with_unknown_parts(path):
         save_picture(path, PIXELS, pnginfo=info)
     elif path.suffix == ".tif":
         extra = [(285, "s", 0, "Kept"), (316, "s", 0, "Kept"), (34377, 1, len(resource), resource)]
-        tifffile.imwrite(path, PIXELS, extratags=extra, metadata=None)
+        tifffile.imwrite(path, PIXELS, extratags=extra, metadata=None, software="Kept")
     elif path.suffix == ".ppm":
         path.write_bytes(b"P6\n# Kept\n64 48\n255\n" + PIXELS.tobytes())
     elif path.suffix == ".gif":
@@ -295,3 +343,11 @@ def test_unknown_parts_stay_only_in_place(tmp_path, suffix):
         assert b"Kept" not in output.read_bytes()
     assert "note" not in in_place(path, "--scale", 0.5).stderr
     assert (path.read_bytes().count(b"Kept"), decoded(path).shape[:2]) == (count, (24, 32))
+
+
+def test_a_tiffs_colours_and_rating_stay(tmp_path):
+    extra = [(318, "2I", 2, (3127, 10000, 3290, 10000)), (18246, "H", 1, 4), (286, "2I", 1, (1, 2))]
+    tifffile.imwrite(path := tmp_path / "a.tif", PIXELS, extratags=extra, metadata=None)
+    in_place(path, "--scale", 0.5)
+    with PIL.Image.open(path) as result:
+        assert (result.tag_v2[318], result.tag_v2[18246]) == (pytest.approx((0.3127, 0.329)), 4)

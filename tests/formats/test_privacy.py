@@ -163,6 +163,53 @@ def test_xmp_is_read_by_its_namespaces_and_nothing_hides_in_it(tmp_path):
     assert not has_secret(output)
 
 
+@pytest.mark.parametrize(
+    "record", ["PatientName=Secret", "[User]\nSecret", "Aperio 10|User = Secret", '{"a": "Secret"}', "A: b\nC: Secret"]
+)
+def test_a_programs_record_is_no_caption(tmp_path, record):
+    tags = PIL.Image.Exif()
+    tags[Base.ImageDescription] = record
+    tifffile.imwrite(tmp_path / "a.tif", PIXELS, description=record, metadata=None)
+    save_picture(tmp_path / "a.png", PIXELS, **in_png_text("Description", record))
+    save_picture(tmp_path / "a.jpg", PIXELS, exif=tags)
+    assert [has_secret(resized(tmp_path / f"a{suffix}", "--scale", 0.5)) for suffix in SUFFIXES[:3]] == [False] * 3
+
+
+def test_a_location_in_a_programs_record(tmp_path):
+    record = "<image><field>exif-ifd3-GPSLatitude</field><value>Secret</value></image>"
+    tifffile.imwrite(path := tmp_path / "a.tif", PIXELS, description=record, metadata=None)
+    assert not has_secret(resized(path, "--keep-metadata", "--strip-location"))
+
+
+def test_the_credits_survive_any_conversion(tmp_path):
+    text = PIL.PngImagePlugin.PngInfo()
+    for key in ("Description", "Author", "Copyright"):
+        text.add_text(key, f"The {key}: Zoë")
+    path = save_picture(tmp_path / "a.png", PIXELS, pnginfo=text)
+    for name in ("b.jpg", "c.tif", "d.webp", "e.avif", "f.jxl", "g.jp2", "h.png"):
+        resizecli.open(path).save(path := tmp_path / name)
+        assert [path.read_bytes().count(f"The {key}: Zoë".encode()) for key in ("Description", "Copyright")] == [1, 1]
+
+
+@needs_program("convert")
+@pytest.mark.parametrize("suffix", [".tif", ".webp", ".png"])
+def test_the_credits_as_imagemagick_stores_them(tmp_path, suffix):
+    datasets = b"\x1c\x02\x19\0\x03one\x1c\x02\x74\0\x04Kept"
+    extra = segment(0xED, b"Photoshop 3.0\0" + as_resource(0x0404, datasets))
+    xmp = {"xmp": b'<rdf:RDF><rdf:Description dc:rights="Kept"/></rdf:RDF>'} if suffix == ".webp" else {}
+    subprocess.run(
+        ["convert", save_picture(tmp_path / "a.jpg", PIXELS, extra=extra, **xmp), f"b{suffix}"],
+        cwd=tmp_path,
+        check=True,
+    )
+    assert b"Kept" in resized(tmp_path / f"b{suffix}", "--scale", 0.5, suffix=".jpg").read_bytes()
+
+
+def test_latin_1_in_xmp(tmp_path):
+    path = save_picture(tmp_path / "a.jpg", PIXELS, xmp='<rdf:Description dc:rights="© Müller"/>'.encode("latin-1"))
+    assert "© Müller".encode() in resized(path, "--scale", 0.5).read_bytes()
+
+
 def test_exif_keeps_no_slack(tmp_path):
     tags = PIL.Image.Exif()
     tags[Base.Artist] = "Kept\0Secret, which was there before"
@@ -295,7 +342,7 @@ def write_nifti(path):
     for name in ("aux_file", "db_name", "data_type"):
         image.header[name] = "Secret"
     image.header["descrip"], image.header["intent_name"] = "Kept\0Secret", "Kept"
-    spectra = {"ResonantNucleus": ["Kept"], "PatientName": "Secret"}
+    spectra = {"ResonantNucleus": ["Kept"], "PatientName": "Secret", "dim_5_header": {"PatientID": "Secret"}}
     for code, content in ((6, b"Secret"), (4, b"Secret"), (44, json.dumps(spectra).encode())):
         image.header.extensions.append(nibabel.nifti1.Nifti1Extension(code, content))
     image.to_filename(path)
@@ -374,7 +421,9 @@ def test_the_headers_of_volumes_and_stacks(tmp_path, name):
 def test_a_store(tmp_path):
     pytest.importorskip("tensorstore")
     channel = {"label": "Kept", "color": "FF0000", "window": {"start": 0, "end": 9}, "operator": "Secret"}
-    store = by_hand.image(tmp_path / "a.zarr", omero={"channels": [channel], "donor": "Secret"}, donor="Secret")
+    store = by_hand.image(
+        tmp_path / "a.zarr", omero={"channels": [channel], "rdefs": {"donor": "Secret"}}, donor="Secret"
+    )
     for options, expected in (([], [False, True]), (["--strip"], [False, False]), (["--keep-metadata"], [True, True])):
         text = (resized(store, "--scale", 0.5, *options) / ".zattrs").read_text()
         assert [word in text for word in ("Secret", "Kept")] == expected

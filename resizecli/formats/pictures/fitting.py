@@ -23,6 +23,7 @@ from resizecli.sources.views import Cropped
 from resizecli.wording import option
 
 _RESHAPE = "to keep the shape that it is shown in, set both sides with ", option("size")
+_CREDITS = {"description": exif.DESCRIPTION, "author": exif.ARTIST, "artist": exif.ARTIST, "copyright": exif.COPYRIGHT}
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Abilities:
     gamma: bool = False  # and chromaticities
     exif_and_xmp: bool = False
     iptc: bool = False
+    text: bool = False  # under any keyword
     dpi: bool = False  # in a field of its own, which programs heed
     nodata: bool = False
     lossy: bool = False
@@ -130,6 +132,8 @@ def fitted(image: Raster, abilities: Abilities, options: WriteOptions) -> Raster
 
 
 def _with_fitting_tags(image: Raster, abilities: Abilities) -> Raster:
+    if image.metadata.text and abilities.exif_and_xmp and not abilities.text:
+        image = _with_credits_in_exif(image)
     old = image.metadata
     if (old.exif or old.xmp) and not abilities.exif_and_xmp:
         image = image.noting("metadata-dropped", f"EXIF and XMP are not kept in {abilities.name}")
@@ -137,6 +141,13 @@ def _with_fitting_tags(image: Raster, abilities: Abilities) -> Raster:
     if old.iptc and not abilities.iptc:
         image = image.noting("metadata-dropped", f"IPTC is not kept in {abilities.name}")
     return image
+
+
+def _with_credits_in_exif(image: Raster) -> Raster:
+    """Put a PNG's or a TIFF's caption, creator and copyright where the other formats have them."""
+    old = image.metadata
+    texts = {_CREDITS[key.lower()]: value for key, value in old.text.items() if key.lower() in _CREDITS}
+    return replace(image, metadata=replace(old, exif=exif.with_texts(old.exif, texts))) if texts else image
 
 
 def as_displayed(image: Raster, auto_orient: bool) -> Raster:

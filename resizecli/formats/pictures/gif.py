@@ -17,6 +17,7 @@ from resizecli.errors import ResizeError
 from resizecli.formats.atomic import Destination
 from resizecli.formats.binary import damaged, decode_text, take, truncated, unpack
 from resizecli.formats.codec_errors import decoding
+from resizecli.formats.metadata import trailer_of
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.pictures import fitting, label_mark, pillow
 from resizecli.formats.pictures.frames import Disposal, Patch, can_show_through, composite
@@ -69,6 +70,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
     with path.open("rb") as file:
         width, height, flags, aspect = unpack(file, "<6xHHBxB")
         frames, plays, extensions = _read_blocks(file, _read_table(file, flags, _GREYS))
+        end = file.tell()
         comments = [decode_text(each.data) for each in extensions if each.label == _COMMENT]
     first = frames[0]
     # Browsers enlarge the canvas for the first frame only.
@@ -102,7 +104,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
         alpha=channels == 4,
         palette=first.palette if keeps_indices else None,
         from_palette=not keeps_indices,
-        metadata=Metadata(text={"Comment": comment} if comment else {}, blocks=partial(_blocks, path, extensions)),
+        metadata=Metadata(text={"Comment": comment} if comment else {}, blocks=partial(_blocks, path, extensions, end)),
         animation=Animation(tuple(frame.duration for frame in frames), plays) if len(frames) > 1 else None,
         labels=labels,
     )
@@ -150,10 +152,11 @@ def _read_blocks(file: BinaryIO, shared_palette: Array) -> tuple[list[_Frame], i
     return frames, plays, extensions
 
 
-def _blocks(path: Path, extensions: list[_Extension]) -> list[Block]:
+def _blocks(path: Path, extensions: list[_Extension], end: int) -> list[Block]:
     others = [each for each in extensions if each.label != _COMMENT]
     data = path.read_bytes() if others else b""
-    return [Block("an extension, such as XMP", data[each.start : each.end], "gif") for each in others]
+    blocks = [Block("an extension, such as XMP", data[each.start : each.end], "gif") for each in others]
+    return blocks + trailer_of(path, end)
 
 
 def with_metadata(data: bytes, metadata: Metadata) -> bytes:

@@ -41,6 +41,7 @@ _CODESTREAM = fitting.Abilities("J2K", 2**31 - 1, sixteen_bits=True, measurement
 _JP2 = replace(_CODESTREAM, name="JP2", profile=True, exif_and_xmp=True, iptc=True, dpi=True)
 _XMP, _EXIF = bytes.fromhex("be7acfcb97a942e89c71999491e3afac"), b"JpgTiffExif->JP2"
 _IPTC = bytes.fromhex("33c7a4d2b81d4723a0baf1a3e097ad38")
+_ENCODERS = (b"Created by", b"Creator: ", b"Kakadu", b"Kdu-")  # how the comments that they write themselves start
 _GEOTIFF = bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03")
 _PICTURE_BOXES = (b"jP  ", b"ftyp", b"rreq", b"jp2h", b"jp2c")
 _START, _CODING_STYLE, _COMMENT, _TILE = b"\xff\x4f", 0xFF52, 0xFF64, 0xFF90
@@ -69,7 +70,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
         else:
             codestream, colour_boxes = _codestream(file), list(find_boxes(file, b"jp2h/colr"))
             layout, metadata, space = _read_jp2(file, codestream, colour_boxes)
-            metadata = replace(metadata, blocks=partial(_blocks, path))
+    metadata = replace(metadata, blocks=partial(_blocks, path))
     channels = layout.channels
     colour: Colour = "cmyk" if space == _CMYK else "rgb" if channels > 2 else "grey"
     if space not in (None, *_KNOWN_SPACES):
@@ -178,9 +179,12 @@ def _read_jp2(file: BinaryIO, codestream: Box, colour_boxes: list[Box]) -> tuple
 
 def _blocks(path: Path) -> list[Block]:
     with path.open("rb") as file:
-        others = [box for box in boxes(file, 0, length_of(file)) if box.kind not in _PICTURE_BOXES]
+        is_bare = take(file, 2) == _START
+        file.seek(2 + (0 if is_bare else _codestream(file).start))
+        comments = [data for marker, data in counted(_main_segments(file), "segments") if marker == _COMMENT]
+        others = [] if is_bare else [box for box in boxes(file, 0, length_of(file)) if box.kind not in _PICTURE_BOXES]
         found = [(box, box.read(file)) for box in others]
-    return [
+    return [Block("its comment", data, None) for data in comments if not data[6:].startswith(_ENCODERS)] + [
         Block("its map coordinates", data, None)
         if data.startswith(_GEOTIFF) or b"gml.data" in data[:32]
         else Block(f"its {box.name} box", pack_box(box.kind, data), "jpeg2000")

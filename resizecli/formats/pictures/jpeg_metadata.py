@@ -7,7 +7,6 @@ from io import BytesIO
 from pathlib import Path
 
 from resizecli.errors import ResizeError
-from resizecli.formats.binary import decode_text
 from resizecli.formats.pictures.jpeg_segments import END, START, Segment, contents, packed, until_scan
 from resizecli.model import exif, iptc
 from resizecli.model.limits import PastLimitError, check_count
@@ -35,7 +34,7 @@ def read_metadata(segments: list[Segment], path: Path) -> Metadata:
         unit, x, y = struct.unpack_from(">2xBHH", jfif.ljust(7, b"\0"))
         if unit in (1, 2) and x and y:
             dpi = (float(x), float(y)) if unit == 1 else (x * 2.54, y * 2.54)
-    comment = "\n".join(decode_text(text.rstrip(b"\0")) for text in contents(segments, _COMMENT, b""))
+    comment = b"\n".join(text.rstrip(b"\0") for text in contents(segments, _COMMENT, b"") if _is_text(text)).decode()
     xmp = next(iter(contents(segments, _APP1, _XMP)), None)
     parts = sorted(contents(segments, _APP1, _EXTENDED_XMP))
     extension = b"".join(part[_XMP_PART_START:] for part in parts if part[:32] == parts[0][:32]) or None
@@ -73,26 +72,45 @@ def _picture_entries(listing: bytes) -> tuple[str, range]:
 
 
 def _blocks(path: Path) -> list[Block]:
-    segments, _, trailer = _dissect(path.read_bytes())
-    is_listed = bool(contents(segments, _APP2, _PICTURES))
-    has_pictures = lists_other_pictures(segments) if is_listed else b"\xff\xd8\xff" in trailer or b"ftyp" in trailer
-    blocks = []
+    whole = path.read_bytes()
+    segments, _, trailer = _dissect(whole)
+    is_listed = lists_other_pictures(segments)
+    preview_bytes = 0 if is_listed else max(0, _listed_end(whole, segments) - (len(whole) - len(trailer)))
+    previews, trailer = trailer[:preview_bytes], trailer[preview_bytes:]
+    blocks = [Block(OfOldGrid("its preview"), previews, None)]
+    in_force = [next((data for _, data in segments if data.startswith(name)), None) for name in (_EXIF, _XMP)]
     for marker, data in segments:
         segment, name = packed([(marker, data)]), f"its APP{marker - _APP0} segment"
-        if data.startswith(_ABOUT_PICTURES):
-            blocks += [Block(name, segment, "jpeg", has_pictures=True)] if has_pictures else []
-        elif data.startswith((_EXIF, _XMP, _EXTENDED_XMP, _PHOTOSHOP, b"JFXX\0")):
-            # What is in force has been read. A second EXIF or a thumbnail is not kept, but may hold a location.
+        if marker == _COMMENT:
+            blocks += [] if _is_text(data) else [Block("its comment", segment, "jpeg")]
+        elif data.startswith(_ABOUT_PICTURES):
+            blocks += [Block(name, segment, "jpeg", has_pictures=True)] if is_listed else []
+        elif data in in_force or data.startswith((_EXTENDED_XMP, _PHOTOSHOP, b"JFXX\0")):
+            # These have been read, but a thumbnail or a copy in them may hold a location of its own.
             blocks.append(Block(OfOldGrid(name), data, None))
-        elif marker != _COMMENT and not data.startswith((_JFIF, _ICC, _ADOBE)):
+        elif data.startswith((_EXIF, _XMP)):
+            blocks.append(Block("its second segment of EXIF or XMP", data, None))
+        elif not data.startswith((_JFIF, _ICC, _ADOBE)):
             blocks.append(Block(name, segment, "jpeg"))
     if resources := iptc.other_resources(b"".join(contents(segments, _APP13, _PHOTOSHOP))):
         blocks.append(Block("Photoshop's resources", packed(_resource_segments(resources)), "jpeg"))
-    if is_listed and not has_pictures:
-        blocks.append(Block(OfOldGrid("its preview"), trailer, None))
-    elif trailer.strip(b"\0\xff\r\n "):
-        blocks.append(Block(_TRAILER, trailer, "jpeg", has_pictures))
+    if trailer.strip(b"\0\xff\r\n "):
+        blocks.append(Block(_TRAILER, trailer, "jpeg", is_listed or b"\xff\xd8\xff" in trailer or b"ftyp" in trailer))
     return blocks
+
+
+def _listed_end(whole: bytes, segments: list[Segment]) -> int:
+    """Return where the last of the further pictures that a file lists ends, or 0 if it lists none."""
+    ends = [0]
+    for listing in contents(segments, _APP2, _PICTURES)[:1]:
+        (order, places), start = _picture_entries(listing), whole.index(_PICTURES + listing) + len(_PICTURES)
+        ends += [start + sum(struct.unpack_from(order + "II", listing, at + 4)) for at in places[1:]]
+    return max(ends)
+
+
+def _is_text(comment: bytes) -> bool:
+    """Tell whether a comment is UTF-8. One in another encoding is carried as it is."""
+    return comment.decode(errors="replace").encode() == comment
 
 
 def _dissect(data: bytes) -> tuple[list[Segment], bytes, bytes]:

@@ -45,6 +45,7 @@ _ABILITIES = fitting.Abilities(
     gamma=True,
     exif_and_xmp=True,
     iptc=True,
+    text=True,
     dpi=True,
     nodata=True,
 )
@@ -156,7 +157,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
         alpha=channels % 2 == 0,
         palette=palette,
         from_palette=header.colour_type == _INDEXED and not keeps_values,
-        metadata=metadata_of(path, ancillary, grey=header.channels < 3, depth=header.depth),
+        metadata=metadata_of(path, chunks, ancillary, grey=header.channels < 3, depth=header.depth),
         animation=animation,
         labels=labels,
         nodata=float(nodata) if nodata.isdecimal() and len(nodata) < 6 else None,

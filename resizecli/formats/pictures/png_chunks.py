@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from resizecli.formats.binary import damaged, decode_text, dots_per_inch, take, unpack
+from resizecli.formats.metadata import trailer_of
 from resizecli.model import iptc, profiles
 from resizecli.model.limits import MOST_FRAMES, MOST_METADATA_BYTES, check_count
 from resizecli.model.raster import Block, Metadata, OfOldGrid
@@ -145,7 +146,7 @@ def read_ancillary(file: BinaryIO, chunks: list[Chunk]) -> Ancillary:
     return Ancillary(found, {keyword: "\n".join(values) for keyword, values in lines.items()}, left_out, others)
 
 
-def metadata_of(path: Path, ancillary: Ancillary, grey: bool, depth: int) -> Metadata:
+def metadata_of(path: Path, chunks: list[Chunk], ancillary: Ancillary, grey: bool, depth: int) -> Metadata:
     found, text = ancillary.found, dict(ancillary.text)
     icc = found.get(b"iCCP")
     if len(found.get(b"cICP", b"")) == 4:
@@ -174,7 +175,6 @@ def metadata_of(path: Path, ancillary: Ancillary, grey: bool, depth: int) -> Met
     # ImageMagick's copies of EXIF tags would go stale.
     copies = [keyword for keyword in text if exif and keyword.startswith("exif:")]
     raw["copies"] = "".join(keyword + text.pop(keyword) for keyword in copies).encode()
-    has_blocks = ancillary.others or ancillary.left_out or any(raw.values())
     return Metadata(
         icc=icc,
         exif=exif.removeprefix(b"Exif\0\0") or None,
@@ -184,16 +184,19 @@ def metadata_of(path: Path, ancillary: Ancillary, grey: bool, depth: int) -> Met
         gamma=gamma,
         chromaticities=chromaticities,
         text=text,
-        blocks=partial(_blocks, path, ancillary.others, raw, bool(ancillary.left_out)) if has_blocks else tuple,
+        blocks=partial(_blocks, path, chunks, ancillary, raw),
     )
 
 
-def _blocks(path: Path, chunks: list[Chunk], raw: dict[str, bytes], has_unread: bool) -> list[Block]:
+def _blocks(path: Path, chunks: list[Chunk], ancillary: Ancillary, raw: dict[str, bytes]) -> list[Block]:
     from resizecli.model.location import UNREAD
 
-    blocks = [UNREAD] if has_unread else []
+    blocks = ([UNREAD] if ancillary.left_out else []) + trailer_of(path, chunks[-1].end + len(pack(b"IEND", b"")))
+    kinds = [chunk.kind for chunk in chunks]
+    if b"acTL" in kinds and b"fcTL" not in kinds[: kinds.index(b"IDAT")]:
+        blocks.append(Block("the still picture that stands in for its animation", b"", None))
     with path.open("rb") as file:
-        for chunk in chunks:
+        for chunk in ancillary.others:
             data = chunk.read_if_sound(file)
             # By the standard, a capital last letter says that the chunk depends on the pixels.
             can_copy = data is not None and (chunk.kind[3:].islower() or chunk.kind in _ALWAYS_TRUE)

@@ -17,6 +17,7 @@ from resizecli.errors import ResizeError
 from resizecli.formats.atomic import Destination
 from resizecli.formats.binary import Box, damaged, length_of, take, truncated, unpack
 from resizecli.formats.codec_errors import decoding, encoding
+from resizecli.formats.metadata import trailer_of
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.pictures import fitting, label_mark, pillow
 from resizecli.model import exif
@@ -54,7 +55,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
     plays = int.from_bytes(found.get(b"ANIM", b"")[4:6], "little")
     exif_data = found.get(b"EXIF", b"").removeprefix(b"Exif\0\0")
     others = [each for each in chunks if each.kind not in (*_PICTURE_CHUNKS, *_FLAGS)]
-    blocks = partial(_blocks, path, others) if others else tuple
+    blocks = partial(_blocks, path, others, end)
 
     def decoded(_: Listener) -> Iterator[Array]:
         data, frame_bytes = path.read_bytes(), 4 * width * height
@@ -84,9 +85,10 @@ def read(path: Path, options: ReadOptions) -> Raster:
     return fitting.as_displayed(label_mark.taken_from_xmp(image), options.auto_orient)
 
 
-def _blocks(path: Path, chunks: list[Box]) -> list[Block]:
+def _blocks(path: Path, chunks: list[Box], end: int) -> list[Block]:
     with path.open("rb") as file:
-        return [Block(f"its {each.name} chunk", _pack(each.kind, each.read(file)), "webp") for each in chunks]
+        blocks = [Block(f"its {each.name} chunk", _pack(each.kind, each.read(file)), "webp") for each in chunks]
+    return blocks + trailer_of(path, end)
 
 
 def _pack(kind: bytes, contents: bytes) -> bytes:
@@ -126,7 +128,7 @@ def _chunks(file: BinaryIO, start: int, end: int) -> Iterator[Box]:
         kind, length = unpack(file, "<4sI")
         if start + 8 + length > end:
             raise damaged("its chunks are out of step")
-        yield Box(kind, start + 8, start + 8 + length)
+        yield Box(kind.replace(b"\0", b" "), start + 8, start + 8 + length)  # ImageMagick 6 ends XMP with a zero
         start += 8 + length + length % 2
 
 

@@ -43,7 +43,7 @@ def _image(opener: Opener, layout: Layout, options: ReadOptions, levels: tuple[L
     shown = displays[page.offset]
     axes, shape = _dimensions(layout, shown, options)
     header = _header(layout, shown, axes, shape, _is_document(layout, options))
-    metadata = tags.metadata(page, with_dpi=header.kind != "ome" and not imagej.has_unit(header))
+    metadata = tags.metadata(page, header.kind != "ome" and not imagej.has_unit(header), _unkept(layout, levels))
     is_unnamed = "I" in layout.axes and not header.is_document and page.software != tags.ITK
     image = Raster(
         planes_source(opener, layout, displays, shape) if _is_paged(layout) else array_source(opener, layout, shape),
@@ -75,6 +75,16 @@ def _image(opener: Opener, layout: Layout, options: ReadOptions, levels: tuple[L
     # Microscopes' software ignores the tag, and its calibration and regions are in the stored order.
     is_stored_order = header.kind in ("imagej", "ome") or (image.geometry and not header.tag_unit)
     return upright(image, tags.orientation(page) if options.auto_orient and not is_stored_order else 0)
+
+
+def _unkept(layout: Layout, levels: tuple[Level, ...]) -> list[str]:
+    """Return the names of what is passed over beside the first page's tags."""
+    first, *later = (run.keyframe for run in layout.runs)
+    held = {
+        "the pictures below its pages": len(first.subifds or ()) > len(levels),
+        "the later pages' own text": layout.kind == "plain" and any(tags.has_own_text(page, first) for page in later),
+    }
+    return [name for name, is_there in held.items() if is_there]
 
 
 def _with_planes_as_stored(image: Raster) -> Raster:

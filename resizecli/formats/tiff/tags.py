@@ -2,7 +2,7 @@
 
 import io
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, BinaryIO, Literal
@@ -12,6 +12,7 @@ from tifffile import DATATYPE, PHOTOMETRIC, RESUNIT, TiffFile, TiffPage
 from resizecli.formats.tiff import geo
 from resizecli.formats.tiff.header import measured
 from resizecli.model import iptc
+from resizecli.model.exif import text as exif_text
 from resizecli.model.raster import Block, Metadata, OfOldGrid
 from resizecli.notes import Note
 
@@ -20,9 +21,11 @@ Tag = tuple[int, int, int, Any, bool]  # code, type, count, value, and whether o
 _DESCRIPTION, _ORIENTATION, _XMP, _IPTC, _PHOTOSHOP = 270, 274, 700, 33723, 34377
 _EXIF, _GPS, _MAKER_NOTE, _INTEROPERABILITY = 34665, 34853, 37500, 40965
 _TEXT = {"Description": _DESCRIPTION, "Title": 269, "Author": 315, "Copyright": 33432}
-_OTHER_TEXT = {"DocumentName": 269, "PageName": 285}  # programs put the file's path in the first
+_OTHER_TEXT = {"DocumentName": 269, "PageName": 285, "Software": 305}  # programs put the file's path in the first
 _CAMERA = (271, 272, 305, 306, 315, 316, 33432)  # Make, Model, Software, DateTime, Artist, HostComputer, Copyright
 _WINDOWS = range(40091, 40096)  # the title, comment, author, keywords and subject that Explorer shows
+# The white point, the primaries, and the rating as stars and as a percentage.
+_NUMBERS = {318: DATATYPE.RATIONAL, 319: DATATYPE.RATIONAL, 18246: DATATYPE.SHORT, 18249: DATATYPE.SHORT}
 _PER_INCH = {RESUNIT.INCH: 1.0, RESUNIT.CENTIMETER: 2.54, RESUNIT.MILLIMETER: 25.4, RESUNIT.MICROMETER: 25400.0}
 # The resolutions of screens, printers, faxes and flatbeds, and writers' defaults of one pixel to a unit.
 _CUSTOMARY_DPI = {1, 3, 25, 72, 75, 96, 120, 144, 150, 180, 200, 204, 240, 300, 350, 360, 400, 600, 720, 800, 1200}
@@ -31,23 +34,10 @@ _FINEST_PRINT, _FINEST_SCAN = 1000, 10000  # in dpi
 _PAGE_NAME, _SOFTWARE = 285, 305
 _LABEL_MARK, _SPACING_MARK = "label map", "resizecli"
 ITK = "InsightToolkit"
-_LAST_BASELINE, _POSITIONS = 700, (286, 287)
-# Beyond those: SGI's layout; copyright, IPTC, Photoshop, EXIF, ICC and GPS; maps; LERC; ImageJ; and Windows' padding.
-_KNOWN = {
-    *range(32995, 32999),
-    33432,
-    _IPTC,
-    _PHOTOSHOP,
-    37724,
-    _EXIF,
-    34675,
-    _GPS,
-    *geo.CODES,
-    50674,
-    50838,
-    50839,
-    59932,
-}
+_LAST_BASELINE = 700
+# Beyond that: SGI's layout, Photoshop's layers, ICC, LERC, ImageJ's two, and Windows' padding.
+_KNOWN = {*range(32995, 32999), 37724, 34675, 50674, 50838, 50839, 59932}
+_KNOWN |= {*_CAMERA, *_WINDOWS, *_NUMBERS, *geo.CODES, _IPTC, _PHOTOSHOP, _EXIF, _GPS}
 _LOST = {"ImageSourceData": "Photoshop's layers"}
 # What Pillow raises for damaged EXIF, which is no reason to refuse the picture.
 _DAMAGED = (OSError, ValueError, TypeError, SyntaxError, ArithmeticError, AttributeError, struct.error)
@@ -106,12 +96,12 @@ def losses(page: TiffPage) -> list[Note]:
     return [Note("metadata-dropped", f"{what} are not kept") for name, what in _LOST.items() if name in page.tags]
 
 
-def metadata(page: TiffPage, with_dpi: bool) -> Metadata:
-    text = {key: page.tags.valueof(code) for key, code in _OTHER_TEXT.items() if page.tags.valueof(code) != _LABEL_MARK}
-    # A description in JSON or XML is a program's record, and no caption.
-    text["Comment" if page.description.startswith(("{", "<")) else "Description"] = page.description
+def metadata(page: TiffPage, with_dpi: bool, unkept: Sequence[str]) -> Metadata:
+    """Return a page's metadata. `unkept` names what else the file has that no output can hold."""
+    text = {key: page.tags.valueof(code) for key, code in _OTHER_TEXT.items()} | {"Description": page.description}
     resources = binary(page, _PHOTOSHOP) or b""
-    blocks = [Block(f"its tag {tag.name}", b"", None) for tag in page.tags if not _is_understood(tag.code)]
+    unknown = [f"its tag {tag.name}" for tag in page.tags if tag.code > _LAST_BASELINE and tag.code not in _KNOWN]
+    blocks = [Block(name, b"", None) for name in (*unknown, *unkept)]
     if others := iptc.other_resources(resources):
         blocks.append(Block("Photoshop's resources", others, "tiff"))
     blocks.append(Block(OfOldGrid("a copy of other metadata"), resources, None))
@@ -119,21 +109,28 @@ def metadata(page: TiffPage, with_dpi: bool) -> Metadata:
         icc=None if page.photometric == PHOTOMETRIC.CIELAB else binary(page, "InterColorProfile"),
         exif=_exif(page),
         xmp=binary(page, _XMP),
-        iptc=binary(page, _IPTC) or iptc.in_resources(resources),
+        iptc=_iptc(binary(page, _IPTC) or b"", resources),
         blocks=partial(tuple, blocks),
         dpi=dpi(page) if with_dpi else None,
         text={key: value for key, value in text.items() if isinstance(value, str) and _is_prose(value)},
     )
 
 
-def _is_understood(code: int) -> bool:
-    """Tell whether a tag is one that we read, or one that only tells how the old file stored its pixels."""
-    return (code <= _LAST_BASELINE and code not in _POSITIONS) or code in _WINDOWS or code in _KNOWN
+def _iptc(own: bytes, resources: bytes) -> bytes | None:
+    """Return the fullest copy. ImageMagick cuts the tag short, and libvips fills it with a JPEG's whole segment."""
+    copies = own, iptc.in_resources(own.removeprefix(b"Photoshop 3.0\0")), iptc.in_resources(resources)
+    return max(filter(None, copies), key=lambda copy: sum(1 for _ in iptc.datasets(copy)), default=None)
+
+
+def has_own_text(page: TiffPage, first: TiffPage) -> bool:
+    """Tell whether a later page says something that the first does not."""
+    values = ((page.tags.valueof(code), first.tags.valueof(code)) for code in (_DESCRIPTION, _PAGE_NAME))
+    return any(isinstance(own, str) and _is_prose(own) and own != usual for own, usual in values)
 
 
 def description(metadata: Metadata) -> str | None:
-    candidates = (metadata.text.get(key, "") for key in ("Description", "Comment", "comment"))
-    return next(filter(_is_prose, candidates), None)
+    caption, *comments = (metadata.text.get(key, "") for key in ("Description", "Comment", "comment"))
+    return next(filter(_is_prose, (caption, exif_text(metadata.exif or b"", _DESCRIPTION), *comments)), None)
 
 
 def unwritable(metadata: Metadata, described: bool, big: bool) -> list[str]:
@@ -167,10 +164,21 @@ def extra(metadata: Metadata, with_directories: bool) -> list[Tag]:
     for code, blob in blobs.items():
         if blob and isinstance(blob, bytes):
             tags.append((code, DATATYPE.UNDEFINED if code == _IPTC else DATATYPE.BYTE, len(blob), blob, True))
+    for code in sorted(_NUMBERS.keys() & exif.keys()):
+        with suppress(*_DAMAGED):
+            tags.append(_number_tag(code, exif[code] if isinstance(exif[code], tuple) else (exif[code],)))
     if exif.get(_ORIENTATION) in range(2, 9):
         tags.append((_ORIENTATION, DATATYPE.SHORT, 1, int(exif[_ORIENTATION]), False))
     # tifffile will not write pointers to directories, so the unused code before each holds its place.
     return tags + [(code - 1, DATATYPE.LONG, 1, 0, True) for code in (_EXIF, _GPS) if code in exif and with_directories]
+
+
+def _number_tag(code: int, values: tuple[Any, ...]) -> Tag:
+    is_fraction = _NUMBERS[code] == DATATYPE.RATIONAL
+    if not all(0 <= value <= (1 if is_fraction else 100) for value in values):
+        raise ValueError("no chromaticity or rating has this value")
+    numbers = [part for value in values for part in ((round(value * 10**6), 10**6) if is_fraction else (int(value),))]
+    return code, _NUMBERS[code], len(values), numbers, True
 
 
 def append_directories(file: BinaryIO, metadata: Metadata) -> None:
@@ -221,8 +229,8 @@ def _parsed(exif: bytes | None) -> dict[int, Any]:
 
 def _exif(page: TiffPage) -> bytes | None:
     """The tags that describe the picture, without those that describe this file."""
-    codes = [code for code in (*_CAMERA, *_WINDOWS, _EXIF, _GPS) if code in page.tags]
-    if codes in ([], [305]) and orientation(page) == 1:  # the name of a program alone is not worth it
+    codes = [code for code in (*_CAMERA, *_WINDOWS, *_NUMBERS, _EXIF, _GPS) if code in page.tags]
+    if codes in ([], [305]) and orientation(page) == 1:  # the name of a program alone is kept as text
         return None
     from PIL.Image import Exif
 
@@ -248,6 +256,10 @@ def _raw(text: str) -> bytes:
 
 
 def _is_prose(text: str) -> bool:
-    """As opposed to a description of the file's own layout."""
+    """As opposed to a description of the file's own layout, or a mark."""
     structured = text.startswith(("ImageJ=", "SCIFIO=", "shape=")) or text.rstrip().endswith("OME>")
-    return bool(text) and not structured and not (text.startswith("{") and '"shape":' in text)
+    return (
+        text not in ("", _LABEL_MARK, _SPACING_MARK, ITK)
+        and not structured
+        and not (text.startswith("{") and '"shape":' in text)
+    )

@@ -34,7 +34,7 @@ _COLOUR_TYPES = {3: 128, 4: 2304}  # datatype codes, by the number of bytes in a
 _TIME_UNITS = {0: "s", 8: "s", 16: "ms", 24: "us"}  # by unit code; the others are not times
 
 _SLICE_TIMING = ("slice_start", "slice_end", "slice_code", "slice_duration")
-_ANALYZE_FIELDS = ("dim", "datatype", "pixdim", "vox_offset", "cal_max", "cal_min", "descrip", "aux_file")
+_ANALYZE_FIELDS = ("dim", "datatype", "pixdim", "vox_offset", "cal_max", "cal_min", "descrip", "aux_file", "db_name")
 
 
 def read(path: Path, options: ReadOptions) -> Raster:
@@ -115,9 +115,12 @@ def _read_fields(stream: BinaryIO) -> tuple[Fields, tuple[Note, ...]]:
     for name in (*_ANALYZE_FIELDS, "scl_slope", "scl_inter"):
         analyze[name] = fields[name]
     analyze["pixdim"][0] = 1
-    if not any(block[252:259]):  # the orientation code, then SPM's origin
-        return analyze, ()
-    return analyze, (Note("position-ignored", "Analyze's orientation code and origin are ambiguous, and are not used"),)
+    notes = []
+    if any(block[252:259]):  # the orientation code, then SPM's origin
+        notes.append(Note("position-ignored", "Analyze's orientation code and origin are ambiguous, and are not used"))
+    if block[263:313].strip(b"\0 "):
+        notes.append(Note("metadata-dropped", "Analyze's fields for the scan and the patient are not kept"))
+    return analyze, tuple(notes)
 
 
 def _read_size(fields: Fields) -> tuple[int, ...]:

@@ -117,8 +117,8 @@ def _listed_mrs_keys(content: bytes, policy: Policy) -> bytes:
     check_count(len(content), "bytes in its NIfTI-MRS extension", _MOST_MRS_BYTES)
     try:
         keys = json.loads(content.rstrip(b"\0"))
-        return json.dumps({key: value for key, value in keys.items() if policy.keeps("nifti mrs key", key)}).encode()
-    except (ValueError, AttributeError, RecursionError):
+        return json.dumps(policy.filtered("nifti mrs key", dict(keys))).encode()
+    except (ValueError, TypeError, RecursionError):
         return b""
 
 

@@ -78,15 +78,11 @@ class Header(FormatHeader):
         return [*(name for name, value in held.items() if value), *self.others]
 
     def keeping(self, policy: Policy) -> "Header":
-        def listed(fields: Json) -> Json:
-            return {key: value for key, value in fields.items() if policy.keeps("zarr key", key)}
-
-        rendering = listed(self.omero or {})
         return replace(
             self,
             name=self.name if policy.keeps("zarr key", "name") else None,
-            omero=rendering | {"channels": list(map(listed, rendering["channels"]))} if rendering else None,
-            image_label=listed(self.image_label),
+            omero=policy.filtered("zarr key", self.omero) or None,
+            image_label={key: value for key, value in self.image_label.items() if policy.keeps("zarr key", key)},
         )
 
     def following(self, image: Raster) -> tuple["Header", Sequence[str]]:
