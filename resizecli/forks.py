@@ -72,9 +72,10 @@ def _unlock_cached_properties() -> None:
                     vars(member)["lock"] = RLock()
 
 
+# This and logging take locks before a fork, which the thread that we wait for may need. Such hooks run in the reverse
+# order of their registration, so these two come before ours.
+import_module("concurrent.futures.thread")
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_wait_until_safe, after_in_parent=_carry_on, after_in_child=_carry_on)
 if sys.version_info < (3, 12):
     in_child(_unlock_cached_properties)
-# This and logging add hooks of their own, and complain if they are loaded while a fork waits. So they come early.
-import_module("concurrent.futures.thread")

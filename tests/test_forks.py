@@ -133,3 +133,21 @@ def test_a_fork_while_a_module_is_loaded_on_first_use():
     command = [sys.executable, "-W", "ignore", "-c", FORK_DURING_IMPORT]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_a_fork_that_waits_holds_no_lock_that_the_other_thread_needs():
+    script = """
+import os, threading, time, resizecli
+resizecli.imresize
+from resizecli import forks
+import logging
+arrived = threading.Event()
+def compile_and_log():
+    with forks.postponed:
+        arrived.set(), time.sleep(0.1), logging.getLogger("a compiler's")
+threading.Thread(target=compile_and_log).start()
+arrived.wait()
+if not os.fork():
+    os._exit(0)
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True, timeout=PATIENCE)

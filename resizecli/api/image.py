@@ -241,9 +241,10 @@ class Image:
         if len(values.get("format", ())) > 1:
             raise UsageError("save writes one file, so give one format, and call it again for another")
         files.check_format_agrees(destination.name, next(iter(values.get("format", ())), None))
-        others = [*self._origin.files[1:], *(file for request in self._requests for file in request.files)]
+        source, slices = next(iter(self._origin.files), None), self._origin.files[1:]
+        others = [*slices, *(file for request in self._requests for file in request.files)]
         settings = (self._reading, self._origin.contents, [request.recipe for request in self._requests])
-        rule = WriteRule(values.get("overwrite", False), next(iter(self._origin.files), None), others, settings)
+        rule = WriteRule(values.get("overwrite", False), source, others, settings, slices)
         writing = replace(writing, in_place=rule.is_in_place(destination))
         adapted = files.adapt(self._raster, destination.name, writing)
         with self._making(_limits(self._limits, values)) as resources:

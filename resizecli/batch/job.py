@@ -87,7 +87,9 @@ class Settings:
     def rule_for(self, job: Job) -> WriteRule:
         request = self.variants[job.variant].request
         others, settings = self.references(job.source, job.contents), (request.recipe, request.reading, job.contents)
-        return WriteRule(self.existing == "overwrite", job.source, others, settings)
+        return WriteRule(
+            self.existing == "overwrite", job.source, others, settings, job.contents.slices if job.contents else ()
+        )
 
 
 class Outcome(NamedTuple):

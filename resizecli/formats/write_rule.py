@@ -38,6 +38,7 @@ class WriteRule:
     source: Path | None = None
     other_inputs: Collection[Path] = ()
     settings: object = None  # its repr has all else that decides the samples; without it, no store is resumed
+    slices: Collection[Path] = ()  # those of `other_inputs` that hold the source's samples
 
     def check(self, output: Path) -> None:
         """Raise a ResizeError unless every file of `output` may be written."""
@@ -52,8 +53,8 @@ class WriteRule:
 
     @cached_property
     def snapshot(self) -> Snapshot:
-        """The inputs as they were when this was first asked for. An output is refused if they change after that."""
-        return Snapshot((self.source, *self.other_inputs) if self.source else ())
+        """The source as it was when this was first asked for. An output is refused if it changes after that."""
+        return Snapshot((self.source, *self.slices) if self.source else ())
 
     def is_in_place(self, output: Path) -> bool:
         """Tell whether `output` would take the place of the source."""

@@ -15,15 +15,19 @@ _MUCH_COARSER = 2**0.5
 
 
 def levels(
-    image: Raster, chunk: Mapping[str, int], recipe: Recipe, kept: Callable[[Raster, int], Source] | None = None
+    image: Raster,
+    chunk: Mapping[str, int],
+    recipe: Recipe,
+    kept: Callable[[Raster, int], Source] | None = None,
+    at_least: int = 1,
 ) -> list[Raster]:
-    """Return the image and its halved levels, down to the first that fits a chunk.
+    """Return the image and its halved levels, down to the first that fits a chunk, and `at_least` so many.
 
     `chunk` has a length for each axis that may be halved. The levels are planned from headers. A writer makes each
     from the samples that it kept of the one before. `kept` gives those, for a level and its number.
     """
     found = [image]
-    while any(found[-1].size[axis] > length for axis, length in chunk.items()):
+    while any(found[-1].size[axis] > (length if len(found) >= at_least else 1) for axis, length in chunk.items()):
         last = replace(found[-1], samples=kept(found[-1], len(found) - 1)) if kept else found[-1]
         found.append(halved(last, chunk, recipe))
     return found

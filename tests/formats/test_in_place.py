@@ -351,3 +351,11 @@ def test_a_tiffs_colours_and_rating_stay(tmp_path):
     in_place(path, "--scale", 0.5)
     with PIL.Image.open(path) as result:
         assert (result.tag_v2[318], result.tag_v2[18246]) == (pytest.approx((0.3127, 0.329)), 4)
+
+
+def test_the_reference_may_be_among_the_files(tmp_path):
+    for number in range(6):
+        save_picture(tmp_path / f"{number}.png", noise((20 + number, 30), "u1"))
+    reference = tmp_path / "0.png"
+    in_place(tmp_path, "--like", reference, "--compression", 1, "-j", 4)
+    assert {decoded(path).shape for path in tmp_path.iterdir()} == {(20, 30)}

@@ -299,3 +299,24 @@ def test_each_output_of_one_input_gets_the_note(path, tmp_path):
     path.write_bytes(before_marker(by_pillow(), b"stray bytes here"))
     result = run("resize", path, "-o", tmp_path / "out", "--scale", "0.5", "--format", "png,webp", "--json")
     assert result.stdout.count(b"stray bytes") == 2
+
+
+def test_a_refining_scan_that_has_lost_its_header(tmp_path):
+    PIL.Image.fromarray(noise((64, 64))).save(path := tmp_path / "a.jpg", progressive=True)
+    data = bytearray(path.read_bytes())
+    # This scan holds the last bit but one, so the next seems to complete the picture.
+    header = re.search(rb"(?s)\xff\xda\0\x08\x01..\x01\x3f\x21", data)
+    data[header.start() : header.end()] = bytes(len(header[0]))
+    path.write_bytes(data)
+    with pytest.raises(resizecli.ResizeError, match="corrupt"):
+        np.asarray(resizecli.open(path))
+
+
+@needs_program("cjpeg")
+def test_a_sound_arithmetic_gradient_without_simplejpeg(tmp_path, monkeypatch):
+    monkeypatch.setattr(jpeg_stream, "simplejpeg", None)
+    for rows in (300, 600, 1024):
+        ramp = np.linspace(0, 255, rows).astype(np.uint8)[:, None, None] + np.zeros((1, 1024, 3), np.uint8)
+        PIL.Image.fromarray(ramp).save(tmp_path / "a.ppm")
+        subprocess.run(["cjpeg", "-arithmetic", "-outfile", tmp_path / "a.jpg", tmp_path / "a.ppm"], check=True)
+        assert np.abs(np.asarray(resizecli.open(tmp_path / "a.jpg")).astype(int) - ramp).max() < 8

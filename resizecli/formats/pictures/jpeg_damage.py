@@ -39,7 +39,7 @@ def check_arithmetic(data: bytes, frame: Frame, decodes_cleanly: bool, complaint
             if not (frame.is_progressive and scan.approximation >> 4):  # Refining bits often repeat.
                 runs |= repeated_bytes(codes)
     # A regular pattern gives runs too, but hardly ever of zeros alone, and then libjpeg has no complaint.
-    if runs == {0} or (runs and not decodes_cleanly):
+    if runs == {0} or (runs and complaint):
         raise corrupt()
     if complaint.startswith("Corrupt"):
         strays = re.search(r"(\d+) extraneous bytes before marker 0x(?!d[0-7])", complaint)

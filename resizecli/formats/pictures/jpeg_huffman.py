@@ -61,20 +61,22 @@ def checked(data: bytes, frame: Frame, note: Listener) -> bytes:
 def _walked_scans(data: bytes, frame: Frame, note: Listener) -> Iterator[tuple[Scan, Array]]:
     """Check each scan up to the one that completes the picture, and yield it with the values that the kernel keeps."""
     history: dict[int, Array] = {}
-    started: set[tuple[int, int]] = set()  # the channels and coefficients that have their first bits
-    finished: set[tuple[int, int]] = set()
-    has_stray_bytes = ends = False
+    shifts: dict[tuple[int, int], int] = {}  # by channel and coefficient, how many of its low bits are still to come
+    has_stray_bytes = lacks_a_scan = ends = False
     for scan, marker in jpeg_segments.scans(data):
         band = range(scan.start, scan.end + 1) if frame.is_progressive else range(64)
         previous_shift, shift = divmod(scan.approximation if frame.is_progressive else 0, 16)
-        if not previous_shift:
-            started.update(product(scan.channels, band))
-        if not shift:
-            finished |= started.intersection(product(scan.channels, band))
+        for coefficient in product(scan.channels, band):
+            lacks_a_scan |= bool(previous_shift) and shifts.get(coefficient) != previous_shift
+            if not previous_shift or coefficient in shifts:
+                shifts[coefficient] = shift
         if scan.follows_stray_bytes:
             has_stray_bytes = True
             note(IRREGULAR)
-        is_last, ends = len(finished) == 64 * frame.channels, jpeg_segments.ends_after(data, scan, marker)
+        if has_stray_bytes and lacks_a_scan:  # Those bytes are that scan, which has lost its header.
+            raise corrupt()
+        is_last = len(shifts) == 64 * frame.channels and not any(shifts.values())
+        ends = jpeg_segments.ends_after(data, scan, marker)
         if not is_last:
             jpeg_segments.check_marker(marker)
         walker = _Walker(frame, scan, is_last)

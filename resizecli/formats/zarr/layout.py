@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -53,7 +54,8 @@ class Layout:
         self._space = _spatial_axes(image, header)
         first = replace(image, to_input=np.eye(4), geometry=image.geometry or self._geometry_without_units())
         halved = {axis: length for axis, length in self._chunk.items() if length > 1 and has_levels(image, options)}
-        self._levels = pyramid.levels(first, halved, options.recipe, lambda level, at: self._kept(root, level, at))
+        least = header.level_count if header and options.in_place and not options.chunks else 1
+        self._levels = pyramid.levels(first, halved, options.recipe, partial(self._kept, root), least)
         self._add_image(root, self._levels)
         if header and header.label_paths:
             self._add_group(root.child("labels"), {"labels": list(header.label_paths)})

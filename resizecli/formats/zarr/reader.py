@@ -3,14 +3,17 @@
 import math
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from resizecli.errors import ResizeError
 from resizecli.formats.options import ReadOptions
+from resizecli.formats.paths import walk
 from resizecli.formats.remote import url_of
 from resizecli.formats.zarr import ngff, omero
 from resizecli.formats.zarr.chunks import ZarrSamples, notes_on_chunks
@@ -24,6 +27,7 @@ from resizecli.notes import Note
 from resizecli.sources.source import Source
 from resizecli.wording import option
 
+_FILES_FOR_THE_TIME = 2000
 _MOST_LABEL_IMAGES = 1000
 _MOST_NAMED = 5
 _SAME_PLACE = 1e-3  # of a sample
@@ -31,7 +35,7 @@ _SAME_PLACE = 1e-3  # of a sample
 
 def read(path: Path, options: ReadOptions) -> Raster:
     with parsing():
-        node = read_node(Location(url_of(path) or path.absolute(), opened=time.time_ns()))
+        node = read_node(Location(url_of(path) or path.absolute(), opened=_time_on_disk(path)))
         if node is None:
             raise ResizeError("there is no Zarr store here; expected a zarr.json, .zgroup or .zarray under it")
         if node.array:
@@ -147,6 +151,15 @@ def _image(node: Node, beside: Iterable[str] = ()) -> Raster:
     return _as_picture(replace(image, header_warnings=tuple(_warnings(image, axes))), header, channels)
 
 
+def _time_on_disk(store: Path) -> int:
+    """Return the time now, or that of a newer file in the store, since a file server's clock may be ahead of ours."""
+    times = [time.time_ns()]
+    for entry in () if url_of(store) else islice(walk(store), _FILES_FOR_THE_TIME):
+        with suppress(OSError):
+            times.append(entry.stat().st_mtime_ns)
+    return max(times)
+
+
 def _other_attributes(node: Node) -> tuple[str, ...]:
     names = {*node.attributes, *ngff.ome_attributes(node)} - ngff.KNOWN_ATTRIBUTES
     return tuple(f"the attribute {name}" for name in sorted(names))
@@ -220,4 +233,8 @@ def _level_samples(node: Node, path: str, full: StoredArray, steps: list[float])
         sizes = zip(array.shape, full.shape, steps, strict=True)
         if array.dtype != full.dtype or any(abs(small - large / step) >= 1 for small, large, step in sizes):
             raise ResizeError(f"its level {path} does not agree with its scale and type; leave out ", option("draft"))
+    if notes_on_chunks(array) and not notes_on_chunks(full):
+        raise ResizeError(
+            f"its level {path} has no chunk, as when writing was interrupted; leave out ", option("draft")
+        )
     return ZarrSamples(array)

@@ -168,9 +168,14 @@ def carry_over(folder: Path, image: Raster, layout: Layout, options: WriteOption
     old = OldStore(folder)
     for path in _carried_paths(old, image, layout, options):
         _copy(folder / path, new / path)
-    if options.strip:
-        has_tables = os.path.lexists(folder / _TABLES)
-        return [Note("metadata-dropped", "its tables are not kept")] if has_tables else []
+    if not options.strip:
+        _merge_attributes(old, layout)
+    _consolidate(old, Location(new))
+    has_tables = os.path.lexists(folder / _TABLES)
+    return [Note("metadata-dropped", "its tables are not kept")] if has_tables and options.strip else []
+
+
+def _merge_attributes(old: OldStore, layout: Layout) -> None:
     kept = {key: group.attributes for key, group in old.groups.items()}
     for key, levels in old.levels.items():
         # A plain array becomes the first level of an image.
@@ -180,7 +185,20 @@ def carry_over(folder: Path, image: Raster, layout: Layout, options: WriteOption
             location.write_json(name, _merged(attributes, value))
         elif attributes and name == "zarr.json":
             location.write_json(name, value | {"attributes": _merged(attributes, value.get("attributes", {}))})
-    return []
+
+
+def _consolidate(old: OldStore, new: Location) -> None:
+    """Gather all of a store's metadata at its root, as zarr-python does, if the old store had it so."""
+    folder, root = Path(new.root), Location(old.folder).read_json("zarr.json") or {}
+    if root.get("consolidated_metadata"):
+        keys = (path.parent.relative_to(folder).as_posix() for path in sorted(folder.glob("*/**/zarr.json")))
+        nodes = {key: new.read_json(f"{key}/zarr.json") for key in keys}
+        gathered = {"kind": "inline", "must_understand": False, "metadata": nodes}
+        new.write_json("zarr.json", (new.read_json("zarr.json") or {}) | {"consolidated_metadata": gathered})
+    elif (old.folder / ".zmetadata").exists():
+        found = (path for path in sorted(folder.rglob(".z*")) if path.name in (".zgroup", ".zarray", ".zattrs"))
+        files = {key: new.read_json(key) for key in (path.relative_to(folder).as_posix() for path in found)}
+        new.write_json(".zmetadata", {"zarr_consolidated_format": 1, "metadata": files})
 
 
 def _copy(old: Path, new: Path) -> None:

@@ -18,7 +18,7 @@ import resizecli
 from resizecli import ResizeError
 from resizecli.formats.zarr import regions, writer
 from tests.formats.zarr_stores.by_hand import PLANE, array, group, image, sharded, write_json
-from tests.support import run
+from tests.support import noise, run
 
 BLOSC = {"name": "blosc", "configuration": {"cname": "zstd", "clevel": 1, "shuffle": "noshuffle", "blocksize": 0}}
 
@@ -191,3 +191,20 @@ def test_declared_sizes_past_their_limits(tmp_path, store):
     group(store / "labels", labels=list(map(str, range(1001))))
     with pytest.raises(ResizeError, match="over 1,000 label images"):
         resizecli.open(store)
+
+
+def test_a_level_with_no_chunk_is_not_taken_for_a_draft(tmp_path):
+    resizecli.open(noise((32, 32), "u1")).save(store := tmp_path / "a.zarr", pyramid=True, chunks=16)
+    shutil.rmtree(store / "1/c")
+    with pytest.raises(resizecli.ResizeError, match="level 1 has no chunk"):
+        resizecli.open(store).resize(scale=0.5, draft=True)
+
+
+def test_a_file_servers_clock_may_be_ahead(tmp_path):
+    resizecli.open(plane := noise((32, 32), "u1")).save(store := tmp_path / "a.zarr")
+    ahead = time.time() + 0.2
+    for path in store.rglob("*"):
+        os.utime(path, (ahead, ahead))
+    image = resizecli.open(store)
+    time.sleep(max(0, ahead + 0.01 - time.time()))
+    assert np.array_equal(image, plane)

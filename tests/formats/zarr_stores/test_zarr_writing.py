@@ -289,3 +289,14 @@ def test_unlisted_labels_and_a_converters_xml_are_noted(tmp_path):
 def test_the_loss_of_label_images_to_an_argmax_is_noted(tmp_path):
     add_labels(ome_zarr(tmp_path / "a.zarr", VOLUME, "cyx"), "cells", blocks(VOLUME.shape[1:]), "yx")
     assert "metadata-dropped" in resized(tmp_path / "a.zarr", tmp_path / "b.zarr", scale=2, argmax=True)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+def test_work_in_place_keeps_the_levels_and_the_consolidated_metadata(tmp_path, version):
+    store = ome_zarr(tmp_path / "a.zarr", noise((16, 32, 32), "u1"), version=version)
+    resizecli.open(store).save(store, overwrite=True, pyramid=True, chunks=8)
+    zarr.consolidate_metadata(store)
+    resizecli.open(store).resize(scale=0.5).save(store, overwrite=True)
+    group = zarr.open_consolidated(store)
+    assert [group[name].shape for name in sorted(group)] == [(8, 16, 16), (4, 8, 8), (2, 4, 4)]
