@@ -91,15 +91,14 @@ class _Header(FormatHeader):
 
     def decode(self, file: BinaryIO, chunks: list[Chunk], note: Listener) -> Array:
         """Decode these chunks of pixels. libpng gets no others, as it would inflate all the text again."""
-        start = self.pack()
+        start, end = self.pack(), pack(b"IEND", b"")
         if all(chunk.kind == b"IDAT" for chunk in chunks):
-            # With the length and kind of the first chunk, and of the one that follows the last.
-            data = np.empty(len(start) + 8 + chunks[-1].end - chunks[0].start + 8, np.uint8)
-            data[: len(start)] = np.frombuffer(start, np.uint8)
-            file.seek(chunks[0].start - 8)
-            file.readinto(data[len(start) :])  # type: ignore[attr-defined]
+            first = file.seek(chunks[0].start - 8)  # at its length and kind
+            data = np.empty(len(start) + chunks[-1].end - first + len(end), np.uint8)
+            data[: len(start)], data[-len(end) :] = np.frombuffer(start, np.uint8), np.frombuffer(end, np.uint8)
+            file.readinto(data[len(start) : -len(end)])  # type: ignore[attr-defined]
         else:
-            data = np.frombuffer(start + pack(b"IDAT", _stream(file, chunks)) + pack(b"IEND", b""), np.uint8)
+            data = np.frombuffer(start + pack(b"IDAT", _stream(file, chunks)) + end, np.uint8)
         return png_stream.decode(data, self.width * self.height * self.channels, note)
 
 
