@@ -92,7 +92,7 @@ def _aligned(resized: Raster, original: Raster) -> Array:
 def _targets(original: Raster, resized: Raster) -> Iterator[Recipe]:
     """Yield the size itself, and the round scales that could have given it, whose grids differ slightly."""
     pairs = list(zip(original.size.values(), resized.size.values(), strict=True))
-    yield Recipe("size", tuple(resized.size.values()), labels=False)
+    yield Recipe("size", tuple(resized.size.values()), labels=False, nodata="none")
     longest, its_output = max(pairs)
     ratio = Fraction(its_output, longest)
     guesses = [ratio.limit_denominator(limit) for limit in (2, 4, 8, 16)] + [
@@ -101,9 +101,9 @@ def _targets(original: Raster, resized: Raster) -> Iterator[Recipe]:
     for scale in dict.fromkeys(guesses):
         if scale and all(abs(n * scale - m) <= 1 for n, m in pairs):
             is_decimal = 1000 % scale.denominator == 0
-            yield Recipe("scale", (float(scale) if is_decimal else scale,), labels=False)
+            yield Recipe("scale", (float(scale) if is_decimal else scale,), labels=False, nodata="none")
             if scale.numerator == 1 and any(n % scale.denominator for n, _ in pairs):
-                yield Recipe("scale", (scale,), modcrop=scale.denominator, labels=False)
+                yield Recipe("scale", (scale,), modcrop=scale.denominator, labels=False, nodata="none")
 
 
 def _difference(ours: Array, theirs: Array) -> tuple[int, float, float]:

@@ -17,6 +17,7 @@ from resizecli.model.raster import Raster
 from resizecli.pipeline.bands import without_extra_bands
 from resizecli.pipeline.colour import stripped, to_rgb
 from resizecli.pipeline.draft import nearest_level
+from resizecli.pipeline.masks import is_mask, may_be_mask
 from resizecli.pipeline.recipe import Recipe
 from resizecli.pipeline.resize import resize
 from resizecli.sources.source import UNLIMITED, Resources
@@ -69,7 +70,7 @@ def row(name: str, original: Raster, resources: Resources = UNLIMITED) -> Array:
     image = reduced(original)
     views = _views(image)
     planes = _planes(image, views, resources)
-    labels = image.labels or _looks_like_labels(image, planes)
+    labels = image.labels or (image.channels == 1 and may_be_mask(image, name) and is_mask(image, name, resources))
     shown = [_label_colours(plane, image) for plane in planes] if labels else _colours(planes, image)
     spacing = _spacing(image)
     extents = [
@@ -145,17 +146,6 @@ def _planes(image: Raster, views: Sequence[_View], resources: Resources) -> list
         plane = np.flip(plane, tuple(map(axes.index, view.flipped)))
         planes.append(plane.transpose([axes.index(axis) for axis in view.down + view.across + "S"]))
     return planes
-
-
-def _looks_like_labels(image: Raster, planes: Sequence[Array]) -> bool:
-    """Whether this is a volume of whole numbers in flat patches, which no scanner gives."""
-    plain = image.colour is None and image.rescale == (1.0, 0.0) and image.samples.dtype.kind in "iub"
-    if not plain or len(planes) == 1 or planes[0].shape[-1] > 1 or any(plane.min() < 0 for plane in planes):
-        return False
-    neighbours = [(lines[1:], lines[:-1]) for plane in planes for lines in (plane, plane.swapaxes(0, 1))]
-    inside = sum(np.count_nonzero((a != 0) & (b != 0)) for a, b in neighbours)
-    flat = sum(np.count_nonzero((a != 0) & (a == b)) for a, b in neighbours)
-    return bool(flat > 0.75 * inside)
 
 
 def _label_colours(plane: Array, image: Raster) -> Array:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -23,11 +24,12 @@ from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.write_rule import WriteRule
 from resizecli.model.raster import Raster
 from resizecli.notes import Note
-from resizecli.pipeline.advice import may_get_advice
 from resizecli.pipeline.real_values import real_values
 from resizecli.pipeline.recipe import Recipe
 from resizecli.pipeline.reference import reference_of
-from resizecli.pipeline.resize import resize
+from resizecli.pipeline.resize import Resized, resize
+from resizecli.pipeline.survey import questions, survey, with_findings
+from resizecli.sources.looking import Kept, least_memory
 from resizecli.sources.source import Resources
 from resizecli.threads import cached_property, usable_cores
 
@@ -137,38 +139,38 @@ class Image:
     @property
     def size(self) -> tuple[int, ...]:
         """The length of each spatial axis, x first."""
-        return tuple(self._raster.size.values())
+        return tuple(self._outline.size.values())
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of its array."""
-        return tuple(int(self._raster.samples.shape[at]) for at in self._raster.user_order)
+        return tuple(int(self._laid_out.samples.shape[at]) for at in self._laid_out.user_order)
 
     @property
     def axes(self) -> str:
         """A letter for each axis of its array, such as YXS for a colour picture and XYZ for a NIfTI volume."""
-        return "".join(self._raster.axes[at] for at in self._raster.user_order)
+        return "".join(self._laid_out.axes[at] for at in self._laid_out.user_order)
 
     @property
     def dtype(self) -> DType:
         """The type of its array, which holds real values: any slope and intercept are applied."""
-        return real_values(self._raster).samples.dtype
+        return real_values(self._laid_out).samples.dtype
 
     @property
     def spacing(self) -> tuple[float | None, ...] | None:
         """The distance between samples in millimetres, x first. None stands for what is not known."""
-        geometry = self._raster.geometry
-        return tuple(geometry.spacing.get(axis) for axis in self._raster.size) if geometry else None
+        geometry = self._outline.geometry
+        return tuple(geometry.spacing.get(axis) for axis in self._outline.size) if geometry else None
 
     @property
     def affine(self) -> Array | None:
         """The 4x4 matrix from the index (x, y, z, 1) to RAS millimetres, or None if it is unplaced or uneven."""
-        geometry = self._raster.geometry
+        geometry = self._outline.geometry
         return geometry.affine.copy() if geometry and geometry.placed and not geometry.uneven else None
 
     @property
     def labels(self) -> bool:
-        """Whether it is a label map."""
+        """Whether it is a label map. Before any resize, only its header and its format can say so."""
         return bool(self._raster.labels)
 
     @property
@@ -177,21 +179,20 @@ class Image:
 
         It is None once uneven slices have been sampled by position, since no matrix leads to those.
         """
-        return None if np.isnan(self._raster.to_input).any() else self._raster.index_map_to(self._original)
+        return None if np.isnan(self._outline.to_input).any() else self._outline.index_map_to(self._original)
 
     @property
     def notes(self) -> tuple[Note, ...]:
         """What was changed or lost on the way to this image. Before any resize, also what is odd about its header.
 
-        Notes on vanished labels, masks or NaN depend on the samples. Asking for them does the resize once, unless
+        Notes on vanished labels or a new type depend on the samples. Asking for them does the resize once, unless
         it has been done already.
         """
         raster = self._raster
         if not self._requests:
             return tuple(dict.fromkeys((*raster.header_warnings, *raster.notes, *vars(self).get("_found", ()))))
         recipes = [request.recipe for request in self._requests]
-        depends_on_samples = self._original.labels or any(recipe.labels or recipe.dtype for recipe in recipes)
-        depends_on_samples = depends_on_samples or may_get_advice(self._original)
+        depends_on_samples = raster.labels or any(recipe.labels or recipe.dtype for recipe in recipes)
         if depends_on_samples and "_found" not in vars(self):
             with self._making(self._limits) as resources:
                 for _ in raster.samples.slabs(resources._replace(memory=budget.sample_memory(resources.memory))):
@@ -214,13 +215,14 @@ class Image:
             like = values["like"]
             with errors_prefixed_with("like"):
                 reference = like if isinstance(like, Image) else open(like, auto_orient=values["auto_orient"])
-            values["like"], paths = reference_of(reference._raster, "the reference"), reference._origin.files
+            values["like"], paths = reference_of(reference._outline, "the reference"), reference._origin.files
         if self._requests and (late := values.keys() & {"axes", "input_spacing"}):
             raise ResizeError(f"{min(late)} applies only to open, or to the first resize")
         request = resolve_request(values, self._reading)
-        if request.like_template:
+        if request.like_template or request.masks:
             if not self._origin.files:
-                raise ResizeError("a template in like needs an image that was opened from a file")
+                what = "masks" if request.masks else "a template in like"
+                raise ResizeError(f"{what} needs an image that was opened from a file")
             request = request.for_input(self._origin.files[0], self._origin.contents)
         request = replace(request, files=tuple(path.absolute() for path in (*request.files, *paths)))
         if self._requests and request.reading.auto_orient != self._reading.auto_orient:
@@ -246,8 +248,9 @@ class Image:
         settings = (self._reading, self._origin.contents, [request.recipe for request in self._requests])
         rule = WriteRule(values.get("overwrite", False), source, others, settings, slices)
         writing = replace(writing, in_place=rule.is_in_place(destination))
-        adapted = files.adapt(self._raster, destination.name, writing)
-        with self._making(_limits(self._limits, values)) as resources:
+        limits = _limits(self._limits, values)
+        adapted = files.adapt(self._surveyed(limits), destination.name, writing)
+        with self._making(limits) as resources:
             allowed = allowance_to_write(adapted, destination, writing, resources, self._original)
             files.write(adapted, destination, writing, allowed.resources, rule)
         # A copy of the whole file has what the reader passed over.
@@ -287,22 +290,61 @@ class Image:
     @quiet_libraries()
     def _original(self) -> Raster:
         self._origin.check_unchanged()
+        if not self._requests:
+            return files.with_likely_rank(self._read_header, self._reading)
+        image = self._read_header(self._reading)
+        return replace(image, samples=Kept(image.samples))
 
-        def read(reading: ReadOptions) -> Raster:
-            return corrected(self._origin.read(reading), reading)
-
-        return read(self._reading) if self._requests else files.with_likely_rank(read, self._reading)
+    def _read_header(self, reading: ReadOptions) -> Raster:
+        return corrected(self._origin.read(reading), reading)
 
     @cached_property
-    def _raster(self) -> Raster:
-        raster = self._original
+    def _plans(self) -> list[Resized]:
+        """Its resizes, as the header alone would have them."""
+        return self._resizes_of(self._original)
+
+    def _resizes_of(self, raster: Raster) -> list[Resized]:
+        plans: list[Resized] = []
         for request in self._requests:
-            raster = resize(raster, request.recipe).image
+            plans.append(resize(plans[-1].image if plans else raster, request.recipe))
+        return plans
+
+    @property
+    def _outline(self) -> Raster:
+        """The image from its header alone, which has the right grid."""
+        return self._plans[-1].image if self._plans else self._original
+
+    @property
+    def _laid_out(self) -> Raster:
+        """The image with the right channels. Only a palette's depend on the samples, as a mask keeps its indices."""
+        return self._raster if self._original.from_palette else self._outline
+
+    @property
+    def _raster(self) -> Raster:
+        return self._surveyed(self._limits)
+
+    def _surveyed(self, limits: Mapping[str, int]) -> Raster:
+        """Return the image, once a survey has said what its values are."""
+        if "_decided" not in vars(self):
+            vars(self)["_decided"] = self._decide(_resources(limits)) if self._plans else self._original
+        raster: Raster = vars(self)["_decided"]
         return raster
+
+    @quiet_libraries()
+    def _decide(self, resources: Resources) -> Raster:
+        image, recipe = self._original, self._plans[0].recipe
+        path = str(self._origin.files[0]) if self._origin.files else None
+        if any(asked := questions(image, self._plans, path)):
+            self._origin.check_unchanged()
+            budget.check_memory(least_memory(image.samples), resources.memory, "reading it")
+        if not any(found := survey(image, asked, recipe, path, resources)):
+            return self._outline
+        as_labels = partial(self._read_header, replace(self._reading, labels=True))
+        return self._resizes_of(with_findings(image, found, recipe, as_labels))[-1].image
 
     def _planned(self) -> "Image":
         """Plan now, so that a mistake is reported by the call that made it."""
-        _ = self._raster
+        _ = self._outline
         return self
 
     def _read(self, raster: Raster) -> Array:
@@ -318,10 +360,14 @@ class Image:
         """Give the resources for making the samples, and keep the notes that turn up."""
         self._origin.check_unchanged()
         found: list[Note] = []
-        threads = budget.allowed_threads(limits.get("jobs") or usable_cores())
         with quiet_libraries():
-            yield Resources(threads, limits.get("max_memory") or budget.default_budget(), found.append)
+            yield _resources(limits)._replace(note=found.append)
         vars(self)["_found"] = tuple(found)
+
+
+def _resources(limits: Mapping[str, int]) -> Resources:
+    threads = budget.allowed_threads(limits.get("jobs") or usable_cores())
+    return Resources(threads, limits.get("max_memory") or budget.default_budget())
 
 
 def _limits(old: Mapping[str, int], values: Mapping[str, Any]) -> dict[str, int]:

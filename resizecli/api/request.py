@@ -14,6 +14,7 @@ from resizecli.formats.failures import errors_prefixed_with
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.paths import refuse_special
 from resizecli.formats.templates import check_fields, fields_in, filled
+from resizecli.patterns import matches
 from resizecli.pipeline.recipe import Recipe, Reference
 from resizecli.pipeline.reference import reference_of
 from resizecli.resample.method import CustomKernel
@@ -53,6 +54,7 @@ class Request:
     folder: Path = Path()  # where a relative template starts
     stack: bool = False  # this and `series` are as they were asked for; each input's Contents has the result
     series: tuple[int | str, ...] = ()
+    masks: tuple[str, ...] = ()  # patterns of the inputs that are label maps; `for_input` applies them
 
     def files_for(self, source: Path, contents: Contents | None = None) -> tuple[Path, ...]:
         """Return the files that are read for an input, beside its own path."""
@@ -62,13 +64,24 @@ class Request:
     def for_input(self, source: Path, contents: Contents | None = None) -> "Request":
         """Return the request for one input: with its series or slices, and the reference that a template names."""
         request = replace(self, reading=contents.applied_to(self.reading)) if contents else self
+        if self.masks:
+            request = request._for_labels() if matches(source, self.masks) else request._for_intensities()
         if not self.like_template:
             return request
         recipe = replace(
-            self.recipe, reference=_reference(self._like_name(source, contents), self.folder, self.reading)
+            request.recipe, reference=_reference(self._like_name(source, contents), self.folder, self.reading)
         )
         reading = _with_rank(request.reading, recipe.rank)
         return replace(self, recipe=recipe, reading=reading, files=self.files_for(source, contents), like_template=None)
+
+    def _for_labels(self) -> "Request":
+        """Return the request without the options that are for the other inputs, since no label map can take them."""
+        kernel = None if isinstance(self.recipe.kernel, CustomKernel) else self.recipe.kernel
+        recipe = replace(self.recipe, labels=True, kernel=kernel, window=None, linear_light=False, colour=None)
+        return replace(self, recipe=recipe, reading=replace(self.reading, labels=True))
+
+    def _for_intensities(self) -> "Request":
+        return replace(self, recipe=replace(self.recipe, labels=False))
 
     def _like_name(self, source: Path, contents: Contents | None) -> str:
         template = self.like_template or ""
@@ -141,6 +154,7 @@ def _request(values: Mapping[str, Any], opened: ReadOptions) -> Request:
         like_template=template,
         stack=values.get("stack", False),
         series=values.get("series", ()),
+        masks=values.get("masks", ()),
     )
 
 

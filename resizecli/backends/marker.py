@@ -50,8 +50,20 @@ class Marker(NamedTuple):
         """Whether floats that agree with it to six digits are the marker too."""
         return _HUGE < abs(self.value) < math.inf
 
+    def is_in(self, samples: Array) -> bool:
+        """Tell whether any sample is missing."""
+        if samples.dtype.kind == "f" and math.isnan(self.value) and not self.spares_alpha:
+            return bool(np.isnan(samples.min()))  # this makes no array, and so is several times quicker
+        return bool(self.found_in(samples).any())
+
     def found_in(self, samples: Array) -> Array:
-        """Return which samples are the marker."""
+        """Return which samples are missing: those that are the marker, and NaN."""
+        found = self._equal_in(samples)
+        if samples.dtype.kind == "f" and not math.isnan(self.value):
+            found |= Marker(math.nan, self.spares_alpha)._equal_in(samples)
+        return found
+
+    def _equal_in(self, samples: Array) -> Array:
         if math.isnan(self.value):
             found = np.isnan(samples)
         elif samples.dtype.kind == "f" and self.is_huge:
@@ -67,7 +79,7 @@ class Marker(NamedTuple):
 
     def keep_clear(self, samples: Array) -> None:
         """Move the samples that equal the marker one step towards zero, or up from zero, in place."""
-        if math.isnan(self.value) or not (found := self.found_in(samples)).any():
+        if math.isnan(self.value) or not (found := self._equal_in(samples)).any():
             return
         if samples.dtype.kind in "iu":
             samples[found] = self.value - 1 if self.value > 0 else self.value + 1

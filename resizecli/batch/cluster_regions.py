@@ -4,7 +4,7 @@ import pickle
 from collections.abc import Callable, Generator
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ import numpy as np
 from resizecli.api.budget import sample_memory
 from resizecli.arrays import Region, count_of
 from resizecli.batch.job import Job, Outcome, Settings
-from resizecli.batch.running import planned_result, run_jobs
+from resizecli.batch.running import findings_for, planned_result, run_jobs
 from resizecli.batch.workers import Cluster, ClusterError, budget_and_gate, from_anywhere
 from resizecli.errors import ResizeError
 from resizecli.formats import paths, registry
@@ -26,6 +26,7 @@ from resizecli.formats.zarr.layout import Layout, NewArray
 from resizecli.formats.zarr.writer import UNSEEN, Assignment, Facts
 from resizecli.model.raster import Raster
 from resizecli.notes import Note
+from resizecli.pipeline.survey import Findings
 from resizecli.sources.source import Resources
 
 _QUEUED_PER_THREAD = 2
@@ -53,7 +54,8 @@ def _in_regions(
 ) -> Outcome | None:
     assert job.destination is not None
     budget = settings.budget or cluster.least_budget()
-    (planned,) = run_jobs([job], replace(settings, budget=budget, dry_run=True), threads)
+    planning = partial(run_jobs, [job], replace(settings, budget=budget, dry_run=True), threads)
+    (planned,) = planning()
     if planned.status != "ok":
         return planned
     notes: list[Note] = []
@@ -66,10 +68,15 @@ def _in_regions(
 
     resources = Resources(threads, sample_memory(budget), notes.append, report)
     try:
-        image = planned_result(job, settings)
+        image = planned_result(job, settings, Findings())
         if image.stored or not _is_worth_sharing(image, job, settings, resources):
             return None
-        make = _OnWorkers(cluster, pickle.dumps((from_anywhere(job), settings)))
+        findings = findings_for(job, settings, resources)
+        (planned,) = planning(findings=findings)
+        if planned.status != "ok":
+            return planned
+        image = planned_result(job, settings, findings)
+        make = _OnWorkers(cluster, pickle.dumps((from_anywhere(job), settings, findings)))
         with Destination(job.destination, settings.rule_for(job)) as destination:
             writer.write(image, destination, settings.writing_for(job), resources, make)
     except ClusterError:
@@ -95,7 +102,7 @@ class _Result(NamedTuple):
 
 
 class _OnWorkers:
-    """Has a cluster make an array's regions. `work` is the pickled job and settings, from which workers plan it too."""
+    """Has a cluster make an array's regions. `work` is the pickled job, with all that workers need to plan it."""
 
     def __init__(self, cluster: Cluster, work: bytes) -> None:
         self._cluster, self._work = cluster, work
@@ -155,12 +162,12 @@ def _result(future: Any) -> _Result:
 
 @lru_cache(maxsize=1)
 def _layout(work: bytes, store: Path) -> Layout:
-    job, settings = pickle.loads(work)
-    return Layout(planned_result(job, settings), settings.writing_for(job), store)
+    job, settings, findings = pickle.loads(work)
+    return Layout(planned_result(job, settings, findings), settings.writing_for(job), store)
 
 
 def _make(work: bytes, assignment: Assignment, threads: int) -> _Result:
-    job, settings = pickle.loads(work)
+    job, settings, _ = pickle.loads(work)
     budget, gate = budget_and_gate(settings.budget)
     try:
         array = _layout(work, assignment.store).arrays[assignment.number]

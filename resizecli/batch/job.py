@@ -98,6 +98,7 @@ class Outcome(NamedTuple):
     error: str | None = None
     notes: tuple[Note, ...] = ()
     details: dict[str, Any] | None = None  # see `records.details`
+    is_mask: bool = False  # it was taken for a label map, although the run does not take every input for one
 
 
 # Stands for the outcome of any job that is done with nothing to tell of it.

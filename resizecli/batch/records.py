@@ -11,6 +11,7 @@ from resizecli.formats.options import WriteOptions
 from resizecli.model.raster import Raster
 from resizecli.model.space import compose, solve
 from resizecli.notes import command_text
+from resizecli.pipeline.fill import fill_of
 from resizecli.pipeline.resize import Resized
 from resizecli.resample.method import CustomKernel, Method
 
@@ -37,7 +38,7 @@ def details(
         },
         **_position(result),
         "to_input": None if to_input is None else to_input.tolist(),
-        "recipe": recipe_record(request, resized.method, writing, has_nodata=resized.image.nodata is not None),
+        "recipe": recipe_record(request, resized.method, writing, resized.image),
     }
 
 
@@ -49,13 +50,14 @@ def _position(image: Raster) -> dict[str, Any]:
     }
 
 
-def recipe_record(request: Request, method: Method, writing: WriteOptions, has_nodata: bool = False) -> dict[str, Any]:
+def recipe_record(
+    request: Request, method: Method, writing: WriteOptions, result: Raster | None = None
+) -> dict[str, Any]:
+    """Describe a request. With a `result`, it has what was decided for that image."""
     recipe = request.recipe
     values = [str(value) if isinstance(value, Fraction) else value for value in recipe.values]
     target = recipe.reference.name if recipe.reference else request.like_template or recipe.spacing_rule or values
-    fill: object = "edge" if recipe.fill is None else recipe.fill
-    if has_nodata and not recipe.fill_given:
-        fill = "nodata"
+    fill = fill_of(result, recipe) if result else recipe.fill
     return {
         **({recipe.target: target} if recipe.target else {}),
         "output_size": recipe.output_size,
@@ -73,8 +75,9 @@ def recipe_record(request: Request, method: Method, writing: WriteOptions, has_n
         "antialias": method.antialias,
         "padding": method.padding,
         "align_corners": method.align_corners,
-        "fill": _finite_or_text(fill),
-        "labels": method.labels,
+        "fill": "edge" if fill is None else _finite_or_text(fill),
+        "labels": method.labels if result else recipe.labels,
+        "masks": list(request.masks) or None,
         "argmax": recipe.argmax,
         "nodata": _finite_or_text(recipe.nodata),
         "dtype": recipe.dtype,
@@ -106,6 +109,7 @@ def image_record(image: Raster) -> dict[str, Any]:
     from resizecli.model.location import has_location
 
     order, geometry = image.user_order, image.geometry
+    notes = (*image.header_warnings, *image.notes)
     carried = {"icc": image.metadata.icc, "exif": image.metadata.exif, "xmp": image.metadata.xmp}
     return {
         "format": image.format,
@@ -123,5 +127,6 @@ def image_record(image: Raster) -> dict[str, Any]:
         "time_step": image.time_step and float(image.time_step),
         "metadata": [name for name, value in carried.items() if value],
         "location": has_location(image),
-        "notes": [command_text(note) for note in (*image.header_warnings, *image.notes)],
+        "notes": list(map(command_text, notes)),
+        "note_codes": [note.code for note in notes],
     }

@@ -40,6 +40,7 @@ class Report(ExitStack):
         self._json, self._quiet, self._verbose, self._dry_run = json, quiet, verbose, dry_run
         self.counts: Counter[str] = Counter()
         self._notes: Counter[Note] = Counter()
+        self._masks = 0
         self._last_error = "", ""
         self._started = time.monotonic()
         self._bar: Progress | None = None
@@ -89,6 +90,7 @@ class Report(ExitStack):
 
     def add(self, outcome: Outcome) -> None:
         self.counts[outcome.status] += 1
+        self._masks += outcome.is_mask and outcome.status == "ok"
         if outcome is not PLAINLY_DONE:
             self._tell(outcome)
         self._redraw()
@@ -104,10 +106,11 @@ class Report(ExitStack):
                 "output": destination,
                 "status": outcome.status,
                 "error": outcome.error,
+                "notes": list(map(command_text, outcome.notes)),
+                "note_codes": [note.code for note in outcome.notes],
+                "recipe": self._recipes[outcome.job.variant],
             }
-            notes = list(map(command_text, outcome.notes))
-            recipe = self._recipes[outcome.job.variant]
-            console.output_json(record | {"notes": notes, "recipe": recipe} | (outcome.details or {}))
+            console.output_json(record | (outcome.details or {}))
         if contents:
             source = contents.shown(source)
         if outcome.error:
@@ -129,6 +132,8 @@ class Report(ExitStack):
             return
         repeats = self._notes.total() - len(self._notes)
         parts = [f"{'would resize' if self._dry_run else 'resized'} {console.counted(self.counts['ok'], 'file')}"]
+        if self._masks:
+            parts[0] += f" ({self._masks:,} as {'a mask' if self._masks == 1 else 'masks'})"
         parts += [f"{self.counts[status]:,} {status}" for status in ("skipped", "failed") if self.counts[status]]
         if passed_over:
             parts.append(f"{passed_over:,} passed over")

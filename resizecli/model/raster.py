@@ -8,6 +8,7 @@ import numpy as np
 
 from resizecli.arrays import Array
 from resizecli.model.privacy import Policy
+from resizecli.model.quantity import Bounds
 from resizecli.model.space import Geometry, Space, compose
 from resizecli.notes import Note
 from resizecli.sources.source import Source
@@ -158,8 +159,10 @@ class Raster:
     labels: bool = False
     rescale: tuple[float, float] = (1.0, 0.0)  # slope and intercept, from stored values to real ones
     nodata: float | None = None  # the stored value, perhaps NaN, that marks samples with no weight
-    padding_value: float | None = None  # a stored value that the header says lies outside the scan; only a hint
+    padding_value: float | None = None  # a stored value that the header says lies outside the scan
     padding_limit: float | None = None  # the other end of a range of padding values, if the header gives one
+    bounds: Bounds | None = None  # of the real values, if they are a quantity that has them
+    outside: float | None = None  # the real value of what lies round the image, if that is known
     window: tuple[float, float] | None = None  # the real values that viewers are to show as black and as white
     windowed: Callable[[], Source] | None = None  # its last resize again, through that window or the input's range
     time_step: float | None = None  # seconds between samples along T
@@ -192,6 +195,11 @@ class Raster:
         return self.samples.shape[-1] if self.axes.endswith("S") else 1
 
     @property
+    def hides_labels(self) -> bool:
+        """Whether it must be read again to give the numbers that its file stores. PNM's greys are scaled to white."""
+        return self.from_palette or self.format == "pnm"
+
+    @property
     def user_order(self) -> list[int]:
         """The places of the axes, in the order that the format's users index them."""
         places = list(range(len(self.axes)))
@@ -205,6 +213,14 @@ class Raster:
     def noting(self, code: str, *parts: Part) -> "Raster":
         """Return the image with a further note."""
         return replace(self, notes=(*self.notes, Note(code, *parts)))
+
+    def without_notes(self, *codes: str) -> "Raster":
+        """Return the image without the notes and warnings of these kinds."""
+        return replace(
+            self,
+            notes=tuple(note for note in self.notes if note.code not in codes),
+            header_warnings=tuple(note for note in self.header_warnings if note.code not in codes),
+        )
 
     def warning(self, code: str) -> Note | None:
         """Return the header's warning of this kind, if it has one."""

@@ -83,7 +83,7 @@ def _label_type(classes: int, wanted: DTypeLike | None) -> DType:
     return dtype
 
 
-def as_labels(image: Raster, resampler: Resampler, dtype: str | None) -> Raster:
+def as_labels(image: Raster, resampler: Resampler, recipe: Recipe) -> Raster:
     """Return the label map that an image of class scores gives when it is resized."""
     places = [at for at, axis in enumerate(image.axes) if axis not in "XYZ" and image.samples.shape[at] > 1]
     places = [at for at in places if image.axes[at] in "CS"] or places
@@ -96,10 +96,10 @@ def as_labels(image: Raster, resampler: Resampler, dtype: str | None) -> Raster:
         raise ResizeError(option("argmax"), f" needs one axis of class scores, but it has {found}")
     (axis,) = places
     scores = real_values(image)
-    nodata = nodata_step(scores, Recipe(argmax=True), resampler.method)
+    nodata = nodata_step(scores, replace(recipe, dtype=None), resampler.method)
     labels = replace(
         image,
-        samples=BestClass(scores.samples, resampler, axis, dtype, nodata),
+        samples=BestClass(scores.samples, resampler, axis, recipe.dtype, nodata),
         nodata=None,
         axes=image.axes[:axis] + image.axes[axis + 1 :],
         labels=True,

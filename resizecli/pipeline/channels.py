@@ -11,7 +11,6 @@ from resizecli.pipeline import colour, pixels
 from resizecli.pipeline.bands import without_extra_bands
 from resizecli.pipeline.recipe import Recipe
 from resizecli.resample.convention import Convention, convention_named
-from resizecli.resample.method import NEAREST
 from resizecli.wording import option
 
 
@@ -19,11 +18,11 @@ def with_wanted_channels(image: Raster, recipe: Recipe) -> Raster:
     """Convert the image to the recipe's colour, and add the channels that its fill needs."""
     if not image.labels:  # the recipe may overrule a file's mark
         image = pixels.in_palette_colours(image)
-    if image.from_palette and recipe.labels is None and not (image.animation or recipe.colour):
-        image = _noting_lost_indices(image, recipe)
     fill = recipe.fill if isinstance(recipe.fill, tuple) else None
     if recipe.window and fill and _is_grey(fill):
         fill = None  # whatever has been through a window can show a grey
+    if image.labels and image.channels == 1 and fill and not any(fill[:3]):
+        fill = None  # black is the label 0
     if recipe.colour or fill:
         image = without_extra_bands(image)
     if recipe.colour or fill or (recipe.window and not _channel_axes(image)):
@@ -31,14 +30,6 @@ def with_wanted_channels(image: Raster, recipe: Recipe) -> Raster:
     if recipe.colour:
         image = _in_colour(image, recipe.colour, convention_named(recipe.method(image.labels).match))
     return _able_to_show(image, fill, keeps_grey=recipe.colour == "grey") if fill else image
-
-
-def _noting_lost_indices(image: Raster, recipe: Recipe) -> Raster:
-    """Note that a palette becomes colours, if the kernel is the one that people choose for masks."""
-    if not all(isinstance(kernel, str) and kernel in NEAREST for kernel in recipe.method(image.labels).all_kernels):
-        return image
-    advice = "if it is a mask, add ", option("labels"), " to keep its indices"
-    return image.noting("unmarked-labels", "its palette becomes colours; ", *advice)
 
 
 def _is_grey(rgba: tuple[int, ...]) -> bool:
@@ -58,7 +49,7 @@ def _as_picture(image: Raster, recipe: Recipe) -> Raster:
         return image
     places = _channel_axes(image)
     if not places:
-        return replace(image, colour="grey")
+        return replace(image if recipe.window else pixels.with_black_as_zero(image), colour="grey")
     channels = image.samples.shape[places[0]]
     # Channels that a file names are stains or bands. None is alpha, and three are colours only when that is asked for.
     are_colours = channels <= MOST_CHANNELS if image.bare else channels == 3 and recipe.colour is not None
@@ -76,7 +67,8 @@ def _in_colour(image: Raster, wanted: Colour, convention: type[Convention]) -> R
         if channels == {"grey": 1, "rgb": 3}[wanted]:
             return image
         if image.labels:
-            raise ResizeError(option("colour", wanted), " would change the labels; leave it out")
+            way_out = "leave it out, or add ", option("labels", False)
+            raise ResizeError(option("colour", wanted), " would change the labels; ", *way_out)
         if channels not in (1, 3):
             raise ResizeError(f"its {channels} channels are not colours; leave out ", option("colour"))
         raise ResizeError(option("colour"), " is for pictures, not measurements; add ", option("window"))
@@ -106,7 +98,10 @@ def _in_colour(image: Raster, wanted: Colour, convention: type[Convention]) -> R
 
 def _able_to_show(image: Raster, fill: tuple[int, ...], keeps_grey: bool) -> Raster:
     """Give a picture the colour or alpha channels that it needs for an RGBA fill."""
-    if image.colour is None or (image.labels and image.channels == 1):
+    if image.labels and image.channels == 1:
+        as_picture = ", or take it for a picture with ", option("labels", False)
+        raise ResizeError("a colour is no label; give ", option("fill"), " a number", *as_picture)
+    if image.colour is None:
         raise ResizeError("a colour fills only pictures; give ", option("fill"), " a number, or min")
     if image.colour == "grey" and not (_is_grey(fill) or keeps_grey):
         image = pixels.grey_as_rgb(colour.to_srgb(image) if colour.differs_from_srgb(image) else image)

@@ -1,6 +1,7 @@
 """From the fill that a user gave to the samples that are stored."""
 
 import math
+from typing import Literal
 
 import numpy as np
 
@@ -8,25 +9,37 @@ from resizecli.arrays import DType
 from resizecli.errors import ResizeError
 from resizecli.model.raster import Raster
 from resizecli.pipeline import pixels
-from resizecli.pipeline.recipe import Recipe
+from resizecli.pipeline.recipe import FillChoice, Recipe
 from resizecli.pipeline.statistics import Statistics
 from resizecli.resample.values import ValueSteps
 from resizecli.wording import option
 
 
+def fill_of(image: Raster, recipe: Recipe) -> FillChoice | Literal["nodata"]:
+    """Return what goes outside the input. Unless the recipe says, that is a CT's air, or else no data, or else 0."""
+    if recipe.fill_given:
+        return recipe.fill
+    if image.outside is not None and recipe.nodata in (None, "none") and not (image.labels or recipe.window):
+        return image.outside
+    return recipe.fill if image.nodata is None else "nodata"
+
+
 def with_fill(steps: ValueSteps, image: Raster, recipe: Recipe, statistics: Statistics | None) -> ValueSteps:
     """Return `steps` with the fill in the result's own units. Without `statistics`, this only checks the fill."""
-    fill, (slope, intercept) = recipe.fill, image.rescale
-    if steps.nodata and not recipe.fill_given:  # outside the input there is no data
+    fill, (slope, intercept) = fill_of(image, recipe), image.rescale
+    if fill == "nodata":
+        assert steps.nodata
         marker = steps.nodata.written.value
         return steps._replace(fill=(*[marker] * (image.channels - 1), 0) if image.alpha else marker)
     if fill is None:
         return steps._replace(fill=None)
+    if isinstance(fill, tuple) and image.labels and image.channels == 1:
+        return steps._replace(fill=-intercept / slope)  # only black comes so far
     if isinstance(fill, tuple):
         return steps._replace(fill=_colour(fill, image, _white(steps)))
     if fill != "min":
         stored = (fill - intercept) / slope
-        if fill and not steps.window:
+        if fill and recipe.fill_given and not steps.window:
             _check_fits(fill, stored, steps.dst)
         return steps._replace(fill=steps.windowed(stored))
     if steps.src.kind == "c":

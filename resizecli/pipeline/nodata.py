@@ -24,10 +24,12 @@ _TYPING_ERROR = 0.01  # in stored steps; a real value is typed in decimal, and i
 
 def marked(image: Raster, recipe: Recipe) -> Raster:
     """Return the image with the marker that the recipe gives, or else the header, as a value of its stored type."""
-    if recipe.nodata is None and image.nodata is None:
-        return image
     if recipe.nodata == "none":
         return replace(image, nodata=None)
+    if image.nodata is None and image.padding_value is not None:
+        image = replace(image, nodata=image.padding_value)
+    if recipe.nodata is None and image.nodata is None:
+        return image
     dtype, (slope, intercept) = image.samples.dtype, image.rescale
     wanted = image.nodata if recipe.nodata is None else (recipe.nodata - intercept) / slope
     assert wanted is not None
@@ -37,21 +39,14 @@ def marked(image: Raster, recipe: Recipe) -> Raster:
         message = f"its {dtype} samples cannot hold the nodata marker {wanted * slope + intercept:g}, so all are real"
         return replace(image, nodata=None).noting("nodata-unused", message)
     if image.padding_limit is not None and marker == image.padding_value:  # it stands for the whole range of padding
-        image = pixels.map_values(image, partial(_with_one_padding_value, image), dtype)
+        image = pixels.map_values(image, partial(_with_one_padding_value, marker, image.padding_limit), dtype)
     # The file's own smaller copies have blended a marker that it does not know of.
     return replace(image, nodata=float(marker), levels=image.levels if recipe.nodata is None else ())
 
 
-def is_padding(image: Raster, samples: Array) -> Array:
-    """Return which samples the header calls padding. It must have a padding value."""
-    assert image.padding_value is not None
-    limit = image.padding_value if image.padding_limit is None else image.padding_limit
-    low, high = sorted((image.padding_value, limit))
-    return (samples >= low) & (samples <= high)
-
-
-def _with_one_padding_value(image: Raster, samples: Array) -> Array:
-    return np.where(is_padding(image, samples), np.array(image.padding_value, samples.dtype), samples)
+def _with_one_padding_value(value: float, limit: float, samples: Array) -> Array:
+    low, high = sorted((value, limit))
+    return np.where((samples >= low) & (samples <= high), np.array(value, samples.dtype), samples)
 
 
 def marker_of(image: Raster) -> Marker | None:
@@ -86,8 +81,8 @@ def keeping_marker(image: Raster, convert: Callable[[Raster], Raster]) -> Raster
 
 
 def nodata_step(image: Raster, recipe: Recipe, method: Method) -> Nodata | None:
-    """Return how a resize treats the image's marker, or None if it has none."""
-    if (marker := marker_of(image)) is None:
+    """Return how a resize treats the image's marker, or None if no sample can be missing."""
+    if (marker := marker_of(image) or _nan_marker(image, recipe)) is None:
         return None
     sums_to_one = method.padding != "zero" and isinstance(method.kernel, str)
     if recipe.window:  # a picture to look at shows black, which is a real value too
@@ -96,7 +91,15 @@ def nodata_step(image: Raster, recipe: Recipe, method: Method) -> Nodata | None:
         lowest = Marker(nearest_held(-math.inf, image.samples.dtype))
         return Nodata(marker, lowest, sums_to_one, reserves_marker=False)
     dtype = checked_type(recipe.dtype or image.samples.dtype)
-    return Nodata(marker, marker._replace(value=_written(image, marker.value, dtype)), sums_to_one)
+    # A scanner's padding is often the value of air too, so real outputs may have it.
+    is_padding = recipe.nodata is None and marker.value == image.padding_value
+    return Nodata(marker, marker._replace(value=_written(image, marker.value, dtype)), sums_to_one, not is_padding)
+
+
+def _nan_marker(image: Raster, recipe: Recipe) -> Marker | None:
+    """Return NaN for floats, which need no header to say that it is missing. Integer results need a survey for it."""
+    may_hold_nan = image.samples.dtype.kind in "fc" and np.dtype(recipe.dtype or float).kind in "fc"
+    return Marker(math.nan, image.alpha) if may_hold_nan and recipe.nodata != "none" and not image.labels else None
 
 
 def _written(image: Raster, marker: float, dtype: DType) -> float:
@@ -120,7 +123,7 @@ def with_result_marker(image: Raster, recipe: Recipe, method: Method) -> Raster:
     if image.nodata is None and image.padding_value is None:
         return image
     image, step = replace(image, padding_value=None, padding_limit=None), nodata_step(image, recipe, method)
-    if step is None or not step.reserves_marker:
+    if step is None or image.nodata is None or recipe.window or recipe.argmax:
         return replace(image, nodata=None)
     dtype, (slope, intercept) = checked_type(recipe.dtype or image.samples.dtype), image.rescale
     old, new = (f"{marker.value * slope + intercept:.7g}" for marker in (step.marker, step.written))

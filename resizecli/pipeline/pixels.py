@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from resizecli.arrays import Array, DType
-from resizecli.model.raster import Raster
+from resizecli.model.raster import WHITE_IS_ZERO, Raster
 from resizecli.sources.source import Source
 from resizecli.sources.views import Mapped
 
@@ -43,6 +43,13 @@ def map_values(image: Raster, function: Callable[[Array], Array], dtype: DTypeLi
 def white(dtype: DType) -> float:
     """Return the value of white, and of opaque, in a picture of this type."""
     return float(np.iinfo(dtype).max) if dtype.kind in "iu" else 1.0
+
+
+def with_black_as_zero(image: Raster) -> Raster:
+    """Invert unsigned samples whose lowest are meant to be white, since no picture means them so."""
+    if not image.warning(WHITE_IS_ZERO):
+        return image
+    return map_values(replace(image, nodata=None), np.invert, image.samples.dtype).without_notes(WHITE_IS_ZERO)
 
 
 def with_opaque_alpha(image: Raster) -> Raster:

@@ -12,6 +12,8 @@ from resizecli.sources.source import Source
 
 # Halving an axis that is over √2 times as coarse as the finest would leave it further from them than waiting does.
 _MUCH_COARSER = 2**0.5
+# These kernels halve with many ties. Rounding those up in each pass would make every level brighter than the last.
+_MEANS = frozenset(("box", "area", "linear"))
 
 
 def levels(
@@ -39,19 +41,21 @@ def halved(image: Raster, chunk: Mapping[str, int], recipe: Recipe) -> Raster:
     finest = min((spacing[axis] for axis in chunk if axis in spacing and image.size[axis] > 1), default=0)
     axes = [axis for axis in chunk if image.size[axis] > 1 and spacing.get(axis, 0) <= _MUCH_COARSER * finest]
     scales = tuple(Fraction(1, 2 if axis in axes else 1) for axis in image.size)
+    kernel = _kernel(image, recipe)
     filtering = Recipe(
         "scale",
         scales,
         match=recipe.match,
-        kernel=_kernel(image, recipe),
+        kernel=kernel,
         sigma=recipe.sigma,
         antialias=recipe.antialias,
         padding=recipe.padding,
         align_corners=recipe.align_corners,
         labels=image.labels,
-        nodata="none" if image.nodata is None else None,
+        nodata="none" if recipe.nodata == "none" else None,
         clamp=recipe.clamp,
         linear_light=recipe.linear_light,
+        rounds_once=recipe.match is None and not _MEANS.isdisjoint(kernel_names(kernel)),
     )
     return resize(replace(image, notes=()), filtering).image
 

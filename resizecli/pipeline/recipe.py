@@ -44,16 +44,16 @@ class Recipe:
     canvas: tuple[int | None, ...] | None = None
     gravity: tuple[Anchor, ...] = ("centre",) * 3  # for x, y and z
 
-    match: str = "matlab"
+    match: str | None = None
     kernel: str | CustomKernel | None = None  # text may name one for each of x, y and z
     sigma: float = DEFAULT_SIGMA
     antialias: bool | None = None
     padding: str | None = None
     align_corners: bool = False
     fill: FillChoice = 0.0
-    fill_given: bool = False  # otherwise a nodata marker takes its place
+    fill_given: bool = False  # otherwise a CT's air or a nodata marker takes its place
 
-    labels: bool | None = None  # None leaves it to the header
+    labels: bool | None = None  # None leaves it to the header and the samples
     argmax: bool = False
     nodata: float | Literal["none"] | None = None  # a real value; None leaves it to the header
     dtype: str | None = None
@@ -62,16 +62,18 @@ class Recipe:
     clamp: bool = False
     linear_light: bool = False
     draft: bool = False
+    rounds_once: bool = False  # as the levels of a pyramid may be
 
     def method(self, labels: bool) -> Method:
         return _resolved(
-            match=self.match,
+            match=self.match or "matlab",
             kernel=self.kernel,
             antialias=self.antialias,
             padding=self.padding,
             sigma=self.sigma,
             align_corners=self.align_corners,
             labels=bool(labels),
+            rounds_once=self.rounds_once,
         )
 
     @property

@@ -7,7 +7,7 @@ import numpy as np
 
 from resizecli.errors import ResizeError
 from resizecli.model.raster import Raster
-from resizecli.pipeline import advice, labels, nodata, square, values
+from resizecli.pipeline import labels, nodata, square, values
 from resizecli.pipeline.channels import with_wanted_channels
 from resizecli.pipeline.draft import drafted
 from resizecli.pipeline.mapping import Mapping, method_for_spacings, resolve_mapping
@@ -26,6 +26,7 @@ from resizecli.sources.source import Source
 @dataclass(frozen=True)
 class Resized:
     image: Raster
+    recipe: Recipe
     method: Method
     mapping: Mapping
 
@@ -70,13 +71,12 @@ def resize_prepared(image: Raster, recipe: Recipe) -> Resized:
     if recipe.argmax:
         from resizecli.pipeline.argmax import as_labels
 
-        image = as_labels(image, resampler, recipe.dtype)
+        image = as_labels(image, resampler, recipe)
         samples = image.samples
     elif image.labels:
         samples = labels.resampled(image, resampler, recipe)
     else:
-        inputs = advice.inspected(image, recipe, resampler)
-        samples = Resampled(inputs, resampler, values.ValueChooser(image, recipe, resampler))
+        samples = Resampled(image.samples, resampler, values.ValueChooser(image, recipe, resampler))
     if _changes_no_sample(image, samples, mapping, resampler, recipe):
         samples.copy_of = image.samples
     image = nodata.with_result_marker(image, recipe, method)
@@ -92,7 +92,7 @@ def resize_prepared(image: Raster, recipe: Recipe) -> Resized:
     header_notes = result.header.notes_on_move(result) if result.header else ()
     if (notes := (*header_notes, *square.notes_on_shear(result))) or windowed != result.windowed:
         result = replace(result, notes=(*result.notes, *notes), windowed=windowed)
-    return Resized(result, method, mapping)
+    return Resized(result, recipe, method, mapping)
 
 
 def _changes_no_sample(image: Raster, samples: Source, mapping: Mapping, resampler: Resampler, recipe: Recipe) -> bool:

@@ -71,7 +71,6 @@ def with_square_target(image: Raster, recipe: Recipe, method: Method) -> tuple[R
     if uneven and len(_sites(image, uneven)) == 1:  # --region has kept one slice
         return replace(image, geometry=replace(image.geometry, uneven=None)), recipe
     if recipe.target == "spacing":
-        image = _noting_corners(image, recipe)
         recipe = replace(recipe, target="like", values=(), reference=_square_reference(image, recipe, method))
     if not (recipe.reference and recipe.reference.space.is_placed):
         check_even(image)
@@ -90,15 +89,6 @@ def notes_on_shear(result: Raster) -> tuple[Note, ...]:
     if not result.labels and np.linalg.norm(result.to_input[:3, :3], axis=0).max() > 1 + _NEARLY:
         advice += [then, option("antialias", True)]  # ITK would shrink without it
     return (Note("sheared", "the gantry was tilted, so the axes are sheared; for square axes, use ", *advice),)
-
-
-def _noting_corners(image: Raster, recipe: Recipe) -> Raster:
-    """Say that square axes add corners of 0 to a tilted scan, if 0 may not be its background."""
-    has_background_of_0 = image.labels or image.samples.dtype.kind in "ub"
-    if not image.warning("sheared") or has_background_of_0 or recipe.fill_given or image.nodata is not None:
-        return image
-    cause = "square axes add corners round the tilted scan; they are 0, which is water in CT, unless you give "
-    return replace(image, notes=(*image.notes, Note("sheared", cause, option("fill", "min"))))
 
 
 def _sites(image: Raster, uneven: Uneven) -> Array:

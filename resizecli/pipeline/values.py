@@ -7,9 +7,10 @@ import numpy as np
 
 from resizecli.backends.stages import Window
 from resizecli.errors import ResizeError
+from resizecli.model.quantity import Bounds
 from resizecli.model.raster import WHITE_IS_ZERO, Raster
 from resizecli.notes import Note
-from resizecli.pipeline.fill import with_fill
+from resizecli.pipeline.fill import fill_of, with_fill
 from resizecli.pipeline.nodata import nodata_step
 from resizecli.pipeline.recipe import Recipe
 from resizecli.pipeline.resampled import FixedValues
@@ -49,20 +50,15 @@ def plain_steps(image: Raster, recipe: Recipe, resampler: Resampler) -> ValueSte
 
 def as_windowed(image: Raster) -> Raster:
     """Describe samples that have been through a window, and so are no longer measurements."""
-    return replace(
-        image,
-        rescale=(1.0, 0.0),
-        window=None,
-        header=image.header and image.header.windowed(),
-        header_warnings=tuple(note for note in image.header_warnings if note.code != WHITE_IS_ZERO),
-        notes=tuple(note for note in image.notes if note.code != WHITE_IS_ZERO),
-    )
+    header = image.header and image.header.windowed()
+    shown = replace(image, rescale=(1.0, 0.0), bounds=None, outside=None, window=None, header=header)
+    return shown.without_notes(WHITE_IS_ZERO)
 
 
 def noting_unreachable_fill(image: Raster, recipe: Recipe) -> Raster:
     """Note when a slope and intercept put even the default fill out of the stored type's range."""
     dtype = image.samples.dtype
-    if recipe.fill != 0 or dtype.kind not in "iu" or (image.nodata is not None and not recipe.fill_given):
+    if fill_of(image, recipe) != 0 or dtype.kind not in "iu":
         return image
     slope, intercept = image.rescale
     ends = [end * slope + intercept for end in (np.iinfo(dtype).min, np.iinfo(dtype).max)]
@@ -102,7 +98,22 @@ class ValueChooser(FixedValues):
         only_copies = self._resampler.copies and steps.src == steps.dst and not steps.window
         if steps.nodata and only_copies and not steps.nodata.marker.is_huge:
             return steps._replace(nodata=None)
-        return steps._replace(ranges=self._ranges(statistics)) if self._recipe.clamp else steps
+        if self._recipe.clamp:
+            return steps._replace(ranges=self._ranges(statistics))
+        if self._image.bounds and self._recipe.match is None and not self._resampler.copies:
+            return steps._replace(ranges=self._bounds(self._image.bounds, statistics))
+        return steps
+
+    def _bounds(self, bounds: Bounds, statistics: Statistics) -> Ranges | None:
+        """Return a quantity's bounds as stored values. Where the input itself passes one, that is the limit."""
+        (slope, intercept), dtype = self._image.rescale, self._plain.dst
+        low, high = sorted((end - intercept) / slope for end in bounds)
+        if dtype.kind in "iu":
+            low, high = np.ceil(low), np.floor(high)
+            if low <= np.iinfo(dtype).min and high >= np.iinfo(dtype).max:
+                return None
+        least, greatest = statistics.range
+        return Ranges(np.fmin([low], least), np.fmax([high], greatest))
 
     def _ranges(self, statistics: Statistics) -> Ranges:
         """Return the input's range. Alpha has its own."""

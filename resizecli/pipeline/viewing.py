@@ -9,14 +9,14 @@ from resizecli.pipeline.values import as_windowed
 from resizecli.wording import option
 
 
-def needs_window(image: Raster) -> bool:
-    """Tell whether measurements would look wrong if their type's range were taken for black to white."""
+def needs_window(image: Raster, holds_measurements: bool) -> bool:
+    """Tell whether measurements would look wrong in a format, which may be one that is used to store them too."""
     dtype = image.samples.dtype
     if image.labels or image.bare or dtype.kind not in "iu":
         return False
-    if dtype.name == "uint8":
-        return image.warning(WHITE_IS_ZERO) is not None
-    return dtype.itemsize == 2 or image.window is not None
+    if image.warning(WHITE_IS_ZERO):
+        return True
+    return not holds_measurements and dtype.name != "uint8" and (dtype.itemsize == 2 or image.window is not None)
 
 
 def as_viewed(image: Raster) -> Raster:

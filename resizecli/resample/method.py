@@ -35,6 +35,7 @@ class Method:
     align_corners: bool = False
     labels: bool = False
     kernels: tuple[str, ...] = ()  # one for each axis, if so given; `kernel` is then one that filters
+    rounds_once: bool = False  # integers are rounded after the last pass alone, with ties to even
     prefilter: bool = True  # False takes the samples for a spline's coefficients
     single_precision: bool = False  # the result is float32 at best, so a spline needs fewer taps
 

@@ -115,6 +115,8 @@ class Separable(Resampler):
         return not as_floats and self._keeps_integers(values.src, values.dst)
 
     def _keeps_integers(self, src: DType, dst: DType) -> bool:
+        if self.method.rounds_once:
+            return False
         return src == dst and src.kind in "biu" and self._convention.rounds_each_pass(kernel_type(src))
 
     def _filtering(self, tables: dict[int, Table], src: DType, dst: DType, recoding: Recoding | None) -> list[Stage]:
@@ -131,7 +133,8 @@ class Separable(Resampler):
             between = self._intermediate_dtype(src, dst)
             if self._convention.works_in_float64 and src == dst and read.name in ("uint8", "uint16", "int16"):
                 recoding = Recode("decode", FLOAT64), Recode("encode", written)  # im2double, and back
-        return passes(tables, between, dst, self._convention.rounds_half_to_even(self.grids), recoding)
+        half_to_even = self.method.rounds_once or self._convention.rounds_half_to_even(self.grids)
+        return passes(tables, between, dst, half_to_even, recoding)
 
     def correlation(self, footprints: dict[int, Table], dtype: DType) -> Correlate:
         """Return the stage that applies the custom kernel."""

@@ -24,6 +24,7 @@ def resolve_method(
     sigma: float = DEFAULT_SIGMA,
     align_corners: bool = False,
     labels: bool = False,
+    rounds_once: bool = False,
 ) -> Method:
     match = choice("match", match, matches())
     convention = convention_named(match)
@@ -54,6 +55,7 @@ def resolve_method(
         sigma=float(sigma),
         align_corners=bool(align_corners) or convention.aligns_corners,
         labels=bool(labels),
+        rounds_once=rounds_once,
         kernels=tuple(names) if len(names) > 1 else (),
     )
 

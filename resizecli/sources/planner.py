@@ -81,7 +81,7 @@ def plan_cutting(
             first = priced(slab, slab, spills)
             if first.demand.regions > most_regions:
                 break
-            found.append(best_of((priced(slab, tile, spills) for tile in _squarer(slab)), first))
+            found.append(best_of((priced(slab, tile, spills) for tile in squarer(slab)), first))
     return min(found, key=rank)
 
 
@@ -93,7 +93,7 @@ def thinner(extent: Shape) -> Iterator[Shape]:
             yield (1,) * axis + (length, *extent[axis + 1 :])
 
 
-def _squarer(extent: Shape) -> Iterator[Shape]:
+def squarer(extent: Shape) -> Iterator[Shape]:
     """Halve the longest axis again and again."""
     while (longest := max(extent)) > 1:
         axis = extent.index(longest)

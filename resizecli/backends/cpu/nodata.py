@@ -13,9 +13,9 @@ _HALF = 0.5 - 1e-6  # exactly half is common, and some libraries' weights are on
 
 
 def skip_nodata(stage: SkipNodata, samples: Array, run: Run) -> Array:
-    missing = stage.marker.found_in(samples)
-    if not missing.any():
+    if not stage.marker.is_in(samples):
         return _kept_clear(stage, run(stage.plain, samples))
+    missing = stage.marker.found_in(samples)
     zeroed = np.where(missing, 0, samples)
     result = run(stage.plain, zeroed)
     touched = run(stage.reach, missing.view(np.uint8)) > 0

@@ -12,6 +12,7 @@ from resizecli.formats.dicom.samples import Frames
 from resizecli.formats.dicom.series import Entry, Series, entries_in
 from resizecli.formats.options import ReadOptions
 from resizecli.formats.volumes import affines, fitting
+from resizecli.model.quantity import AIR, bounds_of_modality
 from resizecli.model.raster import WHITE_IS_ZERO, Raster
 from resizecli.notes import Note
 from resizecli.pipeline.real_values import rescaled
@@ -46,6 +47,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
     if middle.padding and not first.segmentation:
         padding_value, limit = rescaled(np.array(middle.padding), *middle.frames[0].rescale, samples.dtype).tolist()
         padding_limit = None if limit == padding_value else limit
+    modality = entry.headers[entry.series.files[0]].modality.upper()
     remarks = (_INVERTED,) if first.inverted else ()
     return fitting.volume(
         samples,
@@ -56,6 +58,8 @@ def read(path: Path, options: ReadOptions) -> Raster:
         labels=first.segmentation in ("BINARY", "LABELMAP"),
         padding_value=padding_value,
         padding_limit=padding_limit,
+        bounds=None if rgb else bounds_of_modality(modality),
+        outside=AIR if modality == "CT" and samples.dtype.kind in "if" else None,
         window=middle.window,
         time_step=layout.time_step,
         header_warnings=(*affines.shear_warnings(layout.geometry), *uneven_warnings(layout.geometry), *remarks),

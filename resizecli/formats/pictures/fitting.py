@@ -86,11 +86,13 @@ def fitted(image: Raster, abilities: Abilities, options: WriteOptions) -> Raster
     """Return `image` with axes [T]YX[S] and only what the format holds, and a note for each loss."""
     name = abilities.name
     is_single_measurement = image.colour is None and with_picture_axes(image, name).channels == 1
-    if is_single_measurement and not abilities.measurements and options.recipe.dtype is None:
+    if is_single_measurement and options.recipe.dtype is None:
         from resizecli.pipeline import viewing
 
-        if viewing.needs_window(image):
+        if viewing.needs_window(image, abilities.measurements):
             image = viewing.as_viewed(image)
+    if image.palette is not None and not (abilities.palette or options.recipe.labels):
+        image = pixels.in_palette_colours(image)  # nobody asked for the indices, which would look black
     image = _with_picture_type(with_picture_axes(image, name), abilities)
     if max(image.size.values()) > abilities.longest_side:
         raise ResizeError(f"{name} holds at most {abilities.longest_side} pixels a side; use .tif")
@@ -208,7 +210,7 @@ def _with_picture_type(image: Raster, abilities: Abilities) -> Raster:
     if dtype not in (np.uint8, np.uint16) and not (abilities.floats and dtype.kind == "f"):
         advice = option("dtype", "uint8"), " or uint16, or ", option("window", "auto")
         raise ResizeError(f"{abilities.name} cannot hold {dtype} values; use .tif or .npy, or add ", *advice)
-    return image
+    return pixels.with_black_as_zero(image) if dtype.kind == "u" else image
 
 
 def _check_labels_survive(image: Raster, abilities: Abilities) -> None:

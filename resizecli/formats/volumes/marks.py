@@ -8,12 +8,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from resizecli.formats.volumes.text_headers import number
+from resizecli.model.quantity import bounds_of_modality
 from resizecli.model.raster import Raster
 
 PREFIX = "resizecli_"
 LABELS, NODATA, COMPONENTS = f"{PREFIX}labels", f"{PREFIX}nodata", f"{PREFIX}components"
 ITK_INTENT = "intent_code"  # the key in which ITK passes on the intent of a NIfTI that it converts
 
+_ITK_MODALITY = "0008|0060"  # and the modality of a DICOM series
 _LABEL_INTENTS = ("1002", "1003")
 _IN_TEXT = re.compile(rf"\b({PREFIX}\w++)=([\w.+-]+)")
 
@@ -30,6 +32,8 @@ def applied(image: Raster, keys: Mapping[str, str]) -> Raster:
     """Return the image with what a header's keys say of its values."""
     if keys.get(LABELS) == "1" or (keys.get(ITK_INTENT) in _LABEL_INTENTS and not image.colour):
         image = replace(image, labels=True)
+    if bounds := bounds_of_modality(keys.get(_ITK_MODALITY, "")):
+        image = replace(image, bounds=bounds)
     return replace(image, nodata=number(keys[NODATA])) if NODATA in keys else image
 
 

@@ -82,6 +82,7 @@ def image_of(header: Header, samples: Source, notes: tuple[Note, ...] = ()) -> R
         geometry=geometry,
         labels=not colours and fields["intent_code"] in nifti_header.LABEL_INTENTS,
         rescale=(slope, intercept if math.isfinite(intercept) else 0.0) if scaled else (1.0, 0.0),
+        bounds=None if colours else nifti_header.BOUNDS.get(int(fields["intent_code"])),
         window=window_between(fields["cal_min"], fields["cal_max"]),
         time_step=step if len(size) > 3 and 0 < step < math.inf else None,
         header=header,

@@ -13,6 +13,7 @@ from resizecli.formats.volumes.components import Components, Kind, VolumeHeader
 from resizecli.formats.volumes.nifti_forms import Fields
 from resizecli.model.limits import check_count
 from resizecli.model.privacy import Policy
+from resizecli.model.quantity import NOT_NEGATIVE, Bounds
 from resizecli.model.raster import Raster
 from resizecli.notes import Note
 
@@ -22,6 +23,12 @@ _LABEL, _NEURONAME, _VECTOR, _FSL_DISPLACEMENT = 1002, 1003, 1007, 2006  # inten
 LABEL_INTENTS = (_LABEL, _NEURONAME)
 _INTENTS: dict[Kind, int] = {"matrix": 1004, "tensor": 1005, "displacement": 1006, "vector": _VECTOR}
 _STATISTICS = range(2, 25)  # t-scores, p-values and the like
+BOUNDS: dict[int, Bounds] = {
+    2: (-1, 1),  # a correlation
+    **dict.fromkeys((7, 22), (0, 1)),  # a beta variate, and a p-value
+    # These are F, chi-squared, counts, the other statistics that are never negative, and logarithms of a p-value.
+    **dict.fromkeys((4, 6, 8, 9, 10, 12, 13, 18, 19, 20, 23, 24), NOT_NEGATIVE),
+}
 _ON_VERTICES = (2001, 2003, 2004, 2005)  # GIFTI's intents, which some volumes have too
 _NOT_GRIDS = {
     1008: "a point set",

@@ -1,5 +1,6 @@
 """NumPy's .npy: a bare array, whose leading axes are taken to be space."""
 
+import math
 from pathlib import Path
 
 from numpy.lib import format as npy_format
@@ -48,7 +49,7 @@ def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
     if image.geometry:
         lost = "spacing and position" if image.geometry.placed else "spacing"
         image = image.noting("geometry-dropped", f".npy has no place for the {lost}")
-    if image.nodata is not None:
+    if image.nodata is not None and not math.isnan(image.nodata):
         cause = ".npy has no place for the nodata marker; the next resize needs "
         image = image.noting("metadata-dropped", cause, option("nodata", f"{image.nodata:.17g}"))
     if image.column_major and image.axes.endswith("S"):  # last for its users, so slowest in Fortran order
