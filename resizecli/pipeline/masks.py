@@ -23,8 +23,8 @@ _PIECE = 1 << 16  # samples that are counted at once
 _ENOUGH_EDGES_TO_DOUBT, _ENOUGH_EDGES_TO_TRUST = 1 << 15, 1 << 24
 _FEW_VALUES, _MANY_VALUES = 6, 16
 _MOSTLY, _NEARLY_ALL = 0.6, 0.9
-_FLAT_PALETTE = 0.8  # the share of equal neighbours; a photo in a few colours is more ragged
-_SMALL_CLASS = 31  # nobody draws in a grey that is so nearly black
+_FLAT = 0.8  # the share of equal neighbours; a photo in a few colours is more ragged
+_SMALL_CLASS = 16  # nobody draws in a grey that is so nearly black, and no 4-bit picture has one
 _WHOLE = 0.01  # how far a slope may leave a label from its whole number
 
 
@@ -65,15 +65,15 @@ def is_mask(image: Raster, path: str | None, resources: Resources) -> bool:
 
 def _needs_no_word(image: Raster, tally: "_Tally") -> bool:
     """Tell whether flat patches can only be labels. They may also be a logo, a scanned page or a constant field."""
-    if not tally.edges:
-        return len(tally.values) == 2 and tally.samples == math.prod(image.size.values())
+    if not tally.edges:  # each slice is constant, and a ramp would have a new value for each
+        is_one_volume = tally.samples == math.prod(image.size.values())
+        return is_one_volume and 2 <= len(tally.values) <= min(_MANY_VALUES, max(2, image.size.get("Z", 0) / 2))
     if tally.white is None:
         return True
     is_page = tally.whites > tally.samples / 2
     if image.from_palette:
         is_black_and_white = tally.values <= {0, tally.white}
-        is_flat = tally.edges <= (1 - _FLAT_PALETTE) * tally.pairs
-        return not (is_page or is_black_and_white) and (is_flat or image.geometry is not None)
+        return not (is_page or is_black_and_white) and (tally.is_flat or image.geometry is not None)
     if image.channels > 1:
         return False
     if image.size.get("Z", 1) > 1 or (image.colour and len(image.axes) > 2):
@@ -178,17 +178,19 @@ class _Tally:
         self.least_above_zero = min(self.least_above_zero, float(values[foreground][0]))
         self.whites += int(areas[-1]) if values[-1] == self.white else 0
 
+    @property
+    def is_flat(self) -> bool:
+        return self.edges <= (1 - _FLAT) * self.pairs
+
     def has_patches(self) -> bool:
         """Tell whether the values form flat patches with sharp edges."""
-        if len(self.values) <= 2:
+        if len(self.values) <= 2 or not self._between:  # structures that lie apart may be as small as they like
             return True
-        if not self.edges or self._inside < 1.5 * self._between:
+        if self._inside < 1.5 * self._between:
             return False
-        if not self._between:  # the structures lie apart, so they may be as small as they like
-            return True
         if len(self.values) <= _FEW_VALUES and self._inside >= self.edges:
             return True
-        # A smooth gradient has flat patches too, but its steps are all low.
-        lowest = np.flatnonzero(self._steps)[0]
-        is_gradient = len(self.values) > _MANY_VALUES and self._steps[: lowest + 2].sum() > _NEARLY_ALL * self.edges
-        return self._patches >= _MOSTLY * self._sightings and not is_gradient
+        # A gradient and a photo in a few levels have flat patches too, but their steps are all low.
+        is_gentle = self._steps[: np.flatnonzero(self._steps)[0] + 2].sum() > _NEARLY_ALL * self.edges
+        may_be_layers = len(self.values) <= _MANY_VALUES and self.is_flat
+        return self._patches >= _MOSTLY * self._sightings and (may_be_layers or not is_gentle)

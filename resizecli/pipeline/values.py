@@ -113,7 +113,8 @@ class ValueChooser(FixedValues):
             if low <= np.iinfo(dtype).min and high >= np.iinfo(dtype).max:
                 return None
         least, greatest = statistics.range
-        return Ranges(np.fmin([low], least), np.fmax([high], greatest))
+        ends = np.array([np.fmin(low, least), np.fmax(high, greatest)], float)
+        return Ranges(*ends.reshape(2, *[1] * len(self._image.axes)))
 
     def _ranges(self, statistics: Statistics) -> Ranges:
         """Return the input's range. Alpha has its own."""
