@@ -5,22 +5,46 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from resizecli.formats import files, remote, series
+from resizecli.formats import files, registry, remote, series
 from resizecli.formats.contents import Contents
 from resizecli.formats.search import Finder, Input
 
 
 def find_inputs(found: Iterable[Input], finder: Finder, values: Mapping[str, Any]) -> Iterator[Input]:
     """Yield the inputs in what `finder` found, as the parsed options `series`, `stack` and `recursive` say."""
-    found = _by_series(found, finder, values.get("series", ()))
-    return _stacked(found, values.get("recursive", False)) if values.get("stack") else found
+    found = _by_series(_joined(iter(found), finder), finder, values.get("series", ()))
+    return _stacked(found, values.get("recursive", False), "files_from" in values) if values.get("stack") else found
+
+
+def _joined(found: Iterator[Input], finder: Finder) -> Iterator[Input]:
+    """Give each series that is spread over folders to the first of them, as the slices of its contents."""
+    for first in found:
+        if first.holds_series:
+            break
+        yield first
+    else:
+        return
+    items = [first, *found]  # any later folder may hold another part
+    folders = {at: item.path for at, item in enumerate(items) if item.holds_series}
+    changed = {}
+    if len(folders) > 1 and not files.lacks_extra(registry.by_content(first.path)):
+        from resizecli.formats.dicom.folders import joined_files
+
+        changed = joined_files(folders)
+    for at, item in enumerate(items):
+        if at not in changed:
+            yield item
+        elif changed[at]:
+            if others := [path.parent for path in changed[at] if path.parent != item.path.absolute()]:
+                note = f"{item.path}: its series goes on in the folder {others[0].name}, and the parts are one input"
+                finder.notes.setdefault("joined", note)
+            yield item._replace(contents=Contents(slices=changed[at]))
 
 
 def _by_series(found: Iterable[Input], finder: Finder, wanted: Sequence[int | str]) -> Iterator[Input]:
     """Split each DICOM folder into its series of images. If some are wanted, leave out everything else."""
     unmatched, names = list(wanted), dict[str, None]()
     first, took_any = None, False
-    folders: dict[str, Path] = {}  # where each series was first seen
     for item in found:
         first = first or item
         if wanted and item.named and not item.error and series.is_dicom(item.path):
@@ -29,8 +53,9 @@ def _by_series(found: Iterable[Input], finder: Finder, wanted: Sequence[int | st
             took_any = True
             yield item
             continue
+        among = item.contents.slices if item.contents else ()
         try:
-            in_folder = files.series_in(item.path) if item.holds_series else []
+            in_folder = files.series_in(item.path, among) if item.holds_series else []
         except Exception:  # reading it fails in the same way, and then only its own job does
             in_folder = []
         if not in_folder:
@@ -58,10 +83,7 @@ def _by_series(found: Iterable[Input], finder: Finder, wanted: Sequence[int | st
                 finder.passed_over += 1
             else:
                 took_any = True
-                if item.path.is_dir() and each.uid and (other := folders.setdefault(each.uid, item.path)) != item.path:
-                    cause = f"{item.path}: the series {each.name} has files in {other} too, and each part is an input"
-                    finder.notes.setdefault("split", f"{cause}; for one volume, put its files in one folder")
-                yield item._replace(contents=series.contents_of(each, images))
+                yield item._replace(contents=series.contents_of(each, images, among))
     cause = "the folder's DICOM files are not images"
     if unmatched:
         there = f"there are {series.listing(list(names))}" if names else "no DICOM series was found"
@@ -72,9 +94,9 @@ def _by_series(found: Iterable[Input], finder: Finder, wanted: Sequence[int | st
         finder.notes["unmatched"] = cause
 
 
-def _stacked(found: Iterable[Input], for_each_folder: bool) -> Iterator[Input]:
+def _stacked(found: Iterable[Input], for_each_folder: bool, has_list: bool) -> Iterator[Input]:
     """Join the files into one stack, or into one for each folder. Stores and DICOM series are volumes already."""
-    from resizecli.formats import stack
+    from resizecli.formats import slice_names
 
     groups: dict[Path | None, list[Input]] = {}
     incomplete = set()
@@ -88,7 +110,11 @@ def _stacked(found: Iterable[Input], for_each_folder: bool) -> Iterator[Input]:
             groups.setdefault(group, []).append(item)
     for group, items in groups.items():
         paths = [item.path for item in items]
-        folder = stack.common_folder(paths)
+        folder = slice_names.common_folder(paths)
         if group not in incomplete:
             subfolder = str(Path(items[0].subfolder).parent) if for_each_folder else ""
-            yield Input(folder, subfolder, contents=Contents(slices=stack.in_natural_order(paths)))
+            if has_list and all(item.named for item in items):
+                contents = Contents(slices=slice_names.in_listed_order(paths), listed=True)
+            else:
+                contents = series.of_one_series(paths) or Contents(slices=slice_names.in_natural_order(paths))
+            yield Input(folder, subfolder, contents=contents)

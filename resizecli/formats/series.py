@@ -1,11 +1,12 @@
-"""Choosing among the series of a DICOM folder. Importing this loads no codec."""
+"""Choosing among the series of a DICOM folder, and making one input of many files. Importing this loads no codec."""
 
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from resizecli.formats import registry
+from resizecli.errors import ResizeError
+from resizecli.formats import files, registry, slice_names
 from resizecli.formats.contents import Contents
 
 if TYPE_CHECKING:
@@ -36,8 +37,22 @@ def _plain(text: str) -> str:
     return re.sub(r"[\s_]+", " ", text.casefold())
 
 
-def contents_of(series: "Series", images: Sequence["Series"]) -> Contents:
-    return Contents(series.key, series.name, one_of_several=len(images) > 1)
+def contents_of(series: "Series", images: Sequence["Series"], among: tuple[Path, ...] = ()) -> Contents:
+    """Return the input that is one of these series. `among` are their files, if those are not just one folder's."""
+    return Contents(series.key, series.name, one_of_several=len(images) > 1, slices=among)
+
+
+def of_one_series(paths: Sequence[Path]) -> Contents | None:
+    """Return the input that these DICOM files or folders make, if they are all of one series of slices."""
+    if len(paths) < 2 or not all(map(is_dicom, paths)):
+        return None
+    inner = (sorted(path.glob("[!.]*")) if path.is_dir() else [path] for path in paths)
+    among = tuple(dict.fromkeys(file.absolute() for own in inner for file in own if not file.is_dir()))
+    try:
+        images = images_among(files.series_in(slice_names.common_folder(among), among)) if among else []
+    except (ResizeError, OSError):  # reading the files one by one will say what is wrong
+        return None
+    return contents_of(images[0], images, among) if len(images) == 1 else None
 
 
 def listing(names: Sequence[str]) -> str:

@@ -1,17 +1,16 @@
 """Files of one slice each, read as a single volume."""
 
-import os
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import pairwise
 from pathlib import Path
 
 from resizecli.arrays import Array, Region
 from resizecli.errors import ResizeError
 from resizecli.formats.corrections import in_index_order
 from resizecli.formats.failures import errors_prefixed_with
+from resizecli.formats.options import ReadOptions
+from resizecli.formats.slice_names import doubt_about
 from resizecli.formats.volumes.affines import unplaced
 from resizecli.model.raster import Metadata, Raster
 from resizecli.notes import Note
@@ -19,35 +18,17 @@ from resizecli.sources.cache import Filler
 from resizecli.sources.source import UNLIMITED, Resources
 from resizecli.sources.stored import Chunked
 from resizecli.threads import for_each
+from resizecli.wording import Spelling
 
-_NUMBER = re.compile(r"([0-9]+)")
-_MOST_NAMED = 3
-
-
-def in_natural_order(paths: Iterable[Path]) -> tuple[Path, ...]:
-    """Return the paths once each and absolute, with z2 before z10."""
-
-    def key(path: Path) -> tuple[list[list[str | int]], str]:
-        parts = (_NUMBER.split(part.casefold()) for part in path.parts)
-        return [[int(text) if at % 2 else text for at, text in enumerate(part)] for part in parts], str(path)
-
-    return tuple(sorted({path.absolute() for path in paths}, key=key))
+_BY_LIST = Spelling("list them in order with --files-from", "give a list of their paths")
 
 
-def common_folder(paths: Sequence[Path]) -> Path:
-    """Return the folder that stands for a stack in names and messages: the deepest that holds all its slices."""
-    folders = {path.parent for path in paths}
-    try:
-        return Path(os.path.commonpath(list(folders)))
-    except ValueError:  # some are absolute and some are not, or they lie on several drives
-        return paths[0].parent
-
-
-def read(paths: Sequence[Path], read_file: Callable[[Path], Raster]) -> Raster:
+def read(options: ReadOptions, read_file: Callable[[Path], Raster]) -> Raster:
     """Check every slice's header, and return the volume. A slice is decoded when a region needs it."""
+    paths = options.slices
     first = _slice(paths[0], read_file)
     facts, spacing = _facts(first), _spacing(first)
-    notes, lossless, memory = dict.fromkeys(_notes_on_names(paths)), True, 0
+    notes, lossless, memory = dict.fromkeys(_checked_names(options)), True, 0
 
     def checked(path: Path) -> Raster:
         image = _slice(path, read_file)
@@ -138,32 +119,11 @@ def _spacing(image: Raster) -> list[float]:
     return [float(f"{known.get(axis, 0):.12g}") for axis in "XY"]
 
 
-def _notes_on_names(paths: Sequence[Path]) -> Iterator[Note]:
-    """Point out names that suggest that a slice is missing, or that the files are not one stack."""
-    runs: dict[tuple[object, ...], list[Path]] = {}
-    for path in paths:
-        runs.setdefault((path.parent, *_NUMBER.split(path.name.casefold())[::2]), []).append(path)
-    longest = max(runs.values(), key=len)
-    if len({path.parent for path in paths}) > 1:
-        yield Note("slice-names", "the slices of several folders are joined into one volume")
-    elif len(runs) > 1 and len(longest) > 1:
-        others = [path.name for run in runs.values() if run is not longest for path in run]
-        yield Note("slice-names", f"taken as slices, though not named like {longest[0].name}: {_some(others)}")
-    for run in runs.values():
-        columns = zip(*(map(int, _NUMBER.findall(path.name)) for path in run), strict=True)
-        numbers = next((column for column in columns if len(set(column)) > 1), ())
-        steps = [after - before for before, after in pairwise(numbers)]
-        pairs = [f"{one.name} and {other.name}" for one, other in pairwise(run)]
-        if 0 in steps:
-            cause = f"{pairs[steps.index(0)]} share a number, so they may be channels or times"
-            yield Note("slice-names", f"{cause}; they are taken as slices")
-        elif len(set(steps)) > 1:
-            usual = min(steps)
-            gaps = [pair for pair, step in zip(pairs, steps, strict=True) if step > usual]
-            missing = _some([f"between {pair}" for pair in gaps])
-            yield Note("slice-names", f"the numbers have a gap {missing}; the slices are taken as evenly spaced")
-
-
-def _some(texts: Sequence[str]) -> str:
-    more = f", and {len(texts) - _MOST_NAMED} more" if len(texts) > _MOST_NAMED else ""
-    return ", ".join(texts[:_MOST_NAMED]) + more
+def _checked_names(options: ReadOptions) -> list[Note]:
+    """Refuse files whose names suggest a missing slice or a stranger, unless the user has listed them one by one."""
+    is_depth = not options.axes or options.axes[0] in "XYZ"  # nothing is blended along any other axis
+    if not (is_depth and (doubt := doubt_about(options.slices))):
+        return []
+    if options.slices_are_listed:
+        return [Note("slice-names", f"{doubt}; the slices are taken as listed, and as evenly spaced")]
+    raise ResizeError(f"{doubt}; name the slices of one whole stack, or to take these as evenly spaced, ", _BY_LIST)

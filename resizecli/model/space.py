@@ -13,6 +13,7 @@ class Uneven(NamedTuple):
 
     axis: str
     sites: Array  # for each slice, the index at which the affine gives its true place; a crop leaves spare ones last
+    parts: Array  # for each slice, a number that changes wherever slices are missing
 
     def moved(self, index_map: Array) -> tuple["Uneven", Array]:
         """Return the sites after a crop, a flip or a permutation, and the map that puts the first of them at 0."""
@@ -21,7 +22,8 @@ class Uneven(NamedTuple):
         sign, start = round(index_map[old, new]), round(index_map[old, 3])
         to_site = index_map.copy()
         to_site[old, 3] = self.sites[start]
-        return Uneven("XYZ"[new], (self.sites[start::sign] - self.sites[start]) * sign), to_site
+        sites = (self.sites[start::sign] - self.sites[start]) * sign
+        return Uneven("XYZ"[new], sites, self.parts[start::sign]), to_site
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,17 +1,18 @@
 """Slices that are unevenly spaced or tilted, sampled by their true positions onto square axes.
 
-A spacing becomes a reference grid that has square axes and holds the whole volume. Uneven slices are then interpolated
+A target becomes a reference grid that has square axes and holds the whole volume. Uneven slices are then interpolated
 onto even ones, which include the planes of that grid, by one more tap table. From there on it is any other `--like`.
 """
 
 import math
 from dataclasses import replace
-from itertools import product
+from itertools import pairwise, product
 
 import numpy as np
 
 from resizecli.arrays import Array
 from resizecli.errors import ResizeError
+from resizecli.model.box import Box
 from resizecli.model.raster import Raster
 from resizecli.model.space import Geometry, Space, Uneven, solve
 from resizecli.notes import Note
@@ -24,12 +25,14 @@ from resizecli.resample.grid import UnevenGrid
 from resizecli.resample.method import NEAREST, CustomKernel, Method
 from resizecli.resample.separable import separable
 from resizecli.sources.stored import InMemory
-from resizecli.wording import Part, Spelling, option, options
+from resizecli.wording import option, options
 
 # Even slices are at most this many times closer than the median gap, for one close pair and for a run of thin slices.
 _FINEST_FOR_PAIR, _FINEST_FOR_RUN = 4, 32
 _NEARLY = 0.1  # planes that are only this much further apart than the slices need no antialiasing
 _ROUNDING = 1e-3  # of a sample
+_EVEN = 0.03  # of a step: how far a slice may lie from its place on a grid
+_SKEW = 1e-4  # ITK refuses a NIfTI whose axes have a larger cosine between them
 
 
 def uneven_warnings(geometry: Geometry | None) -> tuple[Note, ...]:
@@ -51,45 +54,86 @@ def _gaps_in_words(geometry: Geometry, sites: Array) -> str:
 def check_even(image: Raster) -> None:
     """Refuse uneven slices, for whatever needs them to lie on a grid."""
     if image.geometry and (uneven := image.geometry.uneven):
+        _check_whole(image, uneven)
         gaps = _gaps_in_words(image.geometry, _sites(image, uneven))
         raise ResizeError(f"{gaps}; use ", option("spacing"), " or ", option("like"), " to sample them by position")
 
 
+def _check_whole(image: Raster, uneven: Uneven, region: Box | None = None) -> None:
+    """Refuse a series with a hole, whose slices would have to be invented."""
+    assert image.geometry
+    sites, at = _sites(image, uneven), "XYZ".index(uneven.axis)
+    holes = np.flatnonzero(np.diff(uneven.parts[: len(sites)]))
+    if not len(holes):
+        return
+    gap = np.diff(sites)[holes[0]] * np.linalg.norm(_across(image.geometry, uneven.axis))
+    others = f", and in {len(holes) - 1} more" if len(holes) > 1 else ""
+    cause = f"slices are missing in the gap of {gap:.4g} mm after slice {holes[0] + 1} of {len(sites)}{others}"
+    starts, lengths = [0, 0, 0], image.space.lengths
+    edges = [0, *(holes + 1).tolist(), len(sites)]
+    starts[at], stop = max(pairwise(edges), key=lambda part: part[1] - part[0])
+    lengths[at] = stop - starts[at]
+    if region and len(region.start) == 3:
+        starts = np.add(starts, region.start).tolist()
+    longest = option("region", str(Box(tuple(lengths), tuple(starts))))
+    raise ResizeError(f"{cause}; add their files, or take one part, as with ", longest)
+
+
+def is_tilted(image: Raster) -> bool:
+    """Tell whether each slice is a rectangle that is shifted from the last, as a tilted gantry leaves them."""
+    if not (image.geometry and image.geometry.placed and len(image.size) == 3):
+        return False
+    skews = _skews(image.geometry).values()
+    return min(skews) == 0 and max(skews) >= _SKEW and image.format != "mrc"  # a crystal's cell is oblique by nature
+
+
 def applies(image: Raster, recipe: Recipe, method: Method) -> bool:
-    """Return whether an image's slices must be sampled by position. A shear alone is kept, where it can be."""
+    """Return whether an image's slices must be sampled by position."""
     if image.geometry and image.geometry.uneven:
         return True
-    if not (image.geometry and image.warning("sheared") and recipe.target == "spacing"):
+    if recipe.reference or _counts_samples(recipe, method) or not is_tilted(image):
         return False
-    return convention_of(method).squares_axes and len(image.size) == 3 and min(_skews(image.geometry).values()) == 0
+    if recipe.target == "spacing":
+        return convention_of(method).squares_axes
+    # A shear in any other format was put there by a program that can read it.
+    return image.format == "dicom" and method.match == Recipe.match and bool(recipe.target or recipe.canvas)
+
+
+def _counts_samples(recipe: Recipe, method: Method) -> bool:
+    """Tell whether an option has a meaning only on the input's own grid."""
+    return bool(recipe.modcrop or recipe.align_corners or isinstance(method.kernel, CustomKernel))
 
 
 def with_square_target(image: Raster, recipe: Recipe, method: Method) -> tuple[Raster, Recipe]:
-    """Return the image with even slices, and the recipe with a square grid in place of a spacing."""
+    """Return the image with even slices, and the recipe with a square grid in place of its target."""
+    image = _with_even_part(image)
+    if not applies(image, recipe, method):
+        return image, recipe
     assert image.geometry
     uneven = image.geometry.uneven
-    if uneven and len(_sites(image, uneven)) == 1:  # --region has kept one slice
-        return replace(image, geometry=replace(image.geometry, uneven=None)), recipe
-    if recipe.target == "spacing":
+    if uneven:
+        _check_whole(image, uneven, recipe.region)
+    if recipe.target == "spacing" or not uneven:
         image = _noting_corners(image, recipe)
-        recipe = replace(recipe, target="like", values=(), reference=_square_reference(image, recipe, method))
+        reference = _square_reference(image, recipe, method)
+        recipe = replace(recipe, target="like", values=(), output_size=None, reference=reference)
     if not (recipe.reference and recipe.reference.space.is_placed):
         check_even(image)
     return (_evened(image, uneven, recipe, method) if uneven else image), recipe
 
 
-def notes_on_shear(result: Raster) -> tuple[Note, ...]:
-    """Say how to get square axes, if a tilted stack has kept its shear."""
-    if result.format != "dicom" or not result.warning("sheared") or result.on_reference_grid:
-        return ()
-    assert result.geometry
-    spacing = _square_axes(result.geometry, _stacked_axis(result.geometry))
-    lengths = "x".join(f"{length:.4g}" for length in np.linalg.norm(spacing, axis=0))
-    then = Spelling(" ", ", ")
-    advice: list[Part] = [option("spacing", lengths), then, option("match", "itk"), then, option("fill", "min")]
-    if not result.labels and np.linalg.norm(result.to_input[:3, :3], axis=0).max() > 1 + _NEARLY:
-        advice += [then, option("antialias", True)]  # ITK would shrink without it
-    return (Note("sheared", "the gantry was tilted, so the axes are sheared; for square axes, use ", *advice),)
+def _with_even_part(image: Raster) -> Raster:
+    """Give a plain grid to an uneven series, if a region has kept only slices that are evenly spaced."""
+    if not (image.geometry and (uneven := image.geometry.uneven)):
+        return image
+    sites = _sites(image, uneven)
+    if len(sites) == 1:
+        return replace(image, geometry=replace(image.geometry, uneven=None))
+    step = sites[-1] / (len(sites) - 1)
+    if np.abs(sites / step - np.arange(len(sites))).max() > _EVEN or np.ptp(uneven.parts[: len(sites)]):
+        return image
+    steps = np.where(np.arange(3) == "XYZ".index(uneven.axis), step, 1)
+    return replace(image, geometry=Geometry(image.geometry.affine).moved(_index_map(steps, np.zeros(3))))
 
 
 def _noting_corners(image: Raster, recipe: Recipe) -> Raster:
@@ -105,10 +149,14 @@ def _sites(image: Raster, uneven: Uneven) -> Array:
     return uneven.sites[: image.size.get(uneven.axis, 1)]
 
 
-def _stacked_axis(geometry: Geometry) -> str:
+def _stacked_axis(image: Raster) -> str:
     """Return the axis that slices follow one another along. The other two are the most nearly perpendicular."""
-    skews = _skews(geometry)
-    return geometry.uneven.axis if geometry.uneven else min(skews, key=skews.__getitem__)
+    assert image.geometry
+    if image.geometry.uneven:
+        return image.geometry.uneven.axis
+    # A tilt leaves two pairs of perpendicular axes, so the file's own z settles the tie.
+    skews, own_z = _skews(image.geometry), "XYZ"[np.abs(image.to_input[2, :3]).argmax()]
+    return min(skews, key=lambda axis: (skews[axis], axis != own_z))
 
 
 def _skews(geometry: Geometry) -> dict[str, float]:
@@ -140,12 +188,12 @@ def _smallest_gap(sites: Array) -> float:
 
 
 def _square_reference(image: Raster, recipe: Recipe, method: Method) -> Reference:
-    """Return the grid that the spacing gives to a square box round the volume. The slices keep their plane."""
-    if recipe.modcrop or recipe.align_corners or isinstance(method.kernel, CustomKernel):
+    """Return the grid that the target gives to a square box round the volume. The slices keep their plane."""
+    if _counts_samples(recipe, method):
         refused = options(["modcrop", "align_corners", "kernel_file"], ", ")
         raise ResizeError("its slices are sampled by their true positions, so none of these can apply: ", refused)
     assert image.geometry
-    axis, ends = _stacked_axis(image.geometry), np.subtract(image.space.lengths, 1.0)
+    axis, ends = _stacked_axis(image), np.subtract(image.space.lengths, 1.0)
     at, box = "XYZ".index(axis), image.geometry.affine.copy()
     box[:3, :3] = _square_axes(image.geometry, axis)
     if image.geometry.uneven:
@@ -161,8 +209,9 @@ def _square_reference(image: Raster, recipe: Recipe, method: Method) -> Referenc
     square = Geometry(box).moved(_index_map(np.ones(3), first))
     grids = target_grids(replace(image, samples=InMemory(np.broadcast_to(0, shape)), geometry=square), recipe, method)
     steps = [grids[letter].step if letter in grids else 1 for letter in "XYZ"]
-    offsets = [grids[letter].offset if letter in grids else 0 for letter in "XYZ"]
-    size |= {letter: grid.outputs for letter, grid in grids.items()}
+    starts = {letter: grid.offset + grid.kept.start * grid.step for letter, grid in grids.items()}
+    offsets = [starts.get(letter, 0) for letter in "XYZ"]
+    size |= {letter: len(grid.kept) for letter, grid in grids.items()}
     return Reference("its square grid", Space(size, square.moved(_index_map(np.array(steps), np.array(offsets)))))
 
 

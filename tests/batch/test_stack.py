@@ -97,14 +97,58 @@ def test_a_damaged_or_missing_slice_is_named_and_nothing_is_written(command):
         (["10", "20", "30", "50"], "gap between z30.png and z50.png"),
         (["1_c1", "1_c2", "2_c1", "2_c2"], "z1_c1.png and z1_c2.png share a number"),
         (["1", "2", "3", "_overview"], "z_overview.png"),
-        (["10", "20", "30", "40"], None),
-        (["7_001_90", "7_002_95", "7_003_97", "7_004_120"], None),
+        (["1_ch1", "2_ch2", "3_ch1", "4_ch2"], "z1_ch1.png and z2_ch2.png are different channels"),
+        (["1_dapi", "1_gfp", "2_dapi", "2_gfp"], "z1_gfp.png is not named like z1_dapi.png"),
+        (["1/a", "2/a", "3/a", "5/a"], "gap between z3/a.png and z5/a.png"),
+        (["a/1", "a/2", "b/1", "b/2"], "zb/1.png is not named like za/1.png"),
     ],
 )
-def test_odd_numbering_is_named(command, numbers, words):
+def test_odd_numbering_is_refused_unless_the_slices_are_listed(command, numbers, words):
     slices("in", VOLUME[:4], numbers)
-    notes = command("resize in --stack -o out.tif --json").records[0]["notes"]
-    assert [words in note for note in notes] == ([True] if words else [])
+    names = [f"in/z{number}.png" for number in numbers]
+    messages = command("resize --stack -o out.tif --dry-run", *names, status=1).messages
+    assert words in messages
+    assert "--files-from" in messages
+    Path("list.txt").write_text("\n".join(names))
+    command("resize --stack -o out.tif --files-from list.txt")
+    assert np.array_equal(tifffile.imread("out.tif"), VOLUME[:4])
+    assert np.array_equal(resizecli.open(names, stack=True), VOLUME[:4])
+
+
+def test_a_gap_in_a_folder_is_refused_if_the_slices_are_space(command):
+    slices("in", VOLUME[:5], [1, 2, 3, 7, 8])
+    assert "z3.png and z7.png" in command("resize in --stack -o out.tif", status=1).messages
+    with pytest.raises(ResizeError, match="give a list of their paths"):
+        resizecli.open("in", stack=True)
+    assert resizecli.open("in", stack=True, axes="CYX").shape == (5, 10, 14)
+
+
+@pytest.mark.parametrize(
+    "numbers",
+    [
+        [10, 20, 30, 40],
+        [0, 3, 5, 8],
+        ["0.25", "0.5", "0.75", "1.0"],
+        [-2, -1, 0, 1],
+        ["-1", "-2", "-3", "-4"],
+        ["7_001_90", "7_002_95", "7_003_97", "7_004_120"],
+        ["1159_1", "1200_2", "1200_3", "1204_4"],
+        ["1_ch2", "2_ch2", "3_ch2", "4_ch2"],
+        ["a", "b", "c", "d"],
+    ],
+)
+def test_evenly_stepped_numbers_are_no_gap(command, numbers):
+    slices("in", VOLUME[:4], numbers)
+    assert command("resize in --stack -o out.tif --json").records[0]["notes"] == []
+    assert np.array_equal(tifffile.imread("out.tif"), VOLUME[:4])
+
+
+@pytest.mark.parametrize("order", [[4, 3, 2, 1], [3, 1, 4, 2]])
+def test_a_list_keeps_its_order(command, order):
+    slices("in", VOLUME[:4])
+    Path("list.txt").write_text("".join(f"in/z{number}.png\n" for number in order))
+    command("resize --stack -o out.tif --files-from list.txt")
+    assert np.array_equal(tifffile.imread("out.tif"), VOLUME[np.subtract(order, 1)])
 
 
 @pytest.mark.parametrize("output", ["-o in/z1.tif", "-o in/z3.tif", "-o in --name z2.tif", "-o link.tif"])

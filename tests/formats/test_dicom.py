@@ -105,8 +105,10 @@ def test_a_slice_cut_short_is_not_passed_over(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["IM7", "1.2.840.7"])
-@pytest.mark.parametrize("contents", [b"", bytes(100), bytes(4096), b"\x08\0\x05\0\x0a\0\0\0ISO_IR 100", None])
-def test_a_slice_that_cannot_be_told_is_named_in_a_note(tmp_path, name, contents):
+@pytest.mark.parametrize(
+    "contents", [b"", bytes(100), bytes(4096), b"\x08\0\x05\0\x0a\0\0\0ISO_IR 100", None], ids=range(5)
+)
+def test_a_slice_that_cannot_be_read_is_refused(tmp_path, name, contents):
     (series(tmp_path, range(3)) / "IM7").unlink()
     (tmp_path / "README").write_text("These are the slices of one scan.\n" * 9)
     (tmp_path / "empty.txt").touch()
@@ -115,8 +117,20 @@ def test_a_slice_that_cannot_be_told_is_named_in_a_note(tmp_path, name, contents
         (tmp_path / name).symlink_to("lost")
     else:
         (tmp_path / name).write_bytes(contents)
-    (note,) = [each.message for each in files.read(tmp_path).notes]
-    assert f": {name};" in note
+    with pytest.raises(ResizeError, match=f"^{name} is empty or not readable.*move it out"):
+        files.read(tmp_path)
+
+
+def test_known_files_beside_slices_are_no_lost_slices(tmp_path):
+    series(tmp_path, range(3))
+    (tmp_path / "IM1.jp2").write_bytes(imagecodecs.jpeg2k_encode(noise((8, 8), "u1")))
+    (tmp_path / "IM2").write_bytes(imagecodecs.png_encode(noise((8, 8), "u1")))
+    for name, contents in {"LOCKFILE": b"", "VERSION": b"1\0", "log1": b"done", "a.mp4": bytes(9), "a.7z": b""}.items():
+        (tmp_path / name).write_bytes(contents)
+    private = item(SOPClassUID="1.3.46.670589.11.0.0.12.1", SOPInstanceUID="1.2.9")
+    private.save_as(tmp_path / "IM3", implicit_vr=True, enforce_file_format=True)
+    image = files.read(tmp_path)
+    assert (image.samples.shape[0], image.notes) == (3, ())
 
 
 def test_a_dose_slice_cut_before_its_image_is_not_passed_over(tmp_path):

@@ -7,6 +7,7 @@ import nibabel
 import numpy as np
 import pytest
 
+import resizecli
 from resizecli.errors import ResizeError
 from resizecli.formats import files
 from resizecli.formats.options import ReadOptions
@@ -75,11 +76,23 @@ def test_a_changed_file_is_parsed_again(tmp_path):
 
 def test_damage_spoils_only_its_own_series(export):
     (export / "B2").write_bytes((export / "B2").read_bytes().partition(b"\x28\0\x02\0")[0])
-    (export / "C0").write_bytes((export / "A0").read_bytes()[:200])
+    (export / "L1").touch()
     with pytest.raises(ResizeError, match="B2 has no image"):
         read(export, "12_t1_post_fs")
-    (note,) = read(export, "3_Head_1.0_H30s").notes
-    assert "C0" in note.message
+    with pytest.raises(ResizeError, match="L1 is empty"):
+        read(export, "1_Scout")
+    np.testing.assert_array_equal(read(export, "3_Head_1.0_H30s").samples.read(), VOLUME)
+    (export / "C0").write_bytes((export / "A0").read_bytes()[:200])  # it may have been of any series
+    with pytest.raises(ResizeError, match="C0 is empty or not readable"):
+        read(export, "3_Head_1.0_H30s")
+
+
+def test_an_empty_file_among_radiographs_fails_alone(tmp_path, command):  # noqa: F811
+    for at in range(2):
+        write(tmp_path / f"in/{at}.dcm", VOLUME[at], Modality="DX", **numbered(at + 1, "chest"))
+    (tmp_path / "in/2.dcm").touch()
+    assert "2.dcm is empty" in command("resize in -o out --scale 1/2", status=1).messages
+    assert len(list((tmp_path / "out").iterdir())) == 2
 
 
 def test_names_are_safe_distinct_and_say_nothing_of_the_patient(tmp_path):
@@ -221,8 +234,62 @@ def test_studies_without_series_identifiers_are_not_merged(tmp_path):
     assert [len(series.files) for series in files.series_in(tmp_path)] == [3, 3]
 
 
-def test_a_series_in_two_folders_is_told(tmp_path, command):  # noqa: F811
-    write_slices(tmp_path / "export/a", VOLUME, [0, 2, 4])
-    write_slices(tmp_path / "export/b", VOLUME, [1, 3, 5])
-    assert "in one folder" in command("resize export -r -o both --scale 1/2").messages
-    assert "in one folder" not in command("resize export/a -o one --scale 1/2").messages
+def outputs(folder):
+    return {path.relative_to(folder).as_posix(): stored(path).tolist() for path in folder.rglob("*.nii.gz")}
+
+
+SIX = ramp((6, 4, 6), "u2")
+
+
+def write_part(folder, heights, volume=SIX, **fields):
+    write_slices(folder, volume[heights], heights, **fields)
+
+
+@pytest.mark.parametrize("inputs", ["export -r", "export/a export/b export/c --jobs 2"])
+@pytest.mark.parametrize("parts", [[[0, 1], [2, 3], [4, 5]], [[0, 3], [1, 4], [2, 5]], [[4, 5], [0, 1, 2], [2, 3, 4]]])
+def test_a_series_over_several_folders_is_one_volume(tmp_path, command, inputs, parts):  # noqa: F811
+    for name, heights in zip("abc", parts, strict=True):
+        write_part(tmp_path / "export" / name, heights)
+    command(f"resize {inputs} -o out --scale 1")
+    assert outputs(tmp_path / "out") == {"a.nii.gz": SIX.tolist()}
+    image = resizecli.open([tmp_path / "export" / name for name in "abc"], stack=True)
+    np.testing.assert_array_equal(np.asarray(image).T, SIX)
+
+
+def test_the_other_series_of_joined_folders_stay_where_they_are(tmp_path, command):  # noqa: F811
+    for at, name in enumerate("ab"):
+        write_part(tmp_path / "export" / name, [3 * at, 3 * at + 1, 3 * at + 2], **numbered(1, "whole"))
+        write_slices(tmp_path / "export" / name, VOLUME + at, prefix="X", **numbered(2 + at, "own"))
+    command("resize export -r -o out --scale 1")
+    expected = {"a_1_whole.nii.gz": SIX, "a_2_own.nii.gz": VOLUME, "b.nii.gz": VOLUME + 1}
+    assert outputs(tmp_path / "out") == {name: volume.tolist() for name, volume in expected.items()}
+    command("resize export -r -o one.nii --series 1 --scale 1")
+    np.testing.assert_array_equal(stored(tmp_path / "one.nii"), SIX)
+
+
+@pytest.mark.parametrize(
+    ("heights", "added", "fields"),
+    [([0, 1, 2], 0, {}), ([0, 1, 2], 9, {}), ([0, 1], 0, {}), ([2, 3], 9, {}), ([3, 4], 0, {"PatientID": "other"})],
+    ids=["copy", "reworked", "partial copy", "reworked overlap", "another patient"],
+)
+def test_copies_and_strangers_are_not_joined(tmp_path, command, heights, added, fields):  # noqa: F811
+    write_part(tmp_path / "export/a", [0, 1, 2])
+    write_part(tmp_path / "export/b", heights, SIX + added, **fields)
+    command("resize export -r -o out --scale 1")
+    assert outputs(tmp_path / "out") == {"a.nii.gz": SIX[:3].tolist(), "b.nii.gz": (SIX + added)[heights].tolist()}
+
+
+@pytest.mark.parametrize("kept", [0, 200, 700, -60])
+def test_a_lost_slice_in_the_second_folder_fails_the_whole_series(tmp_path, command, kept):  # noqa: F811
+    write_part(tmp_path / "export/a", [0, 1, 2])
+    write_part(tmp_path / "export/b", [3, 4, 5])
+    last = tmp_path / "export/b/IM2"
+    last.write_bytes(last.read_bytes()[: min(kept, last.stat().st_size - 1)])
+    assert "IM2" in command("resize export -r -o out --scale 1", status=1).messages
+    assert not outputs(tmp_path / "out")
+
+
+def test_named_slices_are_stacked_by_their_positions(tmp_path, command):  # noqa: F811
+    write_part(tmp_path / "ct", [3, 0, 5, 1, 4, 2])
+    command("resize --stack -o a.nii", *sorted((tmp_path / "ct").iterdir()))
+    np.testing.assert_array_equal(stored(tmp_path / "a.nii"), SIX)

@@ -121,7 +121,8 @@ def test_a_measurement_frame_is_applied(tmp_path):
     assert halved(path, tmp_path / "b.nrrd", orient="LIA") == []
     data, header = nrrd.read(str(tmp_path / "b.nrrd"))
     assert (data[:, 0, 0, 0].tolist(), header["measurement frame"].tolist()) == ([1, 2, 3], QUARTER_TURN.tolist())
-    assert halved(new_nrrd(path, (1, 2, 3), "vector", "RAS"), tmp_path / "c.mha") == ["vectors-not-turned"]
+    with pytest.raises(ResizeError, match="no measurement frame"):
+        halved(new_nrrd(path, (1, 2, 3), "vector", "RAS"), tmp_path / "c.mha")
     assert halved(path, tmp_path / "c.mgz") == ["metadata-dropped", "channels-rearranged"]
 
 
@@ -129,7 +130,7 @@ def test_a_measurement_frame_is_applied(tmp_path):
 def test_tensors_take_each_formats_order(tmp_path, kind, mask):
     upper, lower = [11, 12, 13, 22, 23, 33], [11, 12, 22, 13, 23, 33]
     notes = halved(new_nrrd(tmp_path / "a.nrrd", (*mask, *upper), kind), tmp_path / "b.nii")
-    assert notes == ["channels-dropped"] * len(mask) + ["vectors-not-turned"]
+    assert notes == ["channels-dropped"] * len(mask)
     image = nibabel.load(tmp_path / "b.nii")
     assert image.header.get_intent()[:2] == ("symmetric matrix", (3,))
     assert image.get_fdata()[0, 0, 0].tolist() == [lower]
@@ -140,23 +141,54 @@ def test_tensors_take_each_formats_order(tmp_path, kind, mask):
     assert (header["kinds"][0], data.ravel().tolist()) == ("3D-symmetric-matrix", upper)
 
 
+@pytest.mark.parametrize(("kind", "entries"), [("3D-symmetric-matrix", [0, 1, 2, 4, 5, 8]), ("3D-matrix", range(9))])
+def test_tensors_are_turned_by_their_measurement_frame(tmp_path, kind, entries):
+    tensor, frame = np.array([[9, 1, 2], [1, 7, 3], [2, 3, 5]]), affine_of((0.3, 0.2, -0.5), (1, 1, 1), 0)[:3, :3]
+    path = new_nrrd(tmp_path / "a.nrrd", tensor.ravel()[entries], kind, "RAS", frame=frame.T)
+    assert halved(path, tmp_path / "b.mha", orient="LIA") == []
+    to_lps = np.diag([-1, -1, 1]) @ frame
+    np.testing.assert_allclose(in_itk(tmp_path / "b.mha"), (to_lps @ tensor @ to_lps.T).ravel()[entries], atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["1005.nii", "1007.nii", "2006.nii", "3-vector.nrrd", "3D-symmetric-matrix.nrrd"])
+def test_components_along_unknown_axes_are_not_turned_but_refused(tmp_path, name):
+    path, kind = tmp_path / name, name.partition(".")[0]
+    values = (1, 2, 3, 4, 5, 6) if kind in ("1005", "3D-symmetric-matrix") else (1, 2, 3)
+    if name.endswith(".nrrd"):
+        new_nrrd(path, values, kind)
+    else:
+        new_nifti(path, field(*values)[:, :, :, 0] if kind == "2006" else field(*values), int(kind))
+    image = resizecli.open(path)
+    tilted = resizecli.open(np.zeros((4, 4, 4)), affine=image.affine @ affine_of((0.2, 0, 0), (1, 1, 1), (0, 0, 0)))
+    for target in ({"orient": "RAS"}, {"like": tilted}, *[{"scale": 0.5}] * (kind == "2006")):
+        with pytest.raises(ResizeError, match="axes='") as refusal:
+            image.resize(**target)
+    resizecli.open(path, axes=str(refusal.value).split("'")[-2]).resize(orient="RAS").save(tmp_path / f"b{name}")
+    assert np.unique(resizecli.open(tmp_path / f"b{name}")).tolist() == list(values)
+    if kind in ("1007", "3-vector"):
+        assert in_itk(tmp_path / f"b{name}") == values
+
+
+def test_a_tensor_in_a_metaimage_is_not_turned_but_refused(tmp_path):
+    halved(new_nifti(tmp_path / "a.nii", field(*range(6)), 1005), tmp_path / "b.mha")
+    with pytest.raises(ResizeError, match="its tensors"):
+        resizecli.open(tmp_path / "b.mha").resize(orient="RAS")
+
+
 @pytest.mark.parametrize(
-    ("intent", "data", "straight", "turned"),
+    ("intent", "data", "told"),
     [
-        (1005, field(*range(6)), False, True),
-        (1007, field(1, 2, 3), False, True),
-        (1006, field(1, 2, 3), False, False),
-        (2006, field(1, 2, 3)[:, :, :, 0], True, True),
-        (0, field(*range(6))[:, :, :, 0], False, True),
-        (0, field(*range(5))[:, :, :, 0], False, False),
+        (1006, field(1, 2, 3), False),
+        (1007, field(1, 2, 3).astype("u2"), False),
+        (0, field(*range(6))[:, :, :, 0], True),
+        (0, field(*range(5))[:, :, :, 0], False),
     ],
 )
-def test_turned_axes_are_told(tmp_path, intent, data, straight, turned):
-    image = resizecli.open(new_nifti(tmp_path / "a.nii", data + 0.5, intent))
-    tilted = resizecli.open(data[..., 0], affine=FLIPPED @ affine_of((0.2, 0, 0), (1, 1, 1), (0, 0, 0)))
-    assert codes(image.resize(scale=0.5).notes) == ["vectors-not-turned"] * straight
-    for target in ({"orient": "RAS"}, {"like": tilted}):
-        assert codes(image.resize(**target).notes) == ["vectors-not-turned"] * turned
+def test_other_values_are_copied_onto_turned_axes(tmp_path, intent, data, told):
+    image = resizecli.open(new_nifti(tmp_path / "a.nii", data, intent))
+    turned = image.resize(orient="RAS", labels=False)
+    np.testing.assert_array_equal(turned, data)
+    assert ("vectors-not-turned" in codes(turned.notes)) == told
 
 
 def test_a_bvec_is_named(tmp_path):
@@ -204,6 +236,6 @@ def test_ordinary_scans_get_no_note():
     for path in sorted(CORPUS.glob("volumes/*/*")):
         if path.name.endswith((".nii", ".nii.gz", ".mgz", ".nrrd")) and "dconn" not in path.name:
             image = resizecli.open(path)
-            turn = {} if image.affine is None else {"orient": "PSL"}
+            turn = {} if image.affine is None or path.name == "5D_small.nii" else {"orient": "PSL"}
             notes = files.adapt(image.resize(scale=0.5, **turn)._raster, path.name, WriteOptions()).notes
-            assert codes(notes) == ["vectors-not-turned"] * (path.name == "5D_small.nii"), path.name
+            assert codes(notes) == [], path.name

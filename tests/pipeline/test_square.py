@@ -14,7 +14,7 @@ from resizecli.pipeline.resize import resize
 from resizecli.sources.planner import Demand
 from resizecli.sources.source import UNLIMITED
 from tests.batch.conftest import command  # noqa: F401
-from tests.formats.dicom_support import AXIAL, TILTED, pydicom, write_slices
+from tests.formats.dicom_support import AXIAL, TILTED, edit, pydicom, write_slices
 from tests.formats.volume_support import LPS, itk
 from tests.support import CORPUS, needs_shared, noise
 
@@ -114,16 +114,90 @@ def test_no_average_spacing_is_ever_shown_or_written(tmp_path, command):  # noqa
             use()
 
 
-def test_an_even_tilt_stays_and_its_note_gives_square_axes(tmp_path, command):  # noqa: F811
-    heights = range(0, 20, 4)
+@pytest.mark.parametrize(
+    ("target", "size"),
+    [
+        ("--spacing 1", None),
+        ("--spacing 1x1x4 --match itk", None),
+        ("--scale 1", (16, 51, 10)),
+        ("--scale 3/2", (24, 77, 15)),
+        ("--size 20x50x12", (20, 50, 12)),
+        ("--cover 20x30x10", (20, 30, 10)),
+        ("--canvas 16x30x10", (16, 30, 10)),
+        ("--orient LIA --scale 1", (16, 10, 51)),
+        ("--region 16x40x9+0+0+0", (16, 49, 9)),
+        ("--orient LPS", (16, 51, 10)),
+    ],
+)
+def test_a_tilted_scan_gets_square_axes(tmp_path, command, target, size):  # noqa: F811
+    heights = range(0, 40, 4)
     scan(tmp_path, heights, TILTED)
-    advice = re.search("--spacing .*", command("resize ct -o a.nii --spacing 1x1x4").messages)[0]
-    np.testing.assert_allclose(nibabel.load(tmp_path / "a.nii").affine[:3, 2], [0, 0, 4], atol=1e-6)
-    (record,) = command(f"resize ct -o b.nii --json {advice}").records
-    assert record["notes"] == []
-    assert_true_places(resizecli.open(tmp_path / "b.nii"), heights, TILTED, margin=0)
-    np.testing.assert_allclose(resizecli.open(tmp_path / "ct").affine @ record["to_input"], record["affine"], atol=1e-9)
-    assert itk().ReadImage(str(tmp_path / "b.nii")).GetSpacing() == pytest.approx((1, 1, 3.84))
+    (record,) = command(f"resize ct -o a.nii --json {target}").records
+    result = resizecli.open(tmp_path / "a.nii")
+    assert record["grid"] == {}
+    assert_true_places(result, heights[:9], TILTED, margin=8)
+    assert itk().ReadImage(str(tmp_path / "a.nii")).GetSize() == tuple(record["size"]) == (size or result.size)
+    np.testing.assert_allclose(resizecli.open(tmp_path / "ct").affine @ record["to_input"], result.affine, atol=1e-4)
+
+
+def test_a_tilt_is_kept_by_a_conversion_that_can_hold_it_and_by_other_libraries_rules(tmp_path):
+    image = resizecli.open(scan(tmp_path, range(0, 20, 4), TILTED))
+    image.save(tmp_path / "a.nrrd")
+    for kept in (resizecli.open(tmp_path / "a.nrrd"), image.resize(like=image), image.resize(scale=1, match="scipy")):
+        np.testing.assert_array_equal(kept, image)
+        np.testing.assert_allclose(kept.affine, image.affine, atol=1e-6)
+    assert "sheared" in [note.code for note in image.save(tmp_path / "a.nii")]
+    assert itk().ReadImage(str(tmp_path / "a.nii")).GetSpacing() == pytest.approx((1, 1, 3.84))
+
+
+def test_a_spacing_squares_a_tilted_scan_in_any_format(tmp_path):
+    image = resizecli.open(scan(tmp_path, range(0, 40, 4), TILTED))
+    nibabel.Nifti1Image(np.asarray(image), image.affine).to_filename(tmp_path / "a.nii")
+    resizecli.open(tmp_path / "a.nii").resize(spacing=1).save(tmp_path / "b.nii")
+    assert_true_places(resizecli.open(tmp_path / "b.nii"), range(0, 40, 4), TILTED, margin=8)
+    assert itk().ReadImage(str(tmp_path / "b.nii")).GetSize() == image.resize(spacing=1).size
+
+
+def test_rounded_positions_are_no_tilt(tmp_path):
+    volume = noise((5, 4, 6), "i2")
+    for at, plane in enumerate(volume):
+        write_slices(tmp_path, [plane], prefix=f"IM{at}_", ImagePositionPatient=[10, 20 + at / 100, at])
+    np.testing.assert_array_equal(resizecli.open(tmp_path).resize(scale=2), resizecli.imresize3(volume.T, 2))
+
+
+@pytest.mark.parametrize(
+    ("heights", "words", "kept"),
+    [
+        ([0, 1, 2, 3, 54, 55, 56, 57, 58], "51 mm after slice 4 of 9", slice(4, 9)),
+        ([0, 1, 2, 3, 5, 6, 7], "2 mm after slice 4", slice(0, 4)),
+        ([0, 30, 31, 32], "30 mm after slice 1", slice(1, 4)),
+        ([0, 1, 40], "39 mm after slice 2", slice(0, 2)),
+        ([0, 1, 2, 3, 20, 50, 51], "17 mm after slice 4 of 7, and in 1 more", slice(0, 4)),
+        ([0, 1, 2, 7, 12, 22, 27], "10 mm after slice 5", None),
+    ],
+)
+def test_a_hole_is_refused_and_its_way_out_works(tmp_path, command, heights, words, kept):  # noqa: F811
+    volume = noise((len(heights), 4, 6), "i2")
+    image = resizecli.open(write_slices(tmp_path / "ct", volume, heights))
+    for target in ("--scale 1/2", "--spacing 1 --dry-run", "--spacing 1"):
+        messages = command(f"resize ct -o a.nii {target}", status=1).messages
+        assert words in messages
+    with pytest.raises(ResizeError, match="slices are missing"):
+        image.resize(like=resizecli.open(np.zeros((30, 30, 30)), affine=LPS))
+    command("resize ct -o a.nii --spacing 1", *re.search(r"--region \S+", messages)[0].split())
+    if kept:
+        result = resizecli.open(tmp_path / "a.nii")
+        np.testing.assert_array_equal(np.asarray(result).T, volume[kept])
+        np.testing.assert_allclose((LPS @ result.affine)[:3, 3], [10, 20, heights[kept][0]], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("heights", "last_thickness"),
+    [([0, 1, 2, 3, 8, 13], 0), ([0, 5, 10, 13, 14, 15], 0), ([0, 1, 3, 4], 0), ([0, 1, 2, 3, 8], 5)],
+)
+def test_a_step_that_changes_on_purpose_is_no_hole(tmp_path, heights, last_thickness):
+    edit(scan(tmp_path, heights) / f"IM{len(heights) - 1}", SliceThickness=last_thickness)
+    assert_true_places(resizecli.open(tmp_path / "ct").resize(spacing=1), heights, margin=0)
 
 
 @needs_shared
@@ -147,12 +221,9 @@ def test_thin_slices_among_many_thick_ones_are_averaged(tmp_path, thin, spacing)
     np.testing.assert_allclose(np.asarray(image)[0, 0, 2], 500, atol=10)
 
 
-def test_the_advice_for_a_tilt_gives_air_in_the_corners_and_still_antialiases(tmp_path, command):  # noqa: F811
+def test_squaring_a_tilt_still_antialiases(tmp_path):
     volume = np.full((6, 20, 16), -1000, "i2")
     volume[..., 1::2] = -800
-    write_slices(tmp_path / "ct", volume, range(0, 24, 4), ImageOrientationPatient=TILTED)
-    advice = re.search("--spacing .*", command("resize ct -o a.nrrd --spacing 2x2x4").messages)[0]
-    assert "note" not in command(f"resize ct -o b.nii {advice}").messages
-    result = itk().GetArrayFromImage(itk().ReadImage(str(tmp_path / "b.nii")))
-    assert set(result[..., 2:-2].flat) == {-1000, -900}
-    assert "--fill min" in command("resize ct -o c.nii --spacing 2x2x4 --match itk").messages
+    write_slices(tmp_path, volume, range(0, 24, 4), ImageOrientationPatient=TILTED)
+    result = np.asarray(resizecli.open(tmp_path).resize(spacing=(2, 2, 4), match="matlab", fill="min"))
+    assert set(result[2:-2].flat) == {-1000, -900}

@@ -1,5 +1,6 @@
 """The few facts that are kept of each file's header, so that a large folder is parsed once and costs little memory."""
 
+import zlib
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -60,6 +61,7 @@ class Header:
     number: int | None = None
     description: str = ""
     modality: str = ""
+    study: int = 0  # a checksum of the study's and the patient's identifiers
     image: Image | None = None
     has_pixels: bool = False
     error: ResizeError | None = None
@@ -78,6 +80,7 @@ def read_header(path: Path) -> Header:
             _series_number(dataset),
             description_of(dataset),
             "".join(filter(str.isalnum, text(dataset, "Modality"))),
+            zlib.crc32(ascii([text(dataset, name) for name in ("StudyInstanceUID", "PatientID")]).encode()),
             has_pixels="BitsAllocated" in dataset,
         )
         if header.has_pixels:

@@ -1,8 +1,9 @@
 """Which frames go where in an image's array: slices, times, echoes, segments or tiles."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -32,11 +33,12 @@ class Layout(NamedTuple):
     numbers_segments: bool = False  # a frame is a mask, and its samples become the number of its segment
 
 
-def layout_of(frames: Sequence[Frame], image: Image) -> Layout:
+def layout_of(frames: Sequence[Frame], image: Image, thicknesses: Mapping[Path, float]) -> Layout:
+    """Lay out the frames of one stack. `image` is its first file's, and each file has a slice thickness."""
     if image.whole_size:
         layout = _slide(frames, image, image.whole_size)
     elif is_placed(frames):
-        layout = _volumes(frames, image)
+        layout = _volumes(frames, image, thicknesses)
     else:
         layout = _without_positions(frames, image)
     if image.segmentation in ("BINARY", "FRACTIONAL"):
@@ -50,7 +52,7 @@ def layout_of(frames: Sequence[Frame], image: Image) -> Layout:
     )
 
 
-def _volumes(frames: Sequence[Frame], image: Image) -> Layout:
+def _volumes(frames: Sequence[Frame], image: Image, thicknesses: Mapping[Path, float]) -> Layout:
     levels = positions.by_height(frames)
     if image.keeps_order and levels[0][0].index > levels[-1][0].index:
         levels.reverse()
@@ -61,7 +63,8 @@ def _volumes(frames: Sequence[Frame], image: Image) -> Layout:
         heights = positions.places_with_gaps(slices, image.slice_step, image.thickness)
         ordinals = sorted({frame.meaning.moment.ordinal for frame in frames})
         times = {frame: ordinals.index(frame.meaning.moment.ordinal) for frame in frames}
-    geometry = positions.geometry_of(slices, heights, image.thickness)
+    whole = image.is_whole and len(thicknesses) == 1 and not image.segmentation
+    geometry = positions.geometry_of(slices, heights, [thicknesses[frame.path] for frame in slices], whole)
     layout = Layout(
         {"T": max(times.values()) + 1, "Z": heights[-1] + 1},
         {frame: (times[frame], z, 0, 0) for level, z in zip(levels, heights, strict=True) for frame in level},

@@ -13,6 +13,9 @@ from resizecli.model.space import Geometry, Uneven
 
 _ROUNDING_MM = 0.02  # positions are decimal text, often with two places
 _UNEVENNESS = 0.03  # of a step: how far beyond that a slice may be from its place on the grid
+_DRIFT = 0.1  # of a pixel: how far rounding may move the last slice sideways, with no tilt
+_HOLE = 1.75  # times the step beside it; one missing slice makes it 2
+_HOLE_AMONG_IRREGULAR = 2.5  # times the next widest gap, in a series that has no step
 _MOST_SLICES = 1 << 16  # of a segmentation, with the empty ones that it leaves out
 
 
@@ -70,22 +73,42 @@ def places_with_gaps(slices: Sequence[Frame], slice_step: float, thickness: floa
     return list(range(len(slices)))
 
 
-def geometry_of(slices: Sequence[Frame], places: Sequence[int], thickness: float) -> Geometry:
-    """Return the grid of slices that are in order, and have these indices along z."""
+def _holes(gaps: Array, thicknesses: Array) -> Array:
+    """Tell for each gap whether slices are missing in it.
+
+    A gap that its neighbour repeats is a step. Steps may change on purpose, as from thin slices to thick ones, so each
+    gap is measured against the wider of the nearest steps on its two sides.
+    """
+    repeats = np.abs(np.diff(gaps)) <= [_allowed(gap) + _ROUNDING_MM for gap in gaps[1:]]
+    steps = np.flatnonzero(np.append(repeats, False) | np.append(False, repeats))
+    if len(steps):
+        after = np.searchsorted(steps, np.arange(len(gaps)))
+        widest = _HOLE * gaps[steps[np.clip([after - 1, after], 0, len(steps) - 1)]].max(axis=0)
+    else:
+        widest = _HOLE_AMONG_IRREGULAR * np.sort(gaps)[-2]
+    covered = np.maximum(thicknesses[1:], thicknesses[:-1]) * (1 + _UNEVENNESS)
+    holes: Array = gaps > np.maximum(widest, covered)
+    return holes
+
+
+def geometry_of(slices: Sequence[Frame], places: Sequence[int], thicknesses: Sequence[float], whole: bool) -> Geometry:
+    """Return the grid of slices that are in order, and have these indices along z. If `whole`, none can be missing."""
     first = slices[0]
     if not first.spacing:
         raise ResizeError("a slice has a position but no pixel spacing; the header is damaged")
     x, y, normal = axes_of(first)
     points, uneven = corners(slices), None
-    step = normal * (thickness or 1.0)
+    step = normal * (thicknesses[0] or 1.0)
     if len(slices) > 1:
         step = (points[-1] - points[0]) / places[-1]
         upright = normal * (step @ normal)
-        if np.linalg.norm(step - upright) * places[-1] <= _ROUNDING_MM:  # or else a tilted gantry shears the grid
+        drift = np.linalg.norm(step - upright) * places[-1]
+        if drift <= max(_ROUNDING_MM, _DRIFT * min(first.spacing)):  # or else a tilted gantry shears the grid
             step = upright
         heights = np.abs((points - points[0]) @ normal)
         if not _fits(heights, np.array(places)):
-            uneven = Uneven("Z", heights * places[-1] / heights[-1])
+            holes = _holes(np.diff(heights), np.array(thicknesses)) & (not whole)
+            uneven = Uneven("Z", heights * places[-1] / heights[-1], np.append(0, np.cumsum(holes)))
     columns = np.transpose([x * first.spacing[0], y * first.spacing[1], step])
     geometry = affines.placed(columns, points[0], affines.LPS_TO_RAS)
     return replace(geometry, calibrated="XY", uneven=uneven) if uneven or len(slices) == 1 else geometry

@@ -1,5 +1,6 @@
 """DICOM, which is only read: one file, or a series of a folder."""
 
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
@@ -23,13 +24,13 @@ __all__ = ["Series", "read", "series_in"]
 _INVERTED = Note(WHITE_IS_ZERO, "its lowest values are meant to be white (MONOCHROME1); they are not inverted")
 
 
-def series_in(folder: Path) -> list[Series]:
+def series_in(folder: Path, files: Sequence[Path] = ()) -> list[Series]:
     """Return the series of a folder, or of one file. What is wrong with one of them is raised when it is read."""
-    return [entry.series for entry in entries_in(folder)]
+    return [entry.series for entry in entries_in(folder, files)]
 
 
 def read(path: Path, options: ReadOptions) -> Raster:
-    entry = _chosen(entries_in(path), options.series)
+    entry = _chosen(entries_in(path, options.slices), options.series)
     if entry.error:
         raise copy(entry.error)
     assert entry.stack
@@ -38,9 +39,9 @@ def read(path: Path, options: ReadOptions) -> Raster:
     # Sparse tiles and segments leave out what is empty, so their frames would not show that a file is missing.
     if (first.whole_size or first.segmentation) and (parts := max(one.fewest_parts for one in images)) > len(images):
         raise ResizeError(f"it was cut into {parts} files or more, and some are missing; give a folder with them all")
-    layout = layout_of(
-        entry.stack.frames, replace(first, segments=tuple(sorted({n for one in images for n in one.segments})))
-    )
+    segments = tuple(sorted({number for one in images for number in one.segments}))
+    thicknesses = {one.frames[0].path: one.thickness for one in images}
+    layout = layout_of(entry.stack.frames, replace(first, segments=segments), thicknesses)
     samples, rgb = Frames(layout, images), len(first.plane) == 3
     padding_value = padding_limit = None
     if middle.padding and not first.segmentation:
@@ -59,7 +60,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
         window=middle.window,
         time_step=layout.time_step,
         header_warnings=(*affines.shear_warnings(layout.geometry), *uneven_warnings(layout.geometry), *remarks),
-        notes=(*remarks, *layout.notes, *entry.notes),
+        notes=(*remarks, *layout.notes),
     )
 
 

@@ -4,7 +4,7 @@ import itertools
 import os
 import re
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -16,10 +16,10 @@ from resizecli.errors import ResizeError
 from resizecli.formats import registry
 from resizecli.formats.companions import DICOM_START
 from resizecli.formats.dicom.headers import Header, no_image, read_header
-from resizecli.formats.dicom.stacks import Stack, grouped, stacks_of
-from resizecli.notes import Note
+from resizecli.formats.dicom.stacks import Stack, grouped, is_placed, stacks_of
 
 _SIGNATURE_END = 132
+_STANDARD = "1.2.840.10008."  # how the identifier of every kind begins, unless it is a maker's own
 _LONGEST_NAME = 60  # characters, of up to 3 bytes each, which leaves room in a file's name
 
 _Stamp = tuple[int, ...]  # changes when its file does
@@ -54,20 +54,19 @@ class Entry(NamedTuple):
     headers: dict[Path, Header]
     stack: Stack | None
     error: ResizeError | None
-    notes: tuple[Note, ...] = ()
+    unreadable: tuple[Path, ...] = ()  # files that may have been its slices
 
 
-def entries_in(path: Path) -> list[Entry]:
-    """Return the series of a folder or of one file, by number."""
-    if not path.is_dir():
-        return _named(_entries([read_header(path)]))
-    with os.scandir(path) as found:
-        names = sorted(entry.name for entry in found if not entry.name.startswith("."))
+def entries_in(path: Path, files: Sequence[Path] = ()) -> list[Entry]:
+    """Return the series of a folder or of one file, by number. Any `files` are taken in place of the folder's own."""
+    if not files and not path.is_dir():
+        return _named(entries_of([read_header(path)]))
+    files = files or [path / name for name in sorted(os.listdir(path)) if not name.startswith(".")]
     with _parsing:
-        return _folder_entries(path, tuple((name, _stamp(os.path.join(path, name))) for name in names))
+        return _folder_entries(tuple((file, _stamp(file)) for file in files))
 
 
-def _stamp(path: str) -> _Stamp:
+def _stamp(path: Path) -> _Stamp:
     with suppress(OSError):
         status = os.stat(path)
         return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
@@ -88,21 +87,22 @@ def _header(path: Path, stamp: _Stamp) -> Header | None:
 
 
 @lru_cache(maxsize=16)
-def _folder_entries(folder: Path, stamps: tuple[tuple[str, _Stamp], ...]) -> list[Entry]:
-    files = {folder / name: _header(folder / name, stamp) for name, stamp in stamps}
+def _folder_entries(stamps: tuple[tuple[Path, _Stamp], ...]) -> list[Entry]:
+    files = {path: _header(path, stamp) for path, stamp in stamps}
     headers = _with_lost_images([header for header in files.values() if header])
     known = {header.series_uid for header in headers if header.has_pixels}
-    strays = [header for header in headers if header.error and not header.has_pixels and header.series_uid not in known]
-    if len(known) == 1:  # a damaged file that names no series can only be of this one
-        headers = [replace(header, series_uid=min(known)) if header in strays else header for header in headers]
-        strays = []
-    elif known:
-        headers = [header for header in headers if header not in strays]
-    suffixes = {header.path.suffix for header in headers if header.has_pixels}
-    unknown = [header.path for header in headers if not header.has_pixels and header.kind.name == header.kind]
-    unknown += [header.path for header in strays]
-    unknown += [path for path, header in files.items() if not header and _may_be_a_slice(path, suffixes)]
-    return [entry._replace(notes=_left_out(unknown)) for entry in _named(_entries(headers))]
+    strays = {header.path for header in headers if known and _is_stray(header, known)}
+    slices = [header.path for header in headers if header.has_pixels]
+    others = [path for path, header in files.items() if not header]
+    entries = list(entries_of([header for header in headers if header.path not in strays]))
+    return _named(_with_unreadable(entries, [*sorted(strays), *_lost_slices(others, slices)]))
+
+
+def _is_stray(header: Header, known: Collection[str]) -> bool:
+    """Tell whether a file breaks off before it has said which series it is of."""
+    is_cut = header.error or (header.kind.name == header.kind and _STANDARD.startswith(header.kind[: len(_STANDARD)]))
+    may_be_known = any(uid.startswith(header.series_uid) for uid in known) or "." not in header.series_uid
+    return bool(is_cut) and may_be_known and not header.has_pixels and header.series_uid not in known
 
 
 def _with_lost_images(headers: Sequence[Header]) -> list[Header]:
@@ -114,29 +114,73 @@ def _with_lost_images(headers: Sequence[Header]) -> list[Header]:
     ]
 
 
-def _may_be_a_slice(path: Path, suffixes: set[str]) -> bool:
-    """Whether what is not DICOM may have been: it is named as slices are, and is lost, very short or not text."""
-    if path.suffix[1:].isalpha() and path.suffix not in suffixes:
-        return False
+def _pattern(path: Path) -> str:
+    """Return a file's name without its numbers, which is often the same for all slices of a series."""
+    return re.sub(r"[0-9]+(\.[0-9]+)*", "0", path.name.casefold())
+
+
+def _suffix(path: Path) -> str:
+    return "" if path.suffix[1:].isdecimal() else path.suffix.casefold()
+
+
+def _lost_slices(others: Sequence[Path], slices: Sequence[Path]) -> Iterator[Path]:
+    """Yield the files that are not DICOM, but by their names may have been slices."""
+    patterns, suffixes = set(map(_pattern, slices)), set(map(_suffix, slices))
+    are_numbered = all("0" in pattern for pattern in patterns)
+    for path in others:
+        # Discs hold such files as LOCKFILE and VERSION beside slices that have no suffix either.
+        is_alike = _suffix(path) in suffixes and bool(_suffix(path) or "0" in _pattern(path) or not are_numbered)
+        if is_alike and _is_unreadable(path, may_be_text=_pattern(path) in patterns):
+            yield path
+
+
+def _is_unreadable(path: Path, may_be_text: bool) -> bool:
+    """Tell whether a file is lost, empty or in no known format. A failed download may leave text in a slice's place."""
     if not path.is_file():
         return not path.exists()  # a broken link
+    with suppress(ResizeError):
+        registry.by_content(path)
+        return False
     with path.open("rb") as file:
         start = file.read(_SIGNATURE_END)
-    return len(start) < _SIGNATURE_END or b"\0" in start
+    return may_be_text or not start or b"\0" in start
 
 
-def _left_out(paths: Sequence[Path]) -> tuple[Note, ...]:
-    if not paths:
-        return ()
-    names = ", ".join(path.name for path in paths[:4])
-    if len(paths) > 4:
-        names += f" and {len(paths) - 4} more"
-    return (
-        Note("files-left-out", f"left out, as empty or not readable as DICOM: {names}; check that no slice is missing"),
-    )
+def _with_unreadable(entries: list[Entry], unreadable: Sequence[Path]) -> list[Entry]:
+    """Refuse each series that may have lost one of these files. A lost first or last slice leaves no gap to notice."""
+    if not unreadable:
+        return entries
+    patterns = {at: set(map(_pattern, entry.series.files)) for at, entry in enumerate(entries) if _is_in_slices(entry)}
+    if not patterns:  # each file stands alone, so the others lack nothing
+        cause = "is empty or not readable as DICOM; restore it, or move it out of the folder"
+        return [*entries, *(_failure(path, ResizeError(f"{path.name} {cause}")) for path in unreadable)]
+    lost: dict[int, list[Path]] = {}
+    for path in unreadable:
+        for at in [at for at, own in patterns.items() if _pattern(path) in own] or patterns:
+            lost.setdefault(at, []).append(path)
+    return [_lacking(entry, lost[at]) if at in lost else entry for at, entry in enumerate(entries)]
 
 
-def _entries(headers: Sequence[Header]) -> Iterator[Entry]:
+def _is_in_slices(entry: Entry) -> bool:
+    """Tell whether a series is of a kind that has a file for each slice or volume."""
+    frames = entry.stack.frames if entry.stack else []
+    return bool(frames) and (len(entry.series.files) > 1 or (len(frames) == 1 and is_placed(frames)))
+
+
+def _failure(path: Path, error: ResizeError) -> Entry:
+    header = Header(path, description=path.name, error=error)
+    return Entry(_series(header, (path,), ""), {path: header}, None, error)
+
+
+def _lacking(entry: Entry, lost: Sequence[Path]) -> Entry:
+    more = f", like {len(lost) - 1} more" if len(lost) > 1 else ""
+    cause = f"{lost[0].name} is empty or not readable as DICOM{more}, so a slice may be missing"
+    error = ResizeError(f"{cause}; restore it, or move it out of the folder")
+    return entry._replace(error=error, unreadable=tuple(lost))
+
+
+def entries_of(headers: Sequence[Header]) -> Iterator[Entry]:
+    """Sort files into series, and those into stacks."""
     groups = grouped(headers, lambda header: (header.series_uid, bool(header.has_pixels or header.error)))
     for group in sorted(groups, key=lambda group: (group[0].number is None, group[0].number, group[0].series_uid)):
         by_path = {header.path: header for header in group}
@@ -172,7 +216,7 @@ def _series(header: Header, files: tuple[Path, ...], label: str) -> Series:
     return Series(name, header.number, header.description, header.modality, name, files, None, uid)
 
 
-def _named(entries: Iterator[Entry]) -> list[Entry]:
+def _named(entries: Iterable[Entry]) -> list[Entry]:
     """Number the names that would otherwise be the same."""
     named, taken = [], set()
     for entry in entries:

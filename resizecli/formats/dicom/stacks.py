@@ -40,13 +40,15 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list
     return list(groups.values())
 
 
+def new_digest() -> Digest:
+    """Return a function that gives the checksum of a frame's pixels, and keeps the last files open."""
+    opened = lru_cache(maxsize=2)(Pixels)
+    return lambda frame: hashlib.sha256(opened(frame.path).frame(frame.index).tobytes()).digest()
+
+
 def stacks_of(headers: Sequence[Header]) -> list[Stack]:
     """Return the stacks of a series' images, the largest first."""
-    opened = lru_cache(maxsize=2)(Pixels)
-
-    def digest(frame: Frame) -> bytes:
-        return hashlib.sha256(opened(frame.path).frame(frame.index).tobytes()).digest()
-
+    digest = new_digest()
     images = {header.path: header.image for header in headers if header.image}
     stacks = []
     for files in grouped(_without_copies(headers, images, digest), lambda path: _kind(path, images[path])):
@@ -76,7 +78,7 @@ def _without_copies(headers: Sequence[Header], images: dict[Path, Image], digest
 
     def claims(header: Header) -> Hashable:
         frames = images[header.path].frames
-        return header.uid if not is_placed(frames) else None, tuple((frame.instance, _claim(frame)) for frame in frames)
+        return header.uid if not is_placed(frames) else None, tuple((frame.instance, claim(frame)) for frame in frames)
 
     kept: list[Header] = []
     for alike in grouped((header for header in headers if header.image), claims):
@@ -87,7 +89,8 @@ def _without_copies(headers: Sequence[Header], images: dict[Path, Image], digest
     return [header.path for header in kept]
 
 
-def _claim(frame: Frame) -> Hashable:
+def claim(frame: Frame) -> Hashable:
+    """Return all that a header says of where a frame lies and what it shows."""
     place = [None if part is None else (part + 0.0).tobytes() for part in (frame.position, frame.orientation)]
     return *place, frame.spacing, frame.rescale, frame.meaning, frame.segment, frame.tile
 
@@ -166,7 +169,7 @@ def _as_volumes(frames: list[Frame], digest: Digest) -> list[Stack]:
 def _distinct(frames: Sequence[Frame], digest: Digest) -> list[Frame]:
     """Return the frames less any that repeats one of another file."""
     kept = []
-    for alike in grouped(frames, lambda frame: (frame.index, _claim(frame))):
+    for alike in grouped(frames, lambda frame: (frame.index, claim(frame))):
         kept += [same[0] for same in grouped(alike, digest)] if len(alike) > 1 else alike
     return kept
 

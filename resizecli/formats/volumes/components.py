@@ -1,7 +1,7 @@
 """Voxels that hold a vector or a tensor, whose components depend on a set of axes.
 
-Resizing treats each component by itself. A conversion turns vectors whose axes are known, and puts a tensor's
-components in the new format's order. Whatever cannot be made right gets a note.
+Resizing treats each component by itself. A conversion turns components whose axes are known, and puts a tensor's in
+the new format's order. If their axes are not known, whatever would need them is refused.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,20 +11,21 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from resizecli.arrays import Array
+from resizecli.errors import ResizeError
 from resizecli.formats.volumes import affines, marks
 from resizecli.model.raster import FormatHeader, Raster
 from resizecli.notes import Note
 from resizecli.pipeline.real_values import real_values
 from resizecli.sources.views import Mapped
+from resizecli.wording import option
 
 Kind = Literal["displacement", "vector", "tensor", "matrix"]
 
-NOT_TURNED = "vectors-not-turned"  # a note's code
 MASK = "mask"  # the name of the confidence that teem puts before a tensor
 LPS, RAS = affines.LPS_TO_RAS[:3, :3], np.eye(3)
 
 _USUAL_COUNTS = (3, 6, 9)
-_ITK_DISPLACEMENT = "1006"
+_ITK_INTENTS: dict[str, Kind] = {"1006": "displacement", "1007": "vector"}
 
 
 class Components(NamedTuple):
@@ -62,10 +63,9 @@ def of_count(kind: Kind, count: int, lower: bool = False) -> Components | None:
 
 def marked_kind(keys: Mapping[str, str]) -> Kind | None:
     """Return the kind that our mark, or ITK's copy of a NIfTI intent, gives the components."""
-    if keys.get(marks.ITK_INTENT) == _ITK_DISPLACEMENT:
-        return "displacement"
     kinds: tuple[Kind, ...] = ("displacement", "tensor", "matrix")
-    return next((kind for kind in kinds if keys.get(marks.COMPONENTS) == kind), None)
+    marked = (kind for kind in kinds if keys.get(marks.COMPONENTS) == kind)
+    return next(marked, _ITK_INTENTS.get(keys.get(marks.ITK_INTENT, "")))
 
 
 def of_channels(keys: Mapping[str, str], count: int, millimetres: float = 1.0) -> Components | None:
@@ -89,15 +89,14 @@ class VolumeHeader(FormatHeader):
         found = find(image)
         if found and found[0].to_ras is not None:  # they are tied to the world, and not to the grid
             return ()
-        outcome = "; that is right if they are given in the world's axes, and wrong if in the voxels'"
-        if found:
-            return [Note(NOT_TURNED, f"its axes were turned, but the {found[0].kind} in each voxel was not{outcome}")]
+        if found and _may_point(image):
+            cause = f"its axes would be turned, and nothing says along which axes its {found[0].kind}s are measured"
+            raise refusal(image, f"{cause}; turn it with the program that made it")
         counts = [length for length in others if length > 1]
         if len(counts) == 1 and counts[0] in _USUAL_COUNTS and image.samples.dtype.kind == "f":  # as FSL stores them
-            cause = (
-                f"its axes were turned, but its {counts[0]} values a voxel, which may be a vector or tensor, were not"
-            )
-            return [Note(NOT_TURNED, cause + outcome)]
+            cause = f"its axes were turned, but not its {counts[0]} values a voxel, which may be a vector or tensor"
+            outcome = "that is right if they are given in the world's axes, and wrong if in the voxels'"
+            return [Note("vectors-not-turned", f"{cause}; {outcome}")]
         return ()
 
 
@@ -110,6 +109,23 @@ class Converted(VolumeHeader):
     @property
     def components(self) -> Components:
         return self.described
+
+
+def _may_point(image: Raster) -> bool:
+    """Tell whether the values can be negative. ITK calls any channels a vector, also those of a colour picture."""
+    return real_values(image).samples.dtype.kind not in "ub"
+
+
+def refusal(image: Raster, cause: str) -> ResizeError:
+    """Return the error for components that cannot be turned, with the axes that make plain values of them."""
+    axes = (image.stored.image if image.stored else image).axes
+    if "C" in axes:
+        plain = axes.replace("C", "Q")
+    elif kind_of(image) == "vector":  # channels are written as a vector again, which ITK needs
+        plain = axes.replace("Q", "C", 1)
+    else:
+        plain = axes.replace("T", "Q")
+    return ResizeError(f"{cause}, or copy the components as plain values with ", option("axes", plain))
 
 
 def is_turned(image: Raster) -> bool:
@@ -144,6 +160,9 @@ def converted(image: Raster, for_nifti: bool = False) -> Raster:
     if not (found := find(image)):
         return image
     old, place = found
+    if old.to_ras is None and old.other_world and _may_point(image):
+        cause = f"its {old.kind}s have no measurement frame, so they cannot be turned into this format's axes"
+        raise refusal(image, f"{cause}; write .nrrd")
     kept = [at for at, axis in enumerate(image.axes) if at != place and (axis in "XYZ" or image.samples.shape[at] > 1)]
     image = image.arranged([*image.axis_layout(kept), ("C", place)])
     if "T" not in image.axes:
@@ -153,12 +172,10 @@ def converted(image: Raster, for_nifti: bool = False) -> Raster:
         image = image.noting("channels-dropped", "the confidence that came before each tensor is not kept")
     if names != old.names:
         image = _reordered(image, [old.names.index(name) for name in names])
-    if old.to_ras is not None and names == ("x", "y", "z"):
+    if old.to_ras is not None:
         world = RAS if for_nifti and old.kind == "displacement" else LPS
-        image = _turned(image, np.diagonal(world)[:, None] * old.to_ras)
-    elif old.kind != "vector" or old.other_world:
-        cause = "formats differ on the axes that its components are given in"
-        image = image.noting(NOT_TURNED, f"the {old.kind} in each voxel was not turned, although {cause}")
+        turn = (np.diagonal(world)[:, None] * old.to_ras)[: old.rank, : old.rank]
+        image = _turned(image, _for_components(turn, old.kind, names))
     return replace(image, header=Converted(Components(old.kind, names)))
 
 
@@ -168,8 +185,18 @@ def _reordered(image: Raster, order: list[int]) -> Raster:
     return replace(image, samples=reordered)
 
 
+def _for_components(turn: Array, kind: Kind, names: Sequence[str]) -> Array:
+    """Return the matrix that takes a voxel's values to turned axes. A tensor T becomes turn @ T @ turn.T."""
+    if kind not in ("tensor", "matrix"):
+        return turn
+    entries = component_names("matrix", len(turn))
+    stored = [names.index(entry if entry in names else entry[::-1]) for entry in entries]
+    rows = np.kron(turn, turn)[[entries.index(name) for name in names]]
+    return np.transpose([rows[:, np.equal(stored, at)].sum(axis=1) for at in range(len(names))])
+
+
 def _turned(image: Raster, matrix: Array) -> Raster:
-    if np.array_equal(matrix, np.eye(3)):
+    if np.array_equal(matrix, np.eye(len(matrix))):
         return image
     image = real_values(image)
     dtype, nodata = np.result_type(image.samples.dtype, np.float32), image.nodata
@@ -180,4 +207,4 @@ def _turned(image: Raster, matrix: Array) -> Raster:
             result[..., row] += matrix[row, column] * vectors[..., column]
         return result if nodata is None else np.where((vectors == nodata).any(-1, keepdims=True), nodata, result)
 
-    return replace(image, samples=Mapped(image.samples, turn, dtype, rank=len(image.axes) - 1, channels=(3,)))
+    return replace(image, samples=Mapped(image.samples, turn, dtype, rank=len(image.axes) - 1, channels=(len(matrix),)))

@@ -94,9 +94,8 @@ class Header(VolumeHeader):
 
     def notes_on_move(self, image: Raster) -> Sequence[Note]:
         if self.fields["intent_code"] == _FSL_DISPLACEMENT and not self._has_grid_of(image):
-            cause = "FSL measures displacements along the grid's axes and from its corner"
-            message = f"{cause}, and they were not adjusted to the new grid; FSL's convertwarp does that"
-            return [Note(components.NOT_TURNED, message)]
+            cause = "FSL measures displacements along the grid's axes and from its corner, so they fit no other grid"
+            raise components.refusal(image, f"{cause}; use FSL's convertwarp")
         return gradients.notes_on_bvec(image, self.path) or super().notes_on_move(image)
 
     def windowed(self) -> Self:

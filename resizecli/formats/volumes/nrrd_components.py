@@ -20,17 +20,18 @@ def of_axis(kind: str, size: int, space: Array, frame: Array | None, is_displace
     units = affines.column_lengths(space)
     signs = np.sign(space.diagonal()[:3])
     to_ras = None if frame is None else signs[:, None] * frame
+    other_world = not np.array_equal(signs, components.LPS.diagonal())
     if matrix := _MATRIX_KIND.fullmatch(kind):
         meaning: Kind = "tensor" if matrix[3] else "matrix"
         names = components.component_names(meaning, int(matrix[1]))
-        return Components(meaning, (components.MASK, *names) if matrix[2] else names, to_ras)
+        names = (components.MASK, *names) if matrix[2] else names
+        return Components(meaning, names, to_ras, "measurement frame", other_world)
     if kind not in _VECTOR_KINDS or size not in (2, 3):
         return None
     names = components.component_names("vector", size)
     if is_displacement:
         to_ras = (components.LPS if to_ras is None else to_ras) * units[:, None]
         return Components("displacement", names, to_ras, "measurement frame")
-    other_world = not np.array_equal(signs, components.LPS.diagonal())
     return Components("vector", names, to_ras, "measurement frame", other_world)
 
 

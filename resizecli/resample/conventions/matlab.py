@@ -24,6 +24,7 @@ class Matlab(Convention):
     antialiases = True
     can_antialias_nearest = True
     takes_custom_kernels = True
+    squares_axes = True
     premultiplies = "as floats"
 
     @staticmethod
