@@ -90,20 +90,23 @@ def describes_itself(source: Any) -> bool:
 
 def stack_origin(source: Any) -> Origin:
     """Return the origin of a volume whose slices are the files of a folder, or those of a list."""
-    from resizecli.formats import stack
+    from resizecli.formats import slice_names
     from resizecli.formats.search import Finder
 
     names = list(source) if isinstance(source, Iterable) and not isinstance(source, str) else [source]
     if not names or not all(isinstance(name, str | os.PathLike) for name in names):
         raise ResizeError("stack needs a folder of slices, or a list of their paths")
     found = list(Finder().find(remote.path_of(name).absolute() for name in names))
+    slices = slice_names.in_natural_order(item.path for item in found)
+    if not any(item.error for item in found) and (contents := series.of_one_series(slices)):
+        return _path_origin(slice_names.common_folder(contents.slices), contents)
     for item in found:
         if item.error or (item.path.is_dir() and len(found) > 1):
             raise ResizeError(f"{item.path}: {item.error or 'it is a volume, and not one slice'}")
     if found[0].path.is_dir():  # a store or a DICOM series is a volume already
         return _path_origin(found[0].path)
-    slices = stack.in_natural_order(item.path for item in found)
-    return _path_origin(stack.common_folder(slices), Contents(slices=slices))
+    listed = all(item.named for item in found)
+    return _path_origin(slice_names.common_folder(slices), Contents(slices=slices, listed=listed))
 
 
 def series_origin(source: Any, wanted: Sequence[int | str]) -> Origin:

@@ -25,7 +25,8 @@ def details(
         selection = solve(source.to_input, prepared.to_input)
         to_source = compose(selection, to_source)
     to_input = None if np.isnan(result.to_input).any() else result.index_map_to(source)  # uneven slices have none
-    axes = () if to_input is None else resized.mapping.grids
+    is_parallel = to_input is not None and np.count_nonzero(result.to_input[:3, :3]) == 3  # a format may square a tilt
+    axes = resized.mapping.grids if is_parallel else ()
     rows = sorted(int(np.abs(selection[:3, "XYZ".index(axis)]).argmax()) for axis in axes)
     return {
         "input_size": list(source.size.values()),

@@ -15,10 +15,11 @@ class Contents(NamedTuple):
     series: str | None = None  # the key that the reader takes
     series_name: str = ""
     one_of_several: bool = False  # the folder holds other series of images
-    slices: tuple[Path, ...] = ()  # in order, as absolute paths
+    slices: tuple[Path, ...] = ()  # in order, as absolute paths; with a series, the files that it is among
+    listed: bool = False  # the user has chosen each slice
 
     def applied_to(self, reading: ReadOptions) -> ReadOptions:
-        return replace(reading, series=self.series, slices=self.slices)
+        return replace(reading, series=self.series, slices=self.slices, slices_are_listed=self.listed)
 
     def shown(self, name: str) -> str:
         """Return the input's name for messages, given that of its path."""
@@ -36,4 +37,4 @@ def input_fields(path: Path, contents: Contents | None, template: str) -> dict[s
 
 def output_suffix(path: Path, contents: Contents | None) -> str:
     """Return the suffix of an input's output, when no format is asked for."""
-    return ".tif" if contents and contents.slices else registry.own_suffix(path)
+    return ".tif" if contents and contents.slices and not contents.series else registry.own_suffix(path)

@@ -1,6 +1,6 @@
 """Reading and writing a file in any format."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache, partial
@@ -42,14 +42,15 @@ def read(path: Path, options: ReadOptions | None = None) -> Raster:
 
 def read_uncorrected(path: Path, options: ReadOptions) -> Raster:
     """Read a header with the axes and spacing that the file itself gives."""
-    if options.slices:
+    if options.slices and not options.series:
         from resizecli.formats import stack
 
         each = ReadOptions(auto_orient=options.auto_orient, labels=options.labels)
-        return stack.read(options.slices, partial(read_uncorrected, options=each))
+        return stack.read(options, partial(read_uncorrected, options=each))
     format = registry.by_content(path)
     if (
         format.reads_folders
+        and not options.slices
         and path.is_dir()
         and not any(registry.by_name(file.name) is format or companions.is_slice(file) for file in path.iterdir())
     ):
@@ -59,9 +60,9 @@ def read_uncorrected(path: Path, options: ReadOptions) -> Raster:
     return replace(image, stored=Stored(image, str(path), is_overruled))
 
 
-def series_in(path: Path) -> list["Series"]:
-    """List the series of a DICOM folder or file, from their headers."""
-    found: list[Series] = _module(registry.by_content(path)).series_in(path)
+def series_in(path: Path, files: Sequence[Path] = ()) -> list["Series"]:
+    """List the series of a DICOM folder or file, from their headers. Any `files` stand for the folder's own."""
+    found: list[Series] = _module(registry.by_content(path)).series_in(path, files)
     return found
 
 

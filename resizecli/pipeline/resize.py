@@ -90,8 +90,8 @@ def resize_prepared(image: Raster, recipe: Recipe) -> Resized:
     elif mapping.fills:
         result = values.noting_unreachable_fill(result, recipe)
     header_notes = result.header.notes_on_move(result) if result.header else ()
-    if (notes := (*header_notes, *square.notes_on_shear(result))) or windowed != result.windowed:
-        result = replace(result, notes=(*result.notes, *notes), windowed=windowed)
+    if header_notes or windowed != result.windowed:
+        result = replace(result, notes=(*result.notes, *header_notes), windowed=windowed)
     return Resized(result, method, mapping)
 
 

@@ -13,6 +13,8 @@ from resizecli.formats.volumes import components
 from resizecli.model.raster import AxisLayout, Raster
 from resizecli.pipeline.pixels import map_values
 from resizecli.pipeline.real_values import real_values
+from resizecli.pipeline.recipe import Recipe
+from resizecli.pipeline.square import is_tilted
 from resizecli.sources.source import Source
 from resizecli.sources.views import Mapped
 from resizecli.wording import option
@@ -73,6 +75,17 @@ def with_every_spacing(image: Raster) -> Raster:
     if not unknown:
         return image
     return image.noting("spacing-assumed", f"the spacing of {' and '.join(unknown)} is unknown, and is written as 1 mm")
+
+
+def with_square_axes(image: Raster, recipe: Recipe) -> Raster:
+    """Square a tilted DICOM series that is only converted, since ITK reads no sheared NIfTI. A target has done so."""
+    if image.format != "dicom" or recipe.target or recipe.canvas or not is_tilted(image):
+        return image
+    from resizecli.pipeline.resize import resize
+
+    same_size = Recipe("scale", (1,), fill=recipe.fill, fill_given=recipe.fill_given, labels=recipe.labels)
+    cause = "its tilted slices are shifted onto square axes, as ITK needs in a NIfTI"
+    return resize(image, same_size).image.noting("sheared", f"{cause}; a .nrrd keeps the samples as they are")
 
 
 def with_real_values(image: Raster) -> Raster:

@@ -162,6 +162,7 @@ def _read_extensions(stream: BinaryIO, order: str, room: int) -> Iterator[nifti_
 
 def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
     fitting.check_compression(suffix, options)
+    image = fitting.with_square_axes(image, options.recipe)
     image = fitting.with_c_type(fitting.as_measurements(image, "nifti", holds_components=True))
     if not isinstance(image.header, Header):
         image = components.converted(fitting.with_every_spacing(image), for_nifti=True)
