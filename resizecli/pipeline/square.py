@@ -96,7 +96,7 @@ def applies(image: Raster, recipe: Recipe, method: Method) -> bool:
     if recipe.target == "spacing":
         return convention_of(method).squares_axes
     # A shear in any other format was put there by a program that can read it.
-    return image.format == "dicom" and method.match == Recipe.match and bool(recipe.target or recipe.canvas)
+    return image.format == "dicom" and method.match == "matlab" and bool(recipe.target or recipe.canvas)
 
 
 def _counts_samples(recipe: Recipe, method: Method) -> bool:
