@@ -1,22 +1,16 @@
 """Resizing bare arrays and tensors: `imresize` and `imresize3`."""
 
-import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from resizecli.api.checks import as_array, is_compiling, is_tensor
-from resizecli.api.plan import CUBIC, DefaultKernel, Plan, Scales, Sizes
-from resizecli.resample.method import DEFAULT_SIGMA
+from resizecli.api.plan import Plan, Scales, Sizes
+from resizecli.errors import ResizeError
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
-
-class _DefaultAxes(tuple[int, ...]):
-    """Axes that the caller did not choose."""
-
-
-_FIRST_TWO, _FIRST_THREE = _DefaultAxes((0, 1)), _DefaultAxes((0, 1, 2))
+_MOST_COLOURS = 4
 
 
 def imresize(
@@ -24,11 +18,11 @@ def imresize(
     scale: Scales = None,
     size: Sizes = None,
     *,
-    axes: int | Sequence[int] = _FIRST_TWO,
-    kernel: "str | Sequence[str] | ArrayLike" = CUBIC,
+    axes: int | Sequence[int] | None = None,
+    kernel: "str | Sequence[str] | ArrayLike | None" = None,
     antialias: bool | None = None,
     padding: str | None = None,
-    sigma: float = DEFAULT_SIGMA,
+    sigma: float | None = None,
     match: str = "matlab",
     align_corners: bool = False,
     output_size: int | Sequence[int] | None = None,
@@ -39,12 +33,11 @@ def imresize(
 ) -> Any:
     """Resize an array or torch tensor along `axes`, by default exactly as MATLAB's imresize does.
 
+    Unless they are given, `axes` are an array's first two, as in MATLAB, and a tensor's last two, as in torch.
     Give `scale` or `size`: one value, or one for each of `axes`. None in a size keeps the aspect ratio.
     With `argmax_axis`, that axis holds class scores, and the result is the label of the highest after resizing.
     """
     if is_tensor(array):
-        if isinstance(axes, _DefaultAxes) and array.ndim in (4, 5):
-            _warn_of_batch(axes, array.ndim)
         if is_compiling():
             from resizecli.api.tensors.compiled_calls import resize
         else:
@@ -53,8 +46,8 @@ def imresize(
         options = {
             "scale": scale,
             "size": size,
-            "axes": tuple(axes) if isinstance(axes, _DefaultAxes) else axes,
-            "kernel": None if isinstance(kernel, DefaultKernel) else kernel,
+            "axes": _picture_axes(array.shape) if axes is None else axes,
+            "kernel": kernel,
             "antialias": antialias,
             "padding": padding,
             "sigma": sigma,
@@ -92,11 +85,11 @@ def imresize3(
     scale: Scales = None,
     size: Sizes = None,
     *,
-    axes: int | Sequence[int] = _FIRST_THREE,
-    kernel: "str | Sequence[str] | ArrayLike" = CUBIC,
+    axes: int | Sequence[int] | None = None,
+    kernel: "str | Sequence[str] | ArrayLike | None" = None,
     antialias: bool | None = None,
     padding: str | None = None,
-    sigma: float = DEFAULT_SIGMA,
+    sigma: float | None = None,
     match: str = "matlab",
     align_corners: bool = False,
     output_size: int | Sequence[int] | None = None,
@@ -106,6 +99,8 @@ def imresize3(
     threads: int | None = None,
 ) -> Any:
     """Resize along three axes, by default exactly as MATLAB's imresize3 does. The arguments are `imresize`'s."""
+    if axes is None:
+        axes = (-3, -2, -1) if is_tensor(array) else (0, 1, 2)
     return imresize(
         array,
         scale,
@@ -125,9 +120,11 @@ def imresize3(
     )
 
 
-def _warn_of_batch(axes: _DefaultAxes, rank: int) -> None:
-    warnings.warn(
-        f"the axes {axes} are resized, which in a batch include its items and channels; pass "
-        f"axes={tuple(range(rank - len(axes), rank))} to resize the last ones, or axes={axes} to keep this result",
-        stacklevel=3 if axes is _FIRST_TWO else 4,  # imresize3 calls imresize
-    )
+def _picture_axes(shape: Sequence[int]) -> tuple[int, int]:
+    """Return the last two axes of a tensor, unless it looks like a picture whose colours come last."""
+    if len(shape) == 3 and shape[2] <= _MOST_COLOURS and shape[1] > shape[2] and shape[0] > _MOST_COLOURS:
+        raise ResizeError(
+            f"a tensor of the shape {tuple(shape)} looks like height, width and colours; "
+            "give axes=(0, 1) if it is, or axes=(1, 2) if its channels come first"
+        )
+    return -2, -1

@@ -30,6 +30,7 @@ from resizecli.resample.settings import resolve_method
 from resizecli.resample.targets import grids_for_scale, grids_for_size, with_output_size
 from resizecli.resample.values import applying, checked_type, kernel_type
 from resizecli.threads import usable_cores
+from resizecli.wording import option
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
@@ -37,13 +38,6 @@ if TYPE_CHECKING:
 Value = TypeVar("Value")
 Scales = Scale | Sequence[Scale] | None
 Sizes = float | Sequence[float | None] | None
-
-
-class DefaultKernel(str):
-    """The default "cubic". Unlike a "cubic" that was asked for, it gives way to linear for labels."""
-
-
-CUBIC = DefaultKernel("cubic")
 
 
 class Plan:
@@ -55,11 +49,11 @@ class Plan:
         scale: Scales = None,
         size: Sizes = None,
         *,
-        axes: int | Sequence[int] = (0, 1),
-        kernel: "str | Sequence[str] | ArrayLike" = CUBIC,
+        axes: int | Sequence[int] | None = None,
+        kernel: "str | Sequence[str] | ArrayLike | None" = None,
         antialias: bool | None = None,
         padding: str | None = None,
-        sigma: float = DEFAULT_SIGMA,
+        sigma: float | None = None,
         match: str = "matlab",
         align_corners: bool = False,
         output_size: int | Sequence[int] | None = None,
@@ -69,8 +63,9 @@ class Plan:
         threads: int | None = None,
     ) -> None:
         self._input_shape = tuple(whole_number("shape", length, least=0) for length in as_list(shape))
-        self._axes = checked_axes(axes, len(self._input_shape))
-        self._dtype = dtype
+        self._axes = checked_axes((0, 1) if axes is None else axes, len(self._input_shape))
+        self._is_for_arrays = axes is None and len(self._input_shape) > 2  # a tensor's default axes are others
+        self._dtype = "float32" if isinstance(dtype, str) and dtype.lower() == "float" else dtype  # as in the command
         self._threads = None if threads is None else whole_number("threads", threads)
         ascending = sorted(range(len(self._axes)), key=self._axes.__getitem__)
 
@@ -83,13 +78,15 @@ class Plan:
 
         method = resolve_method(
             match=match,
-            kernel=None if isinstance(kernel, DefaultKernel) else kernel,
+            kernel=kernel,
             antialias=antialias,
             padding=padding,
-            sigma=sigma,
+            sigma=DEFAULT_SIGMA if sigma is None else sigma,
             align_corners=align_corners,
             labels=labels,
         )
+        if sigma is not None and "gaussian" not in method.all_kernels:
+            raise ResizeError(option("sigma"), " applies only with ", option("kernel", "gaussian"))
         if isinstance(method.kernel, CustomKernel) and len(method.kernel.shape) == len(ascending):
             method = resolve_method(kernel=method.kernel.array.transpose(ascending), padding=padding)
         if method.kernels:
@@ -122,6 +119,8 @@ class Plan:
     def __call__(self, array: Any) -> Any:
         """Resize an array or torch tensor of the planned shape."""
         if is_tensor(array):
+            if self._is_for_arrays:
+                raise ResizeError("a plan without axes resizes the first two; for a tensor, give axes=(-2, -1)")
             if is_compiling():
                 from resizecli.api.tensors.compiled_plans import resize_planned
             else:

@@ -8,19 +8,21 @@ from resizecli.errors import ResizeError
 from resizecli.formats.options import ReadOptions
 from resizecli.model.raster import MOST_CHANNELS, Raster
 from resizecli.model.space import Geometry
+from resizecli.notes import Note
 from resizecli.wording import option
 
 _ARRAYS = ("npy", "array")  # formats whose order in memory means nothing to their users
+_UNNAMED_AXES = Note("unnamed-axes", "it does not say which of its axes are space")
 
 
 def corrected(image: Raster, options: ReadOptions) -> Raster:
     if image.further_pages:
         image = replace(image, further_pages=tuple(corrected(page, options) for page in image.further_pages))
     if options.axes:
-        image = _without_notes(_with_axes(image, options.axes), "unnamed-axes", "axis-not-resized")
+        image = replace(_with_axes(image, options.axes), guess=None)
     if options.input_spacing:
         image = _with_spacing(image, options.input_spacing)
-    return image
+    return replace(image, header_warnings=(*image.header_warnings, _UNNAMED_AXES)) if image.guess else image
 
 
 def _without_notes(image: Raster, *codes: str) -> Raster:
@@ -98,6 +100,8 @@ def _with_spacing(image: Raster, steps: tuple[float | None, ...]) -> Raster:
         size = "x".join(map(str, image.size.values()))
         advice = "; if it has more axes in space, name them with ", option("axes")
         raise ResizeError(option("input_spacing"), f" has {len(steps)} values, but it is {size}", *advice)
+    if image.guess and len(steps) == image.guess.settled_by == 3 and steps[2]:  # only space has a spacing
+        image = replace(image, guess=None)
     steps *= len(image.size) if len(steps) == 1 else 1
     given = {axis: step for axis, step in zip(image.size, steps, strict=False) if step}
     old = image.geometry or Geometry(np.eye(4), placed=False, calibrated="")

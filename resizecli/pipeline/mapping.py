@@ -8,7 +8,7 @@ import numpy as np
 
 from resizecli.arrays import Array, DType
 from resizecli.errors import ResizeError
-from resizecli.model.raster import MOST_CHANNELS, Raster
+from resizecli.model.raster import Raster
 from resizecli.model.space import Geometry, compose
 from resizecli.notes import Note
 from resizecli.pipeline import reference, unit_mistakes
@@ -91,26 +91,24 @@ def method_for_spacings(image: Raster, mapping: Mapping, recipe: Recipe, method:
 def _onto_target(image: Raster, recipe: Recipe, method: Method) -> Mapping:
     if recipe.reference and image.space.is_placed and recipe.reference.space.is_placed:
         return _onto_reference(image, recipe.reference, recipe, method)
+    if recipe.reference and (steps := reference.relative_spacings(image, recipe.reference)):
+        return _onto_spacings(image, recipe.reference, steps, recipe, method)
     grids = target_grids(image, recipe, method)
     return Mapping(
         size=image.size | {axis: len(grid.kept) for axis, grid in grids.items()},
         matrix=_matrix(grids, "XYZ", method, _type_of_passes(image, recipe)),
         grids=grids,
-        notes=(*_target_notes(image, recipe, grids), *_kernel_notes(grids, method)),
+        notes=tuple(_kernel_notes(grids, method)),
     )
 
 
 def _onto_reference(image: Raster, other: Reference, recipe: Recipe, method: Method) -> Mapping:
-    if recipe.modcrop or recipe.align_corners or isinstance(method.kernel, CustomKernel):
-        refused = options(["modcrop", "align_corners", "kernel_file"], ", ")
-        raise ResizeError(option("like"), " fixes every position, so none of these can apply: ", refused)
-    unit_mistakes.check_reference(image.space, other)
+    _check_reference(image, other, recipe, method)
     matrix = reference.placement(image.space, other.space)
     grids, becomes = {}, "XYZ"
     if pairs := reference.parallel_grids(matrix, image.space.lengths, other.space.lengths):
         grids = {axis: pairs["XYZ".index(axis)][1] for axis in image.pass_order}
-        if any(_convention_along(axis, method).true_offset(grid) != grid.offset for axis, grid in grids.items()):
-            raise ResizeError(f"{method.match}'s nearest is shifted off the reference's grid; use nearest-exact")
+        _refuse_shifted_nearest(grids, method)
         becomes = "".join("XYZ"[partner] for partner, _ in pairs)
         matrix = _matrix(grids, becomes, method, None)
     assert other.space.geometry
@@ -122,6 +120,31 @@ def _onto_reference(image: Raster, other: Reference, recipe: Recipe, method: Met
         geometry=Geometry(other.space.geometry.affine),
         notes=reference.notes_on_forms(image),
     )
+
+
+def _onto_spacings(image: Raster, other: Reference, steps: dict[str, float], recipe: Recipe, method: Method) -> Mapping:
+    """Map onto a reference that shares no place in the world with the image, from the first corner of both."""
+    size = dict(zip(image.size, reference.shared_size(image, other), strict=True))
+    _check_reference(image, other, recipe, method)
+    grids = {
+        axis: reference.grid_from_corner(image.size[axis], size[axis], steps.get(axis))
+        for axis in image.pass_order
+        if axis in size
+    }
+    _refuse_shifted_nearest(grids, method)
+    return Mapping(size, _matrix(grids, "XYZ", method, None), grids)
+
+
+def _check_reference(image: Raster, other: Reference, recipe: Recipe, method: Method) -> None:
+    if recipe.modcrop or recipe.align_corners or isinstance(method.kernel, CustomKernel):
+        refused = options(["modcrop", "align_corners", "kernel_file"], ", ")
+        raise ResizeError(option("like"), " fixes every position, so none of these can apply: ", refused)
+    unit_mistakes.check_reference(image.space, other)
+
+
+def _refuse_shifted_nearest(grids: dict[str, Grid], method: Method) -> None:
+    if any(_convention_along(axis, method).true_offset(grid) != grid.offset for axis, grid in grids.items()):
+        raise ResizeError(f"{method.match}'s nearest is shifted off the reference's grid; use nearest-exact")
 
 
 def _type_of_passes(image: Raster, recipe: Recipe) -> DType | None:
@@ -169,23 +192,3 @@ def _kernel_notes(grids: dict[str, Grid], method: Method) -> Iterator[Note]:
     shifts = sorted(zip(grids, _kernel_shifts(grids, method), strict=True))
     if moves := ", ".join(f"{shift:+.3g} along {axis}" for axis, shift in shifts if abs(shift) > 0.01):
         yield Note("kernel-shift", f"the kernel's centre of mass shifts the result, in input samples: {moves}")
-
-
-def _target_notes(image: Raster, recipe: Recipe, grids: dict[str, Grid]) -> Iterator[Note]:
-    shape = [image.samples.shape[at] for at in image.user_order]
-    # One value reads as "every axis", so say when an axis that may be z is left alone.
-    one_value, unnamed = len(recipe.values or recipe.canvas or ()) == 1, image.warning("unnamed-axes")
-    if image.bare and "Z" not in image.size and len(shape) > 2 and shape[2] > MOST_CHANNELS:
-        example = option("axes", "CYX".rjust(len(shape), "Q"))
-        untouched = f"its third axis, of {shape[2]}, is not resized; "
-        if one_value:
-            advice = "give three values for a volume, or two for a picture, or name the axes, as in "
-            yield Note("axis-not-resized", untouched, advice, example)
-        elif shape[0] < shape[2]:
-            yield Note("axis-not-resized", untouched, "if y and x come last, say so, as in ", example)
-    elif unnamed and one_value and "Z" not in image.size:
-        yield Note("axis-not-resized", f"{unnamed}, so only x and y are resized; save it with axes such as TZYX")
-    elif unnamed and "Z" in grids and grids["Z"].step != 1 and len(recipe.values) < 3:
-        example = option("axes", image.axes.replace("Z", "T" if "C" in image.axes else "C"))
-        advice = "if they are channels or times, give "
-        yield Note("unnamed-axes", "its pages were taken for z, and resized along it too; ", advice, example)

@@ -20,6 +20,8 @@ def reference_of(image: Raster, name: str) -> Reference:
         raise ResizeError(
             "its slices are unevenly spaced, so it has no grid; resize it with ", option("spacing"), " first"
         )
+    if image.guess and not image.guess.settled_by:
+        raise ResizeError("it does not say which of its axes are space, so it has no grid; use ", option("size"))
     return Reference(name, image.space, image.index_order, image.bare, notes_on_forms(image))
 
 
@@ -30,18 +32,41 @@ def notes_on_forms(image: Raster) -> tuple[Note, ...]:
 
 
 def shared_size(image: Raster, reference: Reference) -> tuple[int, ...]:
-    """Return the size to take, x first, when the two are not both placed in the world and so can share no more."""
-    lengths = reference.space.size
-    if image.size.keys() != lengths.keys():
-        raise ResizeError(f"it has {len(image.size)} spatial axes, but {reference.name} has {len(lengths)}")
-    if reference.bare or image.bare:  # axes without names pair off by position
-        lengths = dict(zip(image.index_order, (lengths[axis] for axis in reference.index_order), strict=True))
-    size = tuple(lengths[axis] for axis in image.size)
+    """Return the size to take, x first, when the two are not both placed in the world and so cannot share a grid."""
+    size = tuple(reference.space.size[partner] for partner in _partners(image, reference).values())
     if "Z" in image.size and image.space.is_placed != reference.space.is_placed:
         unplaced = reference.name if image.space.is_placed else "it"
         advice = option("size", "x".join(map(str, size)))
         raise ResizeError(f"{unplaced} records no place in the world; to match only the shape, use ", advice)
     return size
+
+
+def relative_spacings(image: Raster, reference: Reference) -> dict[str, float]:
+    """Return the reference's spacing in samples of the image, for each axis along which both record one."""
+    if not (image.geometry and reference.space.geometry):
+        return {}
+    ours, theirs = image.geometry.spacing, reference.space.geometry.spacing
+    return {
+        axis: theirs[partner] / ours[axis]
+        for axis, partner in _partners(image, reference).items()
+        # A single slice's thickness is often made up.
+        if axis in ours and partner in theirs and max(image.size[axis], reference.space.size[partner]) > 1
+    }
+
+
+def _partners(image: Raster, reference: Reference) -> dict[str, str]:
+    """Return the reference's axis for each of the image's, x first. Axes without names pair off by position."""
+    lengths = reference.space.size
+    if image.size.keys() != lengths.keys():
+        raise ResizeError(f"it has {len(image.size)} spatial axes, but {reference.name} has {len(lengths)}")
+    by_position = dict(zip(image.index_order, reference.index_order, strict=True))
+    return {axis: by_position[axis] if reference.bare or image.bare else axis for axis in image.size}
+
+
+def grid_from_corner(inputs: int, outputs: int, step: float | None) -> Grid:
+    """Return the grid that starts at the input's first edge. Without a step, it also ends at the last."""
+    step = step or inputs / outputs
+    return _grid(inputs, outputs, step, (step - 1) / 2)
 
 
 def placement(own: Space, other: Space) -> Array:

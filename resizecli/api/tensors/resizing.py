@@ -28,6 +28,8 @@ class TensorResize:
         self._clips = resampler.range_axes(max(resampler.axes) + 1) is not None
 
     def __call__(self, tensor: Tensor) -> Tensor:
+        if type(tensor) is not Tensor and hasattr(tensor, "affine"):  # MONAI would copy the old affine to the result
+            tensor = tensor.as_subclass(Tensor)
         if self._class_axis is not None:
             return self._best_classes(tensor, self._class_axis)
         dtype = tensor.dtype if self._dtype is None else self._dtype

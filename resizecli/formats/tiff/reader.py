@@ -15,6 +15,7 @@ from resizecli.formats.tiff.header import Header
 from resizecli.formats.tiff.layout import Layout, is_document_page, opened, opened_page, page_layout
 from resizecli.formats.tiff.levels import opened_level, stored_levels
 from resizecli.formats.tiff.samples import Opener, array_source, planes_source
+from resizecli.model.axes import AxesGuess
 from resizecli.model.raster import Level, Raster
 from resizecli.notes import Note
 from resizecli.pipeline.orientation import upright
@@ -23,7 +24,6 @@ from resizecli.wording import option
 
 # tifffile's other letters for what are channels here.
 _CHANNELS = str.maketrans("E", "C")
-_UNNAMED_AXES = Note("unnamed-axes", "the file does not say what its axes are")
 
 
 def read(path: Path, options: ReadOptions) -> Raster:
@@ -44,11 +44,11 @@ def _image(opener: Opener, layout: Layout, options: ReadOptions, levels: tuple[L
     axes, shape = _dimensions(layout, shown, options)
     header = _header(layout, shown, axes, shape, _is_document(layout, options))
     metadata = tags.metadata(page, header.kind != "ome" and not imagej.has_unit(header), _unkept(layout, levels))
-    is_unnamed = "I" in layout.axes and not header.is_document and page.software != tags.ITK
     image = Raster(
         planes_source(opener, layout, displays, shape) if _is_paged(layout) else array_source(opener, layout, shape),
         axes,
         "tiff",
+        guess=None if _are_pictures(layout, shown, options) else _guess(layout, axes),
         colour=shown.colour,
         alpha=shown.alpha,
         visible_bands=shown.visible_bands,
@@ -59,7 +59,6 @@ def _image(opener: Opener, layout: Layout, options: ReadOptions, levels: tuple[L
         from_palette=page.photometric == PHOTOMETRIC.PALETTE and shown.colormap is None,
         labels=options.labels and tags.marks_labels(page),
         header=header,
-        header_warnings=(_UNNAMED_AXES,) if is_unnamed else (),
         notes=(*layout.notes, *shown.notes, *tags.losses(page)),
     )
     if options.labels and shown.colormap is not None:
@@ -75,6 +74,22 @@ def _image(opener: Opener, layout: Layout, options: ReadOptions, levels: tuple[L
     # Microscopes' software ignores the tag, and its calibration and regions are in the stored order.
     is_stored_order = header.kind in ("imagej", "ome") or (image.geometry and not header.tag_unit)
     return upright(image, tags.orientation(page) if options.auto_orient and not is_stored_order else 0)
+
+
+def _guess(layout: Layout, axes: str) -> AxesGuess | None:
+    """Return the doubt about pages that may or may not lie along z."""
+    if "I" not in layout.axes or "Z" in layout.axes or _are_slices(layout):
+        return None
+    if "Z" in axes:
+        return AxesGuess(axes, axes.replace("Z", "Q" if "T" in axes else "T"), settled_by=3)
+    return AxesGuess("Z".join(axes.rsplit("Q", 1)), axes, settled_by=2)
+
+
+def _are_slices(layout: Layout) -> bool:
+    """Tell whether unnamed pages are known to be a volume's, by their writer or by a distance between them."""
+    page = layout.runs[0].keyframe
+    fields = imagej.parse(page.imagej_description or "") if layout.kind == "imagej" else layout.fields
+    return layout.axes.count("I") == 1 and (page.software == tags.ITK or "spacing" in fields)
 
 
 def _unkept(layout: Layout, levels: tuple[Level, ...]) -> list[str]:
@@ -120,6 +135,12 @@ def _levels(path: Path, layout: Layout, options: ReadOptions) -> tuple[Level, ..
 def _is_document(layout: Layout, options: ReadOptions) -> bool:
     """Tell whether the pages are a document's. Asking for three lengths makes them slices all the same."""
     return layout.axes.count("I") == 1 and options.array_rank < 3 and is_document_page(layout.runs[0].keyframe)
+
+
+def _are_pictures(layout: Layout, shown: Display, options: ReadOptions) -> bool:
+    """Tell whether unnamed pages are each a picture of its own, as a document's are, and any that are in colour."""
+    in_colour = shown.colour in ("rgb", "cmyk") and options.array_rank < 3 and not _are_slices(layout)
+    return _is_document(layout, options) or (in_colour and layout.axes.count("I") == 1)
 
 
 def _has_unlike_pages(layout: Layout, options: ReadOptions) -> bool:
@@ -173,7 +194,7 @@ def _dimensions(layout: Layout, shown: Display, options: ReadOptions) -> tuple[s
         axes, shape = axes[: -page.ndim] + "".join(plane), (*shape[: -page.ndim], *plane.values())
     if not options.axes and ("X" not in axes or "Y" not in axes):
         raise ResizeError(f"the axes {axes} have no X and Y to resize; name them with ", option("axes"))
-    if axes.count("I") == 1 and "Z" not in axes and not _is_document(layout, options):
+    if axes.count("I") == 1 and "Z" not in axes and not _are_pictures(layout, shown, options):
         axes = axes.replace("I", "Z")
     axes = axes[:-1].replace("S", "C").translate(_CHANNELS) + axes[-1]
     return "".join(

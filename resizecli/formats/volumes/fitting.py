@@ -67,12 +67,14 @@ def check_compression(suffix: str, options: WriteOptions) -> None:
 
 
 def with_every_spacing(image: Raster) -> Raster:
-    """Note any unknown spacing, for formats that cannot leave just some axes without one."""
+    """Refuse an unknown spacing beside known ones, for formats that would state it as 1 mm."""
     known = image.geometry.calibrated if image.geometry else "XYZ"
-    unknown = [axis.lower() for axis, length in image.size.items() if length > 1 and axis not in known]
+    unknown = [axis for axis, length in image.size.items() if length > 1 and axis not in known]
     if not unknown:
         return image
-    return image.noting("spacing-assumed", f"the spacing of {' and '.join(unknown)} is unknown, and is written as 1 mm")
+    example = option("input_spacing", "x".join("2um" if axis in unknown else "" for axis in image.size))
+    cause = f"its spacing along {' and '.join(unknown).lower()} is unknown, which this format cannot say"
+    raise ResizeError(f"{cause}; give it, as in ", example, ", or write .nrrd or .ome.tif")
 
 
 def with_real_values(image: Raster) -> Raster:

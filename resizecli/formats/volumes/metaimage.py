@@ -20,6 +20,7 @@ from resizecli.formats.volumes.text_headers import integer, numbers, spelt
 from resizecli.model import units
 from resizecli.model.privacy import Policy
 from resizecli.model.raster import Raster
+from resizecli.model.space import Geometry
 from resizecli.notes import Note
 from resizecli.sources.source import Resources, Source
 
@@ -55,6 +56,20 @@ class Header(VolumeHeader):
     @property
     def unit(self) -> str:
         return text_headers.unit_name(self.fields.get("DistanceUnits", ""))
+
+    @property
+    def steps(self) -> Array:
+        return self.vector("ElementSpacing", self.vector("ElementSize", np.ones(integer(self.fields["NDims"]))))
+
+    @property
+    def stated_geometry(self) -> Geometry | None:
+        """Its geometry, with the numbers left as they are if their unit is unknown."""
+        if not self.fields.keys() & {"ElementSpacing", "ElementSize", "Offset", "TransformMatrix"}:
+            return None
+        rank = len(self.steps)
+        columns = self.vector("TransformMatrix", np.eye(rank)).T * self.steps
+        to_ras = affines.LPS_TO_RAS @ affines.scaling(self.millimetres)
+        return affines.placed(columns[:3, :3], self.vector("Offset", np.zeros(rank))[:3], to_ras)
 
     @property
     def channels(self) -> int:
@@ -102,12 +117,9 @@ def read(path: Path, options: ReadOptions) -> Raster:
     shape = size[::-1] if channels == 1 else (*size[::-1], channels)
     samples = _samples(path, header, end, shape)
     rgb = channels == 3 and samples.dtype == np.uint8
-    steps = header.vector("ElementSpacing", header.vector("ElementSize", np.ones(rank)))
-    columns = header.vector("TransformMatrix", np.eye(rank)).T * steps
-    geometry = None
-    if header.fields.keys() & {"ElementSpacing", "ElementSize", "Offset", "TransformMatrix"}:
-        to_ras = affines.LPS_TO_RAS @ affines.scaling(header.millimetres)
-        geometry = affines.placed(columns[:3, :3], header.vector("Offset", np.zeros(rank))[:3], to_ras)
+    stated = header.stated_geometry
+    geometry = None if text_headers.is_unknown_unit(header.unit) else stated
+    steps = header.steps
     axes = fitting.axis_letters(rank)[::-1]
     if channels != 1:
         axes += "S" if rgb else "C"
@@ -118,7 +130,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
         colour="rgb" if rgb else None,
         geometry=geometry,
         labels=header_keys.is_segmentation(header.fields),
-        time_step=float(steps[3]) if rank > 3 and geometry and 0 < steps[3] < math.inf else None,
+        time_step=float(steps[3]) if rank > 3 and stated and 0 < steps[3] < math.inf else None,
         header=header,
         header_warnings=affines.shear_warnings(geometry),
         notes=text_headers.notes_on_units([header.unit]),
@@ -217,7 +229,12 @@ def _fields(image: Raster, own: Header) -> dict[str, str]:
     size, channels = image.samples.shape[::-1], 1
     if image.axes.endswith("C"):
         channels, size = size[0], size[1:]
-    rank, geometry = len(size), image.geometry
+    rank, geometry, unit = len(size), image.geometry, own.fields.get("DistanceUnits")
+    if text_headers.is_unknown_unit(own.unit):
+        if geometry:  # the user has given a spacing, in millimetres
+            unit = "mm"
+        elif stated := own.stated_geometry:  # the numbers follow in their own unit
+            geometry = stated.moved(image.to_input)
     fields = {
         "ObjectType": "Image",
         "NDims": str(rank),
@@ -237,8 +254,8 @@ def _fields(image: Raster, own: Header) -> dict[str, str]:
         fields |= {"TransformMatrix": spelt(directions.T.flat), "Offset": spelt(origin)}
     if geometry or image.time_step:
         fields["ElementSpacing"] = spelt(steps)
-    if "DistanceUnits" in own.fields:
-        fields["DistanceUnits"] = own.fields["DistanceUnits"]
+    if unit is not None:
+        fields["DistanceUnits"] = unit
     for key, value in own.fields.items():
         if not _REWRITTEN.fullmatch(key):
             fields[key] = value

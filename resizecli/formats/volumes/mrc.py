@@ -20,8 +20,8 @@ from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.volumes import affines, fitting, marks, mrc_cell, mrc_header
 from resizecli.formats.volumes.mrc_header import STACK, VOLUME, VOLUME_STACK, Fields, Header
 from resizecli.formats.volumes.mrc_statistics import Statistics
+from resizecli.model.axes import AxesGuess
 from resizecli.model.raster import Raster
-from resizecli.notes import Note
 from resizecli.sources.source import Resources, Source
 from resizecli.sources.views import Cropped, Mapped
 from resizecli.wording import option
@@ -35,46 +35,49 @@ def read(path: Path, options: ReadOptions) -> Raster:
     codec = raw.codec_of(path)
     with raw.opened(path, codec) as stream:
         header = Header.read(stream)
-    shape, axes, notes = _layout(header.fields, registry.split_name(path.name)[1].lower().removesuffix(".gz"))
+    shape, axes, is_sure = _layout(header.fields, registry.split_name(path.name)[1].lower().removesuffix(".gz"))
+    if not is_sure and options.array_rank == 3:
+        axes = "ZYX"
     if options.axes in ("ZYX", "QYX") and len(shape) == 3:  # taking it here keeps the header, and its spacing for z
         axes = options.axes
-    geometry, geometry_notes = mrc_cell.read_geometry(header, "XYZ" if "Z" in axes else "XY")
+    geometry, notes = mrc_cell.read_geometry(header, "XYZ" if "Z" in axes else "XY")
     is_rgb = header.fields["mode"] == mrc_header.RGB
+    colours = "S" if is_rgb else ""
     image = Raster(
         _samples(path, codec, header, shape),
-        f"{axes}S" if is_rgb else axes,
+        axes + colours,
         "mrc",
         pass_order="ZYX",
+        guess=None if is_sure else AxesGuess(f"ZYX{colours}", f"QYX{colours}", settled_by=3 if "Z" in axes else 2),
         colour="rgb" if is_rgb else None,
         geometry=geometry,
         header=header,
         header_warnings=affines.shear_warnings(geometry),
-        notes=(*notes, *geometry_notes),
+        notes=tuple(notes),
     )
     return marks.applied(image, header.marks)
 
 
-def _layout(fields: Fields, suffix: str) -> tuple[Shape, str, list[Note]]:
-    """Return the shape and the axes, with a note if it is not sure whether the sections are z."""
+def _layout(fields: Fields, suffix: str) -> tuple[Shape, str, bool]:
+    """Return the shape, the axes, and whether the header settles if the sections are z."""
     x, y, sections, depth, group = (int(fields[name]) for name in ("nx", "ny", "nz", "mz", "ispg"))
     if utils.spacegroup_is_volume_stack(group):
         if depth < 1 or sections % depth:
             raise damaged(f"its {sections} sections do not make volumes of {depth}")
-        return (sections // depth, depth, y, x), "QZYX", []
+        return (sections // depth, depth, y, x), "QZYX", True
     if group == STACK and sections == 1:
-        return (y, x), "YX", []
+        return (y, x), "YX", True
     # Before 2014, volumes had the space group of stacks. And particle stacks are known by their suffix alone.
     if group != STACK:
-        is_stack, is_sure = suffix == ".mrcs", suffix not in _STACK_SUFFIXES
+        may_be_movie = fields["cella"]["x"] > 0 and fields["cella"]["z"] == 0 and suffix not in _VOLUME_SUFFIXES
+        is_stack, is_sure = suffix == ".mrcs", suffix not in _STACK_SUFFIXES and not may_be_movie
     elif depth == 1 or suffix in _STACK_SUFFIXES:
         is_stack, is_sure = True, True
     elif suffix in _VOLUME_SUFFIXES:
         is_stack, is_sure = False, True
     else:
         is_stack, is_sure = not x == y == sections, False
-    taken, other = ("separate images", "ZYX") if is_stack else ("one volume", "QYX")
-    doubt = Note("unnamed-axes", f"its sections are taken for {taken}; if that is wrong, use ", option("axes", other))
-    return (sections, y, x), "QYX" if is_stack else "ZYX", [] if is_sure else [doubt]
+    return (sections, y, x), "QYX" if is_stack else "ZYX", is_sure
 
 
 def _samples(path: Path, codec: raw.Codec, header: Header, shape: Shape) -> Source:

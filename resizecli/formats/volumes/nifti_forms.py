@@ -14,7 +14,8 @@ from resizecli.notes import Note
 
 Fields = Any  # nibabel's Nifti1Header or Nifti2Header
 
-_UNITS = {1: "m", 3: "um"}  # by unit code; the others are taken for mm
+_UNITS = {1: "m", 3: "um"}  # by unit code; 2 is mm, and so is 0, which most writers leave
+_LAST_UNIT = 3
 _SCANNER = 1
 _ROWS = ("srow_x", "srow_y", "srow_z")
 _OFFSETS = ("qoffset_x", "qoffset_y", "qoffset_z")
@@ -23,6 +24,8 @@ _QUATERNION = ("quatern_b", "quatern_c", "quatern_d")
 
 def read_geometry(fields: Fields, size: tuple[int, ...]) -> tuple[Geometry | None, list[Note]]:
     """Return the geometry of a volume of `size` (x, y, z), and warnings of what is odd about it."""
+    if _has_unknown_unit(fields):
+        return None, []
     unit = unit_length(fields)
     forms = {"sform": _sform(fields, len(size)), "qform": _qform(fields)}
     coded = {name: affines.scaling(unit) @ form for name, form in forms.items() if fields[f"{name}_code"] > 0}
@@ -51,8 +54,13 @@ def read_geometry(fields: Fields, size: tuple[int, ...]) -> tuple[Geometry | Non
 
 
 def notes_on_unit(fields: Fields) -> list[Note]:
-    code = int(fields["xyzt_units"]) & 7
-    return [Note("unusual-unit", f"the unit code {code} is not known, and is taken for mm")] if code > 3 else []
+    if not _has_unknown_unit(fields):
+        return []
+    return [Note("unusual-unit", f"the unit code {int(fields['xyzt_units']) & 7} is unknown, so it gives no spacing")]
+
+
+def _has_unknown_unit(fields: Fields) -> bool:
+    return int(fields["xyzt_units"]) & 7 > _LAST_UNIT
 
 
 def move_forms(fields: Fields, index_map: Array) -> None:
@@ -83,8 +91,8 @@ def set_forms(fields: Fields, image: Raster) -> None:
     code = max(int(fields["sform_code"]), 0) or max(int(fields["qform_code"]), 0) or _SCANNER
     fields["sform_code"] = fields["qform_code"] = 0
     fields["pixdim"][1:4] = np.divide(fitting.spacings_of(image), unit)
-    if geometry and not fields["xyzt_units"] & 7:
-        fields["xyzt_units"] |= 2  # millimetres
+    if geometry and int(fields["xyzt_units"]) & 7 not in _UNITS:
+        fields["xyzt_units"] = int(fields["xyzt_units"]) & ~7 | 2  # millimetres
     if geometry and geometry.placed:
         affine = affines.scaling(1 / unit) @ geometry.affine
         fields.set_sform(affine, code)

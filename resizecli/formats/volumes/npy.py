@@ -1,5 +1,6 @@
 """NumPy's .npy: a bare array, whose leading axes are taken to be space."""
 
+import math
 from pathlib import Path
 
 from numpy.lib import format as npy_format
@@ -11,7 +12,8 @@ from resizecli.formats.atomic import Destination
 from resizecli.formats.codec_errors import decoding
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.volumes import fitting
-from resizecli.model.raster import Raster
+from resizecli.model.axes import AxesGuess
+from resizecli.model.raster import MOST_CHANNELS, Raster
 from resizecli.sources.source import Resources
 from resizecli.wording import option
 
@@ -26,19 +28,37 @@ def read(path: Path, options: ReadOptions) -> Raster:
         raise ResizeError("the array holds pickled Python objects, which are never loaded; save plain numbers")
     if dtype.kind not in "biufc" or dtype.char in "gG":
         raise ResizeError(f"the array's type is {dtype}; save it as integers or floats of up to 64 bits")
-    axes = assumed_axes(shape, options.array_rank)
+    axes, guess = assumed_axes(shape, options.array_rank), guess_of(shape, options.array_rank)
     if fortran_order:
         shape, axes = shape[::-1], axes[::-1]
     samples = raw.stored_samples(path, shape, dtype, start=start)
     pass_order = "XYZ" if options.array_rank == 3 else "YXZ"
-    return Raster(samples, axes, "npy", column_major=fortran_order, pass_order=pass_order, bare=True)
+    return Raster(samples, axes, "npy", column_major=fortran_order, pass_order=pass_order, bare=True, guess=guess)
 
 
 def assumed_axes(shape: Shape, rank: int) -> str:
-    """Name the axes of an array whose first `rank` axes are space."""
+    """Name the axes of an array whose first `rank` axes are space. A picture may come after axes of length 1."""
     if rank == 3 and len(shape) < 3:
         raise ResizeError(f"three values were given for an array of shape {shape}; give one or two")
-    return ("XYZ" if rank == 3 else "YX"[-len(shape) :]).ljust(len(shape), "Q")
+    space = "XYZ" if rank == 3 else "Q" * (_start_of_picture(shape) or 0) + "YX"[-len(shape) :]
+    return space.ljust(len(shape), "Q")
+
+
+def guess_of(shape: Shape, rank: int) -> AxesGuess | None:
+    """Return the doubt in `assumed_axes`. There is none if the array is a plain picture, and is taken for one."""
+    if len(shape) < 3 or (rank < 3 and _start_of_picture(shape) is not None):
+        return None
+    return AxesGuess.of_array(shape, "XYZ", settled_by=3 if math.prod(shape[3:]) == 1 else None)
+
+
+def _start_of_picture(shape: Shape) -> int | None:
+    """Return the place of the rows, if the array is one picture: rows, columns and perhaps a few colours."""
+    for start in range(len(shape) - 1):
+        if math.prod(shape[start + 2 :]) <= MOST_CHANNELS and math.prod(shape[start + 3 :]) == 1:
+            return start
+        if shape[start] > 1:
+            break
+    return None
 
 
 def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:

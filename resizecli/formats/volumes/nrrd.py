@@ -53,6 +53,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
         raw.joined(files, shape, lambda data, shape: _part(data, shape, dtype, header, end if data == path else 0)),
         axes,
         "nrrd",
+        guess=header.guess,
         colour="rgb" if "S" in axes else None,
         alpha="S" in axes and shape[-1] == 4,
         geometry=geometry,
@@ -60,7 +61,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
         time_step=header.time_step,
         header=header,
         header_warnings=(*header.warnings, *affines.shear_warnings(geometry)),
-        notes=(*header.notes, *header.doubt_on_axes),
+        notes=tuple(header.notes),
     )
     return marks.applied(image, header.keys)
 
@@ -200,13 +201,17 @@ def _place(image: Raster, base: Header) -> dict[str, str]:
         name: [unknown if at in spatial else word for at, word in enumerate(base.per_axis(name, unknown))]
         for name, unknown in _KEPT_OFF_SPACE.items()
     }
-    fields = {}
+    fields, units = {}, {}
+    if not geometry and (stated := base.stated_geometry):  # its unit is unknown, so the numbers follow in that unit
+        geometry = stated.moved(image.to_input) if stated.placed else None
+        units = {"space units": " ".join(f'"{unit}"' for unit in base.spatial_units.values())}
     if geometry and geometry.placed:
         rank = base.world_rank or len(spatial)
         if base.world_rank:
             fields = {name: base.fields[name] for name in _KEPT_WITH_SPACE if name in base.fields}
         else:
             fields = {"space": "left-posterior-superior"} if rank == 3 else {"space dimension": str(rank)}
+        fields = units | fields
         affine = np.linalg.inv(Header(fields, {}).to_ras) @ geometry.affine
 
         def vector(column: int, old: list[float]) -> str:

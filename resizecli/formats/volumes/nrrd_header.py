@@ -26,13 +26,13 @@ from resizecli.formats.volumes import (
 )
 from resizecli.formats.volumes.components import Components, VolumeHeader
 from resizecli.formats.volumes.text_headers import integer, number, numbers
+from resizecli.model.axes import AxesGuess
 from resizecli.model.limits import check_count
 from resizecli.model.privacy import Policy
 from resizecli.model.raster import MOST_CHANNELS, OfOldGrid, Raster
 from resizecli.model.space import Geometry
 from resizecli.model.units import millimetres, seconds
 from resizecli.notes import Note
-from resizecli.wording import option
 
 ABOUT_VALUES = ("sample units", "old min", "old max")
 
@@ -143,7 +143,8 @@ class Header(VolumeHeader):
         if (at := self.letters.find("T")) < 0:
             return None
         step = math.hypot(*self.directions[at]) or number(self.per_axis("spacings", "nan")[at])
-        return step * (seconds(self._units[at]) or 1.0) if 0 < step < math.inf else None
+        second = seconds(self._units[at]) if text_headers.names_unit(self._units[at]) else 1.0
+        return step * second if second and 0 < step < math.inf else None
 
     @property
     def to_ras(self) -> Array:
@@ -154,6 +155,27 @@ class Header(VolumeHeader):
 
     @property
     def geometry(self) -> Geometry | None:
+        """Its geometry in millimetres. An axis in a unit that is not known has no spacing."""
+        stated = self.stated_geometry
+        unknown = [axis for axis, unit in self.spatial_units.items() if text_headers.is_unknown_unit(unit)]
+        if not (stated and unknown):
+            return stated
+        return affines.unplaced([0 if axis in unknown else stated.spacing.get(axis, 0) for axis in "XYZ"])
+
+    @property
+    def spatial_units(self) -> dict[str, str]:
+        """The unit of each of x, y and z, which is empty if there is none."""
+        if self.world_rank:  # a direction mixes the units of the whole space, so one unknown unit spoils all
+            shared = max(self._space_units, key=text_headers.is_unknown_unit, default="")
+            return {letter: shared for letter in self.letters if letter in "XYZ"}
+        shared = next(iter(self._space_units), "") if "space units" in self.fields else ""
+        return {
+            letter: unit or shared for letter, unit in zip(self.letters, self._units, strict=True) if letter in "XYZ"
+        }
+
+    @property
+    def stated_geometry(self) -> Geometry | None:
+        """Its geometry, with the numbers in any unknown unit left as they are."""
         spatial = [at for at, letter in enumerate(self.letters) if letter in "XYZ"]
         if self.world_rank:
             if any(len(self.directions[at]) != self.world_rank for at in spatial):
@@ -164,8 +186,7 @@ class Header(VolumeHeader):
         cells = np.array([self.per_axis("centerings", "cell")[at].lower() != "node" for at in spatial])
         spans = np.maximum(np.array(self.sizes)[spatial] - ~cells, 1)
         steps = np.where(np.isnan(steps), (highs - lows) / spans, steps)
-        shared_unit = next(iter(self._space_units), "") if "space units" in self.fields else ""
-        factors = np.array([millimetres(self._units[at] or shared_unit) or 1.0 for at in spatial])
+        factors = np.array([millimetres(unit) or 1.0 for unit in self.spatial_units.values()])
         if not np.isfinite(steps).all():
             return affines.unplaced((steps * factors).tolist())
         origin = np.nan_to_num(lows + cells * steps / 2) * factors
@@ -182,28 +203,28 @@ class Header(VolumeHeader):
     @property
     def notes(self) -> list[Note]:
         """What had to be assumed in order to read it."""
-        units = [unit for unit, letter in zip(self._units, self.letters, strict=True) if letter in "XYZ"]
-        notes = list(text_headers.notes_on_units([*units, *self._space_units]))
+        notes = list(text_headers.notes_on_units(self.spatial_units.values()))
         if (space := self.fields.get("space")) and nrrd_spellings.space_to_ras(space) is None:
             cause = f"its space, {space}, says nothing of left and right"
             notes.append(Note("orientation-assumed", f"{cause}; it is taken for LPS, as ITK takes it"))
         return notes
 
     @property
-    def doubt_on_axes(self) -> list[Note]:
-        """A note if an axis that has no kind seems too short to be space, or too long to be channels."""
+    def guess(self) -> AxesGuess | None:
+        """The doubt about an axis that has no kind, and seems too short to be space or too long to be channels."""
         if self.world_rank or len(self.sizes) < 3:
-            return []
+            return None
+        axes = self.letters[::-1]
         for at, (kind, letter, size) in enumerate(zip(self.kinds, self.letters, self.sizes, strict=True)):
             like_channels = (
                 at == 0 and "spacings" not in self.fields and 1 < size <= MOST_CHANNELS < min(self.sizes[1:])
             )
             like_depth = letter in "CQ" and size > MOST_CHANNELS and "Z" not in self.letters
-            if kind in _UNKNOWN_KINDS and (like_depth or (like_channels and letter == "X")):
-                taken = "space" if like_channels else "no part of space"
-                cause = f"its axis of {size} has no kind, and is taken for {taken}; if that is wrong, use "
-                return [Note("unnamed-axes", cause, option("axes"))]
-        return []
+            if kind in _UNKNOWN_KINDS and like_depth:
+                return AxesGuess("ZYX".rjust(len(axes), "Q"), axes, settled_by=2)
+            if kind in _UNKNOWN_KINDS and like_channels and letter == "X":
+                return AxesGuess.of_array(self.sizes[::-1], "ZYX", settled_by=3 if len(axes) == 3 else None)
+        return None
 
     @property
     def components(self) -> Components | None:

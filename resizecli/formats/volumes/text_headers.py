@@ -26,10 +26,18 @@ def unit_name(word: str) -> str:
     return decode_text(word.encode("utf-8", "surrogateescape")).strip('" ')
 
 
+def names_unit(text: str) -> bool:
+    return text not in ("", "?", "???")
+
+
+def is_unknown_unit(text: str) -> bool:
+    """Tell whether a unit of length is given but not known. Where none is given, it is the millimetre."""
+    return names_unit(text) and not millimetres(text)
+
+
 def notes_on_units(units: Iterable[str]) -> tuple[Note, ...]:
-    """Return a note for each unit of length that is given but not known."""
-    unknown = sorted(unit for unit in set(units) - {"", "?", "???"} if not millimetres(unit))
-    return tuple(Note("unusual-unit", f"the unit {unit[:40]!r} is not known, and is taken for mm") for unit in unknown)
+    unknown = sorted(filter(is_unknown_unit, set(units)))
+    return tuple(Note("unusual-unit", f"the unit {unit[:40]!r} is unknown, so it gives no spacing") for unit in unknown)
 
 
 def numbers(text: str) -> list[float]:

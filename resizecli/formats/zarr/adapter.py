@@ -11,6 +11,7 @@ from resizecli.formats.volumes import fitting
 from resizecli.formats.zarr import ngff
 from resizecli.formats.zarr.ngff import Header
 from resizecli.model.raster import Raster
+from resizecli.pipeline import unnamed_axes
 from resizecli.pipeline.colour import stripped, to_rgb
 from resizecli.sources.views import Mapped
 from resizecli.wording import option
@@ -20,6 +21,8 @@ _PARALLEL = 1e-6
 
 def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
     """Return the image with the axes of OME-Zarr, except that a pixel's samples stay last for the filter."""
+    if image.guess and has_levels(image, options) and len(options.chunks or ()) < 2:  # the levels halve any z
+        raise unnamed_axes.refusal(image)
     if options.strip:
         image = stripped(image)
     image = fitting.as_measurements(

@@ -1,6 +1,7 @@
 """Reading a store's header: an OME-Zarr image, or a plain array."""
 
 import math
+import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from resizecli.arrays import Shape
 from resizecli.errors import ResizeError
 from resizecli.formats.options import ReadOptions
 from resizecli.formats.paths import walk
@@ -21,6 +23,7 @@ from resizecli.formats.zarr.location import Json, Location
 from resizecli.formats.zarr.ngff import Axis, Header
 from resizecli.formats.zarr.nodes import Node, StoredArray, parsing, read_node, stored_array
 from resizecli.model import units
+from resizecli.model.axes import AxesGuess
 from resizecli.model.raster import MOST_CHANNELS, Level, Raster
 from resizecli.model.space import Geometry, compose
 from resizecli.notes import Note
@@ -31,6 +34,7 @@ _FILES_FOR_THE_TIME = 2000
 _MOST_LABEL_IMAGES = 1000
 _MOST_NAMED = 5
 _SAME_PLACE = 1e-3  # of a sample
+_MAY_BE_Z = re.compile(r"(none|dim_?\d+|depth|planes?|slices?|sections?)?", re.IGNORECASE)  # of an axis's name
 
 
 def read(path: Path, options: ReadOptions) -> Raster:
@@ -39,7 +43,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
         if node is None:
             raise ResizeError("there is no Zarr store here; expected a zarr.json, .zgroup or .zarray under it")
         if node.array:
-            return _plain_array(node)
+            return _plain_array(node, options)
         group = _image_group(node)
         # bioformats2raw keeps the source's OME-XML beside the image.
         return _image(group, () if group is node else _other_groups(node, ["0"]))
@@ -77,23 +81,30 @@ def _image_group(node: Node) -> Node:
     raise ResizeError(f"it is a Zarr group that is no image; name an image or an array in it{example}")
 
 
-def _plain_array(node: Node) -> Raster:
+def _plain_array(node: Node, options: ReadOptions) -> Raster:
     array = stored_array(node)
     names = (node.array or {}).get("dimension_names") or node.attributes.get("_ARRAY_DIMENSIONS") or ()
-    letters, warnings = ngff.letters_of([Axis(str(name)) for name in names]), []
-    if len(letters) != len(array.shape) or not {"X", "Y"} <= set(letters):
-        is_picture = len(array.shape) == 3 and array.shape[2] <= MOST_CHANNELS < array.shape[0]
-        letters = "YXC" if is_picture else "ZYX"[-len(array.shape) :].rjust(len(array.shape), "Q")
-        if len(letters) > 2:
-            text = f"its axes have no names, and are taken for {letters}; if that is wrong, give "
-            warnings.append(Note("unnamed-axes", text, option("axes")))
+    letters, guess = _plain_axes(array.shape, [str(name) for name in names], options)
     samples = ZarrSamples(array)
     size = {letter: array.shape[letters.index(letter)] for letter in "XYZ" if letter in letters}
     header = Header(node, {}, size, others=_other_attributes(node))
-    notes = notes_on_chunks(array)
-    return Raster(
-        samples, letters, "zarr", pass_order="ZYX", header=header, header_warnings=tuple(warnings), notes=notes
-    )
+    return Raster(samples, letters, "zarr", pass_order="ZYX", guess=guess, header=header, notes=notes_on_chunks(array))
+
+
+def _plain_axes(shape: Shape, names: list[str], options: ReadOptions) -> tuple[str, AxesGuess | None]:
+    """Return a letter for each axis of a plain array, and the doubt that its names leave."""
+    letters = ngff.letters_of([Axis(name) for name in names])
+    if len(letters) == len(shape) and {"X", "Y"} <= set(letters):
+        unsure = [at for at, name in enumerate(names) if shape[at] > 1 and _MAY_BE_Z.fullmatch(name)]
+        if "Z" in letters or not unsure:
+            return letters, None
+        return letters, AxesGuess(f"{letters[: unsure[-1]]}Z{letters[unsure[-1] + 1 :]}", letters, settled_by=2)
+    if len(shape) == 3 and shape[2] <= MOST_CHANNELS < shape[0] and options.array_rank < 3:
+        return "YXC", None
+    letters = "ZYX"[-len(shape) :].rjust(len(shape), "Q")
+    if math.prod(shape[:-2]) == 1:
+        return letters, None
+    return letters, AxesGuess.of_array(shape, "ZYX", settled_by=3 if math.prod(shape[:-3]) == 1 else None)
 
 
 def _image(node: Node, beside: Iterable[str] = ()) -> Raster:
