@@ -3,12 +3,14 @@ import subprocess
 import sys
 import tracemalloc
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import resizecli
 from resizecli import ResizeError, imresize, imresize3, plan
 from resizecli.resample.names import KERNELS, PADDINGS, matches
 from tests.support import noise
@@ -269,3 +271,17 @@ def test_memory_does_not_grow_with_the_number_of_batch_lengths():
     kept = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert kept < 10e6
+
+
+@pytest.mark.parametrize(("dtype", "expected"), [("float", "f4"), (float, "f8"), ("double", "f8"), ("single", "f4")])
+def test_a_type_means_what_it_does_to_an_image(dtype, expected):
+    array = noise((8, 8), "u1")
+    assert imresize(array, 2, dtype=dtype).dtype == resizecli.open(array).resize(scale=2, dtype=dtype).dtype == expected
+
+
+def test_a_sigma_that_no_kernel_uses_is_refused():
+    array = noise((8, 8), "u1")
+    for resize in (partial(imresize, array), resizecli.open(array).resize):
+        with pytest.raises(ResizeError, match="sigma applies only with kernel="):
+            resize(scale=2, sigma=2)
+        assert resize(scale=2, sigma=1, kernel=("gaussian", "linear")).shape == (16, 16)

@@ -15,7 +15,7 @@ BLUR = plan((2, 3, 9, 12), 0.5, axes=(2, 3), kernel=np.arange(12.0).reshape(3, 4
 
 class Shrink(torch.nn.Module):
     def forward(self, tensor):
-        return imresize(tensor, 0.6, axes=(2, 3))
+        return imresize(tensor, 0.6)
 
 
 def assert_same_with_gradients(ours, theirs, tensor):
@@ -61,6 +61,17 @@ def test_a_compiled_function_follows_its_arguments():
         tensor = torch.rand(shape)
         prepared = plan(imresize(tensor, scale, axes=(2, 3)).shape, 1 + scale, axes=(2, 3))
         assert torch.equal(fast(tensor, scale, prepared), resize(tensor, scale, prepared))
+
+
+def test_the_settings_in_a_program_of_the_first_release_still_apply():
+    grid = '{"inputs":8,"outputs":4,"step":2.0,"offset":0.5,"scale":0.5,"appended":0,"bounded":false,"crop":null}'
+    method = (
+        '{"match":"matlab","kernel":"cubic","antialias":true,"padding":"reflect","sigma":2.0,"align_corners":false,'
+        '"labels":false,"kernels":[],"prefilter":true,"single_precision":false}'
+    )
+    settings, tensor = f'{{"grids":[{grid},{grid}],"method":{method},"threads":null}}', torch.rand(8, 8, 3)
+    expected = imresize(tensor, 0.5, axes=(0, 1))
+    assert torch.equal(torch.ops.resizecli.resize(tensor, [0, 1], settings, torch.float32, False), expected)
 
 
 def test_what_a_graph_cannot_hold_runs_outside_it():

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import warnings
 from fractions import Fraction
 
 import numpy as np
@@ -175,15 +174,51 @@ def test_in_data_loader_workers():
     assert [torch.equal(result, expected) for result in loader] == [True, True]
 
 
-@pytest.mark.parametrize(("function", "shape"), [(imresize, (4, 4, 4, 4)), (imresize3, (4, 4, 4, 4, 4))])
-def test_a_batch_without_axes_warns(function, shape):
-    with pytest.warns(UserWarning, match="axes=") as caught:
-        result = function(torch.ones(shape), 0.5)
-    assert caught[0].filename == __file__
-    with warnings.catch_warnings(action="error"):
-        assert result.shape == function(np.ones(shape), 0.5).shape
-        function(torch.ones(shape), 0.5, axes=(0, 1))
-        function(torch.ones(shape[:3]), 0.5)
+@pytest.mark.parametrize(
+    ("function", "shape", "axes"),
+    [
+        (imresize, (3, 64, 64), (1, 2)),
+        (imresize, (64, 4, 4), (1, 2)),
+        (imresize, (2, 3, 8, 6), (2, 3)),
+        (imresize3, (8, 6, 3), (0, 1, 2)),
+        (imresize3, (2, 1, 8, 6, 4), (2, 3, 4)),
+    ],
+)
+def test_the_last_axes_are_the_default(function, shape, axes):
+    array = noise(shape, "f4")
+    result = function(torch.from_numpy(array), 0.5)
+    np.testing.assert_array_equal(result.numpy(), imresize(array, 0.5, axes=axes), strict=True)
+
+
+@pytest.mark.parametrize("colours", [1, 3, 4])
+def test_colours_that_come_last_need_axes(colours):
+    picture = torch.ones(64, 48, colours)
+    with pytest.raises(ResizeError, match=r"axes=\(0, 1\)"):
+        imresize(picture, 0.5)
+    assert imresize(picture, 0.5, axes=(0, 1)).shape == (32, 24, colours)
+
+
+def test_a_plan_for_the_first_axes_is_not_applied_to_a_tensor_unasked():
+    with pytest.raises(ResizeError, match="axes="):
+        plan((3, 8, 8), 0.5)(torch.ones(3, 8, 8))
+    assert plan((8, 8), 0.5)(torch.ones(8, 8)).shape == (4, 4)
+
+
+class Placed(torch.Tensor):
+    """Like MONAI's MetaTensor, it hands its affine to every result."""
+
+    affine = torch.eye(4)
+
+
+@pytest.mark.parametrize("kind", ["a subclass", "MONAI's"])
+def test_no_result_has_the_old_affine(kind):
+    plain = batch().requires_grad_()
+    placed = plain.as_subclass(Placed if kind == "a subclass" else pytest.importorskip("monai.data").MetaTensor)
+    for resize in (shrink, plan(plain.shape, 0.6, axes=(2, 3))):
+        result = resize(placed)
+        assert type(result) is torch.Tensor
+        assert result.requires_grad
+        assert torch.equal(result, shrink(plain))
 
 
 def test_a_tensor_stays_on_its_device_and_keeps_its_type():

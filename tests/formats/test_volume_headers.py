@@ -53,7 +53,7 @@ def test_an_unknown_space_is_not_guessed(tmp_path):
 
 @pytest.mark.parametrize(
     ("unit", "length"),
-    [("nanometer", 1e-6), ("micrometers", 1e-3), ("Angstrom", 1e-7), ("µm", 1e-3), ("\udcb5m", 1e-3), ("cubit", 1)],
+    [("nanometer", 1e-6), ("micrometers", 1e-3), ("Angstrom", 1e-7), ("µm", 1e-3), ("\udcb5m", 1e-3)],
 )
 def test_units(tmp_path, unit, length):
     units, path = f'"{unit}" ' * 3, tmp_path / "a.mha"
@@ -67,8 +67,45 @@ def test_units(tmp_path, unit, length):
     ):
         source = new_nrrd(tmp_path, *lines) if lines else path
         output = source.with_stem("b")
-        assert codes(halved(source).save(output, overwrite=True)) == ["unusual-unit"] * (unit == "cubit")
+        assert not halved(source).save(output, overwrite=True)
         assert resizecli.open(output).spacing[1] == pytest.approx(4 * length, rel=1e-9, abs=0)
+
+
+def in_cubits(folder, kind):
+    """Save a volume whose spacings are 1, 2 and 3 of a unit that nobody knows."""
+    units = '"cubit" ' * 3
+    if kind == "space units":
+        return new_nrrd(folder, "space: LPS", f"space directions: {DIRECTIONS}", f"space units: {units}")
+    if kind == "units":
+        return new_nrrd(folder, "spacings: 1 2 3", f"units: {units}")
+    if kind == "MetaImage":
+        meta = "NDims = 3\nDimSize = 2 2 2\nElementType = MET_UCHAR\nElementSpacing = 1 2 3\nDistanceUnits = cubit\n"
+        (folder / "a.mha").write_text(f"{meta}ElementDataFile = LOCAL\nabcdefgh")
+        return folder / "a.mha"
+    volume = nibabel.Nifti1Image(ramp((4, 6, 8), "u1"), np.diag([1, 2, 3, 1]))
+    volume.header["xyzt_units"] = 5
+    volume.to_filename(folder / "a.nii")
+    return folder / "a.nii"
+
+
+@pytest.mark.parametrize("kind", ["space units", "units", "MetaImage", "NIfTI"])
+def test_an_unknown_unit_gives_no_spacing(tmp_path, kind):
+    source = in_cubits(tmp_path, kind)
+    image, output = resizecli.open(source), source.with_stem("b")
+    assert (image.spacing, image.affine) == (None, None)
+    with pytest.raises(ResizeError, match="input_spacing"):
+        image.resize(spacing=2)
+    # The file's own numbers follow the resize, in their own unit.
+    assert codes(halved(source).save(output)) == ["unusual-unit"]
+    assert resizecli.open(output).spacing is None
+    np.testing.assert_allclose(np.linalg.norm(peer_read(output)[1][:3, :3], axis=0), (2, 4, 6))
+    image.resize(input_spacing="5um", scale=0.5).save(output, overwrite=True)
+    assert resizecli.open(output).spacing == pytest.approx((0.01,) * 3)
+
+
+def test_only_the_axis_with_an_unknown_unit_has_no_spacing(tmp_path):
+    path = new_nrrd(tmp_path, "spacings: 1 2 3", 'units: "mm" "mm" "cubit"')
+    assert resizecli.open(path).spacing == (1, 2, None)
 
 
 def test_the_table_of_units():
@@ -77,21 +114,29 @@ def test_the_table_of_units():
 
 
 @pytest.mark.parametrize(
-    ("sizes", "lines", "shape", "doubtful"),
+    ("sizes", "lines", "shape"),
     [
-        ((3, 8, 8), ["spacings: NaN 1 1"], (3, 4, 4), False),
-        ((8, 8, 3), ["spacings: 1 1 nan", "kinds: ??? none ???"], (4, 4, 3), False),
-        ((3, 8, 8), ["axis mins: nan 0 0", "axis maxs: nan 1 1"], (3, 4, 4), False),
-        ((3, 8, 8), ["kinds: RGB domain domain"], (4, 4, 3), False),
-        ((8, 8, 8), ["spacings: 1 1 nan", "kinds: space space space"], (4, 4, 4), False),
-        ((8, 8, 8), ["spacings: 1 1 nan"], (4, 4, 8), True),
-        ((3, 8, 8), [], (2, 4, 4), True),
+        ((3, 8, 8), ["spacings: NaN 1 1"], (3, 4, 4)),
+        ((8, 8, 3), ["spacings: 1 1 nan", "kinds: ??? none ???"], (4, 4, 3)),
+        ((3, 8, 8), ["axis mins: nan 0 0", "axis maxs: nan 1 1"], (3, 4, 4)),
+        ((3, 8, 8), ["kinds: RGB domain domain"], (4, 4, 3)),
+        ((8, 8, 8), ["spacings: 1 1 nan", "kinds: space space space"], (4, 4, 4)),
     ],
 )
-def test_nrrd_axes_that_are_not_space(tmp_path, sizes, lines, shape, doubtful):
+def test_nrrd_axes_that_are_not_space(tmp_path, sizes, lines, shape):
     small = halved(new_nrrd(tmp_path, *lines, sizes=sizes))
-    assert (small.shape, codes(small.save(tmp_path / "b.nrrd"))) == (shape, ["unnamed-axes"] * doubtful)
+    assert (small.shape, codes(small.save(tmp_path / "b.nrrd"))) == (shape, [])
     assert resizecli.open(tmp_path / "b.nrrd").axes == small.axes
+
+
+@pytest.mark.parametrize(
+    ("sizes", "lines", "size"), [((8, 8, 8), ["spacings: 1 1 nan"], (4, 4)), ((3, 8, 8), [], (2, 4, 4))]
+)
+def test_nrrd_axes_that_may_be_space_are_refused(tmp_path, sizes, lines, size):
+    path = new_nrrd(tmp_path, *lines, sizes=sizes)
+    with pytest.raises(ResizeError, match="axes="):
+        halved(path)
+    assert resizecli.open(path).resize(size=size).size == size
 
 
 def test_an_array_with_channels_first(tmp_path):

@@ -70,7 +70,7 @@ def export(image: Raster, read: Callable[[Raster], Array]) -> Any:
     except ImportError as error:
         raise ResizeError("to_simpleitk needs SimpleITK; run: pip install SimpleITK") from error
 
-    image = fitting.with_c_type(real_values(image))
+    image = fitting.with_c_type(real_values(fitting.with_every_spacing(image)))
     own = image.header if isinstance(image.header, Header) else None
     if not own:
         image = components.converted(image)

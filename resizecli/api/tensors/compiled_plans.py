@@ -19,7 +19,7 @@ _outside_the_graph = torch.compiler.disable(resizing.resize_planned)
 def resize_planned(
     tensor: Tensor, resampler: Separable, class_axis: int | None, dtype: Any, threads: int | None
 ) -> Tensor:
-    if class_axis is not None or not is_constant(dtype):
+    if class_axis is not None or not is_constant(dtype) or resizing.has_affine(tensor):
         return _outside_the_graph(tensor, resampler, class_axis, dtype, threads)
     return _in_the_graph(tensor, resampler.axes, described(resampler.grids, resampler.method, threads), dtype)
 

@@ -18,6 +18,11 @@ from resizecli.resample.separable import Separable
 from resizecli.resample.values import checked_type
 
 
+def has_affine(tensor: Tensor) -> bool:
+    """Tell whether a tensor carries its place in the world, as MONAI's MetaTensor does."""
+    return hasattr(type(tensor), "affine")
+
+
 class TensorResize:
     """A plan's resize, for tensors of one rank. Only the resized axes have fixed lengths."""
 
@@ -28,7 +33,7 @@ class TensorResize:
         self._clips = resampler.range_axes(max(resampler.axes) + 1) is not None
 
     def __call__(self, tensor: Tensor) -> Tensor:
-        if type(tensor) is not Tensor and hasattr(tensor, "affine"):  # MONAI would copy the old affine to the result
+        if has_affine(tensor):  # MONAI would copy the old one to the result
             tensor = tensor.as_subclass(Tensor)
         if self._class_axis is not None:
             return self._best_classes(tensor, self._class_axis)

@@ -211,7 +211,7 @@ def _place(image: Raster, base: Header) -> dict[str, str]:
             fields = {name: base.fields[name] for name in _KEPT_WITH_SPACE if name in base.fields}
         else:
             fields = {"space": "left-posterior-superior"} if rank == 3 else {"space dimension": str(rank)}
-        fields = units | fields
+        fields |= {name: text for name, text in units.items() if name not in fields}
         affine = np.linalg.inv(Header(fields, {}).to_ras) @ geometry.affine
 
         def vector(column: int, old: list[float]) -> str:
