@@ -45,11 +45,11 @@ IDENTIFY_FIELDS = "match kernel antialias padding align_corners differing max_di
 REQUIRED = inspect.Parameter.empty
 TARGET = {"scale": None, "size": None}
 KEYWORDS = {
-    "axes": (0, 1),
-    "kernel": "cubic",
+    "axes": None,
+    "kernel": None,
     "antialias": None,
     "padding": None,
-    "sigma": 2.0,
+    "sigma": None,
     "match": "matlab",
     "align_corners": False,
     "output_size": None,
@@ -60,7 +60,7 @@ KEYWORDS = {
 # The positional parameters and the keywords, with their defaults.
 SIGNATURES = {
     "imresize": ({"array": REQUIRED} | TARGET, KEYWORDS),
-    "imresize3": ({"array": REQUIRED} | TARGET, KEYWORDS | {"axes": (0, 1, 2)}),
+    "imresize3": ({"array": REQUIRED} | TARGET, KEYWORDS),
     "plan": ({"shape": REQUIRED} | TARGET, KEYWORDS),
     "Plan": ({"shape": REQUIRED} | TARGET, KEYWORDS),
     "Plan.__call__": ({"self": REQUIRED, "array": REQUIRED}, {}),

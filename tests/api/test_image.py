@@ -91,7 +91,7 @@ def test_arrays_in_any_layout(layout):
     array = noise((9, 10, 11), "f4")
     given = layout(array)
     np.testing.assert_array_equal(resizecli.open(given), array)
-    np.testing.assert_array_equal(resizecli.open(given).resize(size=(4, 5)), imresize(array, size=(5, 4)))
+    np.testing.assert_array_equal(resizecli.open(given, axes="YXQ").resize(size=(4, 5)), imresize(array, size=(5, 4)))
     np.testing.assert_array_equal(resizecli.open(given).resize(size=(4, 5, 6)), imresize3(array, size=(4, 5, 6)))
     stack = resizecli.open(given, axes="ZYX").resize(size=(4, 5, 6))
     np.testing.assert_array_equal(stack, imresize3(array, size=(6, 5, 4)))
@@ -102,11 +102,11 @@ def test_arrays_in_any_layout(layout):
 
 
 def test_a_mapped_array_is_read_as_its_file_is(tmp_path):
-    np.save(tmp_path / "a.npy", np.asfortranarray(noise((9, 10, 11), "i2")))
+    np.save(tmp_path / "a.npy", np.asfortranarray(noise((9, 10, 3), "i2")))
     run("resize", tmp_path / "a.npy", "-o", tmp_path / "b.npy", "--scale", "0.5")
     notes = resizecli.open(np.load(tmp_path / "a.npy", mmap_mode="r")).resize(scale=0.5).save(tmp_path / "c.npy")
     assert (tmp_path / "c.npy").read_bytes() == (tmp_path / "b.npy").read_bytes()
-    assert codes(notes) == ["axis-not-resized"]
+    assert not notes
 
 
 def test_an_array_with_an_affine_or_a_spacing():

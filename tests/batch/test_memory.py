@@ -104,7 +104,7 @@ def save_tiled(path, tile, shape):
 def test_a_tiled_stack_whose_planes_exceed_the_budget(tmp_path):
     tile = noise((256, 256), "u2") >> 12
     save_tiled(tmp_path / "a.tif", tile, (2, 10240, 10240))
-    assert_done_within(tmp_path / "a.tif", tmp_path / "b.tif", 300e6, "--scale", "1/8")
+    assert_done_within(tmp_path / "a.tif", tmp_path / "b.tif", 300e6, "--scale", "1/8", "--axes", "ZYX")
     middle = imresize(np.tile(tile, (3, 3)), 1 / 8)[32:64, 32:64]
     result = tifffile.imread(tmp_path / "b.tif").reshape(-1, 1280, 1280)[0]
     np.testing.assert_allclose(result[32:-32, 32:-32], np.tile(middle, (38, 38)), atol=1)

@@ -123,7 +123,7 @@ def test_a_flipped_bit_is_found_even_in_planes_that_are_not_used(tmp_path):
 
 
 def test_spacing_is_refused_where_none_is_recorded(tmp_path):
-    np.save(tmp_path / "a.npy", np.zeros((8, 8, 8)))
+    np.save(tmp_path / "a.npy", np.zeros((8, 8)))
     assert "records no spacing" in run("resize", "a.npy", "-o", "b.npy", "--spacing", 1, cwd=tmp_path, status=1).stderr
 
 
@@ -200,13 +200,14 @@ def test_an_axis_that_may_be_z_is_not_left_alone_in_silence(tmp_path):
     np.save(tmp_path / "volume.npy", noise((8, 8, 9), "u1"))
     np.save(tmp_path / "colours.npy", noise((8, 8, 3), "u1"))
     tifffile.imwrite(tmp_path / "unnamed.tif", noise((2, 6, 8, 8), "u1"))
-    records = json_lines(run("resize", ".", "-o", "out", "--scale", "0.5", "--json", cwd=tmp_path))
-    notes = {Path(record["input"]).stem: "".join(record["notes"]) for record in records}
-    assert "third axis, of 9, is not resized" in notes["volume"]
-    assert "only x and y are resized" in notes["unnamed"]
-    assert not notes["colours"]
-    refusal = run("resize", "unnamed.tif", "-o", "b.tif", "--size", "4x4x3", cwd=tmp_path, status=1)
-    assert "its axes QQYX have no Z" in refusal.stderr
+    records = json_lines(run("resize", ".", "-o", "out", "--scale", "0.5", "--json", cwd=tmp_path, status=1))
+    errors = {Path(record["input"]).stem: record["error"] for record in records}
+    assert "--axes XYZ" in errors["volume"]
+    assert "--axes QZYX" in errors["unnamed"]
+    assert not errors["colours"]
+    assert (
+        "--axes QZYX" in run("resize", "unnamed.tif", "-o", "b.tif", "--size", "4x4x3", cwd=tmp_path, status=1).stderr
+    )
 
 
 def test_a_fortran_ordered_picture_becomes_an_rgb_tiff(tmp_path):

@@ -114,7 +114,7 @@ def test_an_input_that_is_replaced_during_the_run(monkeypatch, name, changed, ou
         resizecli.open(samples, axes="ZYX").save(Path(folder, name))
     os.utime(changed, (0, 0))
     monkeypatch.setattr(atomic.Destination, "open", open_output)
-    assert "has changed" in run("resize", name, "-o", output, "--scale", 0.5, "--overwrite", status=1).stderr
+    assert "has changed" in run("resize", name, "-o", output, "--size", "4x4x4", "--overwrite", status=1).stderr
     assert Path(changed).read_bytes() == Path("other", changed).read_bytes()
     assert not list(Path().glob("b.*"))
 

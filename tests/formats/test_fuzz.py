@@ -99,7 +99,11 @@ WORST_CASES = {
     "deep XMP": ("a.jpg", lambda: jpeg(xmp=xmp(nested(5000))), "metadata-dropped"),
     "entities in XMP": ("a.jpg", lambda: jpeg(xmp=EXPANDING.encode("utf-16-le")), "metadata-dropped"),
     "an infinite size in XMP": ("a.jpg", lambda: jpeg(xmp=fuzzing.XMP.replace(b'h="12"', b'h="inf"')), READ),
-    "IPTC datasets": ("a.tif", lambda: fuzzing.tiff(extratags=[(33723, 7, LONG, b"\x1c\2\x19\0\0" * 2 * MANY)]), READ),
+    "IPTC datasets": (
+        "a.tif",
+        lambda: fuzzing.tiff(fuzzing.VOXELS[0], extratags=[(33723, 7, LONG, b"\x1c\2\x19\0\0" * 2 * MANY)]),
+        READ,
+    ),
     "AVIF boxes": ("a.avif", lambda: with_longer_meta(ORIGINALS["a.avif"], box(b"free") * MANY), PAST_LIMIT),
     "AVIF items": ("a.avif", lambda: with_longer_meta(ORIGINALS["a.avif"], box(b"iref", bytes(LONG))), PAST_LIMIT),
     "JPEG XL boxes": ("a.jxl", lambda: jpegxl(box(b"free") * MANY), PAST_LIMIT),

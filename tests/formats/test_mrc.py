@@ -144,8 +144,14 @@ def test_an_origin_wins_over_start_indices(tmp_path):
     ],
 )
 def test_stacks_keep_their_count(tmp_path, name, shape, fields, expected, doubtful):
-    small = resizecli.open(new_map(tmp_path / name, ramp(shape), **fields)).resize(scale=0.5)
-    assert codes(small.save(tmp_path / "b.mrc")) == ["unnamed-axes"] * doubtful
+    image = resizecli.open(new_map(tmp_path / name, ramp(shape), **fields))
+    assert codes(image.notes) == ["unnamed-axes"] * doubtful
+    if doubtful:
+        with pytest.raises(ResizeError, match=r"axes='ZYX'.*axes='QYX'"):
+            image.resize(scale=0.5)
+        assert image.resize(size=(2, 3, 4)).shape == (4, 3, 2)
+    small = image.resize(scale=(0.5,) * len(image.size) if doubtful else 0.5)
+    assert not small.save(tmp_path / "b.mrc")
     assert valid(tmp_path / "b.mrc")[1].shape == expected
     again = resizecli.open(tmp_path / "b.mrc")
     assert again.axes == small.axes
@@ -233,3 +239,10 @@ def test_a_map_keeps_its_origin_through_zarr(tmp_path):
     assert "geometry-dropped" not in [note.code for note in notes]
     with mrcfile.open(tmp_path / "b.mrc") as file:
         assert file.header.origin.item() == pytest.approx((10, 20, 30))
+
+
+def test_sections_with_no_length_along_z_may_be_frames(tmp_path):
+    movie = resizecli.open(new_map(tmp_path / "a.mrc", ramp((6, 8, 10)), cella=(10, 8, 0)))
+    with pytest.raises(ResizeError, match="axes="):
+        movie.resize(scale=0.5)
+    assert movie.resize(scale=0.5, axes="QYX").shape == (6, 4, 5)

@@ -208,10 +208,10 @@ def test_names_need_not_be_utf8(tmp_path, suffix):
 
 
 @pytest.mark.parametrize("suffix", [".nii", ".mgz", ".mha"])
-def test_an_assumed_spacing_is_noted(tmp_path, suffix):
+def test_no_spacing_is_made_up(tmp_path, suffix):
     image = volume(ramp(), geometry=Geometry(np.diag([2.0, 2, 7, 1]), placed=False, calibrated="XY"))
-    assert "spacing of z is unknown" in save(image, tmp_path / f"a{suffix}").notes[0].message
-    np.testing.assert_allclose(np.linalg.norm(peer_read(tmp_path / f"a{suffix}")[1][:3, :3], axis=0), [2, 2, 1])
+    with pytest.raises(ResizeError, match="spacing along z is unknown"):
+        save(image, tmp_path / f"a{suffix}")
 
 
 def test_what_mgh_cannot_hold_is_refused(tmp_path):

@@ -141,8 +141,8 @@ def test_nrrd_axes_that_may_be_space_are_refused(tmp_path, sizes, lines, size):
 
 def test_an_array_with_channels_first(tmp_path):
     np.save(tmp_path / "a.npy", ramp((3, 32, 40)))
-    (note,) = resizecli.open(tmp_path / "a.npy").resize(size="20x16").notes
-    assert "axes='CYX'" in note.message
+    with pytest.raises(ResizeError, match="axes='CYX'"):
+        resizecli.open(tmp_path / "a.npy").resize(size="20x16")
     np.save(tmp_path / "b.npy", ramp((32, 40, 3)))
     assert not resizecli.open(tmp_path / "b.npy").resize(size="20x16").notes
 

@@ -192,8 +192,9 @@ def test_refusals(options, cause):
         picture(noise((20, 30, 3), "u1")).resize(**options)
 
 
-def test_a_canvas_says_when_it_leaves_a_bare_arrays_third_axis():
-    assert [note.code for note in resizecli.open(noise((5, 6, 7), "u1")).resize(canvas=9).notes] == ["axis-not-resized"]
+def test_a_canvas_does_not_guess_a_bare_arrays_axes():
+    with pytest.raises(resizecli.ResizeError, match="axes="):
+        resizecli.open(noise((5, 6, 7), "u1")).resize(canvas=9)
 
 
 @pytest.mark.parametrize(("fill", "expected"), [((1, 2, 3, 4), [1, 2, 3, 4]), (np.array([1.0, 2, 3]), [1, 2, 3])])

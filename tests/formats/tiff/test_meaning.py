@@ -100,10 +100,10 @@ def test_map_coordinates_are_a_location_that_other_formats_lose(path, out):
 @pytest.mark.parametrize("options", [{}, {"imagej": True}, {"metadata": None}])
 def test_the_label_mark_is_kept(path, name, options):
     tifffile.imwrite(path, (noise(5, 12, 12) > 128).astype(np.uint8) * 90, **options)
-    resized(path, path.with_name(name), scale=2, labels=True)
+    resized(path, path.with_name(name), scale=2, labels=True, axes="ZYX")
     again = resizecli.open(path.with_name(name))
     assert again.labels
-    assert set(np.asarray(again.resize(scale=0.7)).ravel()) == {0, 90}
+    assert set(np.asarray(again.resize(scale=0.7, axes="ZYX")).ravel()) == {0, 90}
 
 
 @pytest.mark.parametrize("metadata", [None, {}])
@@ -137,10 +137,10 @@ def test_a_real_document(out):
     assert found == [((5, 5, 3), [0, 128, 0]), ((5, 5, 3), [255, 0, 0]), ((10, 10, 3), [0, 0, 255])]
 
 
-def test_unnamed_pages_that_are_blended_get_a_note(path, out):
+def test_unnamed_pages_are_not_blended_unasked(path, out):
     tifffile.imwrite(path, noise(6, 8, 8), metadata=None)
-    (note,) = resizecli.open(path).resize(scale="1/2").notes
-    assert (note.code, "axes" in note.message) == ("unnamed-axes", True)
+    with pytest.raises(resizecli.ResizeError, match="axes='ZYX'"):
+        resizecli.open(path).resize(scale="1/2")
     assert resized(path, out, scale=(0.5, 0.5, 1)) == []
     assert resizecli.open(path, axes="CYX").resize(scale="1/2").shape == (6, 4, 4)
     tifffile.imwrite(path, noise(6, 8, 8), metadata={"axes": "ZYX"})
@@ -179,7 +179,7 @@ def test_itk_finds_the_new_spacing(path, out, shape):
 @pytest.mark.parametrize("options", [{"metadata": None}, {}, {"imagej": True}])
 def test_a_stacks_resolution_is_its_spacing(path, out, options):
     tifffile.imwrite(path, noise(6, 8, 12), resolution=(500, 250), resolutionunit="centimeter", **options)
-    resized(path, out, scale="1/2")
+    resized(path, out, scale="1/2", axes=None if options.get("imagej") else "ZYX")
     with tifffile.TiffFile(out) as tiff:
         assert tiff.pages.first.get_resolution("centimeter") == pytest.approx((250, 125))
 
@@ -187,7 +187,7 @@ def test_a_stacks_resolution_is_its_spacing(path, out, options):
 @pytest.mark.parametrize(("shape", "dpi"), [((8, 12, 3), 300), ((8, 12, 3), 2711), ((6, 8, 12), 72)])
 def test_a_print_size_stays(path, out, shape, dpi):
     tifffile.imwrite(path, noise(*shape), resolution=(dpi, dpi), resolutionunit="inch", metadata=None)
-    resized(path, out, scale="1/2")
+    resized(path, out, scale="1/2", axes="YXS" if shape[-1] == 3 else "ZYX")
     assert (read(out).geometry, read(out).metadata.dpi) == (None, (dpi, dpi))
 
 

@@ -174,7 +174,7 @@ def test_a_short_chunk_leaves_no_output(tmp_path, options, file, kind):
     zarr.create_array(tmp_path / "a.zarr", data=VOLUME, chunks=(8, 8, 8), **options)
     (tmp_path / "a.zarr" / file).write_bytes((tmp_path / "a.zarr" / file).read_bytes()[:-9])
     with pytest.raises(ResizeError, match=f"its {kind} {file} is damaged"):
-        resized(tmp_path / "a.zarr", tmp_path / "out/b.zarr", scale=2)
+        resized(tmp_path / "a.zarr", tmp_path / "out/b.zarr", scale=(2, 2, 2))
     assert list((tmp_path / "out").iterdir()) == []
 
 
@@ -211,7 +211,7 @@ def test_a_dry_run_of_ten_terabytes_reads_only_json(tmp_path):
         "-o",
         "b.zarr",
         "--scale",
-        "0.7",
+        "0.7x0.7x0.7",
         "--pyramid",
         "--dry-run",
         "--max-memory",
