@@ -40,7 +40,8 @@ def test_a_full_disk_keeps_the_old_file(tmp_path, suffix):
     command = ("resize", "in/000.png", "-o", f"out/a.{suffix}", "--overwrite", "--scale")
     run(*command, 3)
     old = contents(tmp_path / "out")
-    (line,) = errors(*command, 4, preexec_fn=small_disk)
+    # Python would leave its bytecode cut short at that limit, and then fail to import it.
+    (line,) = errors(*command, 4, preexec_fn=small_disk, env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"})
     assert line.startswith(f"in/000.png: cannot write out/a.{suffix}: file too large")
     assert contents(tmp_path / "out") == old
 

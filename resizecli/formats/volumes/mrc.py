@@ -69,7 +69,7 @@ def _layout(fields: Fields, suffix: str) -> tuple[Shape, str, bool]:
         return (y, x), "YX", True
     # Before 2014, volumes had the space group of stacks. And particle stacks are known by their suffix alone.
     if group != STACK:
-        may_be_movie = fields["cella"]["x"] > 0 and fields["cella"]["z"] == 0 and suffix not in _VOLUME_SUFFIXES
+        may_be_movie = fields["cella"]["x"] != 0 and fields["cella"]["z"] == 0 and suffix not in _VOLUME_SUFFIXES
         is_stack, is_sure = suffix == ".mrcs", suffix not in _STACK_SUFFIXES and not may_be_movie
     elif depth == 1 or suffix in _STACK_SUFFIXES:
         is_stack, is_sure = True, True
