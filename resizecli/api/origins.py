@@ -157,24 +157,28 @@ def _array_origin(array: Array, axes: str | None, affine: Any, spacing: Any) -> 
     if affine is not None and spacing is not None:
         raise ResizeError("give either affine or spacing; an affine holds the spacing")
     steps = () if spacing is None else parsing.spacing("spacing", options.as_text("spacing", spacing))
+    guess = None
     if axes is None and affine is not None:
         axes = fitting.axis_letters(array.ndim)
     elif axes is None and steps:
         looks_like_volume = array.ndim > 2 and array.shape[2] > MOST_CHANNELS
         likely_rank = 3 if looks_like_volume else 2
-        axes = npy.assumed_axes(array.shape, len(steps) if len(steps) > 1 else likely_rank)
+        rank = len(steps) if len(steps) > 1 else likely_rank
+        axes = npy.assumed_axes(array.shape, rank)
+        guess = None if len(steps) == array.ndim else npy.guess_of(array.shape, rank)
     if axes is None:
         return Origin(partial(_bare, array))
     image = _with_axes(array, _checked_axes(axes, array))
     if affine is not None:
         image = replace(image, geometry=_placed(affine, image))
     elif steps:
-        image = replace(image, geometry=_spaced(steps, image))
+        image = replace(image, geometry=_spaced(steps, image), guess=guess)
     return Origin.holding(image)
 
 
 def _bare(array: Array, reading: ReadOptions) -> Raster:
-    return replace(_with_axes(array, npy.assumed_axes(array.shape, reading.array_rank)), bare=True)
+    image = _with_axes(array, npy.assumed_axes(array.shape, reading.array_rank))
+    return replace(image, bare=True, guess=npy.guess_of(array.shape, reading.array_rank))
 
 
 def _with_axes(array: Array, axes: str) -> Raster:

@@ -13,6 +13,7 @@ from resizecli.errors import ResizeError
 from resizecli.formats.corrections import in_index_order
 from resizecli.formats.failures import errors_prefixed_with
 from resizecli.formats.volumes.affines import unplaced
+from resizecli.model.axes import AxesGuess
 from resizecli.model.raster import Metadata, Raster
 from resizecli.notes import Note
 from resizecli.sources.cache import Filler
@@ -99,6 +100,7 @@ def read(paths: Sequence[Path], read_file: Callable[[Path], Raster]) -> Raster:
         rescale=first.rescale,
         nodata=first.nodata,
         window=first.window,
+        guess=first.guess and AxesGuess.of_array((len(paths), *shape), "ZYX", None),
         header_warnings=first.header_warnings,
         notes=tuple(notes),
     )

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from resizecli.arrays import Array
+from resizecli.model.axes import AxesGuess
 from resizecli.model.privacy import Policy
 from resizecli.model.space import Geometry, Space, compose
 from resizecli.notes import Note
@@ -142,6 +143,7 @@ class Raster:
     column_major: bool = False  # its users index it in reverse, as NIfTI's (x, y, z, t); S stays last
     pass_order: str = "YXZ"  # MATLAB's first, second and third dimension, which settle ties between passes
     bare: bool = False  # it is a plain array, whose leading axes were only assumed to be space
+    guess: AxesGuess | None = None  # set while neither the file nor the user has said which axes are space
 
     colour: Colour | None = None  # set for pictures, whose type's range is black to white; None for measurements
     alpha: bool = False  # the last of S is straight (not premultiplied) alpha

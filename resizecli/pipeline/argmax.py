@@ -91,8 +91,6 @@ def as_labels(image: Raster, resampler: Resampler, dtype: str | None) -> Raster:
         raise ResizeError(option("argmax"), " would take its alpha for a class; save the scores without alpha")
     if len(places) != 1:
         found = "several such axes" if places else "one value at each place"
-        if places and image.bare:
-            found += "; for a volume, give the target three values"
         raise ResizeError(option("argmax"), f" needs one axis of class scores, but it has {found}")
     (axis,) = places
     scores = real_values(image)

@@ -14,6 +14,7 @@ from resizecli.pipeline.mapping import Mapping, method_for_spacings, resolve_map
 from resizecli.pipeline.recipe import Recipe
 from resizecli.pipeline.resampled import Resampled
 from resizecli.pipeline.selection import selected, with_spatial_axes
+from resizecli.pipeline.unnamed_axes import with_settled_axes
 from resizecli.resample.canvas import OnCanvas
 from resizecli.resample.convention import convention_of
 from resizecli.resample.grid import Grid
@@ -48,6 +49,7 @@ def prepared(image: Raster, recipe: Recipe) -> Raster:
 
 
 def resize_prepared(image: Raster, recipe: Recipe) -> Resized:
+    image = with_settled_axes(image, recipe)
     windowed = partial(through_own_window, image, recipe)
     if image.further_pages:
         image = replace(image, further_pages=tuple(resize_prepared(page, recipe).image for page in image.further_pages))

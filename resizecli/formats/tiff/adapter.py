@@ -14,6 +14,7 @@ from resizecli.formats.tiff.header import Header, Kind, is_big
 from resizecli.formats.volumes import fitting
 from resizecli.model import profiles
 from resizecli.model.raster import Raster
+from resizecli.pipeline import unnamed_axes
 from resizecli.pipeline.bands import without_extra_bands
 from resizecli.pipeline.colour import stripped, to_rgb
 from resizecli.pipeline.pixels import flattened
@@ -26,6 +27,8 @@ def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
     wants_ome, is_tiled = suffix.startswith(".ome."), tile_of(image, options) is not None
     if image.further_pages and (wants_ome or options.pyramid):
         raise ResizeError("its pages differ in size or kind, so they make no OME-TIFF or pyramid; write a plain .tif")
+    if options.pyramid and image.guess and image.guess.settled_by != len(image.size):
+        raise unnamed_axes.refusal(image)
     image = fitting.with_one_form(image)
     image = stripped(image) if options.strip else _with_profile(image)
     image = _with_palette(to_rgb(image) if wants_ome else image)
