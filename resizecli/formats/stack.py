@@ -12,6 +12,7 @@ from resizecli.formats.failures import errors_prefixed_with
 from resizecli.formats.options import ReadOptions
 from resizecli.formats.slice_names import doubt_about
 from resizecli.formats.volumes.affines import unplaced
+from resizecli.model.axes import AxesGuess
 from resizecli.model.raster import Metadata, Raster
 from resizecli.notes import Note
 from resizecli.sources.cache import Filler
@@ -85,6 +86,7 @@ def read(options: ReadOptions, read_file: Callable[[Path], Raster]) -> Raster:
         bounds=first.bounds,
         outside=first.outside,
         window=first.window,
+        guess=first.guess and AxesGuess.of_array((len(paths), *shape), "ZYX", None),
         header_warnings=first.header_warnings,
         notes=tuple(notes),
     )
