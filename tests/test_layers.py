@@ -11,7 +11,7 @@ import pytest
 from tests.support import ROOT
 
 LAYERS = [
-    *("wording", "errors", "notes", "arrays", "cgroups", "forks", "threads"),
+    *("wording", "errors", "notes", "arrays", "cgroups", "forks", "threads", "patterns"),
     *("backends", "resample", "sources", "model", "pipeline", "formats", "analysis", "api", "compat", "batch", "cli"),
 ]
 HEAVY = {"numpy", "numba", "llvmlite", "PIL", "nibabel"}
