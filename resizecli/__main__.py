@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from resizecli.cli import process
 
-_OUTPUT_OPTIONS = ("-o", "--output", "--name", "--diff")
+_UNEXPANDED_OPTIONS = ("-o", "--output", "--name", "--diff", "--exclude", "--masks")
 
 
 def main() -> NoReturn:
@@ -43,7 +43,7 @@ def _with_wildcards_expanded(arguments: list[str]) -> list[str]:
     for previous, argument in zip(["", *arguments], arguments, strict=False):
         matches = []
         is_pattern = ("*" in argument or "?" in argument) and not os.path.lexists(argument)
-        if is_pattern and not argument.startswith("-") and previous not in _OUTPUT_OPTIONS:
+        if is_pattern and not argument.startswith("-") and previous not in _UNEXPANDED_OPTIONS:
             matches = sorted(glob(argument.replace("[", "[[]")))
         expanded += [os.path.join(os.curdir, name) if name.startswith("-") else name for name in matches] or [argument]
     return expanded

@@ -30,6 +30,7 @@ class Option(NamedTuple):
     short: str = ""
     alias: str = ""  # another spelling of the name
     takes_objects: bool = False  # Python may give an array or an image, which is passed on as it is
+    adds_up: bool = False  # its parser returns a tuple, and the tuples of a repeated option are joined
 
 
 TARGETS = (
@@ -60,7 +61,12 @@ READING = (
         excludes=("series",),
     ),
     Option(
-        "series", "Take only these DICOM series: 3, 3,5 or part of a description.", parsing.series, "N", steps=("open",)
+        "series",
+        "Take only these DICOM series: 3, 3,5 or part of a description.",
+        parsing.series,
+        "N",
+        steps=("open",),
+        adds_up=True,
     ),
     Option(
         "input_spacing",
@@ -173,6 +179,7 @@ WRITING = (
         parsing.suffixes,
         "SUFFIX",
         steps=("save",),
+        adds_up=True,
     ),
     Option(
         "quality",
@@ -217,6 +224,14 @@ GROUPS = {
     "Writing": WRITING,
     "Threads and memory": RESOURCES,
 }
+# The commands that search folders take this. Python is given its files one by one.
+EXCLUDE = Option(
+    "exclude",
+    "Leave out these files and folders, such as '*.cr2' or old; it may be repeated.",
+    parsing.pattern,
+    "PATTERN",
+    adds_up=True,
+)
 OPTIONS = {each.name: each for group in GROUPS.values() for each in group}
 
 
@@ -237,8 +252,8 @@ def parsed(given: Mapping[str, Any], table: Mapping[str, Option]) -> dict[str, A
             values[name] = bool(value)
         elif each.takes_objects and not isinstance(value, str | os.PathLike):
             values[name] = value
-        elif name == "series" and isinstance(value, list | tuple):  # the flag may be repeated
-            values[name] = tuple(term for one in value for term in each.parse(name, as_text(name, one)))
+        elif each.adds_up and isinstance(value, list | tuple):
+            values[name] = tuple(dict.fromkeys(term for one in value for term in each.parse(name, as_text(name, one))))
         else:
             values[name] = each.parse(name, as_text(name, value))
     chosen = {name for name, value in values.items() if value is not False}

@@ -62,6 +62,11 @@ def scale(name: str, text: str) -> tuple[float | Fraction, ...]:
     """Parse factors. A decimal is a double, as in MATLAB; a ratio or percentage is exact."""
     _refuse_decimal_comma(name, text)
     parts = _split(name, text)
+    if len(parts) == 2 and "," in text and all(parts) and parts[0] != parts[1] and text.strip()[0] not in "([":
+        first, second = parts
+        each_axis = "for a scale along each axis, give ", option(name, f"{first}x{second}")
+        two_outputs = "; for two outputs, give ", option(name, first), " and ", option(name, second)
+        raise _refusal(name, text, " is ambiguous; ", *each_axis, *two_outputs)
     if len(parts) == 2 and not all(parts):  # 2x and x4 are how people write a factor
         parts = [parts[0] or parts[1]]
     if parts[-1].endswith("%") and len(parts) > 1 and all(re.fullmatch(_NUMBER, part) for part in parts[:-1]):
@@ -277,6 +282,13 @@ def suffix(name: str, text: str) -> str:
 def suffixes(name: str, text: str) -> tuple[str, ...]:
     """Parse one format, or several with commas between them."""
     return tuple(dict.fromkeys(suffix(name, part) for part in re.split(r"[\s,]+", text.strip().strip(","))))
+
+
+def pattern(name: str, text: str) -> tuple[str, ...]:
+    """Parse one pattern for `patterns.matches`. Commas and spaces may be part of a name, so they separate nothing."""
+    if not text.strip():
+        raise UsageError(option(name), " is empty; give a name, or a pattern such as '*.cr2'")
+    return (text,)
 
 
 def as_is(name: str, text: str) -> str:

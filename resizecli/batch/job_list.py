@@ -1,7 +1,7 @@
 """The jobs of a batch, checked as a whole before any work."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -38,9 +38,12 @@ class JobList:
     """Every job, in a temporary database so that a million of them take no more memory than a few. Iterate once.
 
     Each job comes with whether the user named its input. An input may have several jobs.
+    `pass_over` is told of each input that is dropped as an earlier run's output, and why.
     """
 
-    def __init__(self, jobs: Iterable[tuple[Job, bool]], settings: Settings, threads: int) -> None:
+    def __init__(
+        self, jobs: Iterable[tuple[Job, bool]], settings: Settings, threads: int, pass_over: Callable[[Path, str], None]
+    ) -> None:
         import sqlite3
 
         self._settings, self._threads = settings, threads
@@ -51,7 +54,7 @@ class JobList:
             self._fill(jobs)
             if settings.existing != "skip":
                 self._refuse_shared_outputs()
-            self.earlier_outputs = self._drop_earlier_outputs()
+            self._drop_earlier_outputs(pass_over)
             if settings.existing == "skip":
                 self._refuse_shared_outputs()
             self._refuse_replaced_inputs()
@@ -159,12 +162,11 @@ class JobList:
                 one, two = sorted(_input_name(self._job(number)) for number in (first, second))
                 if one == two:
                     raise UsageError(f"two outputs of {one} would both become {_path(file)}; tell them apart in --name")
-                raise UsageError(
-                    f"{one} and {two} would both become {_path(file)}; resize them separately, or change --name"
-                )
+                advice = "resize them separately, leave one out with --exclude, or change --name"
+                raise UsageError(f"{one} and {two} would both become {_path(file)}; {advice}")
 
-    def _drop_earlier_outputs(self) -> int:
-        """Drop the inputs that folders hold only because an earlier run wrote them, and return how many they are."""
+    def _drop_earlier_outputs(self, pass_over: Callable[[Path, str], None]) -> None:
+        """Drop the inputs that folders hold only because an earlier run wrote them."""
         database = self._database
         # A name that is made from another is longer, so each writer's own fate is known by the time it is asked for.
         for reader, found, writer, owner, file in database.execute(
@@ -184,10 +186,10 @@ class JobList:
                     "choose another -o or --name, or remove it if an earlier run made it"
                 )
             database.execute("insert into earlier_outputs values (?)", (reader,))
+            pass_over(_path(found), "it has the name of another input's output")
         for table in ("reads", "writes"):
             database.execute(f"delete from {table} where owner in earlier_outputs")
-        database.execute("delete from jobs where owner in earlier_outputs")
-        return database.execute("delete from jobs where id in earlier_outputs").rowcount
+        database.execute("delete from jobs where owner in earlier_outputs or id in earlier_outputs")
 
     def _is_up_to_date(self, job: Job) -> bool:
         settings = replace(self._settings, budget=self._settings.budget or budget.default_budget())

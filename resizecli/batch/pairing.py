@@ -2,16 +2,20 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path, PurePath
 
 from resizecli.api.request import Request
 from resizecli.batch.job import Job, Variant
-from resizecli.errors import UsageError
+from resizecli.batch.own_format import lost_samples
+from resizecli.errors import ResizeError, UsageError
 from resizecli.formats import files, registry
-from resizecli.formats.contents import input_fields, output_suffix
+from resizecli.formats.contents import input_fields
 from resizecli.formats.failures import describe
+from resizecli.formats.options import WriteOptions
 from resizecli.formats.search import Input
 from resizecli.formats.templates import TARGET_FIELDS, check_fields, fields_in, filled
+from resizecli.model.raster import Raster
 from resizecli.pipeline.orientation import slice_facing_z
 from resizecli.pipeline.recipe import Recipe
 from resizecli.pipeline.resize import Resized, resize
@@ -46,9 +50,10 @@ class Naming:
         subfolder, fitted = found.subfolder, set()
         if found.nested and "stem" not in self._fields and "series" in self._fields:
             subfolder = os.path.join(subfolder, found.path.name)  # neighbouring folders have series of one name
-        for number, (request, _, suffix, _) in enumerate(self._variants):
+        for number, variant in enumerate(self._variants):
+            request = variant.request
             try:
-                own = suffix or ("ext" in self._fields and output_suffix(found.path, found.contents)) or ""
+                own = output_suffix(found, variant) if "ext" in self._fields else ""
                 resized = _planned(found, request) if self._needs_header(request.recipe) else None
             except Exception as error:
                 yield Job(found.path, None, describe(error, found.path), number, found.contents)
@@ -73,6 +78,30 @@ class Naming:
 
     def _needs_header(self, recipe: Recipe) -> bool:
         return bool(self._target_fields - {"factor"} if recipe.target == "scale" else self._target_fields)
+
+
+def output_suffix(found: Input, variant: Variant) -> str:
+    """Return the suffix of an output whose name does not give one: that of --format, or else the input's own.
+
+    An input whose format is not written gets the first of that format's stand-ins that holds the result.
+    """
+    if variant.suffix:
+        return variant.suffix
+    if found.contents and found.contents.slices:
+        return ".tif"
+    usual, *fallbacks = registry.own_suffixes(found.path)
+    if fallbacks:
+        with suppress(Exception):  # its job will say what is wrong with it
+            result = _planned(found, variant.request).image
+            return next((each for each in (usual, *fallbacks) if _holds(each, result, variant.writing)), usual)
+    return usual
+
+
+def _holds(suffix: str, image: Raster, writing: WriteOptions) -> bool:
+    try:
+        return not lost_samples(image, files.adapt(image, f"a{suffix}", writing))
+    except ResizeError:
+        return False
 
 
 def _planned(found: Input, request: Request) -> Resized:

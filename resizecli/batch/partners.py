@@ -20,9 +20,9 @@ class Pair(NamedTuple):
     sought: str = ""  # the name that was looked for in B
 
 
-def pairs_of(a: Path, b: Path, template: str | None, avoided: Path | None) -> Iterator[Pair]:
+def pairs_of(a: Path, b: Path, template: str | None, finder: Finder) -> Iterator[Pair]:
     """Yield the pairs, and the files that have no partner. With a template, B may hold other files too."""
-    first, second = _by_name(a, avoided), _by_name(b, avoided)
+    first, second = _by_name(a, finder), _by_name(b, finder)
     if template is not None:
         check_fields(option("name", template), template, ("stem", "ext"))
         if "" in second:
@@ -60,10 +60,10 @@ def drawings_of(pairs: Iterable[Pair], diff: Path) -> dict[str, Path]:
     return drawings
 
 
-def _by_name(path: Path, avoided: Path | None) -> dict[str, Path]:
+def _by_name(path: Path, finder: Finder) -> dict[str, Path]:
     found = {}
-    for item in Finder(recursive=True, avoided=avoided).find([path]):
-        if item.error:
+    for item in finder.find([path]):
+        if item.error and not item.unread:  # an unread file fails only its own pair
             raise ResizeError(f"{item.path}: {item.error}")
         found["" if item.named or item.path == path else os.path.join(item.subfolder, item.path.name)] = item.path
     return found

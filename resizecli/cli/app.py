@@ -8,7 +8,7 @@ import typer
 
 from resizecli import __version__
 from resizecli.cli import console
-from resizecli.cli.option_table import GroupedHelp
+from resizecli.cli.option_table import Command
 from resizecli.errors import ResizeError, UsageError
 from resizecli.wording import for_command
 
@@ -41,7 +41,7 @@ def _app(names: tuple[str, ...]) -> typer.Typer:
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
-            app.command(cls=GroupedHelp)(command)
+            app.command(cls=Command)(command)
     return app
 
 

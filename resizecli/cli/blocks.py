@@ -1,5 +1,6 @@
 """`resizecli blocks`."""
 
+import os
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,6 +9,8 @@ from typer import Argument, Option, Typer
 
 from resizecli.api import parsing
 from resizecli.cli import console
+from resizecli.cli.option_table import Command
+from resizecli.cli.output_names import check_written_suffix
 from resizecli.errors import ResizeError, UsageError
 from resizecli.formats import registry
 from resizecli.formats.failures import errors_prefixed_with
@@ -23,10 +26,10 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace existing outputs
 _PHASE = re.compile(r"(.*)_phase(\d+)of(\d+(?:x\d+)*)")
 
 
-@blocks.command()
+@blocks.command(cls=Command)
 def split(
     source: Annotated[str, Argument(metavar="INPUT", help="A picture or volume.")],
-    output: Annotated[Path, Option("-o", "--output", metavar="OUT", help="A folder, or a file for all phases.")],
+    output_name: Annotated[str, Option("-o", "--output", metavar="OUT", help="A folder, or a file for all phases.")],
     block: Block,
     overwrite: Overwrite = False,
 ) -> None:
@@ -37,13 +40,14 @@ def split(
     from resizecli.formats.write_rule import WriteRule
 
     sides, reading = _parsed(block)
+    output, is_file = _parsed_output(output_name)
     with Pipes() as pipes:
         path = pipes.source(source)
-        if _is_file_name(output):
+        if is_file:
             _rearrange(path, source, output, block, overwrite, undo=False)
             return
         image = load(path, source, reading)
-        suffix = registry.own_suffix(path)
+        suffix = registry.own_suffixes(path)[0]
     if not _keeps_samples(f"a{suffix}"):
         suffix = ".tif" if image.colour == "cmyk" else ".png"
     with errors_prefixed_with(source):
@@ -58,10 +62,10 @@ def split(
         save(part, destination, rule)
 
 
-@blocks.command()
+@blocks.command(cls=Command)
 def merge(
     source: Annotated[Path, Argument(metavar="INPUT", help="The folder or file that split wrote.")],
-    output: Annotated[Path, Option("-o", "--output", metavar="OUT", help="A file, or a folder for it.")],
+    output_name: Annotated[str, Option("-o", "--output", metavar="OUT", help="A file, or a folder for it.")],
     block: Block,
     overwrite: Overwrite = False,
 ) -> None:
@@ -71,8 +75,9 @@ def merge(
     from resizecli.formats.search import Finder
     from resizecli.formats.write_rule import WriteRule
 
+    output, is_file = _parsed_output(output_name)
     if source.is_file():
-        destination = output if _is_file_name(output) else output / source.name
+        destination = output if is_file else output / source.name
         _rearrange(source, str(source), destination, block, overwrite, undo=True)
         return
     sides, reading = _parsed(block)
@@ -81,8 +86,8 @@ def merge(
     if len({entry[:2] for entry in found}) != 1 or [entry[2] for entry in found] != list(range(len(found))):
         raise ResizeError(f"{source}: expected a folder with the phases of one file, as blocks split names them")
     stem, split_with, _, first = found[0]
-    if not _is_file_name(output):
-        output /= stem + registry.own_suffix(first)
+    if not is_file:
+        output /= stem + registry.own_suffixes(first)[0]
     rule = WriteRule(overwrite, other_inputs=[path for *_, path in found])
     check_output(output, rule)
     parts = [load(path, str(path), reading) for *_, path in found]
@@ -113,8 +118,10 @@ def _rearrange(path: Path, name: str, output: Path, block: str, overwrite: bool,
     save(result, output, rule)
 
 
-def _is_file_name(path: Path) -> bool:
-    return registry.by_name(path.name) is not None and not path.is_dir()
+def _parsed_output(name: str) -> tuple[Path, bool]:
+    """Return the path in -o, and whether it names a file."""
+    check_written_suffix(name, is_one_input=True)
+    return Path(name), registry.by_name(os.path.basename(name)) is not None and not os.path.isdir(name)
 
 
 def _keeps_samples(name: str) -> bool:

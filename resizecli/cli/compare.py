@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from resizecli.api.options import EXCLUDE, parsed
 from resizecli.cli import console
 from resizecli.errors import ResizeError, UsageError
 from resizecli.formats.failures import errors_prefixed_with
@@ -19,6 +20,7 @@ def compare(
     name: Annotated[
         str | None, Option(metavar="TEMPLATE", help="The names in the folder B, made from A's: {stem}x4{ext}.")
     ] = None,
+    exclude: Annotated[list[str] | None, Option(metavar=EXCLUDE.metavar, help=EXCLUDE.help)] = None,
     modcrop: Annotated[int, Option(metavar="N", min=1, help="First crop both to a multiple of N.")] = 1,
     border: Annotated[int, Option(metavar="N", min=0, help="Then crop N samples from each edge.")] = 0,
     luma: Annotated[bool, Option("--luma", help="Compare studio-range Y, as super-resolution papers do.")] = False,
@@ -31,11 +33,17 @@ def compare(
     from resizecli.batch.partners import drawings_of, pairs_of
     from resizecli.cli.files import check_output, load, save
     from resizecli.cli.streams import Pipes
+    from resizecli.formats.search import Finder
     from resizecli.formats.write_rule import WriteRule
 
+    if overwrite and not diff:
+        raise UsageError("--overwrite applies only with --diff")
+    finder = Finder(True, diff, parsed({"exclude": exclude}, {"exclude": EXCLUDE}).get("exclude", ()))
     status, records, told = 0, [], set()
     with Pipes() as pipes:
-        pairs = list(pairs_of(pipes.source(a), pipes.source(b), name, avoided=diff))
+        pairs = list(pairs_of(pipes.source(a), pipes.source(b), name, finder))
+        for advice in finder.notes.values():
+            console.tell(f"note: {advice}")
         rule = WriteRule(overwrite, other_inputs=[path for pair in pairs for path in (pair.a, pair.b) if path])
         drawings = drawings_of(pairs, diff) if diff else {}
         for pair in pairs:

@@ -9,7 +9,7 @@ from resizecli.cli import console
 from resizecli.cli.option_table import with_options
 
 
-@with_options({"Reading": options.READING}, repeatable=[options.OPTIONS["series"]])
+@with_options({"Reading": (*options.READING, options.EXCLUDE)})
 def info(
     files: Annotated[list[str], Argument(metavar="FILE...", help="Files, folders, or - for standard input.")],
     recursive: Annotated[bool, Option("-r", "--recursive", help="Look in subfolders too.")] = False,
@@ -21,7 +21,7 @@ def info(
     from resizecli.cli.inputs import header_of, inputs_named, name_of
     from resizecli.cli.streams import Pipes
 
-    values = options.parsed(given, options.OPTIONS) | {"recursive": recursive}
+    values = options.parsed(given, options.OPTIONS | {"exclude": options.EXCLUDE}) | {"recursive": recursive}
     status = 0
     with Pipes() as pipes:
         for found in inputs_named(files, pipes, values):

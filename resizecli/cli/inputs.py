@@ -1,7 +1,6 @@
-"""The inputs of the commands that only look at them."""
+"""Finding the inputs of a command, and reading the headers of those that it only looks at."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain
 from typing import Any
 
 from resizecli.api.request import read_options
@@ -16,11 +15,20 @@ from resizecli.model.raster import Raster
 
 def inputs_named(names: list[str], pipes: Pipes, values: Mapping[str, Any]) -> Iterator[Input]:
     """Yield the inputs in order. Folders stand for what is in them. `values` are the parsed options."""
-    finder = Finder(values.get("recursive", False))
-    found = (sorted(finder.find([pipes.source(name)]), key=lambda item: item.path) for name in names)
-    yield from find_inputs(chain.from_iterable(found), finder, values)
+    finder = Finder(values.get("recursive", False), exclude=values.get("exclude", ()))
+    yield from find_inputs(
+        map(suggesting_exclude, finder.find(map(pipes.source, names), in_order=True)), finder, values
+    )
     for note in finder.notes.values():
         console.tell(f"note: {note}")
+
+
+def suggesting_exclude(found: Input) -> Input:
+    """Add the other way out to the error of a file that was found in a folder and is not read."""
+    if not found.unread:
+        return found
+    pattern = f"*{found.path.suffix}" if found.path.suffix else found.path.name
+    return found._replace(error=f"{found.error}, or leave it out with --exclude '{pattern}'")
 
 
 def header_of(found: Input, values: Mapping[str, Any]) -> Raster | str:

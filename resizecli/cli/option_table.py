@@ -1,13 +1,15 @@
 """Making a command's flags and its grouped help from a table of options."""
 
+import copy
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperOption
 
 from resizecli.api.options import Option
+from resizecli.errors import UsageError
 
 
 def with_options(
@@ -15,7 +17,7 @@ def with_options(
 ) -> Callable[[Callable[..., int]], Callable[..., int]]:
     """Give a command a flag for each option. It gets their values as further keywords, None if not given.
 
-    An option that is `repeatable` gives the list of its values.
+    An option that is `repeatable` or that adds up gives the list of its values.
     """
 
     def add(command: Any) -> Any:
@@ -41,7 +43,7 @@ def _parameters(groups: Mapping[str, Sequence[Option]], repeatable: Sequence[Opt
                 callback=_negated if option.switch == "off" else None,
                 rich_help_panel=heading,
             )
-            kind: Any = bool if option.parse is None else list[str] if option in repeatable else str
+            kind: Any = bool if option.parse is None else list[str] if option.adds_up or option in repeatable else str
             yield inspect.Parameter(
                 option.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, declared]
             )
@@ -55,8 +57,28 @@ def _completing(option: Option) -> Callable[[], list[str]]:
     return lambda: list(option.choices()) if option.choices else []
 
 
-class GroupedHelp(TyperCommand):
-    """A command that lists its options under their headings."""
+class Command(TyperCommand):
+    """A command that lists its options under their headings, and lets no value of an option overrule another."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = self._every_value(ctx, args)
+        rest = super().parse_args(ctx, args)
+        for flag in () if ctx.resilient_parsing else self.params:
+            if isinstance(flag, TyperOption) and not flag.multiple:
+                values = list(dict.fromkeys(given.get(flag.name or "", ())))
+                if len(values) > 1 and flag.secondary_opts:
+                    raise UsageError(f"{flag.opts[0]} and {flag.secondary_opts[0]} cannot be used together")
+                if len(values) > 1:
+                    raise UsageError(f"{flag.opts[0]} is given as both {values[0]} and {values[1]}; give only one")
+        return rest
+
+    def _every_value(self, ctx: Any, args: list[str]) -> dict[str, Any]:
+        """Parse the arguments as if every option could be repeated, since the parser otherwise keeps only the last."""
+        repeatable = copy.copy(self)
+        repeatable.params = list(map(copy.copy, self.params))
+        for flag in repeatable.params:
+            flag.multiple = True
+        return repeatable.make_parser(ctx).parse_args(list(args))[0]
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         sections: dict[str, list[tuple[str, str]]] = {"Arguments": []}

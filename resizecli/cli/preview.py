@@ -14,7 +14,7 @@ MOST_ROWS = 1000
 _LOSSY_ERROR = 8  # of a flat colour in a JPEG or WebP sheet
 
 
-@with_options({"Reading": options.READING}, repeatable=[options.OPTIONS["series"]])
+@with_options({"Reading": (*options.READING, options.EXCLUDE)})
 def preview(
     files: Annotated[list[str], Argument(metavar="FILE...", help="Files, folders, or - for standard input.")],
     output: Annotated[Path, Option("-o", "--output", metavar="SHEET.png", help="The picture to write.")],
@@ -31,7 +31,7 @@ def preview(
     from resizecli.formats.failures import describe
     from resizecli.formats.write_rule import WriteRule
 
-    values = options.parsed(given, options.OPTIONS)
+    values = options.parsed(given, options.OPTIONS | {"exclude": options.EXCLUDE})
     rows: list[Array] = []
     status = 0
     with Pipes() as pipes:

@@ -1,6 +1,6 @@
 """The options of `resizecli resize`: those that Python has too, and those of batches."""
 
-import re
+from itertools import product
 from typing import Annotated, Any
 
 import typer
@@ -9,6 +9,7 @@ from resizecli.api import options
 from resizecli.api.options import Option
 from resizecli.api.parsing import as_is
 from resizecli.cli.option_table import with_options
+from resizecli.errors import UsageError
 from resizecli.formats.templates import TARGET_FIELDS, fields_in
 from resizecli.wording import option
 
@@ -20,6 +21,7 @@ _BATCHES = (
         "TEMPLATE",
     ),
     Option("recursive", "Look in subfolders, and mirror the tree.", short="-r"),
+    options.EXCLUDE,
     Option("files_from", "Take inputs from a list; - is standard input.", as_is, "FILE"),
     Option("null", "The list is NUL-separated.", short="-0", needs=("files_from",)),
     Option("skip_existing", "Leave existing outputs, to resume a run.", excludes=("overwrite",)),
@@ -29,12 +31,19 @@ _BATCHES = (
 _MESSAGES = (
     Option("json", "Print a JSON line for each output."),
     Option("quiet", "Print only errors.", short="-q", excludes=("verbose",)),
-    Option("verbose", "Show each file's plan.", short="-v"),
+    Option("verbose", "Show each file's plan, and name what is passed over.", short="-v"),
 )
+_USES_BESIDE_TARGETS = {
+    **dict.fromkeys(
+        ("kernel", "sigma", "antialias", "padding", "align_corners", "clamp", "linear_light"), ("pyramid",)
+    ),
+    "match": ("pyramid", "colour", "dtype", "window"),
+    "draft": (),
+}
 _GROUPS = options.GROUPS | {"Batches": _BATCHES, "Messages": _MESSAGES}
 
 
-@with_options(_GROUPS, repeatable=(*options.TARGETS, options.OPTIONS["format"], options.OPTIONS["series"]))
+@with_options(_GROUPS, repeatable=options.TARGETS)
 def resize(
     output: Annotated[
         str, typer.Option("-o", "--output", metavar="OUT", help="A file, a folder, or - for standard output.")
@@ -59,38 +68,31 @@ def resize(
       resizecli resize photos -o web --size 400x --size 800x --name '{stem}-{width}{ext}'
     """
     table = {each.name: each for group in _GROUPS.values() for each in group}
-    formats = _distinct(given["format"])
-    given["format"] = formats[-1] if formats else None
-    repeated = {each.name: texts for each in options.TARGETS if (texts := _distinct(given.pop(each.name)))}
-    last = {name: texts[-1] for name, texts in repeated.items()}
-    name, texts = next(iter(repeated.items()), ("", []))
-    if len(texts) > 1 and fields_in(given["name"] or "").intersection(TARGET_FIELDS):
-        targets, advice = [options.parsed(given | last | {name: text}, table) for text in texts], []
-    else:
-        targets, advice = [options.parsed(given | last, table)], _advice_on_target(name, texts)
-    if len(formats) > 1:
-        advice.append(f"only the last --format counts; for an output in each, give --format {','.join(formats)}")
+    targets = _for_each_target(given, table)
+    _refuse_idle_options(targets[0])
     from resizecli.cli.resize_run import run_resize
 
-    return run_resize(inputs or [], output, targets, advice)
+    return run_resize(inputs or [], output, targets)
 
 
-def _distinct(texts: list[str] | None) -> list[str]:
-    """Keep only the last of equal texts, so that the last one given stays last."""
-    return list(dict.fromkeys(reversed(texts or ())))[::-1]
+def _refuse_idle_options(values: dict[str, Any]) -> None:
+    """Refuse options for a filter that will not run. In Python, a later `save` may still make a pyramid with them."""
+    has_target = any(each.name in values for each in options.TARGETS)
+    for name, others in () if has_target else _USES_BESIDE_TARGETS.items():
+        if name in values and values.keys().isdisjoint(others):
+            raise UsageError(option(name), " applies only with a target, such as --scale or --size")
 
 
-def _advice_on_target(name: str, texts: list[str]) -> list[str]:
-    """Point out what looks like a wish for several outputs, but gives one."""
-    flag, field = option(name).command, "x{factor}" if name == "scale" else "-{width}"
-    template = f"--name '{{stem}}{field}{{ext}}'"
-    if len(texts) > 1:
-        return [f"only the last {flag} counts; for an output from each, name a folder and add {template}"]
-    if (
-        name == "scale"
-        and (pair := re.fullmatch(r"\s*([\d./%]+)\s*,\s*([\d./%]+)\s*", texts[0]))
-        and pair[1] != pair[2]
-    ):
-        likely = f"--scale {pair[1]} --scale {pair[2]} {template}"
-        return [f"--scale {texts[0]} scales x by {pair[1]} and y by {pair[2]}; for two outputs, give {likely}"]
-    return []
+def _for_each_target(given: dict[str, Any], table: dict[str, Option]) -> list[dict[str, Any]]:
+    """Parse the options once for each value of the target option."""
+    texts = {each.name: given.pop(each.name) or [None] for each in options.TARGETS}
+    targets: list[dict[str, Any]] = []
+    for combination in product(*texts.values()):
+        if (values := options.parsed(given | dict(zip(texts, combination, strict=True)), table)) not in targets:
+            targets.append(values)
+    if len(targets) > 1 and fields_in(given["name"] or "").isdisjoint(TARGET_FIELDS):
+        name = max(texts, key=lambda name: len(texts[name]))
+        field = "x{factor}" if name == "scale" else "-{width}"
+        advice = f"for an output from each, name a folder and add --name '{{stem}}{field}{{ext}}'"
+        raise UsageError(option(name), f" is given {len(targets)} times; {advice}")
+    return targets

@@ -1,10 +1,9 @@
 """Running `resizecli resize`: from names to jobs, and from outcomes to an exit status."""
 
 import os
-import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain, takewhile
+from itertools import chain, islice, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +12,15 @@ from resizecli.api.request import Request, resolve_request, write_options
 from resizecli.batch.inputs import find_inputs
 from resizecli.batch.job import Job, PackedJob, Settings, Variant
 from resizecli.batch.local import run_locally
-from resizecli.batch.pairing import DEFAULT_NAME, Naming
+from resizecli.batch.pairing import DEFAULT_NAME, Naming, output_suffix
 from resizecli.batch.records import recipe_record
 from resizecli.cli import console
+from resizecli.cli.inputs import suggesting_exclude
+from resizecli.cli.output_names import check_written_suffix
 from resizecli.cli.report import Report
 from resizecli.cli.streams import Pipes, listed_names, send_to_output
 from resizecli.errors import UsageError
 from resizecli.formats import registry, remote
-from resizecli.formats.contents import output_suffix
 from resizecli.formats.failures import errors_prefixed_with
 from resizecli.formats.files import check_format_agrees, writable_format
 from resizecli.formats.search import Finder, Input
@@ -32,37 +32,38 @@ from resizecli.threads import usable_cores
 Values = Mapping[str, Any]  # the parsed options that were given
 
 
-def run_resize(names: list[str], output: str, targets: Sequence[Values], advice: list[str]) -> int:
-    """Resize the named inputs. `targets` has the options once for each target, and `advice` notes on how they read."""
+def run_resize(names: list[str], output: str, targets: Sequence[Values]) -> int:
+    """Resize the named inputs. `targets` has the options once for each target."""
     values = targets[0]
     requests = list(map(resolve_request, targets))
     _check_inputs_and_output(names, output, values)
     references = (request.recipe.reference for request in requests)
-    advice += [f"{each.name}: {command_text(note)}" for each in references if each for note in each.notes]
+    advice = [f"{each.name}: {command_text(note)}" for each in references if each for note in each.notes]
 
     with Pipes() as pipes:
-        finder = Finder(values.get("recursive", False), Path(output))
+        tell = console.tell if values.get("verbose") else None
+        finder = Finder(values.get("recursive", False), Path(output), values.get("exclude", ()), tell)
         listed = listed_names(values["files_from"], values.get("null", False)) if "files_from" in values else ()
-        found: Iterable[Input] = find_inputs(finder.find(map(pipes.source, chain(names, listed))), finder, values)
+        found: Iterable[Input] = map(suggesting_exclude, finder.find(map(pipes.source, chain(names, listed))))
+        found = find_inputs(found, finder, values)
         if any(request.recipe.spacing_rule == "median" for request in requests):
             found = list(found)
             requests = [_with_median(request, found, advice) for request in requests]
         one_name = len(names) == 1 and "files_from" not in values
-        names_output = bool(one_name or values.get("stack")) and _names_one_output(output)
+        names_output = _names_one_output(output)
         settings = _settings(requests, values, names_output)
         jobs: Collection[PackedJob]
         if output == "-" or names_output:
-            jobs, passed_over = [_only_job(found, output, values, settings, pipes).packed()], 0
+            jobs = [_only_job(found, output, values, settings, pipes).packed()]
         else:
-            jobs, earlier_outputs = _jobs_into_folder(found, output, values, settings, one_name and names[0])
-            passed_over = finder.passed_over + earlier_outputs
-            advice += _advice_on_folder(output)
+            found = _refusing_file_name(found, output, values)
+            jobs = _jobs_into_folder(found, output, values, settings, one_name and names[0], finder)
         advice += finder.notes.values()
         for note in [] if values.get("quiet") else advice:
             console.tell(f"note: {note}")
         report = _run(jobs, settings, values, pipes, output)
         if output != "-":
-            report.summarise(passed_over)
+            report.summarise(finder.passed_over)
     return 1 if report.counts["failed"] else 0
 
 
@@ -144,14 +145,12 @@ def _check_inputs_and_output(names: list[str], output: str, values: Values) -> N
         raise UsageError("-o is empty; name a file or folder")
     if remote.is_url(output):
         raise UsageError(f"-o {output}: nothing is written to a URL; name a local file or folder")
-    if (unread := registry.unread_format(output)) and not os.path.isdir(output):
-        raise UsageError(f"-o {output}: {unread} files are not written; choose another suffix")
+    check_written_suffix(output, is_one_input=False)
 
 
 def _jobs_into_folder(
-    found: Iterable[Input], output: str, values: Values, settings: Settings, only_name: str | bool
-) -> tuple[Any, int]:
-    """Return the jobs, and how many inputs were dropped as an earlier run's outputs."""
+    found: Iterable[Input], output: str, values: Values, settings: Settings, only_name: str | bool, finder: Finder
+) -> Any:
     if os.path.exists(output) and not os.path.isdir(output):
         raise UsageError(f"-o {output} is a file, but here it must be a folder")
     if registry.store_format(Path(output)):
@@ -159,33 +158,32 @@ def _jobs_into_folder(
     naming = Naming(Path(output), values.get("name", DEFAULT_NAME), settings.variants)
     jobs = ((job, item.named) for item in found for job in naming.jobs(item))
     if isinstance(only_name, str) and not os.path.isdir(only_name) and len(settings.variants) == 1:
-        return [job.packed() for job, _ in jobs], 0  # one job can clash with no other
+        return [job.packed() for job, _ in jobs]  # one job can clash with no other
     from resizecli.batch.job_list import JobList
 
-    checked = JobList(jobs, settings, values.get("jobs") or usable_cores())
-    return checked, checked.earlier_outputs
+    return JobList(jobs, settings, values.get("jobs") or usable_cores(), finder.pass_over)
 
 
-def _advice_on_folder(output: str) -> list[str]:
-    """Point out a new folder whose name looks like a file's."""
-    if os.path.isdir(output) or not (match := re.fullmatch(r"(.*[^./\\])\.([A-Za-z][A-Za-z0-9]{0,4})", output)):
-        return []
-    stem, suffix = registry.split_name(output)
-    if suffix:
-        likely = f"-o {stem} --format {suffix[1:]}, or --stack for one volume"
-        return [f"-o {output} is made a folder, since each input gets a file of its own; you may have meant {likely}"]
-    likely = f"-o {match[1]}.tif, .nii.gz or .npy"
-    return [f"-o {output} is made a folder, since .{match[2]} is no format that is written; for a file, try {likely}"]
+def _refusing_file_name(found: Iterable[Input], output: str, values: Values) -> Iterable[Input]:
+    """Refuse to make a folder whose name was surely meant for a file. Return the inputs, of which none is used up."""
+    inputs = iter(found)
+    first = list(islice(inputs, 2))
+    # A folder that happens to hold one picture is still a batch.
+    is_one_input = len(first) == 1 and (first[0].named or bool(first[0].contents and not first[0].nested))
+    check_written_suffix(output, is_one_input and values.keys().isdisjoint(("name", "files_from", "recursive")))
+    return chain(first, inputs)
 
 
 def _only_job(found: Iterable[Input], output: str, values: Values, settings: Settings, pipes: Pipes) -> Job:
     if "name" in values:
         raise UsageError("--name applies only when -o is a folder")
     if len(settings.variants) > 1:
-        raise UsageError(f"-o {output} takes one format; for several, name a folder")
+        raise UsageError(f"-o {output} takes one target and one format; for several, name a folder")
     _, writing, suffix, _ = settings.variants[0]
     inputs = iter(found)
     first, second = next(inputs, None), next(inputs, None)
+    if unread := next((item for item in (first, second) if item and item.unread), None):
+        return Job(unread.path, None, unread.error)
     if first and second and first.holds_series and first.path == second.path:
         same_folder = takewhile(lambda item: item.path == first.path, chain([first, second], inputs))
         names = [item.contents.series_name for item in same_folder if item.contents]
@@ -202,7 +200,7 @@ def _only_job(found: Iterable[Input], output: str, values: Values, settings: Set
         return Job(first.path, None, first.error)
     if output == "-":
         with errors_prefixed_with(pipes.shown(first.path)):
-            suffix = suffix or output_suffix(first.path, first.contents)
+            suffix = output_suffix(first, settings.variants[0])
         destination = pipes.stand_in_for_output(suffix)
     else:
         destination = Path(output)

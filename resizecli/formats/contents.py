@@ -4,7 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from resizecli.formats import registry
 from resizecli.formats.options import ReadOptions
 from resizecli.formats.templates import fields_in, name_fields
 
@@ -32,8 +31,3 @@ def input_fields(path: Path, contents: Contents | None, template: str) -> dict[s
     if contents and contents.one_of_several and "series" not in fields_in(template):
         fields["stem"] += f"_{contents.series_name}"  # any template then tells a folder's series apart
     return fields
-
-
-def output_suffix(path: Path, contents: Contents | None) -> str:
-    """Return the suffix of an input's output, when no format is asked for."""
-    return ".tif" if contents and contents.slices else registry.own_suffix(path)

@@ -29,16 +29,16 @@ class Format(NamedTuple):
     signature: bytes  # a pattern that the file's first bytes match; empty for a store, which is never a file
     precedence: int = 1  # when several signatures match, the lowest wins
     signature_optional: bool = False
+    signature_weak: bool = False  # other files start so too, so a search reads the header of one that lacks the suffix
     data_suffixes: tuple[str, ...] = ()  # of files that hold bare samples, and so have no signature
     may_be_gzipped: bool = False
     reads_folders: bool = False  # a folder of its files is one image
     folder_markers: tuple[str, ...] = ()  # a folder that holds a file of such a name is a store: one image
     extra: tuple[str, str, str] | None = None  # our extra that it needs, the library in that, and its oldest version
-    found_only_with_extra: bool = False  # a search of a folder passes over it while the extra is missing
     found_by_signature: tuple[str, ...] = ()  # suffixes that other programs use too, so a search checks the signature
-    shuns: tuple[str, str] | None = None  # a library and version that `module` does not need and must not import
 
     written_as: str | None = None  # for a format that is only read, the suffix of its outputs
+    fallbacks: tuple[str, ...] = ()  # the suffixes that are tried in turn for a result that `written_as` cannot hold
     settings: tuple[str, ...] = ()  # which of `quality`, `compression`, `pyramid` and `chunks` its writer takes
     tile_settings: tuple[str, ...] = ()  # those that it takes only together with `pyramid` or `chunks`
     writes_in_order: bool = False  # its writer takes the samples slab by slab, and not all at once
@@ -47,6 +47,10 @@ class Format(NamedTuple):
     uncompressed_suffixes: tuple[str, ...] = ()
     preferred_suffix: str | None = None  # for the format's name in --format, if that is not the first suffix
     suffix_by_content: Callable[[bytes], str] | None = None  # from its first two bytes, for a file that has no suffix
+
+    def shares(self, name: str) -> bool:
+        """Tell whether a name has one of its suffixes that other programs use too."""
+        return bool(self.found_by_signature) and name.lower().endswith(self.found_by_signature)
 
     def settings_taken(self, *, tiled: bool) -> tuple[str, ...]:
         """Return the settings that its writer takes, with or without `pyramid` or `chunks`."""

@@ -1,27 +1,12 @@
 """The versions of optional libraries, found without importing them."""
 
 import re
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from importlib.util import find_spec
 
 
 def is_at_least(library: str, version: str) -> bool:
     return _installed(library) >= _numbers(version)
-
-
-@contextmanager
-def hidden(library: str, version: str) -> Iterator[None]:
-    """Make `library` fail to import meanwhile, if it is of this version and not yet imported."""
-    if library in sys.modules or _installed(library) != _numbers(version):
-        yield
-        return
-    sys.modules[library] = None  # type: ignore[assignment]
-    try:
-        yield
-    finally:
-        sys.modules.pop(library, None)
 
 
 def _installed(library: str) -> list[int]:

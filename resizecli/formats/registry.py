@@ -8,15 +8,10 @@ from importlib import import_module
 from pathlib import Path
 
 from resizecli.errors import ResizeError
-from resizecli.formats import entries, remote
+from resizecli.formats import entries, remote, unread
 from resizecli.formats.format import GZIP_MAGIC, Format
 
-# Pictures and volumes that are refused by name, rather than passed over: suffixes, and what to convert them with.
-UNREAD = {
-    "MINC": ((".mnc", ".mnc.gz"), "mnc2nii"),
-    "AFNI": ((".head", ".brik", ".brik.gz"), "3dAFNItoNIFTI"),
-    "OpenEXR": ((".exr",), "oiiotool"),
-}
+_PACKED = re.compile(r"(.+)\.(gz|bz2|xz|zst|zip)", re.IGNORECASE)
 
 
 @cache
@@ -73,12 +68,15 @@ def by_content(path: Path) -> Format:
     if url := remote.url_of(path):
         return _of_url(url, path.name)
     if os.path.isdir(path):
-        return store_format(path) or next(format for format in all_formats() if format.reads_folders)
+        return _of_folder(path)
     with open(path, "rb", buffering=0) as file:
         start = file.read(4096)
+    named, gzipped = by_name(path.name), start.startswith(GZIP_MAGIC)
+    # Several unread kinds would pass for a TIFF or a JPEG, which is only their preview.
+    if not named and (kind := unread.by_name(path.name) or unread.by_signature(start)):
+        raise kind.refusal
     if not start:
         raise ResizeError("the file is empty")
-    named, gzipped = by_name(path.name), start.startswith(GZIP_MAGIC)
     if named and is_data_name(path.name):  # bare samples may look like anything
         return named
     start = _unzipped(start)
@@ -87,9 +85,19 @@ def by_content(path: Path) -> Format:
             return format
     if named and named.signature_optional:
         return named
-    if unread := unread_format(path.name):
-        raise ResizeError(f"{unread} files are not read; convert it first, for example with {UNREAD[unread][1]}")
+    if kind := unread.by_signature(start):
+        raise kind.refusal
+    if (packed := _PACKED.fullmatch(path.name)) and (inner := by_name(packed[1])) and not inner.shares(packed[1]):
+        raise unread.UnreadError(f"{inner.name.upper()} is not read from a .{packed[2]} file; unpack it first")
     raise ResizeError("not a picture or volume in a format that resizecli reads")
+
+
+def _of_folder(folder: Path) -> Format:
+    if store := store_format(folder):
+        return store
+    if kind := unread.of_folder(folder):
+        raise kind.refusal
+    return next(format for format in all_formats() if format.reads_folders)
 
 
 @cache
@@ -103,7 +111,7 @@ def _of_url(url: str, name: str) -> Format:
     if not url.lower().startswith(("http://", "https://")):
         raise ResizeError("only http and https URLs are read; give its https address, or download it first")
     store = next((format for format in all_formats() if format.folder_markers), None)
-    if store is None or by_name(name) not in (store, None) or unread_format(name):
+    if store is None or by_name(name) not in (store, None) or unread.by_name(name):
         raise ResizeError("only Zarr stores are read from a URL; download this file first")
     return store
 
@@ -128,20 +136,19 @@ def _unzipped(start: bytes) -> bytes:
         raise ResizeError("its gzip stream is damaged; get a fresh copy") from error
 
 
-def unread_format(name: str) -> str | None:
-    return next((format for format, (suffixes, _) in UNREAD.items() if name.lower().endswith(suffixes)), None)
+def own_suffixes(path: Path) -> tuple[str, ...]:
+    """Return the suffix for an output in this file's format, and then those to fall back on.
 
-
-def own_suffix(path: Path) -> str:
-    """Return the suffix for an output in this file's format: its own, unless that says nothing of its format."""
+    The first is the file's own, unless that says nothing of its format or the format is not written.
+    """
     named = by_name(path.name)
     if named and (not os.path.isdir(path) or store_format(path) is named):
-        return named.written_as or split_name(path.name)[1]
+        return named.written_as or split_name(path.name)[1], *named.fallbacks
     format = by_content(path)
     if format.suffix_by_content:
         with path.open("rb") as file:
-            return format.suffix_by_content(file.read(2))
-    return format.written_as or format.suffixes[0]
+            return (format.suffix_by_content(file.read(2)),)
+    return format.written_as or format.suffixes[0], *format.fallbacks
 
 
 def is_part_of_folder(path: Path) -> bool:

@@ -3,18 +3,24 @@
 import errno
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from resizecli.errors import ResizeError, missing_extra
-from resizecli.formats import companions, files, registry
+from resizecli import patterns
+from resizecli.errors import ResizeError
+from resizecli.formats import companions, files, registry, unread
 from resizecli.formats.contents import Contents
 from resizecli.formats.failures import describe
 from resizecli.formats.format import Format
-from resizecli.formats.paths import is_special, real_name, refuse_special
+from resizecli.formats.options import ReadOptions
+from resizecli.formats.paths import is_litter, is_special, real_name, refuse_special
 
 _MOST_ROUTES = 100  # through one link; folders that link to one another have more than could ever be walked
+# Synology and macOS keep thumbnails and resource forks in the first two, and Windows hides the others.
+_SYSTEM_FOLDERS = ("@eadir", "__macosx", "$recycle.bin", "system volume information")
+_GDAL_SUFFIXES = (".msk", ".ovr")  # TIFFs that hold another image's validity mask and overviews
+_NO_IMAGE = "it is no picture or volume"
 
 
 class Input(NamedTuple):
@@ -25,39 +31,68 @@ class Input(NamedTuple):
     holds_series: bool = False  # it is a folder of DICOM files
     nested: bool = False  # such a folder lies below the one that was named
     contents: Contents | None = None
+    unread: bool = False  # the error is that it was found in a folder, and is of a kind that is not read
 
 
 class Finder:
-    def __init__(self, recursive: bool = False, avoided: Path | None = None) -> None:
-        self._recursive = recursive
+    """Finds inputs, and counts all else. `tell` gets a line for each file or folder that is passed over."""
+
+    def __init__(
+        self,
+        recursive: bool = False,
+        avoided: Path | None = None,
+        exclude: Sequence[str] = (),
+        tell: Callable[[str], object] | None = None,
+    ) -> None:
+        self._recursive, self._exclude, self._tell = recursive, exclude, tell
         self._avoided = avoided.stat() if avoided and os.path.isdir(avoided) else None
         self._followed = Counter[str]()  # how often each link has led to a folder
         self.passed_over = 0
-        self.notes: dict[object, str] = {}  # why inputs were passed over; the first of each kind
+        self.notes: dict[object, str] = {}  # what is told even without -v; the first of each kind
+        self.notes |= {("exclude", pattern): f"--exclude {pattern} matches nothing" for pattern in exclude}
 
-    def find(self, paths: Iterable[Path]) -> Iterator[Input]:
+    def find(self, paths: Iterable[Path], *, in_order: bool = False) -> Iterator[Input]:
+        """Yield the inputs that these files and folders stand for. Those of a folder are sorted if `in_order`."""
+        excluded, took_any = None, False
         for path in paths:
-            if not os.path.isdir(path):
-                yield Input(_header_of(path) or path, named=True, error=_fault_of_named(path))
-                continue
-            if registry.store_format(path):
-                yield Input(path, named=True)
-                continue
+            # The folders in a file's path count too, so that a list from `find` is treated as its tree would be.
+            if self._exclude and self._is_excluded(path, *(() if os.path.isdir(path) else path.parents)):
+                excluded = path
+            else:
+                took_any = True
+                found = self._named(path)
+                yield from sorted(found, key=lambda item: item.path) if in_order else found
+        if excluded and not took_any:
+            yield Input(excluded, error="--exclude leaves out every input that was named")
+
+    def pass_over(self, what: object, why: str) -> None:
+        self.passed_over += 1
+        if self._tell:
+            self._tell(f"passed over {what}: {why}")
+
+    def _named(self, path: Path) -> Iterator[Input]:
+        if not os.path.isdir(path):
+            yield Input(_header_of(path) or path, named=True, error=_fault_of_named(path))
+        elif registry.store_format(path):
+            yield Input(path, named=True)
+        elif kind := unread.of_folder(path):
+            yield Input(path, named=True, error=str(kind.refusal))
+        else:
             found = False
             for item in self._walk(path, "", []):
                 found = True
                 yield item
             if not found:
+                others = " that --exclude leaves in" if self._exclude else ""
                 hint = "" if self._recursive else "; -r looks in subfolders too"
-                yield Input(path, error=f"the folder holds no pictures or volumes{hint}")
+                yield Input(path, error=f"the folder holds no pictures or volumes{others}{hint}")
 
     def _walk(self, folder: Path, subfolder: str, ancestors: list[os.stat_result]) -> Iterator[Input]:
+        subfolders: list[str] = []
         try:
             status = folder.stat()
             if any(os.path.samestat(status, ancestor) for ancestor in ancestors):
                 yield Input(folder, error="this symbolic link loops back to a folder that holds it")
-                return
-            if ancestors and self._is_avoided(folder):
                 return
             if ancestors and folder.is_symlink():
                 self._followed[link := real_name(folder)] += 1
@@ -67,60 +102,105 @@ class Finder:
                     )
                 if self._followed[link] > _MOST_ROUTES:
                     return
-            subfolders = []
-            has_series = False
-            unknown = data_files = 0
-            with os.scandir(folder) as entries:
-                for entry in entries:
-                    path = folder / entry.name
-                    if entry.name.startswith(".resizecli-"):
-                        continue
-                    if not (is_file := _is_file(entry)) and os.path.isdir(entry):
-                        if not (store := registry.store_format(path)):
-                            subfolders.append(entry.name)
-                        elif not self._is_avoided(path) and self._is_found(path, store):
-                            yield Input(path, subfolder)
-                    elif entry.name.startswith("._") or (not is_file and is_special(entry)):
-                        unknown += 1
-                    elif (format := registry.by_name(entry.name)) and not format.reads_folders:
-                        if self._is_found(path, format) and not _header_of(path):
-                            for data in companions.data_files(path):
-                                data_files += not registry.by_name(data.name)
-                            yield Input(path, subfolder)
-                    elif registry.unread_format(entry.name):
-                        yield Input(path, subfolder)
-                    elif not os.path.exists(entry):
-                        yield Input(path, error="this symbolic link is broken, or loops")
-                    elif registry.is_part_of_folder(path):
-                        has_series = True
-                    else:
-                        unknown += 1
+            yield from self._listed(folder, subfolder, subfolders)
         except OSError as error:
             yield Input(folder, error=describe(error, folder))
             return
-        self.passed_over += max(0, unknown - data_files) + (0 if self._recursive else len(subfolders))
-        if has_series:
-            yield Input(folder, os.path.dirname(subfolder), holds_series=True, nested=bool(subfolder))
-        for name in sorted(subfolders) if self._recursive else ():
+        for name in sorted(subfolders):
             yield from self._walk(folder / name, os.path.join(subfolder, name), [*ancestors, status])
 
-    def _is_avoided(self, folder: Path) -> bool:
-        return self._avoided is not None and os.path.samestat(folder.stat(), self._avoided)
+    def _listed(self, folder: Path, subfolder: str, subfolders: list[str]) -> Iterator[Input]:
+        """Yield the inputs that lie in a folder itself, and add the folders to enter to `subfolders`."""
+        excluded: list[str] = []
+        undecided: list[str] = []  # bare samples may look like anything, so these wait until every header is seen
+        data_files: set[Path] = set()
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                path = folder / entry.name
+                if entry.name.startswith(".resizecli-"):
+                    continue
+                if self._exclude and self._is_excluded(path):
+                    excluded.append(entry.name)
+                elif not (is_file := _is_file(entry)) and os.path.isdir(entry):
+                    yield from self._of_subfolder(path, subfolder, subfolders)
+                elif is_litter(entry.name) or (not is_file and is_special(entry)):
+                    self.pass_over(path, _NO_IMAGE)
+                elif not (format := registry.by_name(entry.name)) or format.reads_folders:
+                    undecided.append(entry.name)
+                elif format.shares(entry.name) and not registry.has_signature(path, format):
+                    self.pass_over(path, _NO_IMAGE)
+                elif not _header_of(path):
+                    data_files.update(companions.data_files(path))
+                    yield Input(path, subfolder)
+        has_series = False
+        for path in (folder / name for name in undecided):
+            if path in data_files:
+                continue
+            try:
+                format = self._format_of(path)
+            except (OSError, ResizeError) as error:
+                is_unread = isinstance(error, unread.UnreadError)
+                yield Input(path, subfolder, error=describe(error, path), unread=is_unread)
+                continue
+            if format and format.reads_folders:
+                has_series = True
+            elif format:
+                yield Input(path, subfolder)
+        if has_series:
+            fault = _fault_of_excluding(folder, excluded)
+            yield Input(folder, os.path.dirname(subfolder), error=fault, holds_series=not fault, nested=bool(subfolder))
 
-    def _is_found(self, path: Path, format: Format) -> bool:
-        """Tell whether a file or store that nobody named is an input. If it is not, count it as passed over."""
-        suffixes = format.found_by_signature
-        if suffixes and path.name.lower().endswith(suffixes) and not registry.has_signature(path, format):
-            self.passed_over += 1
-            return False
-        if format.found_only_with_extra and format.extra and files.lacks_extra(format):
-            self.pass_over(format, f"{path}: passed over: {missing_extra(format.name.upper(), format.extra[0])}")
-            return False
-        return True
+    def _of_subfolder(self, path: Path, subfolder: str, subfolders: list[str]) -> Iterator[Input]:
+        """Yield a folder that is one image, or add one that is to be entered to `subfolders`."""
+        if self._avoided and os.path.samestat(path.stat(), self._avoided):
+            return
+        if path.name.startswith(".") or path.name.lower() in _SYSTEM_FOLDERS:
+            self.pass_over(path, "it is a hidden or system folder")
+        elif registry.store_format(path):
+            yield Input(path, subfolder)
+        elif kind := unread.of_folder(path):
+            yield Input(path, subfolder, error=str(kind.refusal), unread=True)
+        elif self._recursive:
+            subfolders.append(path.name)
+        else:
+            self.pass_over(path, "it is a folder, which -r would look in")
 
-    def pass_over(self, kind: object, note: str) -> None:
-        self.passed_over += 1
-        self.notes.setdefault(kind, note)
+    def _format_of(self, path: Path) -> Format | None:
+        """Return the format of a file whose name does not make it an input, or else pass it over."""
+        if not os.path.exists(path):
+            raise ResizeError("this symbolic link is broken, or loops")
+        if path.name.lower().endswith(_GDAL_SUFFIXES):
+            self.pass_over(path, "it belongs to another image")
+            return None
+        try:
+            format = registry.by_name(path.name) or registry.by_content(path)
+            if format.signature_weak and not files.lacks_extra(format):
+                files.read_uncorrected(path, ReadOptions())
+        except unread.UnreadError:
+            raise
+        except (OSError, ResizeError) as error:
+            self.pass_over(path, describe(error, path) if isinstance(error, OSError) else _NO_IMAGE)
+            return None
+        if path.name == "DICOMDIR":
+            self.pass_over(path, _NO_IMAGE)
+            return None
+        return format
+
+    def _is_excluded(self, path: Path, *folders: Path) -> bool:
+        """Tell whether a pattern matches a path or one of these folders above it, and if so pass it over."""
+        named = [each for each in (path, *folders) if each.name not in ("", "..")]
+        matching = [pattern for pattern in self._exclude if any(patterns.matches(each, [pattern]) for each in named)]
+        for pattern in matching:
+            self.notes.pop(("exclude", pattern), None)
+        if matching:
+            self.pass_over(path, f"it matches --exclude {matching[0]}")
+        return bool(matching)
+
+
+def _fault_of_excluding(folder: Path, excluded: Iterable[str]) -> str | None:
+    """A DICOM folder is read as a whole, so a file that is excluded from it would be used all the same."""
+    name = next((name for name in excluded if companions.is_slice(folder / name) and name != "DICOMDIR"), None)
+    return name and f"--exclude cannot take {name} out of a DICOM folder; choose with --series, or move the file"
 
 
 def _is_file(entry: os.DirEntry[str]) -> bool:

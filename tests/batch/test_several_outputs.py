@@ -91,15 +91,6 @@ def test_outputs_that_clash_are_refused_before_any_work(tmp_path, options):
     assert not (tmp_path / "out").exists()
 
 
-def test_without_a_field_to_tell_them_apart_the_last_target_wins(tmp_path):
-    pictures(tmp_path / "in", 1)
-    formats = ("--format", "jpg", "--format", "png")
-    result = run("resize", "in", "-o", "out", "--scale", 2, "--scale", "1/2", *formats, cwd=tmp_path)
-    assert "give --format jpg,png" in result.stderr
-    assert "only the last --scale counts" in result.stderr
-    assert load_picture(tmp_path / "out/000.png").shape == (12, 16, 3)
-
-
 def test_a_region_outside_one_input_fails_only_that_one(tmp_path):
     save_picture(pictures(tmp_path / "in", 2) / "small.png", noise((8, 8), "u1"))
     result = run("resize", "in", "-o", "out", "--region", "10x10+2+2", "-q", cwd=tmp_path, status=1)

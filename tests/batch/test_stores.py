@@ -50,7 +50,7 @@ def test_an_existing_store_is_the_output_and_not_a_folder_for_it(command, store,
     assert "exists" in command(f"resize {store} -o {output} --scale 1/2", status=1).messages
     command(f"resize in -o {output} --scale 1/2 --overwrite")
     assert resizecli.open(output).size == (8, 6)
-    assert "is a store" in command(f"resize {store} {store} -o {output} --scale 2", status=2).messages
+    assert "exactly one input" in command(f"resize {store} {store} -o {output} --scale 2", status=2).messages
 
 
 def test_earlier_stores_are_not_inputs(command, store):
@@ -86,15 +86,15 @@ def test_a_url_survives_as_a_path(end):
     assert path.name.removeprefix("_") == "a.zarr"
 
 
-def test_a_missing_extra_fails_only_what_was_named(command, monkeypatch):
+def test_a_store_whose_extra_is_missing_fails_by_name(command, monkeypatch):
     save_picture(Path("in/a.png"), DATA)
     Path("in/b.zarr").mkdir()
     Path("in/b.zarr/zarr.json").write_text("{}")
     monkeypatch.setattr(files, "lacks_extra", lambda format: format.name == "zarr")
     monkeypatch.setattr(files, "_module", files._module.__wrapped__)
-    messages = command("resize in -o out --scale 2").messages
-    assert "in/b.zarr: passed over: ZARR needs the 'zarr' extra" in messages
-    assert "resized 1 file, 1 passed over" in messages
+    messages = command("resize in -o out --scale 2", status=1).messages
+    assert "error: in/b.zarr: reading or writing ZARR needs the 'zarr' extra" in messages
+    assert "resized 1 file, 1 failed" in messages
     assert "'zarr' extra" in command("resize in/b.zarr -o out --scale 2", status=1).messages
 
 

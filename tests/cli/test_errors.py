@@ -72,13 +72,6 @@ def test_an_old_pydicom_counts_as_a_missing_extra(version, tmp_path):
     assert "needs the 'dicom' extra" in failure(with_pydicom(version, tmp_path), "info", tmp_path / "a.dcm")
 
 
-def test_nifti_does_not_import_the_pydicom_that_downloads_files(tmp_path):
-    script = with_pydicom("3.0.0", tmp_path) + "; from resizecli.__main__ import main; main()"
-    arguments = ["resize", ROOT / "samples/phantom.nii.gz", "-o", tmp_path / "b.nii", "--scale", "0.5"]
-    subprocess.run([sys.executable, "-c", script, *arguments], check=True)
-    assert (tmp_path / "b.nii").exists()
-
-
 def test_a_damaged_file_is_called_damaged(tmp_path):
     (tmp_path / "a.tif").write_bytes(b"II*\0")
     assert "damaged" in run("info", tmp_path / "a.tif", status=1).stderr

@@ -57,20 +57,6 @@ def test_shell_completion(typed, offered):
     assert run(env=os.environ | request).stdout.decode().split() == offered
 
 
-@pytest.mark.parametrize(
-    ("arguments", "likely"),
-    [
-        (["a.png", "-o", "out.h5", "--scale", 2], "-o out.tif"),
-        (["a.png", "b.png", "-o", "st.tif", "--scale", 2], "-o st --format tif"),
-        (["a.png", "-o", "c.png", "--scale", "1/2,1/4"], "--scale 1/2 --scale 1/4"),
-    ],
-)
-def test_a_command_that_probably_meant_something_else_gets_a_note(tmp_path, arguments, likely):
-    for name in ("a.png", "b.png"):
-        save_picture(tmp_path / name, noise((8, 8), "u1"))
-    assert likely in run("resize", *arguments, cwd=tmp_path).stderr
-
-
 def test_a_folder_of_other_files_is_told_what_was_expected(tmp_path):
     save_picture(tmp_path / "folder/a.png", noise((8, 8), "u1"))
     like = run("resize", "folder/a.png", "-o", "b.png", "--like", "folder", cwd=tmp_path, status=2)

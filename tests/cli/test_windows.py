@@ -34,6 +34,14 @@ def test_a_real_name_wins_and_outputs_do_not_expand():
     assert (os.listdir("o*"), os.listdir("out")) == (["00?.png"], [])
 
 
+def test_a_pattern_to_exclude_does_not_expand():
+    for name in ("a.png", "b.png"):
+        Path(name).write_bytes(b"no picture")
+    os.rename("in [1]/000.png", "in [1]/c.png")
+    finish("windows()", "resize", "in [1]", "-o", "out", *HALF, "--exclude", "?.png")
+    assert os.listdir("out") == ["001.png"]
+
+
 def test_a_match_is_never_taken_for_an_option():
     os.rename("in [1]/000.png", "-a.png")
     finish("windows()", "info", "*.png")

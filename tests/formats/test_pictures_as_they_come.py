@@ -6,6 +6,7 @@ from io import BytesIO
 import numpy as np
 import PIL.Image
 import pytest
+from PIL import ImageSequence
 
 import resizecli
 from resizecli.analysis.identify import identify
@@ -13,7 +14,8 @@ from resizecli.analysis.metrics import compare
 from resizecli.errors import ResizeError
 from resizecli.formats.pictures.png_chunks import pack
 from resizecli.model.raster import Animation, Metadata
-from tests.formats.pictures import film, largest_difference, load, noise, picture, smooth, values
+from resizecli.sources.stored import InMemory
+from tests.formats.pictures import largest_difference, load, noise, picture, smooth, values
 from tests.formats.saving import save
 from tests.support import load_picture, save_picture
 
@@ -163,10 +165,19 @@ def test_narrow_range_is_kept_or_expanded(tmp_path, dtype):
     assert largest_difference(values(tmp_path / "b.bmp")[0, :, 0], np.array([0, 128, 255])) <= 1
 
 
-def test_frames_too_quick_for_gif(tmp_path):
-    for milliseconds, noted in ((1000 / 60, True), (20, False)):
-        quick = replace(film(), animation=Animation((milliseconds,) * 3, 0))
-        assert ("frames-too-short" in codes(save(quick, tmp_path / "a.gif").notes)) == noted
+@pytest.mark.parametrize(
+    ("milliseconds", "shown", "delays"),
+    [(1000 / 60, [0, 1, 3, 4], [20, 30, 20, 30]), (20, range(6), [20] * 6), (5, [0, 3], [20, 20])],
+)
+def test_frames_too_quick_for_gif_are_left_out_to_keep_the_pace(tmp_path, milliseconds, shown, delays):
+    greys = np.arange(6, dtype=np.uint8).repeat(16).reshape(6, 4, 4)
+    quick = replace(picture(greys[0]), samples=InMemory(greys), axes="TYX", animation=Animation((milliseconds,) * 6, 0))
+    assert ("frames-dropped" in codes(save(quick, tmp_path / "a.gif").notes)) == (len(shown) < 6)
+    with PIL.Image.open(tmp_path / "a.gif") as gif:
+        frames = [
+            (frame.convert("L").getpixel((0, 0)), frame.info["duration"]) for frame in ImageSequence.Iterator(gif)
+        ]
+    assert frames == list(zip(shown, delays, strict=True))
 
 
 @pytest.mark.parametrize("kind", [b"iCCP", b"gAMA", b"pHYs", b"eXIf", b"zTXt", b"tRNS"])

@@ -10,4 +10,5 @@ FORMAT = Format(
     precedence=2,  # an AVIF has the brand mif1 too
     extra=("heif", "pillow_heif", "1.9"),
     written_as=".jpg",
+    fallbacks=(".png", ".webp", ".avif", ".tif"),
 )

@@ -7,5 +7,6 @@ FORMAT = Format(
     module="resizecli.formats.pictures.ico",
     suffixes=(".ico",),
     signature=rb"\0\0\x01\0[^\0]\0",
+    signature_weak=True,
     written_as=".png",
 )

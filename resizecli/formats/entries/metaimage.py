@@ -8,6 +8,7 @@ FORMAT = Format(
     suffixes=(".mha", ".mhd"),
     signature=rb"\s*(ObjectType|NDims|Comment)\s*[=:]",
     signature_optional=True,
+    signature_weak=True,
     settings=("compression",),
     writes_in_order=True,
     keeps_samples=True,

@@ -7,6 +7,7 @@ FORMAT = Format(
     module="resizecli.formats.volumes.mgh",
     suffixes=(".mgz", ".mgh"),
     signature=rb"\0\0[\0-\x05]\x01\0\0",
+    signature_weak=True,
     may_be_gzipped=True,
     settings=("compression",),
     writes_in_order=True,

@@ -11,9 +11,9 @@ FORMAT = Format(
     suffixes=(*_PLAIN, *(f"{suffix}.gz" for suffix in _PLAIN)),
     # The mode, and then the word MAP. Old files lack that, and are known by their axis order.
     signature=rb".{12}(?:.\0\0\0|\0\0\0.)(?:.{192}MAP|.{48}(?:(?:[\1-\3]\0\0\0){3}|(?:\0\0\0[\1-\3]){3}))",
+    signature_weak=True,
     may_be_gzipped=True,
     extra=("mrc", "mrcfile", "1.5.4"),
-    found_only_with_extra=True,
     found_by_signature=(*_SHARED, *(f"{suffix}.gz" for suffix in _SHARED)),
     settings=("compression",),
     writes_in_order=True,

@@ -9,7 +9,6 @@ FORMAT = Format(
     signature=rb"\x5c\x01\0\0|\0\0\x01\x5c|\x1c\x02\0\0|\0\0\x02\x1c",
     data_suffixes=(".img", ".img.gz"),
     may_be_gzipped=True,
-    shuns=("pydicom", "3.0.0"),  # it downloads files when it is imported, and nibabel imports it if it can
     settings=("compression",),
     writes_in_order=True,
     keeps_samples=True,

@@ -7,6 +7,7 @@ FORMAT = Format(
     module="resizecli.formats.pictures.pnm",
     suffixes=(".pnm", ".ppm", ".pgm", ".pbm", ".pfm"),
     signature=rb"P[1-6Ff]\s",
+    signature_weak=True,
     writes_in_order=True,
     keeps_samples=True,
     uncompressed_suffixes=(".pnm", ".ppm", ".pgm", ".pfm"),

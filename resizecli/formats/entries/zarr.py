@@ -7,7 +7,6 @@ FORMAT = Format(
     b"",
     folder_markers=("zarr.json", ".zgroup", ".zarray"),
     extra=("zarr", "tensorstore", "0.1.87"),
-    found_only_with_extra=True,
     settings=("compression", "pyramid", "chunks"),
     writes_in_order=True,
     keeps_samples=True,

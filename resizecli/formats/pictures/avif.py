@@ -110,7 +110,7 @@ def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
     abilities = _EIGHT_BIT
     if image.samples.dtype == np.uint16 and not image.animation:
         abilities = replace(_DEEP, profile=profiles.code_points(image.metadata.icc) is not None)
-        if image.format != "avif":
+        if image.format not in ("avif", "heif"):  # those have at most 12 bits
             image = image.noting("depth-scaled", "16 bits are scaled to 12 for AVIF")
     elif image.animation:
         abilities = replace(abilities, name="animated AVIF")

@@ -2,6 +2,7 @@
 
 import re
 import struct
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -21,7 +22,8 @@ from resizecli.sources.source import Resources
 from resizecli.sources.stored import Decoded
 
 _ABILITIES = fitting.Abilities("BMP", 2**31 - 1, palette=True, dpi=True)
-_FILE_HEADER_BYTES, _OS2_BYTES, _VERSION_5_BYTES = 14, 12, 124
+_FILE_HEADER_BYTES, _OS2_BYTES, _VERSION_4_BYTES, _VERSION_5_BYTES = 14, 12, 108, 124
+_BIT_FIELDS = 3
 _UNSUPPORTED = {4: "a JPEG", 5: "a PNG", 6: "alpha bit fields", 11: "CMYK", 12: "CMYK", 13: "CMYK"}
 # After the last pixel come a few pairs of bytes that pad and end its row, and then the end marker or only zeros.
 _END_OF_RUNS = re.compile(rb"(?:..){0,8}(?:\0\x01|\0*\Z)", re.DOTALL)
@@ -96,7 +98,9 @@ def _embedded_profile(file: BinaryIO) -> bytes | None:
 
 
 def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
-    image = fitting.fitted(image, _ABILITIES, options)
+    # Many programs overlook a BMP's alpha, so it is written only where the input was such a file already.
+    keeps_alpha = image.format == "bmp" and image.alpha
+    image = fitting.fitted(image, replace(_ABILITIES, alpha=True, grey=False) if keeps_alpha else _ABILITIES, options)
     if image.samples.nbytes + 3 * image.size["Y"] > _MOST_BYTES:  # rows are padded to four bytes
         raise ResizeError("BMP holds at most 4 GB; use .tif or .png")
     return image
@@ -107,7 +111,22 @@ def encoder_memory(image: Raster, options: WriteOptions, threads: int) -> float:
 
 
 def write(image: Raster, destination: Destination, options: WriteOptions, resources: Resources) -> None:
+    if image.alpha:
+        _write_with_alpha(image, destination.open())
+        return
     bitmap = PIL.Image.fromarray(image.samples.read())
     if image.palette is not None:
         bitmap.putpalette(image.palette[:256, :3].tobytes().ljust(768, b"\0"))
     bitmap.save(destination.open(), "BMP", dpi=image.metadata.dpi or (0, 0))
+
+
+def _write_with_alpha(image: Raster, file: BinaryIO) -> None:
+    """Write a header of version 4, whose masks say where alpha is. Pillow writes an older one, which cannot."""
+    start, length = _FILE_HEADER_BYTES + _VERSION_4_BYTES, image.samples.nbytes
+    per_metre = (round(dpi / 0.0254) for dpi in image.metadata.dpi or (0, 0))
+    file.write(struct.pack("<2sI4xI", b"BM", start + length, start))
+    file.write(
+        struct.pack("<IiiHHIIii8x", _VERSION_4_BYTES, *image.size.values(), 1, 32, _BIT_FIELDS, length, *per_metre)
+    )
+    file.write(struct.pack("<4I4s48x", 0xFF0000, 0xFF00, 0xFF, 0xFF000000, b"BGRs"))  # 'sRGB', little-endian
+    file.writelines(row[:, [2, 1, 0, 3]].tobytes() for row in image.samples.read()[::-1])

@@ -1,7 +1,7 @@
 """GIF. Pillow decodes each frame as a GIF of its own, since it disposes of frames unlike browsers."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from functools import partial
 from io import BytesIO
@@ -26,6 +26,7 @@ from resizecli.model.raster import Animation, Block, Metadata, Raster
 from resizecli.notes import Listener
 from resizecli.sources.source import Resources
 
+_SHORTEST_DELAY = 20  # milliseconds; browsers show any shorter frame for 100
 _ABILITIES = fitting.Abilities("GIF", 65535, alpha=True, palette=True, frames=True)
 _DISPOSALS: dict[int, Disposal] = {2: "clear", 3: "restore"}
 _CONTROL, _COMMENT, _APPLICATION = 0xF9, 0xFE, 0xFF
@@ -192,10 +193,8 @@ def _read_frame(file: BinaryIO, control: bytes, shared_palette: Array) -> _Frame
 
 def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
     image = fitting.fitted(image, _ABILITIES, options)
-    if image.animation and _has_hasty_frames(image):
-        image = image.noting(
-            "frames-too-short", "browsers slow GIF frames of under 20 ms to 100 ms; .webp and .png keep the pace"
-        )
+    if image.animation and len(_delays(image)) < len(image.animation.durations):
+        image = image.noting("frames-dropped", "frames are left out to keep the pace, as GIF shows at most 50 a second")
     if "S" not in image.axes:
         return image
     if image.labels:
@@ -206,9 +205,18 @@ def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
     return image.noting("colours-reduced", f"GIF keeps {kept}")
 
 
-def _has_hasty_frames(image: Raster) -> bool:
-    """Whether browsers will slow a frame that they do not slow in the input, as they do in a GIF."""
-    return image.format != "gif" and min(pillow.whole_durations(image, 10)) <= 10
+def _delays(image: Raster) -> dict[int, int]:
+    """Return the milliseconds of each frame to write, by its number. A frame that would come too soon is left out."""
+    durations = pillow.whole_durations(image, 10)
+    # A GIF plays as it did, and frames that have no duration have no pace to keep.
+    if image.format == "gif" or not any(durations):
+        return dict(enumerate(durations))
+    delays, shown = {0: 0}, 0
+    for number, duration in enumerate(durations):
+        if delays[shown] >= _SHORTEST_DELAY:
+            shown = number
+        delays[shown] = delays.get(shown, 0) + duration
+    return delays | {shown: max(delays[shown], _SHORTEST_DELAY)}
 
 
 def encoder_memory(image: Raster, options: WriteOptions, threads: int) -> float:
@@ -223,7 +231,8 @@ def write(image: Raster, destination: Destination, options: WriteOptions, resour
         file.write(b"!\xff\x0bNETSCAPE2.0\3\1" + struct.pack("<Hx", repeats))
     mark = label_mark.TEXT if label_mark.is_wanted(image, options) and not image.animation else ""
     file.writelines(_pack_metadata(image.metadata, mark))
-    for (indices, palette), duration in zip(_indexed_frames(image), pillow.whole_durations(image, 10), strict=True):
+    delays = _delays(image)
+    for (indices, palette), duration in zip(_indexed_frames(image, delays), delays.values(), strict=True):
         frame = PIL.Image.fromarray(indices)
         frame.putpalette(palette[:256, :3].tobytes().ljust(3 * (int(indices.max()) + 1), b"\0"))
         keys = np.flatnonzero(palette[:256, 3:] == 0)
@@ -234,10 +243,11 @@ def write(image: Raster, destination: Destination, options: WriteOptions, resour
     file.write(b";")
 
 
-def _indexed_frames(image: Raster) -> Iterator[tuple[Array, Array]]:
-    """Each frame's indices and palette."""
+def _indexed_frames(image: Raster, numbers: Container[int]) -> Iterator[tuple[Array, Array]]:
+    """Yield the indices and the palette of the frames that have these numbers."""
     previous = None
-    for pixels in image.samples.pieces(image.samples.shape[1:] if image.animation else image.samples.shape):
+    frames = image.samples.pieces(image.samples.shape[1:] if image.animation else image.samples.shape)
+    for pixels in (frame for number, frame in enumerate(frames) if number in numbers):
         if pixels.ndim == 2:
             yield pixels, _GREYS if image.palette is None else image.palette
         elif image.alpha:
