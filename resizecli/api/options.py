@@ -103,7 +103,7 @@ GRID = (
         "What goes outside the input: a number (default 0), white, #727272, 114,114,114, transparent, min or edge.",
         parsing.fill,
         "VALUE",
-        needs=("canvas", "like", "output_size", "match"),
+        needs=("canvas", "like", "output_size", "spacing", "match"),
     ),
 )
 FILTERING = (

@@ -87,7 +87,7 @@ def output_suffix(found: Input, variant: Variant) -> str:
     """
     if variant.suffix:
         return variant.suffix
-    if found.contents and found.contents.slices:
+    if found.contents and found.contents.slices and not found.contents.series:
         return ".tif"
     usual, *fallbacks = registry.own_suffixes(found.path)
     if fallbacks:

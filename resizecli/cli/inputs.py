@@ -27,7 +27,8 @@ def suggesting_exclude(found: Input) -> Input:
     """Add the other way out to the error of a file that was found in a folder and is not read."""
     if not found.unread:
         return found
-    pattern = f"*{found.path.suffix}" if found.path.suffix else found.path.name
+    suffix = "".join(found.path.suffixes[-2:]) if found.path.suffix.lower() == ".gz" else found.path.suffix
+    pattern = f"*{suffix}" if suffix else found.path.name
     return found._replace(error=f"{found.error}, or leave it out with --exclude '{pattern}'")
 
 

@@ -37,7 +37,7 @@ _USES_BESIDE_TARGETS = {
     **dict.fromkeys(
         ("kernel", "sigma", "antialias", "padding", "align_corners", "clamp", "linear_light"), ("pyramid",)
     ),
-    "match": ("pyramid", "colour", "dtype", "window"),
+    "match": ("pyramid", "colour", "dtype", "window", "fill"),
     "draft": (),
 }
 _GROUPS = options.GROUPS | {"Batches": _BATCHES, "Messages": _MESSAGES}

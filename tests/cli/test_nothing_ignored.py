@@ -57,6 +57,11 @@ def test_what_would_be_ignored_is_wrong_usage(arguments, message):
     assert sorted(os.listdir()) == ["000.png", "001.png"]
 
 
+def test_jpeg_tiles_take_no_lossless_effort():
+    options = ("--chunks", 16, "--quality", 80, "--compression", 9)
+    assert "does not apply to the JPEG tiles" in run("resize", "000.png", "-o", "a.tif", *options, status=1).stderr
+
+
 def test_repeated_formats_and_targets_each_add_outputs():
     formats = ("--format", "jpg", "--format", "png,jpg")
     run("resize", "000.png", "-o", "out", "--fit", 8, "--fit", 16, *formats, "--name", "{width}{ext}")

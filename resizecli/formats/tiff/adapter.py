@@ -31,6 +31,8 @@ def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
     image = _with_palette(to_rgb(image) if wants_ome else image)
     if image.samples.dtype == bool:
         image = fitting.with_c_type(image)
+    if options.quality and options.compression is not None:
+        raise ResizeError(option("compression"), " does not apply to the JPEG tiles that ", option("quality"), " gives")
     if options.quality:
         image = _for_jpeg(image)
     if not _keeps_kind(image, wants_ome, options):
