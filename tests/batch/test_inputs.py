@@ -73,7 +73,7 @@ def test_files_that_only_start_like_pictures_are_passed_over():
     put("in/priorities.txt", b"P1 is the most urgent\n")
     put("in/README", b"Comment: these are ours\n")
     put("in/counts.bin", b"\0\0\0\1\0\0" + bytes(400))
-    put("in/000.png.ovr", encoded("TIFF"))
+    put("in/gone.tif.ovr", encoded("TIFF"))
     put("in/gone.tif.msk", encoded("TIFF"))
     assert run("resize", "in", "-o", "out", *HALF).stderr.startswith("resized 1 file, 5 passed over")
 
