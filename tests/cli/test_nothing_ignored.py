@@ -63,7 +63,7 @@ def test_jpeg_tiles_take_no_lossless_effort():
 
 
 def test_repeated_formats_and_targets_each_add_outputs():
-    formats = ("--format", "jpg", "--format", "png,jpg")
+    formats = ("--format", "png,jpg", "--format", "png")
     run("resize", "000.png", "-o", "out", "--fit", 8, "--fit", 16, *formats, "--name", "{width}{ext}")
     assert sorted(os.listdir("out")) == ["16.jpg", "16.png", "8.jpg", "8.png"]
 
