@@ -25,6 +25,8 @@ def _by_series(found: Iterable[Input], finder: Finder, wanted: Sequence[int | st
         first = first or item
         if wanted and item.named and not item.error and series.is_dicom(item.path):
             item = item._replace(holds_series=True)  # one file may hold several, as a localiser does
+        if wanted and item.unread:
+            item = item._replace(error=None)
         if not wanted and not item.holds_series:
             took_any = True
             yield item
@@ -45,7 +47,7 @@ def _by_series(found: Iterable[Input], finder: Finder, wanted: Sequence[int | st
                     error="--series chooses among the series of a DICOM folder or file, and this is neither"
                 )
             else:
-                finder.passed_over += 1
+                finder.pass_over(item.path, "--series takes only DICOM")
             continue
         images = series.images_among(in_folder)
         names |= dict.fromkeys(each.name for each in images)
@@ -53,9 +55,11 @@ def _by_series(found: Iterable[Input], finder: Finder, wanted: Sequence[int | st
         unmatched = [term for term in unmatched if not matches[term]]
         for each in in_folder:
             if each.skipped and not wanted:
-                finder.pass_over(each.skipped, f"{item.path}: passed over the series {each.name}: {each.skipped}")
+                finder.pass_over(f"{item.path} (series {each.name})", each.skipped)
+                note = f"{item.path}: passed over the series {each.name}: {each.skipped}"
+                finder.notes.setdefault(each.skipped, note)
             elif wanted and not any(each in chosen for chosen in matches.values()):
-                finder.passed_over += 1
+                finder.pass_over(f"{item.path} (series {each.name})", "--series does not choose it")
             else:
                 took_any = True
                 if item.path.is_dir() and each.uid and (other := folders.setdefault(each.uid, item.path)) != item.path:

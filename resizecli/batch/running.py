@@ -11,7 +11,8 @@ from resizecli.api.request import Request
 from resizecli.batch import records
 from resizecli.batch.gate import FixedShare, MemoryGate
 from resizecli.batch.job import Job, Outcome, Settings
-from resizecli.formats import files, paths, registry
+from resizecli.batch.own_format import check_unchosen_format
+from resizecli.formats import files, paths
 from resizecli.formats.failures import describe
 from resizecli.formats.options import ReadOptions
 from resizecli.model.raster import Raster
@@ -19,7 +20,6 @@ from resizecli.notes import Note
 from resizecli.pipeline.resize import prepared, resize, resize_prepared
 from resizecli.sources.source import Resources
 from resizecli.sources.stored import Flat
-from resizecli.wording import option
 
 
 def run_jobs(
@@ -96,7 +96,9 @@ class _Run:
         details = None
         if self._settings.details:
             details = records.details(original, image, resized, self._result, own, self._writing)
-        about_format = () if format_is_chosen else _notes_on_format(job)
+        about_format = (
+            () if format_is_chosen else check_unchosen_format(resized.image, self._result, job.source, self.destination)
+        )
         self.outcome = Outcome(job, "ok", None, (*self._result.notes, *about_reference, *about_format), details)
         resources = source.resources._replace(note=self._found.append)
         self._resources, self.memory = allowance_to_write(
@@ -122,16 +124,6 @@ class _Run:
     def _fail(self, error: Exception) -> None:
         cause = describe(error, self.outcome.job.source, self.destination)
         self.outcome = self.outcome._replace(status="failed", error=cause, notes=())
-
-
-def _notes_on_format(job: Job) -> tuple[Note, ...]:
-    """Note that an input whose format is not written has become a lossy one, which nobody chose."""
-    own = registry.by_name(job.source.name)
-    written = own and own.written_as and registry.by_name(f"a{own.written_as}")
-    if not (own and written) or written.keeps_samples or job.contents:
-        return ()
-    cause = f"{own.name.upper()} is not written, so the output is a {written.name.upper()}; choose another with "
-    return (Note("format-changed", cause, option("format")),)
 
 
 def planned_result(job: Job, settings: Settings) -> Raster:

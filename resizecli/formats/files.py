@@ -1,7 +1,6 @@
 """Reading and writing a file in any format."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache, partial
 from importlib import import_module
@@ -176,5 +175,4 @@ def _module(format: Format) -> ModuleType:
     if format.extra and lacks_extra(format):
         verb = "reading" if format.written_as else "reading or writing"
         raise missing_extra(f"{verb} {format.name.upper()}", format.extra[0])
-    with libraries.hidden(*format.shuns) if format.shuns else nullcontext():
-        return import_module(format.module)
+    return import_module(format.module)
