@@ -30,6 +30,7 @@ class Option(NamedTuple):
     short: str = ""
     alias: str = ""  # another spelling of the name
     takes_objects: bool = False  # Python may give an array or an image, which is passed on as it is
+    adds_up: bool = False  # its parser returns a tuple, and the tuples of a repeated option are joined
 
 
 TARGETS = (
@@ -60,7 +61,12 @@ READING = (
         excludes=("series",),
     ),
     Option(
-        "series", "Take only these DICOM series: 3, 3,5 or part of a description.", parsing.series, "N", steps=("open",)
+        "series",
+        "Take only these DICOM series: 3, 3,5 or part of a description.",
+        parsing.series,
+        "N",
+        steps=("open",),
+        adds_up=True,
     ),
     Option(
         "input_spacing",
@@ -94,10 +100,10 @@ GRID = (
     ),
     Option(
         "fill",
-        "What goes outside the input: a number (default 0), white, #727272, 114,114,114, transparent, min or edge.",
+        "What goes outside the input: a number (default 0, or air in a CT), white, #727272, 114,114,114, transparent, min or edge.",
         parsing.fill,
         "VALUE",
-        needs=("canvas", "like", "output_size", "match"),
+        needs=("canvas", "like", "output_size", "spacing", "match"),
     ),
 )
 FILTERING = (
@@ -139,9 +145,17 @@ FILTERING = (
 VALUES = (
     Option(
         "labels",
-        "The data is a label map (default: as the header says).",
+        "The data is a label map (default: as its header or its samples say).",
         switch="either",
         excludes=("linear_light",),
+    ),
+    Option(
+        "masks",
+        "Inputs such as '*_seg.nii.gz' or 'masks/*' are label maps, and the others are not; it may be repeated.",
+        parsing.pattern,
+        "PATTERN",
+        excludes=("argmax",),
+        adds_up=True,
     ),
     Option(
         "argmax",
@@ -150,7 +164,7 @@ VALUES = (
     ),
     Option(
         "nodata",
-        "Samples of this value, such as nan or -9999, carry no weight; none ignores the header's marker.",
+        "Samples of this value, such as nan or -9999, carry no weight; NaN and a header's marker do, unless this is none.",
         parsing.nodata,
         "VALUE",
     ),
@@ -173,6 +187,7 @@ WRITING = (
         parsing.suffixes,
         "SUFFIX",
         steps=("save",),
+        adds_up=True,
     ),
     Option(
         "quality",
@@ -217,6 +232,14 @@ GROUPS = {
     "Writing": WRITING,
     "Threads and memory": RESOURCES,
 }
+# The commands that search folders take this. Python is given its files one by one.
+EXCLUDE = Option(
+    "exclude",
+    "Leave out these files and folders, such as '*.cr2' or old; it may be repeated.",
+    parsing.pattern,
+    "PATTERN",
+    adds_up=True,
+)
 OPTIONS = {each.name: each for group in GROUPS.values() for each in group}
 
 
@@ -237,8 +260,8 @@ def parsed(given: Mapping[str, Any], table: Mapping[str, Option]) -> dict[str, A
             values[name] = bool(value)
         elif each.takes_objects and not isinstance(value, str | os.PathLike):
             values[name] = value
-        elif name == "series" and isinstance(value, list | tuple):  # the flag may be repeated
-            values[name] = tuple(term for one in value for term in each.parse(name, as_text(name, one)))
+        elif each.adds_up and isinstance(value, list | tuple):
+            values[name] = tuple(dict.fromkeys(term for one in value for term in each.parse(name, as_text(name, one))))
         else:
             values[name] = each.parse(name, as_text(name, value))
     chosen = {name for name, value in values.items() if value is not False}

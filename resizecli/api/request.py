@@ -102,6 +102,8 @@ def resolve_request(values: Mapping[str, Any], opened: ReadOptions | None = None
         method = request.recipe.method(bool(request.recipe.labels))
     except ResizeError as error:
         raise UsageError(*error.args) from error
+    if "masks" in values and "labels" in values:
+        raise UsageError(option("masks"), " and ", option("labels", values["labels"]), " cannot be used together")
     if "sigma" in values and "gaussian" not in method.all_kernels:
         raise UsageError(option("sigma"), " applies only with ", option("kernel", "gaussian"))
     fill = request.recipe.fill

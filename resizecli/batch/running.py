@@ -12,7 +12,8 @@ from resizecli.api.request import Request
 from resizecli.batch import records
 from resizecli.batch.gate import FixedShare, MemoryGate
 from resizecli.batch.job import Job, Outcome, Settings
-from resizecli.formats import files, paths, registry
+from resizecli.batch.own_format import check_unchosen_format
+from resizecli.formats import files, paths
 from resizecli.formats.failures import describe
 from resizecli.formats.options import ReadOptions
 from resizecli.model.raster import Raster
@@ -22,7 +23,6 @@ from resizecli.pipeline.survey import Findings, questions, survey, with_findings
 from resizecli.sources.looking import Kept
 from resizecli.sources.source import Resources
 from resizecli.sources.stored import Flat
-from resizecli.wording import option
 
 
 def run_jobs(
@@ -131,7 +131,9 @@ class _Run:
             goes_unsurveyed = self._settings.dry_run and source.findings is None
             if goes_unsurveyed and questions(original, [resized], str(job.source)).is_mask:
                 details["recipe"]["labels"] = None
-        about_format = () if format_is_chosen else _notes_on_format(job)
+        about_format = (
+            () if format_is_chosen else check_unchosen_format(resized.image, self._result, job.source, self.destination)
+        )
         self.outcome = Outcome(job, "ok", None, (*self._result.notes, *about_reference, *about_format), details)
         if resized.method.labels and not request.recipe.labels:
             self.outcome = self.outcome._replace(is_mask=True)
@@ -159,16 +161,6 @@ class _Run:
     def fail(self, error: Exception) -> None:
         cause = describe(error, self.outcome.job.source, self.destination)
         self.outcome = self.outcome._replace(status="failed", error=cause, notes=())
-
-
-def _notes_on_format(job: Job) -> tuple[Note, ...]:
-    """Note that an input whose format is not written has become a lossy one, which nobody chose."""
-    own = registry.by_name(job.source.name)
-    written = own and own.written_as and registry.by_name(f"a{own.written_as}")
-    if not (own and written) or written.keeps_samples or job.contents:
-        return ()
-    cause = f"{own.name.upper()} is not written, so the output is a {written.name.upper()}; choose another with "
-    return (Note("format-changed", cause, option("format")),)
 
 
 def findings_for(job: Job, settings: Settings, resources: Resources) -> Findings:
