@@ -62,7 +62,7 @@ def resize(
       resizecli resize photo.jpg -o small.jpg --fit 1600
       resizecli resize HR -o LR --scale 1/4 --modcrop 4 --name 'X4/{stem}x4{ext}'
       resizecli resize ct.nii.gz -o ct_1mm.nii.gz --spacing 1
-      resizecli resize mask.nii.gz -o mask_1mm.nii.gz --like ct_1mm.nii.gz --labels
+      resizecli resize mask.nii.gz -o mask_1mm.nii.gz --like ct_1mm.nii.gz
       resizecli resize slices -o cells.ome.tif --stack --input-spacing 0.3x0.3x2um
       resizecli resize photos -r -o 224 --short-side 256 --canvas 224 --colour rgb
       resizecli resize photos -o web --size 400x --size 800x --name '{stem}-{width}{ext}'

@@ -27,6 +27,7 @@ from resizecli.formats.search import Finder, Input
 from resizecli.formats.series import listing
 from resizecli.formats.templates import fields_in
 from resizecli.notes import command_text
+from resizecli.patterns import matches
 from resizecli.threads import usable_cores
 
 Values = Mapping[str, Any]  # the parsed options that were given
@@ -58,13 +59,21 @@ def run_resize(names: list[str], output: str, targets: Sequence[Values]) -> int:
         else:
             found = _refusing_file_name(found, output, values)
             jobs = _jobs_into_folder(found, output, values, settings, one_name and names[0], finder)
-        advice += finder.notes.values()
+        advice += [*finder.notes.values(), *_check_masks(values.get("masks", ()), jobs)]
         for note in [] if values.get("quiet") else advice:
             console.tell(f"note: {note}")
         report = _run(jobs, settings, values, pipes, output)
         if output != "-":
             report.summarise(finder.passed_over)
     return 1 if report.counts["failed"] else 0
+
+
+def _check_masks(patterns: Sequence[str], jobs: Collection[PackedJob]) -> list[str]:
+    """Return a note for each pattern that matches no input. If none does, a slip would have every mask blended."""
+    idle = [each for each in patterns if not any(matches(Job.unpacked(job).source, [each]) for job in jobs)]
+    if idle and len(idle) == len(patterns) and len({source for source, *_ in jobs}) > 1:
+        raise UsageError(f"--masks {idle[0]} matches no input; give the end of a path, such as '*_seg.nii.gz'")
+    return [f"--masks {each} matches no input" for each in idle]
 
 
 def _names_one_output(output: str) -> bool:
