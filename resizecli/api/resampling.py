@@ -20,8 +20,9 @@ def resample_array(array: Array, resampler: Separable, dtype: "DTypeLike", threa
     check_fits(shape, steps.dst)
     if not array.size:
         return np.zeros(shape, steps.dst)
-    # The tables of a very long axis would dwarf the array, and a clip needs the array's range first.
-    if any(axis.is_long for axis in resampler.taps.values()) or resampler.range_axes(array.ndim) is not None:
+    # The tables of a very long axis would dwarf the array, and a clip or a balance needs facts about all of it.
+    needs_facts = resampler.balances or resampler.range_axes(array.ndim) is not None
+    if needs_facts or any(axis.is_long for axis in resampler.taps.values()):
         from resizecli.pipeline.resampled import FixedValues, Resampled
         from resizecli.sources.source import Resources
         from resizecli.sources.stored import InMemory

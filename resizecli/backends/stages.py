@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from resizecli.arrays import Array, DType
+from resizecli.arrays import Array, DType, Region
 from resizecli.backends.marker import Marker
 from resizecli.backends.table import Table
 
@@ -43,11 +43,31 @@ class Recode(NamedTuple):
     curve: Array | None = None
 
 
+class Balance(NamedTuple):
+    """A bias for each label, which a vote adds to its weight wherever it has any. With no labels, the nearest wins.
+
+    Each index along the axes that are not `axes` is a map with labels of its own. For each, `maps` says where those
+    start and stop, where its biases start, and from which rank on its labels share one bias.
+    """
+
+    axes: tuple[int, ...]
+    labels: Array  # each map's, as sorted bit patterns
+    ranks: Array  # of each label in its map
+    maps: Array
+    biases: Array
+    outputs: Region = ()  # those that are being made, since their places break ties
+
+    def within(self, outputs: Region) -> "Balance":
+        index = (slice(None) if at in self.axes else slice(span.start, span.stop) for at, span in enumerate(outputs))
+        return self._replace(maps=self.maps[*index], outputs=outputs)
+
+
 class Vote(NamedTuple):
     """Give each output the label with the greatest weight in its window. There is a table for up to three axes."""
 
     tables: dict[int, Table]
     ignored: float | None = None  # a label that gets no votes
+    balance: Balance | None = None
 
 
 class Correlate(NamedTuple):
@@ -105,6 +125,7 @@ class Warp(NamedTuple):
     renormalises: bool = False
     votes: bool = False
     ignored: float | None = None  # a label that gets no votes
+    balance: Balance | None = None
 
 
 class Convert(NamedTuple):

@@ -54,6 +54,10 @@ class Resampled(Source):
         memory, work = self._base.cost(needed)
         inputs, outputs = self._base.bytes_in(needed.extent), self.bytes_in(extent)
         memory += outputs + self._resampler.memory(self._base.shape, extent, self._values.expected, demand.threads)
+        if self._resampler.balances:
+            from resizecli.pipeline import balance
+
+            memory += balance.memory(math.prod(self.shape), extent, demand.threads)
         wraps = self._resampler.method.padding == "wrap" and needed.extent != self._base.shape
         if wraps or not _is_contiguous(needed.extent, self._base.shape):
             memory += inputs
@@ -68,6 +72,15 @@ class Resampled(Source):
             values = self._values.choose(statistics, resources.note)
             if (axes := self._resampler.range_axes(len(shape))) is not None and values.src.kind not in "bc":
                 values = values._replace(ranges=statistics.ranges_along(axes, shape, parts()).within(values.ranges))
+            if self._resampler.balances:
+                from resizecli.pipeline.balance import balance_of
+
+                inputs, extent = ((part, read_base(part)) for part in parts()), self._whole_pixels(demand.extent)
+                read_task = partial(gather, read_base)
+                balance = balance_of(
+                    self._resampler, shape, values, inputs, read_task, extent, statistics.facts, resources
+                )
+                values = values._replace(balance=balance)
             with self._values.watching(statistics, resources.note) as watch:
 
                 def read(region: Region) -> Array:

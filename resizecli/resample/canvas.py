@@ -7,7 +7,7 @@ import numpy as np
 
 from resizecli.arrays import Region, Shape
 from resizecli.backends.stages import Chain, Fill, Pad, Stage
-from resizecli.resample.resampler import Resampler, Task
+from resizecli.resample.resampler import Coverage, Resampler, Task
 from resizecli.resample.values import ValueSteps
 
 
@@ -22,6 +22,22 @@ class OnCanvas(Resampler):
     @property
     def copies(self) -> bool:
         return self.inner.copies
+
+    @property
+    def shrinks(self) -> bool:
+        return self.inner.shrinks
+
+    @property
+    def voting_axes(self) -> tuple[int, ...]:
+        return self.inner.voting_axes
+
+    def shown(self, shape: Shape) -> tuple[Resampler, Region]:
+        inner, region = self.inner.shown(shape)
+        pairs = ((span, self.spans.get(axis, span)) for axis, span in enumerate(region))
+        return inner, tuple(range(max(one.start, other.start), min(one.stop, other.stop)) for one, other in pairs)
+
+    def coverage(self, shape: Shape, region: Region) -> Coverage:
+        return self.inner.coverage(shape, region)
 
     def output_shape(self, shape: Shape) -> Shape:
         lengths = enumerate(self.inner.output_shape(shape))

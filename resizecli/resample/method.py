@@ -37,6 +37,7 @@ class Method:
     kernels: tuple[str, ...] = ()  # one for each axis, if so given; `kernel` is then one that filters
     prefilter: bool = True  # False takes the samples for a spline's coefficients
     single_precision: bool = False  # the result is float32 at best, so a spline needs fewer taps
+    keeps_volumes: bool = False  # where labels shrink, their vote is balanced
 
     @property
     def all_kernels(self) -> tuple[str | CustomKernel, ...]:

@@ -15,7 +15,7 @@ from resizecli.resample import filters, folding, splines, taps
 from resizecli.resample.convention import convention_of
 from resizecli.resample.grid import Grid
 from resizecli.resample.method import NEAREST, Method
-from resizecli.resample.resampler import Resampler, Task, gathered, inputs_to_take
+from resizecli.resample.resampler import SHRINKS_FROM, Coverage, Resampler, Task, gathered, inputs_to_take
 from resizecli.resample.values import Recoding, ValueSteps, filtered, kernel_type, voted
 from resizecli.threads import cached_property
 
@@ -65,8 +65,7 @@ class Oblique(Resampler):
         steps = self._coarsenesses
         made = float(outputs)
         if not repeats_edge:  # those outside the input are only filled
-            x, y, z = self.placement[:, :3]
-            made = min(made, math.prod(map(operator.add, inputs, steps)) / abs((np.cross(x, y) * z).sum()))
+            made = min(made, math.prod(map(operator.add, inputs, steps)) / self._inputs_per_output)
         widths = [2 * _widened_filter(self.method.along(place), step).radius for place, step in enumerate(steps)]
         if max(widths) <= _MOST_TAPS and made * self._taps_per_output <= folding.MUCH_WORK:
             return self
@@ -82,6 +81,18 @@ class Oblique(Resampler):
     @property
     def copies(self) -> bool:
         return False
+
+    @property
+    def shrinks(self) -> bool:
+        return max(self._coarsenesses) > SHRINKS_FROM
+
+    def coverage(self, shape: Shape, region: Region) -> Coverage:
+        return Coverage({}, self._inputs_per_output, is_exact=False)
+
+    @property
+    def _inputs_per_output(self) -> float:
+        x, y, z = self.placement[:, :3]
+        return float(abs((np.cross(x, y) * z).sum()))
 
     def output_shape(self, shape: Shape) -> Shape:
         lengths = dict(zip(self.axes, self.lengths, strict=True))
@@ -116,12 +127,11 @@ class Oblique(Resampler):
             values = values._replace(ranges=self.ranges_in(region, values.ranges))
         fill = 0.0 if isinstance(values.fill, tuple) else values.fill
         warp = Warp(self.axes, tuple(axis_taps), outputs, values.src, fill, self.method.edge_rule == "exclude")
+        if self.method.labels:
+            return Task(tuple(inputs), Chain(voted(values, warp._replace(votes=True), region)))
         return Task(tuple(inputs), Chain(self._stages(warp, prefilters, self._with_rounding(values))))
 
     def _stages(self, warp: Warp, prefilters: dict[int, Table], values: ValueSteps) -> list[Stage]:
-        if self.method.labels:
-            return voted(values, warp._replace(votes=True))
-
         def filtering(src: DType, dst: DType, recoding: Recoding | None) -> list[Stage]:
             read, written = (recoding[0].dtype,) * 2 if recoding else (kernel_type(src), kernel_type(dst))
             # A vote among one sample is an exact copy.
@@ -197,7 +207,7 @@ class Oblique(Resampler):
 def _axis_filter(method: Method, coarseness: float) -> _AxisFilter:
     """Return how to sample an input axis, along which the outputs lie `coarseness` samples apart."""
     convention, order = convention_of(method), splines.ORDERS.get(str(method.kernel))
-    stretch = coarseness if method.antialias and coarseness > 1 + 1e-4 else 1.0
+    stretch = coarseness if method.antialias and coarseness > SHRINKS_FROM else 1.0
     blur = convention.blur(stretch) if stretch > 1 and not method.labels else None
     if blur is not None:
         stretch = 1.0

@@ -1,15 +1,18 @@
 """What the separable and the oblique resampler have in common: an output region asks for the inputs it needs."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from resizecli.arrays import Array, Region, Shape
+from resizecli.arrays import Array, Region, Shape, whole
 from resizecli.backends.stages import Chain
 from resizecli.resample.convention import convention_named
 from resizecli.resample.method import NEAREST, Method
 from resizecli.resample.values import Ranges, ValueSteps
+
+SHRINKS_FROM = 1 + 1e-4  # inputs for each output; headers hold spacings as float32
 
 _NEARLY_ALL = 0.9  # of an axis: taking all of it then costs less than copying out a part
 _WITHOUT_OVERSHOOT = {*NEAREST, "linear", "box", "area", "gaussian"}
@@ -20,6 +23,19 @@ class Task(NamedTuple):
 
     inputs: tuple[tuple[range, ...], ...]  # for each axis, the ranges of the input to lay end to end
     chain: Chain  # from that array to the region
+
+
+class Coverage(NamedTuple):
+    """How much of each input lies under some outputs. An input's weight is the product of those along each axis."""
+
+    stretches: dict[int, list[tuple[range, int]]]  # for an axis, its inputs and their weights; other axes weigh 1
+    per_output: float  # the weight that fills one output
+    is_exact: bool  # otherwise it includes inputs that lie under no output
+
+    def along(self, axis: int, inputs: range) -> Iterator[tuple[range, int]]:
+        for span, weight in self.stretches.get(axis, [(inputs, 1)]):
+            if shared := range(max(span.start, inputs.start), min(span.stop, inputs.stop)):
+                yield shared, weight
 
 
 class Resampler(ABC):
@@ -38,6 +54,27 @@ class Resampler(ABC):
 
     @abstractmethod
     def task(self, shape: Shape, region: Region, values: ValueSteps) -> Task: ...
+
+    @property
+    @abstractmethod
+    def shrinks(self) -> bool:
+        """Whether the outputs lie further apart than the inputs along any axis."""
+
+    @property
+    def balances(self) -> bool:
+        """Whether its tasks need `ValueSteps.balance`."""
+        return self.method.keeps_volumes and self.shrinks and not self.copies
+
+    @property
+    def voting_axes(self) -> tuple[int, ...]:
+        return self.axes
+
+    def shown(self, shape: Shape) -> tuple["Resampler", Region]:
+        """Return the resampler that computes outputs, and the box of its outputs that is neither cropped nor padding."""
+        return self, whole(self.output_shape(shape))
+
+    @abstractmethod
+    def coverage(self, shape: Shape, region: Region) -> Coverage: ...
 
     def range_axes(self, rank: int) -> tuple[int, ...] | None:
         """Return the axes along which the input has one range that results are clipped to, or None for no clip."""

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from functools import lru_cache, partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,14 @@ from resizecli.resample.axis_taps import AxisTaps
 from resizecli.resample.convention import convention_of
 from resizecli.resample.grid import Grid
 from resizecli.resample.method import NEAREST, CustomKernel, Method
-from resizecli.resample.resampler import Resampler, Task, gathered, inputs_to_take
+from resizecli.resample.resampler import SHRINKS_FROM, Coverage, Resampler, Task, gathered, inputs_to_take
 from resizecli.resample.values import Recoding, ValueSteps, filtered, kernel_type, passes, voted
 from resizecli.threads import cached_property
 
 _MOST_REUSED_SAMPLES = 1 << 16
 _MOST_CHAINS = 16
 _LINES_PER_BAND = 64  # the CPU back end transposes so many lines at a time
+_WHOLE_INPUT = 128  # the weight, along one axis, of an input that outputs cover; a volume must fit an int64
 
 _Part = tuple[dict[int, tuple[range, ...]], Chain]
 
@@ -53,6 +55,36 @@ class Separable(Resampler):
     def copies(self) -> bool:
         return all(taps.is_copy for taps in self.taps.values())
 
+    @property
+    def shrinks(self) -> bool:
+        return any(abs(grid.step) > SHRINKS_FROM for grid in self.grids)
+
+    @property
+    def voting_axes(self) -> tuple[int, ...]:
+        return self.axes if len(self.axes) <= 3 else tuple(self.taps)
+
+    def shown(self, shape: Shape) -> tuple[Resampler, Region]:
+        region = list(super().shown(shape)[1])
+        for axis, taps in self.taps.items():
+            if (outside := taps.outside(region[axis])) is not None:
+                first = int(outside.argmin())
+                region[axis] = range(first, first + np.count_nonzero(~outside))
+        return self, tuple(region)
+
+    def coverage(self, shape: Shape, region: Region) -> Coverage:
+        stretches, per_output = {}, 1.0
+        for axis, taps in self.taps.items():
+            grid, outputs = taps.grid, taps.grid.kept[region[axis].start : region[axis].stop]
+            step = abs(grid.step) or grid.inputs / grid.outputs
+            middle = grid.positions(np.array((outputs.start + outputs.stop - 1) / 2)).item() + 0.5
+            half = len(outputs) * step / 2
+            stretches[axis] = _stretches(middle - half, middle + half, grid.inputs, shape[axis])
+            per_output *= step * _WHOLE_INPUT
+        for axis in set(self.axes) - self.taps.keys():  # a canvas may crop an axis that does not change
+            span = region[axis]
+            stretches[axis] = [(range(span.start), 0), (span, 1), (range(span.stop, shape[axis]), 0)]
+        return Coverage(stretches, per_output, is_exact=True)
+
     def output_shape(self, shape: Shape) -> Shape:
         return tuple(len(self.taps[axis].grid.kept) if axis in self.taps else n for axis, n in enumerate(shape))
 
@@ -66,6 +98,8 @@ class Separable(Resampler):
     def task(self, shape: Shape, region: Region, values: ValueSteps) -> Task:
         if values.ranges:
             values = values._replace(ranges=self.ranges_in(region, values.ranges))
+        if values.balance:  # it belongs to one image, so the chain is not worth keeping
+            return _task(region, self._part(shape, region, values))
         key = (values, *((shape[axis], region[axis]) for axis in self.taps))
         if (part := self._parts.get(key)) is None:
             method = self._convention.method_for(values.src)
@@ -79,8 +113,7 @@ class Separable(Resampler):
                 if len(self._parts) >= _MOST_CHAINS:
                     self._parts.clear()
                 self._parts[key] = part
-        inputs, chain = part
-        return Task(tuple(inputs.get(axis, (span,)) for axis, span in enumerate(region)), chain)
+        return _task(region, part)
 
     def _part(self, shape: Shape, region: Region, values: ValueSteps) -> _Part:
         inputs: dict[int, tuple[range, ...]] = {}
@@ -99,7 +132,7 @@ class Separable(Resampler):
         if self.method.labels and not (self.copies and values.src == values.dst):
             if len(tables) > 3 or values.src.kind == "c":
                 raise ResizeError("a label map holds real numbers, and is resized along at most three axes")
-            stages = voted(values, Vote(tables))
+            stages = voted(values, Vote(tables), region)
         else:
             stages = filtered(values, partial(self._filtering, tables))
         masks = {axis: mask for axis, taps in self.taps.items() if (mask := taps.outside(region[axis])) is not None}
@@ -185,6 +218,27 @@ class Separable(Resampler):
         planes = min(planes * threads, 2 * math.prod(larger[: lead + 1]))
         between = FLOAT64 if values.encoding or values.nodata else self._intermediate_dtype(values.src, values.dst)
         return memory + planes * math.prod(larger[lead + 1 :]) * between.itemsize
+
+
+def _task(region: Region, part: _Part) -> Task:
+    inputs, chain = part
+    return Task(tuple(inputs.get(axis, (span,)) for axis, span in enumerate(region)), chain)
+
+
+def _stretches(start: float, stop: float, inputs: int, length: int) -> list[tuple[range, int]]:
+    """Return how much of each input lies from `start` to `stop`, where input j spans j to j + 1.
+
+    The first and the last of the `inputs` also stand for the padding beyond them. Any further ones are cropped off.
+    """
+
+    def weight(index: int) -> int:
+        low, high = max(start, index) if index else start, min(stop, index + 1) if index < inputs - 1 else stop
+        return round(max(high - low, 0) * _WHOLE_INPUT) if index < inputs else 0
+
+    first, last = (min(max(math.floor(end), 0), inputs - 1) for end in (start, stop))
+    edges = sorted({0, first, first + 1, last, last + 1, length})
+    edges = [edge for edge in edges if edge in (0, length) or weight(edge) != weight(edge - 1)]
+    return [(range(*ends), weight(ends[0])) for ends in pairwise(edges)]
 
 
 _reused = lru_cache(maxsize=32)(Separable)

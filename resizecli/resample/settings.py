@@ -30,6 +30,7 @@ def resolve_method(
     for name, flag in (("antialias", antialias), ("align_corners", align_corners), ("labels", labels)):
         if not isinstance(flag, int | np.integer | np.bool_ | None):  # the text "false" would count as true
             raise ResizeError(f"{name} must be True or False, not {flag!r}")
+    is_default = kernel is None and match == "matlab"
     if kernel is None:
         kernel = convention.label_kernel if labels else convention.kernel
     names = [convention.cubic_kernel if name == "cubic" else name for name in kernel_names(kernel)]
@@ -55,6 +56,7 @@ def resolve_method(
         align_corners=bool(align_corners) or convention.aligns_corners,
         labels=bool(labels),
         kernels=tuple(names) if len(names) > 1 else (),
+        keeps_volumes=bool(labels and is_default and antialias),
     )
 
 

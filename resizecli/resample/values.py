@@ -10,6 +10,7 @@ import numpy as np
 from resizecli.arrays import FLOAT64, Array, DType, Region, Shape, index_of
 from resizecli.backends.marker import Marker
 from resizecli.backends.stages import (
+    Balance,
     Chain,
     ChangeMode,
     Clamp,
@@ -99,6 +100,7 @@ class ValueSteps(NamedTuple):
     truncates: bool = False
     window: Window | None = None  # in the input's stored values
     fill: FillValue | None = 0.0  # for outputs outside the input; None repeats the edge
+    balance: Balance | None = None  # of a vote that keeps the labels' volumes
 
     @property
     def goes_through_float64(self) -> bool:
@@ -203,15 +205,16 @@ def _skipping(nodata: Nodata, values: ValueSteps, filtering: Filtering) -> SkipN
     )
 
 
-def voted(values: ValueSteps, vote: Vote | Warp) -> list[Stage]:
-    """Return the stages that resize labels by this vote."""
+def voted(values: ValueSteps, vote: Vote | Warp, region: Region) -> list[Stage]:
+    """Return the stages that make a region of labels by this vote."""
+    counted = vote._replace(balance=values.balance.within(region)) if values.balance else vote
     if not values.nodata:
-        return [vote, Relabel(values.dst)]
+        return [counted, Relabel(values.dst)]
     marker = values.nodata.marker
     weigh: list[Stage] = (
         passes(vote.tables, FLOAT64, FLOAT64) if isinstance(vote, Vote) else [vote._replace(dtype=FLOAT64, votes=False)]
     )
-    ignoring = Chain([vote._replace(ignored=marker.value)])
+    ignoring = Chain([counted._replace(ignored=marker.value)])
     share = RealShare(Chain(weigh), values.nodata.sums_to_one)
     return [VoteAmongReal(marker, ignoring, Chain(map(_unsigned, weigh)), share), Relabel(values.dst)]
 

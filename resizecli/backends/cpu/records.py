@@ -4,8 +4,26 @@ from array import array
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import numpy as np
+
 MOST_DIGITS = 3  # a fourth costs as much as summing in float32
 FRACTION_BITS = 16  # guarded sums are fixed point with this many bits after the point
+
+WHOLE_WEIGHT = 1 << 24  # of a window in a balanced vote
+TIE_BITS = 32  # of a score, below those of the weight
+BLOCK_BITS = 3  # ties are broken alike in blocks of 2**3 outputs along each axis
+RIVALS = 3  # a ballot lists only the strongest
+LOTS = 1 << 31
+
+# One entrant's chance at one output. With no rivals, it stands for as many outputs as its weight says.
+BALLOT = np.dtype(
+    [("entrant", "i4"), ("weight", "i4"), ("lot", "i4"), ("rivals", "i4", RIVALS), ("leads", "i8", RIVALS)]
+)
+# What is known of one entrant. The weight is that of its contested outputs, and the last two count outputs.
+TOTALS = np.dtype(
+    [(name, "i8") for name in ("most_ballots", "uncontested", "contested", "weight")]
+    + [(name, "f8") for name in ("share", "tolerance")]
+)
 
 
 class Taps(NamedTuple):
@@ -121,6 +139,26 @@ class Tally(NamedTuple):
     taken: int  # address of uint8
     order: int  # address of int64: the slots in use
     ignored: int  # address of a uint64 label that gets no votes, or 0
+    contest: int  # address of a Contest, or 0 for a plain vote
+
+
+class Contest(NamedTuple):
+    """What one thread knows of a balanced vote on one map."""
+
+    label_count: int
+    labels: int  # address of uint64, sorted
+    ranks: int  # address of int64
+    first_entrant: int
+    pooled_from: int
+    biases: int  # address of int64, by entrant
+    # Addresses of int64, for each output along an axis. The sum of three is an output's place.
+    z_places: int
+    y_places: int
+    x_places: int
+    candidates: int  # address of four int64 for each label that a window can hold
+    ballots: int  # address of BALLOT in a poll, or else 0
+    room: int
+    cast: int = 0  # the kernel counts the ballots here, even if they have no room
 
 
 def integers(fields: Iterable[int]) -> "array[int]":

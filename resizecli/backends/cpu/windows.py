@@ -8,12 +8,18 @@ import numpy as np
 
 from resizecli.arrays import Array, DType, memory_order
 from resizecli.backends.cpu import native
-from resizecli.backends.cpu.records import Columns, ObliqueAxis, Tally, VoteAxis
-from resizecli.backends.stages import WARP_PHASES, Vote, Warp
+from resizecli.backends.cpu.records import BALLOT, BLOCK_BITS, Columns, Contest, ObliqueAxis, Tally, VoteAxis
+from resizecli.backends.stages import WARP_PHASES, Balance, Vote, Warp
 from resizecli.backends.table import Table
 from resizecli.threads import for_each
 
+POLLED_AT_A_TIME = 1 << 13  # outputs on each thread, or one row
+
 _SHARES_PER_THREAD = 8  # windows differ in cost
+_BALLOTS_PER_OUTPUT = 3  # where there are more, fewer rows are polled at a time
+_PLACE_BITS = 17  # of each axis, in a block's number
+
+Collector = Callable[[Array], None]  # takes ballots, and may change them
 
 
 class _Memory:
@@ -26,24 +32,77 @@ class _Memory:
         self._arrays.append(np.ascontiguousarray(values))
         return self._arrays[-1].ctypes.data
 
-    def tally(self, most_labels: int, ignored: float | None, dtype: DType) -> int:
-        bits = (2 * most_labels).bit_length()
-        labels, sums, taken, order = (self(np.zeros(1 << bits, kind)) for kind in ("u8", "f8", "u1", "i8"))
-        ignored_at = 0 if ignored is None else self(np.array([ignored], dtype).view(f"u{dtype.itemsize}").astype("u8"))
-        return self(Tally(bits, labels, sums, taken, order, ignored_at))
+
+class _Election:
+    """Gives a vote's kernel its tally. `order` lists the array's axes as they are stored, with the items first."""
+
+    def __init__(self, stage: Vote | Warp, dtype: DType, order: Sequence[int], collect: Collector | None) -> None:
+        self._balance, self._collect = stage.balance, collect
+        self.is_balanced = int(stage.balance is not None)
+        self._ignored = None
+        if stage.ignored is not None:
+            self._ignored = np.array([stage.ignored], dtype).view(f"u{dtype.itemsize}").astype("u8")
+        if balance := stage.balance:
+            self._maps = balance.maps.transpose(*order, -1).reshape(-1, balance.maps.shape[-1])
+            own = [_places(balance, axis) for axis in order[-len(balance.axes) :]]
+            self._places = [np.zeros(1, np.int64)] * (3 - len(own)) + own
+
+    def hold(self, make: Callable[[int, int, int], None], item: int, rows: range, most_labels: int) -> None:
+        """Call `make` with a first row, the row after the last and a tally, until `rows` are made."""
+        memory, bits = _Memory(), (2 * most_labels).bit_length()
+        table = [memory(np.zeros(1 << bits, kind)) for kind in ("u8", "f8", "u1", "i8")]
+        tally = Tally(bits, *table, 0 if self._ignored is None else memory(self._ignored), 0)  # type: ignore[call-arg]
+        if not (balance := self._balance):
+            return make(rows.start, rows.stop, memory(tally))
+        first, stop, first_entrant, pooled_from = self._maps[item].tolist()
+        labels = (stop - first, memory(balance.labels[first:stop]), memory(balance.ranks[first:stop]))
+        z, y, x = map(memory, self._places)
+        candidates = memory(np.empty((most_labels, 4), np.int64))
+        contest = Contest(*labels, first_entrant, pooled_from, memory(balance.biases), z, y, x, candidates, 0, 0)
+        if not self._collect:
+            return make(rows.start, rows.stop, memory(tally._replace(contest=memory(contest))))
+
+        record, width = np.array(contest), len(self._places[2])
+        tally_at, at_a_time = memory(tally._replace(contest=memory(record))), max(1, POLLED_AT_A_TIME // width)
+        ballots = np.empty(_BALLOTS_PER_OUTPUT * min(at_a_time, len(rows)) * width, BALLOT)
+        while rows:
+            record[:] = contest._replace(ballots=ballots.ctypes.data, room=len(ballots))
+            make(rows.start, rows[:at_a_time].stop, tally_at)
+            if (cast := Contest(*record.tolist()).cast) <= len(ballots):
+                self._collect(ballots[:cast])
+                rows = rows[at_a_time:]
+            elif at_a_time > 1:
+                at_a_time = max(1, at_a_time * len(ballots) // (2 * cast))
+            else:
+                ballots = np.empty(cast, BALLOT)
 
 
-def vote(stage: Vote, labels: Array, threads: int) -> Array:
-    # The three fastest axes in memory are voted on together, so all resized axes must be among them.
-    by_speed = memory_order(labels)
-    fits = set(stage.tables) <= set(by_speed[-3:])
-    order = by_speed if fits else sorted(by_speed, key=lambda axis: axis in stage.tables)
-    tables = [stage.tables.get(axis) or Table.picking(np.arange(labels.shape[axis])) for axis in order[-3:]]
-    stored = np.ascontiguousarray(labels.transpose(order))
-    return _vote_on_last_axes(stored, tables, stage.ignored, threads).transpose(np.argsort(order))
+def _places(balance: Balance, axis: int) -> Array:
+    """Return one axis's part of each output's place, which is the number of its block and then its index in that."""
+    span, number = balance.outputs[axis], balance.axes.index(axis)
+    blocks, within = np.divmod(np.arange(span.start, span.stop), 1 << BLOCK_BITS)
+    return np.asarray((blocks << (3 * BLOCK_BITS + number * _PLACE_BITS)) + (within << number * BLOCK_BITS))
 
 
-def _vote_on_last_axes(labels: Array, tables: Sequence[Table], ignored: float | None, threads: int) -> Array:
+def poll(stage: Vote | Warp, labels: Array, collect: Collector, threads: int) -> None:
+    """Give `collect` the ballots of a balanced vote. Outputs that get the fill have none."""
+    if isinstance(stage, Vote):
+        vote(stage, labels, threads, collect)
+    else:
+        warp(stage, labels, None if stage.fill is None else np.zeros(1, stage.dtype), threads, collect)
+
+
+def vote(stage: Vote, labels: Array, threads: int, collect: Collector | None = None) -> Array:
+    # The fastest axes in memory are voted on together. They include all resized axes, and span only one balanced map.
+    by_speed, axes = memory_order(labels), stage.balance.axes if stage.balance else stage.tables
+    together = len(axes) if stage.balance else 3
+    order = by_speed if set(axes) <= set(by_speed[-together:]) else sorted(by_speed, key=lambda axis: axis in axes)
+    tables = [stage.tables.get(axis) or Table.picking(np.arange(labels.shape[axis])) for axis in order[-together:]]
+    stored, election = np.ascontiguousarray(labels.transpose(order)), _Election(stage, labels.dtype, order, collect)
+    return _vote_on_last_axes(stored, tables, election, threads).transpose(np.argsort(order))
+
+
+def _vote_on_last_axes(labels: Array, tables: Sequence[Table], election: _Election, threads: int) -> Array:
     """Apply tables to the last one to three axes of a C-ordered array."""
     result = np.empty((*labels.shape[: -len(tables)], *map(len, tables)), labels.dtype)
     missing = 3 - len(tables)
@@ -58,27 +117,32 @@ def _vote_on_last_axes(labels: Array, tables: Sequence[Table], ignored: float | 
             table = tables[at] = Table.of_matrix(table.matrix(shape[at]))
         offsets, taps = table.indices * stride, table.weights.shape[1]
         axes.append(VoteAxis(len(table), taps, memory(offsets), memory(table.weights), memory(heaviest)))
-    kernel, axes_at = native.function(7, "vote.rows", labels.itemsize), memory(axes)
+    kernel, axes_at = native.function(7, "vote.rows", labels.itemsize, election.is_balanced), memory(axes)
     most_labels = _most_labels(labels, shape, [axis.per_output for axis in axes])
     width, line_count = shape[2], axes[0].per_output * axes[1].per_output
     window_ends = memory(np.column_stack([tables[2].indices.min(axis=1), tables[2].indices.max(axis=1)]))
 
-    def run(src: int, dst: int, first: int, stop: int) -> None:
+    def run(src: int, dst: int, item: int, rows: range) -> None:
         own = _Memory()
         lines = (own(np.empty(line_count, np.int64)), own(np.empty(line_count)))
         subsets = (own(np.empty(256)), own(np.empty((-(-line_count // 8), width), np.uint8)))
         per_column = [own(np.empty(width, kind)) for kind in (labels.dtype, "f8", "u1")]
         per_column.append(own(np.empty((width, 2), np.int64)))
         columns = own(Columns(width, labels.itemsize, window_ends, line_count, *lines, *subsets, *per_column))
-        kernel(src, dst, axes_at, first, stop, columns, own.tally(most_labels, ignored, labels.dtype))
+
+        def make(first: int, stop: int, tally: int) -> None:
+            kernel(src, dst, axes_at, first, stop, columns, tally)
+
+        election.hold(make, item, rows, most_labels)
 
     _over_rows(run, labels, result, labels.size // math.prod(shape), len(tables[0]) * len(tables[1]), threads)
     return result
 
 
-def warp(stage: Warp, values: Array, fill: Array | None, threads: int) -> Array:
+def warp(stage: Warp, values: Array, fill: Array | None, threads: int, collect: Collector | None = None) -> Array:
     """Run a warp. `fill` is the stage's fill, as one value of the result's type."""
-    array = np.ascontiguousarray(np.moveaxis(values, stage.axes, (-3, -2, -1)))
+    order = [*(axis for axis in range(values.ndim) if axis not in stage.axes), *stage.axes]
+    array, election = np.ascontiguousarray(values.transpose(order)), _Election(stage, values.dtype, order, collect)
     shape, outputs, memory = array.shape[-3:], tuple(map(len, stage.outputs)), _Memory()
     result = np.empty(array.shape[:-3] + outputs, stage.dtype)
     taps = [axis.weights.shape[1] for axis in stage.taps]
@@ -96,15 +160,21 @@ def warp(stage: Warp, values: Array, fill: Array | None, threads: int) -> Array:
         for axis, span, stride in zip(stage.taps, stage.outputs, _strides(shape), strict=True)
     ]
     if stage.votes:
-        kernel = native.function(9, "oblique.voted", array.itemsize)
+        kernel = native.function(9, "oblique.voted", array.itemsize, election.is_balanced)
     else:
         kernel = native.function(9, "oblique.summed", array.dtype.name, result.dtype.name, math.gcd(taps[2], 4))
     axes_at, fill_at = memory(axes), 0 if fill is None else memory(fill)
 
-    def run(src: int, dst: int, first: int, stop: int) -> None:
-        own = _Memory()
-        tally = own.tally(_most_labels(array, shape, taps), stage.ignored, array.dtype) if stage.votes else 0
-        kernel(src, dst, axes_at, first, stop, fill_at, stage.renormalises, own(np.empty(sum(taps))), tally)
+    def run(src: int, dst: int, item: int, rows: range) -> None:
+        scratch = np.empty(sum(taps))
+
+        def make(first: int, stop: int, tally: int) -> None:
+            kernel(src, dst, axes_at, first, stop, fill_at, stage.renormalises, scratch.ctypes.data, tally)
+
+        if stage.votes:
+            election.hold(make, item, rows, _most_labels(array, shape, taps))
+        else:
+            make(rows.start, rows.stop, 0)
 
     _over_rows(run, array, result, math.prod(array.shape[:-3]), outputs[0] * outputs[1], threads)
     return np.moveaxis(result, (-3, -2, -1), stage.axes)
@@ -115,7 +185,7 @@ def outside(stage: Warp, rank: int, threads: int) -> Array:
     # Asking the kernel itself settles the outputs on the very edge as it does. Every tap reads one false sample.
     one_tap = np.ones((WARP_PHASES + 1, 1))
     taps = tuple(axis._replace(indices=np.zeros_like(axis.indices), weights=one_tap) for axis in stage.taps)
-    probe = stage._replace(taps=taps, dtype=np.dtype(bool), votes=True, ignored=None)
+    probe = stage._replace(taps=taps, dtype=np.dtype(bool), votes=True, ignored=None, balance=None)
     return warp(probe, np.zeros((1,) * rank, bool), np.ones(1, bool), threads)
 
 
@@ -128,7 +198,7 @@ def _most_labels(labels: Array, shape: Sequence[int], taps: Sequence[int]) -> in
 
 
 def _over_rows(
-    run: Callable[[int, int, int, int], None],
+    run: Callable[[int, int, int, range], None],
     array: Array,
     result: Array,
     items: int,
@@ -140,6 +210,6 @@ def _over_rows(
     def task(number: int) -> None:
         item, share = divmod(number, shares)
         src, dst = (part.ctypes.data + item * (part.nbytes // items) for part in (array, result))
-        run(src, dst, rows * share // shares, rows * (share + 1) // shares)
+        run(src, dst, item, range(rows * share // shares, rows * (share + 1) // shares))
 
     for_each(task, range(items * shares), threads)

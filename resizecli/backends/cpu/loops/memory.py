@@ -22,8 +22,8 @@ def pointer(_: Any, address: Any, kind: Any) -> Any:
 
 
 def record_reader(record: Any) -> Callable[[int, int], Any]:
-    """A function that gives the `index`th record at an address, for a NamedTuple of integers."""
-    result = from_dtype(np.dtype([(name, np.int64) for name in record._fields]))
+    """A function that gives the `index`th record at an address, for a NumPy type or a NamedTuple of integers."""
+    result = from_dtype(record if isinstance(record, np.dtype) else np.dtype([(name, "i8") for name in record._fields]))
 
     @intrinsic
     def read(_: Any, address: Any, index: Any) -> Any:

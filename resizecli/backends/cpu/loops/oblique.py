@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from resizecli.backends.cpu.loops.balance import biased_winner
 from resizecli.backends.cpu.loops.compiler import inline
 from resizecli.backends.cpu.loops.memory import pointer, record_reader
 from resizecli.backends.cpu.loops.tally import count_vote, read_tally, winner
@@ -14,8 +15,9 @@ from resizecli.backends.stages import EDGE_TOLERANCE, WARP_PHASES
 
 read_axis = record_reader(ObliqueAxis)
 
-# Writes one output: (src, dst, the axes' taps, their offsets, their weights, the nearest sample, x is inside, tally).
-Combine = Callable[[int, int, Any, Any, Any, int, bool, int], None]
+# Writes one output. It is given src, dst, the axes' taps, their offsets, their weights, the nearest sample, whether x is
+# inside, the tally, and the output's index in its region.
+Combine = Callable[[int, int, Any, Any, Any, int, bool, int, Any], None]
 
 
 @inline
@@ -76,8 +78,8 @@ def _rows(combine: Combine, dst_size: int) -> Callable[..., None]:
         taps = (z.per_output, y.per_output, x.per_output)
         weights = (scratch, scratch + 8 * taps[0], scratch + 8 * (taps[0] + taps[1]))
         for row in range(first, stop):
-            k, j = divmod(row, y.outputs)
-            k, j = k + z.first_output, j + y.first_output
+            plane, line = divmod(row, y.outputs)
+            k, j = plane + z.first_output, line + y.first_output
             for column in range(x.outputs):
                 output, i = dst + (row * x.outputs + column) * dst_size, column + x.first_output
                 at_z, past_z = _position(z, k, j, i)
@@ -90,7 +92,8 @@ def _rows(combine: Combine, dst_size: int) -> Callable[..., None]:
                 y_offsets, _ = _window(y, at_y, past_y, weights[1], renormalises)
                 x_offsets, x_inside = _window(x, at_x, past_x, weights[2], renormalises)
                 nearest = _nearest(z, at_z) + _nearest(y, at_y) + _nearest(x, at_x)
-                combine(src, output, taps, (z_offsets, y_offsets, x_offsets), weights, nearest, x_inside, tally)
+                offsets = (z_offsets, y_offsets, x_offsets)
+                combine(src, output, taps, offsets, weights, nearest, x_inside, tally, (plane, line, column))
 
     return kernel
 
@@ -121,7 +124,7 @@ def summed(src_type: str, dst_type: str, lanes: int) -> Callable[..., None]:
 
     @inline
     def combine(
-        src: int, dst: int, taps: Any, offsets: Any, weights: Any, nearest: int, x_inside: bool, tally: int
+        src: int, dst: int, taps: Any, offsets: Any, weights: Any, nearest: int, x_inside: bool, tally: int, at: Any
     ) -> None:
         total = side_by_side(src, taps, offsets, weights) if x_inside else one_by_one(src, taps, offsets, weights)
         store(dst, narrow(splat(total, np.float64, 1), dst_kind, 0))
@@ -129,12 +132,12 @@ def summed(src_type: str, dst_type: str, lanes: int) -> Callable[..., None]:
     return _rows(combine, np.dtype(dst_type).itemsize)
 
 
-def voted(size: int) -> Callable[..., None]:
+def voted(size: int, balanced: int) -> Callable[..., None]:
     kind = np.dtype(f"u{size}").type
 
     @inline
     def combine(
-        src: int, dst: int, taps: Any, offsets: Any, weights: Any, nearest: int, x_inside: bool, tally_at: int
+        src: int, dst: int, taps: Any, offsets: Any, weights: Any, nearest: int, x_inside: bool, tally_at: int, at: Any
     ) -> None:
         labels, tally, used = pointer(src, kind), read_tally(tally_at, 0), 0
         for z_tap in range(taps[0]):
@@ -144,6 +147,9 @@ def voted(size: int) -> Callable[..., None]:
                 for x_tap in range(taps[2]):
                     label = labels[line + pointer(offsets[2], np.int64)[x_tap]]
                     used = count_vote(tally, used, label, weight * pointer(weights[2], np.float64)[x_tap])
-        pointer(dst, kind)[0] = winner(tally, used, labels[nearest])
+        if balanced:
+            pointer(dst, kind)[0] = biased_winner(tally, used, labels[nearest], at)
+        else:
+            pointer(dst, kind)[0] = winner(tally, used, labels[nearest])
 
     return _rows(combine, size)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from resizecli.backends.cpu.loops.balance import biased_winner, note_unanimous
 from resizecli.backends.cpu.loops.compiler import inline
 from resizecli.backends.cpu.loops.memory import pointer, record_reader
 from resizecli.backends.cpu.loops.tally import TIE, count_vote, read_tally, winner
@@ -86,14 +87,13 @@ def _weigh_others(columns: Any, centre: Any, kind: Any) -> None:
 
 
 @inline
-def _vote(columns: Any, centre: Any, kind: Any, total: float, x: Any, i: int, label: Any, tally: Any) -> Any:
-    """Return the winner at output `i`, whose nearest sample has `label`."""
+def _duel(columns: Any, centre: Any, kind: Any, total: float, x: Any, i: int, label: Any, tally: Any) -> Any:
+    """Return whether the window of output `i` holds only `label` and one rival, that rival, and its lead."""
     others, crowded = pointer(columns.others, kind), pointer(columns.crowded, np.uint8)
     other_weights = pointer(columns.other_weights, np.float64)
     places, weights = pointer(x.offsets, np.int64), pointer(x.weights, np.float64)
-    first, stop = i * x.per_output, (i + 1) * x.per_output
     rival, lead, is_duel = label, 0.0, tally.ignored == 0
-    for tap in range(first, stop):
+    for tap in range(i * x.per_output, (i + 1) * x.per_output):
         column = places[tap]
         own, other = centre[column], others[column]
         is_duel &= crowded[column] == 0
@@ -102,11 +102,17 @@ def _vote(columns: Any, centre: Any, kind: Any, total: float, x: Any, i: int, la
             rival = rival if each == label else each
         share = other_weights[column]
         lead += weights[tap] * ((total - share) * (1 - 2 * (own == label)) + share * (1 - 2 * (other == label)))
-    if is_duel:
-        return rival if lead > TIE else label
+    return is_duel, rival, lead
 
+
+@inline
+def _count(columns: Any, centre: Any, kind: Any, total: float, x: Any, i: int, tally: Any) -> int:
+    """Put the window of output `i` into the tally, and return how many labels it holds."""
+    others, crowded = pointer(columns.others, kind), pointer(columns.crowded, np.uint8)
+    other_weights = pointer(columns.other_weights, np.float64)
+    places, weights = pointer(x.offsets, np.int64), pointer(x.weights, np.float64)
     used = 0
-    for tap in range(first, stop):
+    for tap in range(i * x.per_output, (i + 1) * x.per_output):
         column = places[tap]
         if crowded[column]:
             for number in range(columns.line_count):
@@ -115,11 +121,33 @@ def _vote(columns: Any, centre: Any, kind: Any, total: float, x: Any, i: int, la
         else:
             used = count_vote(tally, used, centre[column], (total - other_weights[column]) * weights[tap])
             used = count_vote(tally, used, others[column], other_weights[column] * weights[tap])
-    return kind(winner(tally, used, label))
+    return used
 
 
-def rows(size: int) -> Callable[..., None]:
-    kind = np.dtype(f"u{size}").type
+@inline
+def _plain_vote(columns: Any, centre: Any, kind: Any, total: float, x: Any, at: Any, label: Any, tally: Any) -> Any:
+    """Return the winner at the output `at`, whose nearest sample has `label`."""
+    is_duel, rival, lead = _duel(columns, centre, kind, total, x, at[2], label, tally)
+    if is_duel:
+        return rival if lead > TIE else label
+    return kind(winner(tally, _count(columns, centre, kind, total, x, at[2], tally), label))
+
+
+@inline
+def _balanced_vote(columns: Any, centre: Any, kind: Any, total: float, x: Any, at: Any, label: Any, tally: Any) -> Any:
+    is_duel, rival, lead = _duel(columns, centre, kind, total, x, at[2], label, tally)
+    if is_duel:
+        whole = 0.0
+        for tap in range(at[2] * x.per_output, (at[2] + 1) * x.per_output):
+            whole += total * pointer(x.weights, np.float64)[tap]
+        used = count_vote(tally, count_vote(tally, 0, label, whole - lead), rival, whole + lead)
+    else:
+        used = _count(columns, centre, kind, total, x, at[2], tally)
+    return kind(biased_winner(tally, used, label, at))
+
+
+def rows(size: int, balanced: int) -> Callable[..., None]:
+    kind, vote = np.dtype(f"u{size}").type, _balanced_vote if balanced else _plain_vote
 
     def kernel(src: int, dst: int, axes: int, first: int, stop: int, columns_at: int, tally_at: int) -> None:
         z, y, x = read_axis(axes, 0), read_axis(axes, 1), read_axis(axes, 2)
@@ -135,12 +163,16 @@ def rows(size: int) -> Callable[..., None]:
                 label = centre[0]
                 for i in range(outputs):
                     result[i] = label
+                if balanced:
+                    note_unanimous(tally, label, outputs)
                 continue
             _weigh_others(columns, centre, kind)
             for i in range(outputs):
                 label = centre[nearest[i]]
                 if changes[2 * ends[2 * i]] != changes[2 * ends[2 * i + 1] + 1]:
-                    label = _vote(columns, centre, kind, total, x, i, label, tally)
+                    label = vote(columns, centre, kind, total, x, (k, j, i), label, tally)
+                elif balanced:
+                    note_unanimous(tally, label, 1)
                 result[i] = label
 
     return kernel
