@@ -6,76 +6,85 @@ with which it wins its fair share of the outputs. Each time point and channel is
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
+from functools import partial
 from itertools import product
 
 import numpy as np
 
-from resizecli.arrays import Array, Region, Shape, cut, extent_of, index_of
-from resizecli.backends.cpu.ballots import AT_A_TIME, MOST_BALLOTS, BallotBox
-from resizecli.backends.cpu.records import BALLOT
-from resizecli.backends.cpu.windows import POLLED_AT_A_TIME, poll
+from resizecli.arrays import Array, Region, Shape, cut, extent_of, index_of, memory_order, whole
+from resizecli.backends.cpu.ballots import find_biases
+from resizecli.backends.cpu.windows import Collector, poll
 from resizecli.backends.marker import Marker
 from resizecli.backends.stages import Balance, Vote, Warp
-from resizecli.resample.resampler import Coverage, Resampler
+from resizecli.resample.resampler import Coverage, Inputs, Resampler
 from resizecli.resample.values import ValueSteps
-from resizecli.sources.source import Reader, Resources
+from resizecli.sources.source import Resources
 
 MOST_LABELS = 1_000_000  # in all maps together; with more, each output takes the nearest sample's label
 
 _FACTS = ("labels", "ranks", "maps", "biases")
-_COUNTED_AT_A_TIME = 1 << 18  # samples
-_LEAST_HELD = 2 << 20  # bytes of ballots
-_HELD_SHARE = 32  # beyond those, ballots may take one part in so many of the budget
+_SLIGHT_STEP = 1.2
+_COUNTED_AT_A_TIME = 1 << 17  # samples
+_HELD_SHARE = 16  # ballots go to a temporary file once they take one part in so many of the budget
 
 # For each map, by its index along the other axes: its labels as sorted bit patterns, and their volumes.
 Volumes = dict[tuple[int, ...], tuple[Array, Array]]
-
-
-def memory(outputs: int, extent: Shape, threads: int) -> int:
-    """Return about how many bytes it takes to find the biases for so many outputs, in regions of `extent`."""
-    polled = min(math.prod(extent), threads * max(POLLED_AT_A_TIME, extent[-1]))
-    return 4 * BALLOT.itemsize * max(polled, min(outputs, (AT_A_TIME + MOST_BALLOTS) // 2)) + min(outputs, _LEAST_HELD)
 
 
 def balance_of(
     resampler: Resampler,
     shape: Shape,
     values: ValueSteps,
-    parts: Iterable[tuple[Region, Array]],
-    gather: Callable[[tuple[tuple[range, ...], ...]], Array],
+    read: Callable[[Inputs], Array],
     extent: Shape,
     facts: dict[str, Array],
     resources: Resources,
 ) -> Balance:
-    """Return the biases for an input of `shape`, which are kept among `facts`.
+    """Return the biases for an input of `shape`, and keep them among `facts`.
 
-    `parts` are all of the input. `gather` reads the inputs of a task, for a region of at most `extent`.
+    `read` is asked for no more than the inputs of an output region of `extent`.
     """
     axes = _map_axes(resampler, shape)
-    if "balance_biases" not in facts:
-        resampler, shown = resampler.shown(shape)
-        coverage, marker = resampler.coverage(shape, shown), values.nodata.marker if values.nodata else None
-        volumes = _volumes(parts, axes, coverage, marker)
-        if volumes:  # this saves a pass over the input
-            found = np.concatenate([labels for labels, _ in volumes.values()]).view(values.src)
-            facts.setdefault("labels", np.unique(found[found == found]))
-        balance, shares = _ranked(volumes, axes, shape, coverage.per_output)
-        if volumes:
-            first, stop, _, pooled_from = balance.maps.reshape(-1, 4).T
-            held = max(_LEAST_HELD, resources.memory // _HELD_SHARE)
-            with closing(BallotBox(np.minimum(stop - first, pooled_from + 1), held)) as box:
-                for region in cut(shown, extent):
-                    task = resampler.task(shape, region, ValueSteps(values.src, values.src, fill=values.fill))
-                    vote, labels = task.chain.stages[0], gather(task.inputs)
-                    assert isinstance(vote, Vote | Warp)
-                    if marker:  # votes compare bits, and NaN has many patterns
-                        labels = np.where(marker.found_in(labels), labels.dtype.type(marker.value), labels)
-                    vote = vote._replace(balance=balance.within(region), ignored=marker and marker.value)
-                    poll(vote, labels, box.add, resources.threads)
-                balance = balance._replace(biases=box.biases(shares if coverage.is_exact else None))
-        facts.update({f"balance_{name}": getattr(balance, name) for name in _FACTS})
-    return Balance(axes, *(facts[f"balance_{name}"] for name in _FACTS))
+    if "balance_biases" in facts:
+        return Balance(axes, *(facts[f"balance_{name}"] for name in _FACTS))
+    regions = cut(whole(shape), resampler.input_extent(shape, extent))
+    parts = ((region, read(tuple((span,) for span in region))) for region in regions)
+    resampler, shown = resampler.shown(shape)
+    coverage, marker = resampler.coverage(shape, shown), values.nodata.marker if values.nodata else None
+    volumes = _volumes(parts, axes, coverage, marker)
+    balance, shares = _ranked(volumes, axes, shape, coverage.per_output)
+
+    def poll_all(biases: Array, collect: Collector) -> None:
+        steps = ValueSteps(values.src, values.src, fill=values.fill, balance=balance._replace(biases=biases))
+        for region in cut(shown, extent):
+            task = resampler.task(shape, region, steps)
+            vote, labels = task.chain.stages[0], read(task.inputs)
+            assert isinstance(vote, Vote | Warp)
+            if marker:  # votes compare bits, and NaN has many patterns
+                labels = np.where(marker.found_in(labels), labels.dtype.type(marker.value), labels)
+            poll(vote._replace(ignored=marker.value if marker else None), labels, collect, resources.threads)
+
+    if volumes:
+        found = balance.labels.astype(f"u{values.src.itemsize}").view(values.src)
+        facts.setdefault("labels", np.unique(found[found == found]))  # which saves `Statistics` a pass
+        first, stop, _, pooled_from = balance.maps.reshape(-1, 4).T
+        biases = find_biases(
+            poll_all,
+            counts=np.minimum(stop - first, pooled_from + 1),
+            shares=shares if coverage.is_exact else None,
+            tolerance=partial(_tolerance, resampler.coarsest_step),
+            memory=resources.memory // _HELD_SHARE,
+        )
+        balance = balance._replace(biases=biases)
+    facts.update({f"balance_{name}": getattr(balance, name) for name in _FACTS})
+    return balance
+
+
+def _tolerance(step: float, shares: Array) -> Array:
+    """Return by how many outputs labels may miss their shares, before their borders are moved."""
+    # A slight shrink loses so little that exact volumes of small labels would cost more of their shapes than it does.
+    few = 50 if step < _SLIGHT_STEP else 1.5
+    return np.clip(few, 0.002 * shares, 0.035 * shares)
 
 
 def _map_axes(resampler: Resampler, shape: Shape) -> tuple[int, ...]:
@@ -92,10 +101,11 @@ def _volumes(
     volumes: Volumes = {}
     count = 0
     for region, samples in parts:
-        for index, pieces in _even_pieces(region, axes, coverage):
+        for own in cut(region, tuple(len(span) if axis in axes else 1 for axis, span in enumerate(region))):
+            index = tuple(0 if axis in axes else span.start for axis, span in enumerate(own))
             found = [volumes[index]] if index in volumes else []
             count -= sum(len(labels) for labels, _ in found)
-            for piece, weight in pieces:
+            for piece, weight in _pieces(own, coverage, memory_order(samples)):
                 labels, lengths = _runs(samples[index_of(piece, region)])
                 real = ~marker.found_in(labels.view(samples.dtype)) if marker else slice(None)
                 found.append(_summed([(labels[real], lengths[real] * weight)]))
@@ -109,20 +119,14 @@ def _volumes(
     return volumes if count else {}
 
 
-def _even_pieces(
-    region: Region, axes: tuple[int, ...], coverage: Coverage
-) -> Iterator[tuple[tuple[int, ...], Iterator[tuple[Region, int]]]]:
-    """Yield the index of each map in a region, and small pieces of it in which all samples have one weight."""
-    for own in cut(region, tuple(len(span) if axis in axes else 1 for axis, span in enumerate(region))):
-        yield tuple(0 if axis in axes else span.start for axis, span in enumerate(own)), _pieces(own, coverage)
-
-
-def _pieces(region: Region, coverage: Coverage) -> Iterator[tuple[Region, int]]:
+def _pieces(region: Region, coverage: Coverage, order: list[int]) -> Iterator[tuple[Region, int]]:
+    """Yield small pieces of a region, each with the weight of its samples. `order` has the axes, slowest first."""
     for stretches in product(*(coverage.along(axis, span) for axis, span in enumerate(region))):
         box, weights = zip(*stretches, strict=True)
-        extent = list(extent_of(box))
-        for axis in range(len(box)):
-            extent[axis] = min(extent[axis], max(1, _COUNTED_AT_A_TIME // math.prod(extent[axis + 1 :])))
+        extent, room = list(extent_of(box)), _COUNTED_AT_A_TIME
+        for axis in reversed(order):
+            extent[axis] = min(extent[axis], room)
+            room //= extent[axis]
         yield from ((piece, math.prod(weights)) for piece in cut(box, tuple(extent)))
 
 

@@ -12,7 +12,7 @@ from resizecli.arrays import Array, Region, Shape, cut, index_of, whole
 from resizecli.backends.cpu.runner import run
 from resizecli.notes import Note
 from resizecli.pipeline.statistics import Statistics
-from resizecli.resample.resampler import Resampler
+from resizecli.resample.resampler import Inputs, Resampler
 from resizecli.resample.values import ValueSteps
 from resizecli.sources.planner import Cost, Demand
 from resizecli.sources.source import Reader, Resources, Source
@@ -55,9 +55,9 @@ class Resampled(Source):
         inputs, outputs = self._base.bytes_in(needed.extent), self.bytes_in(extent)
         memory += outputs + self._resampler.memory(self._base.shape, extent, self._values.expected, demand.threads)
         if self._resampler.balances:
-            from resizecli.pipeline import balance
+            from resizecli.backends.cpu.windows import poll_memory
 
-            memory += balance.memory(math.prod(self.shape), extent, demand.threads)
+            memory += poll_memory(extent, demand.threads)
         wraps = self._resampler.method.padding == "wrap" and needed.extent != self._base.shape
         if wraps or not _is_contiguous(needed.extent, self._base.shape):
             memory += inputs
@@ -72,14 +72,11 @@ class Resampled(Source):
             values = self._values.choose(statistics, resources.note)
             if (axes := self._resampler.range_axes(len(shape))) is not None and values.src.kind not in "bc":
                 values = values._replace(ranges=statistics.ranges_along(axes, shape, parts()).within(values.ranges))
-            if self._resampler.balances:
+            if self._resampler.balances and values.src.kind != "c":
                 from resizecli.pipeline.balance import balance_of
 
-                inputs, extent = ((part, read_base(part)) for part in parts()), self._whole_pixels(demand.extent)
-                read_task = partial(gather, read_base)
-                balance = balance_of(
-                    self._resampler, shape, values, inputs, read_task, extent, statistics.facts, resources
-                )
+                extent, read_inputs = self._whole_pixels(demand.extent), partial(gather, read_base)
+                balance = balance_of(self._resampler, shape, values, read_inputs, extent, statistics.facts, resources)
                 values = values._replace(balance=balance)
             with self._values.watching(statistics, resources.note) as watch:
 
@@ -93,7 +90,7 @@ class Resampled(Source):
                 yield read
 
 
-def gather(read: Reader, inputs: tuple[tuple[range, ...], ...]) -> Array:
+def gather(read: Reader, inputs: Inputs) -> Array:
     """Read some ranges along each axis, and lay them end to end."""
     if all(len(spans) == 1 for spans in inputs):
         return read(tuple(spans[0] for spans in inputs))

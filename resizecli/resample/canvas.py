@@ -24,8 +24,8 @@ class OnCanvas(Resampler):
         return self.inner.copies
 
     @property
-    def shrinks(self) -> bool:
-        return self.inner.shrinks
+    def coarsest_step(self) -> float:
+        return self.inner.coarsest_step
 
     @property
     def voting_axes(self) -> tuple[int, ...]:

@@ -83,8 +83,8 @@ class Oblique(Resampler):
         return False
 
     @property
-    def shrinks(self) -> bool:
-        return max(self._coarsenesses) > SHRINKS_FROM
+    def coarsest_step(self) -> float:
+        return max(self._coarsenesses)
 
     def coverage(self, shape: Shape, region: Region) -> Coverage:
         return Coverage({}, self._inputs_per_output, is_exact=False)

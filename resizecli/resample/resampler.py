@@ -17,11 +17,13 @@ SHRINKS_FROM = 1 + 1e-4  # inputs for each output; headers hold spacings as floa
 _NEARLY_ALL = 0.9  # of an axis: taking all of it then costs less than copying out a part
 _WITHOUT_OVERSHOOT = {*NEAREST, "linear", "box", "area", "gaussian"}
 
+Inputs = tuple[tuple[range, ...], ...]  # for each axis, the ranges of the input to lay end to end
+
 
 class Task(NamedTuple):
     """How to make one region of the output."""
 
-    inputs: tuple[tuple[range, ...], ...]  # for each axis, the ranges of the input to lay end to end
+    inputs: Inputs
     chain: Chain  # from that array to the region
 
 
@@ -57,13 +59,13 @@ class Resampler(ABC):
 
     @property
     @abstractmethod
-    def shrinks(self) -> bool:
-        """Whether the outputs lie further apart than the inputs along any axis."""
+    def coarsest_step(self) -> float:
+        """How many inputs apart the outputs lie, along the axis that shrinks most."""
 
     @property
     def balances(self) -> bool:
         """Whether its tasks need `ValueSteps.balance`."""
-        return self.method.keeps_volumes and self.shrinks and not self.copies
+        return self.method.keeps_volumes and self.coarsest_step > SHRINKS_FROM and not self.copies
 
     @property
     def voting_axes(self) -> tuple[int, ...]:

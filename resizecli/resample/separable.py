@@ -39,7 +39,7 @@ class Separable(Resampler):
         # For each axis that changes, in the order of passes.
         self.taps = {}
         for place in range(len(axes)) if is_custom else convention.order(grids):
-            own = convention_of(method.along(place))
+            own = convention_of(_method_along(method, place, grids[place]))
             if is_custom or not (grids[place].is_identity and own.copies(grids[place], grids)):
                 self.taps[axes[place]] = AxisTaps(own, grids, place)
         if method.labels:
@@ -56,8 +56,8 @@ class Separable(Resampler):
         return all(taps.is_copy for taps in self.taps.values())
 
     @property
-    def shrinks(self) -> bool:
-        return any(abs(grid.step) > SHRINKS_FROM for grid in self.grids)
+    def coarsest_step(self) -> float:
+        return max(abs(grid.step) for grid in self.grids)
 
     @property
     def voting_axes(self) -> tuple[int, ...]:
@@ -218,6 +218,16 @@ class Separable(Resampler):
         planes = min(planes * threads, 2 * math.prod(larger[: lead + 1]))
         between = FLOAT64 if values.encoding or values.nodata else self._intermediate_dtype(values.src, values.dst)
         return memory + planes * math.prod(larger[lead + 1 :]) * between.itemsize
+
+
+def _method_along(method: Method, place: int, grid: Grid) -> Method:
+    """Return the settings of one axis. A balanced vote weighs inputs by their overlap, which is sharp and quick.
+
+    Halving stays linear, because two inputs of equal weight would tie all the time.
+    """
+    step = abs(grid.step)
+    by_area = method.keeps_volumes and step > SHRINKS_FROM and not math.isclose(step, 2, rel_tol=SHRINKS_FROM - 1)
+    return replace(method, kernel="area") if by_area else method.along(place)
 
 
 def _task(region: Region, part: _Part) -> Task:

@@ -19,24 +19,52 @@ from resizecli.backends.cpu import native
 from resizecli.backends.cpu.records import BALLOT, LOTS, TOTALS, WHOLE_WEIGHT
 from resizecli.errors import ResizeError
 
-MOST_BALLOTS = 1 << 16  # of one entrant; of more, about so many are drawn by lot
-AT_A_TIME = 1 << 15  # ballots that are sorted or read together, beside those of one entrant
-
+_MOST_BALLOTS = 1 << 16  # of one entrant; of more, about so many are drawn by lot
+_AT_A_TIME = 1 << 14  # ballots that are sorted or read together, beside those of one entrant
 _MOST_IN_A_MAP = 1 << 27  # ballots, which bounds the temporary file
-_TOLERANCE = 0.002  # of a label's volume; borders are not moved for less
 _MOST_ROUNDS = 16
+_MOST_POLLS = 6
+_CROWDED = 0.25  # of a map's ballots; if so many list as many rivals as they can, those left out may matter
+_NEAR_ENOUGH = 0.02  # of a label's share, and of a map's labels that may miss it
+
+# Polls every output, given each entrant's bias and a function that takes the ballots.
+Poll = Callable[[Array, Callable[[Array], None]], None]
 
 
-class BallotBox:
-    """Collects ballots in any order, from any thread. It holds about `memory` bytes of them, and the rest on disk.
+def find_biases(
+    poll: Poll, counts: Array, shares: Array | None, tolerance: Callable[[Array], Array], memory: int
+) -> Array:
+    """Return each entrant's bias. `counts` has the number of entrants of each map, and no map affects another.
 
-    `counts` has the number of entrants of each map.
+    Each is to win its share of outputs, to within the `tolerance` of that. Without `shares`, it is its sum of weights.
     """
+    biases, maps = np.zeros(counts.sum(), np.int64), np.arange(len(counts)).repeat(counts)
+    is_open, in_each_map = counts > 0, partial(np.bincount, maps, minlength=len(counts))
+    for number in range(_MOST_POLLS):
+        totals = np.zeros(len(biases), TOTALS)
+        totals["most_ballots"] = np.minimum(_MOST_BALLOTS, _MOST_IN_A_MAP // counts[maps])
+        with closing(_BallotBox(totals, memory)) as box:
+            poll(biases, box.add)
+            fair = totals["uncontested"] + totals["weight"] / WHOLE_WEIGHT if shares is None else shares
+            totals["share"], totals["tolerance"] = fair, tolerance(fair)
+            if number:
+                miss = np.abs(totals["uncontested"] + totals["won"] - fair)
+                is_off = miss > np.maximum(_NEAR_ENOUGH * fair, totals["tolerance"] + 1.5)
+                is_open &= in_each_map(is_off) > _NEAR_ENOUGH * counts
+            if is_open.any():
+                biases += box.corrections() * is_open[maps]
+        # The biases may have put other rivals in front, which only another poll can tell.
+        is_open &= in_each_map(totals["crowded"]) > _CROWDED * in_each_map(totals["contested"])
+        if not is_open.any():
+            break
+    return biases
 
-    def __init__(self, counts: Array, memory: int) -> None:
-        self._totals = np.zeros(counts.sum(), TOTALS)
-        self._totals["most_ballots"] = np.minimum(MOST_BALLOTS, _MOST_IN_A_MAP // counts.repeat(counts))
-        self._memory, self._lock = memory, threading.Lock()
+
+class _BallotBox:
+    """Adds ballots to `totals`, in any order and from any thread. Of its ballots, `memory` bytes are not on disk."""
+
+    def __init__(self, totals: Array, memory: int) -> None:
+        self._totals, self._memory, self._lock = totals, memory, threading.Lock()
         self._cast = _Store(memory // 2)
 
     def close(self) -> None:
@@ -48,11 +76,9 @@ class BallotBox:
             native.function(3, "balance.admit")(ballots.ctypes.data, count.ctypes.data, self._totals.ctypes.data)
             self._cast.add(0, ballots[: count[0]])
 
-    def biases(self, shares: Array | None) -> Array:
-        """Return each entrant's bias, for these numbers of outputs, or else for the sums of the entrants' weights."""
+    def corrections(self) -> Array:
+        """Return what to add to each entrant's bias."""
         totals, adjust = self._totals, native.function(5, "balance.adjust")
-        totals["share"] = totals["uncontested"] + totals["weight"] / WHOLE_WEIGHT if shares is None else shares
-        totals["tolerance"] = _TOLERANCE * totals["share"]
         biases = np.zeros(len(totals), np.int64)
         with closing(self._sorted()) as store:
             for _ in range(_MOST_ROUNDS):
@@ -68,7 +94,7 @@ class BallotBox:
         """Return the ballots that are drawn, sorted by entrant, in groups that hold whole entrants."""
         contested, most = np.maximum(self._totals["contested"], 1), self._totals["most_ballots"]
         last_lots, expected = most * LOTS // contested, np.minimum(contested, most)
-        groups = (expected.cumsum() - expected) // AT_A_TIME
+        groups = (expected.cumsum() - expected) // _AT_A_TIME
         with closing(_Store(self._memory // 2)) as dealt, ExitStack() as on_failure:
             for ballots in self._cast.batches():
                 drawn = np.flatnonzero(ballots["lot"] <= last_lots[ballots["entrant"]])
@@ -122,12 +148,12 @@ class _Store:
             yield parts.pop() if len(parts) == 1 else _joined(parts)
 
     def batches(self) -> Iterator[Array]:
-        """Yield all the ballots, about `AT_A_TIME` together."""
+        """Yield all the ballots, about `_AT_A_TIME` together."""
         batch, count = [], 0
         for parts in self._parts.values():
             for read in parts:
                 batch.append(read())
-                if (count := count + len(batch[-1])) >= AT_A_TIME:
+                if (count := count + len(batch[-1])) >= _AT_A_TIME:
                     yield _joined(batch)
                     count = 0
         if batch:

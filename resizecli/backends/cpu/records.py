@@ -19,9 +19,10 @@ LOTS = 1 << 31
 BALLOT = np.dtype(
     [("entrant", "i4"), ("weight", "i4"), ("lot", "i4"), ("rivals", "i4", RIVALS), ("leads", "i8", RIVALS)]
 )
-# What is known of one entrant. The weight is that of its contested outputs, and the last two count outputs.
+# What a poll finds of one entrant. Its contested outputs have so much weight, and so many of them are won or have a
+# full list of rivals. All but the weight count outputs.
 TOTALS = np.dtype(
-    [(name, "i8") for name in ("most_ballots", "uncontested", "contested", "weight")]
+    [(name, "i8") for name in ("most_ballots", "uncontested", "contested", "weight", "won", "crowded")]
     + [(name, "f8") for name in ("share", "tolerance")]
 )
 
@@ -97,7 +98,7 @@ class VoteAxis(NamedTuple):
     per_output: int
     offsets: int  # address of int64, in samples
     weights: int  # address of float64
-    heaviest: int  # address of int64: each output's offset of greatest weight
+    nearest: int  # address of int64: the offset of each output's nearest sample
 
 
 class Columns(NamedTuple):

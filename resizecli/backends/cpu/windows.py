@@ -6,16 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from resizecli.arrays import Array, DType, memory_order
+from resizecli.arrays import Array, DType, Shape, memory_order
 from resizecli.backends.cpu import native
 from resizecli.backends.cpu.records import BALLOT, BLOCK_BITS, Columns, Contest, ObliqueAxis, Tally, VoteAxis
 from resizecli.backends.stages import WARP_PHASES, Balance, Vote, Warp
 from resizecli.backends.table import Table
 from resizecli.threads import for_each
 
-POLLED_AT_A_TIME = 1 << 13  # outputs on each thread, or one row
-
 _SHARES_PER_THREAD = 8  # windows differ in cost
+_POLLED_AT_A_TIME = 1 << 13  # outputs on each thread, or one row
 _BALLOTS_PER_OUTPUT = 3  # where there are more, fewer rows are polled at a time
 _PLACE_BITS = 17  # of each axis, in a block's number
 
@@ -63,7 +62,7 @@ class _Election:
             return make(rows.start, rows.stop, memory(tally._replace(contest=memory(contest))))
 
         record, width = np.array(contest), len(self._places[2])
-        tally_at, at_a_time = memory(tally._replace(contest=memory(record))), max(1, POLLED_AT_A_TIME // width)
+        tally_at, at_a_time = memory(tally._replace(contest=memory(record))), max(1, _POLLED_AT_A_TIME // width)
         ballots = np.empty(_BALLOTS_PER_OUTPUT * min(at_a_time, len(rows)) * width, BALLOT)
         while rows:
             record[:] = contest._replace(ballots=ballots.ctypes.data, room=len(ballots))
@@ -82,6 +81,12 @@ def _places(balance: Balance, axis: int) -> Array:
     span, number = balance.outputs[axis], balance.axes.index(axis)
     blocks, within = np.divmod(np.arange(span.start, span.stop), 1 << BLOCK_BITS)
     return np.asarray((blocks << (3 * BLOCK_BITS + number * _PLACE_BITS)) + (within << number * BLOCK_BITS))
+
+
+def poll_memory(extent: Shape, threads: int) -> int:
+    """Return about how many bytes the threads hold while they poll a region."""
+    outputs = min(math.prod(extent), threads * max(_POLLED_AT_A_TIME, *extent))
+    return outputs * _BALLOTS_PER_OUTPUT * BALLOT.itemsize
 
 
 def poll(stage: Vote | Warp, labels: Array, collect: Collector, threads: int) -> None:
@@ -110,13 +115,12 @@ def _vote_on_last_axes(labels: Array, tables: Sequence[Table], election: _Electi
     tables = [Table.picking(np.zeros(1))] * missing + list(tables)
     memory, axes = _Memory(), []
     for at, (table, stride) in enumerate(zip(tables, _strides(shape), strict=True)):
-        last_heaviest = -1 - table.weights[:, ::-1].round(9).argmax(axis=1)  # as `nearest` breaks ties
-        heaviest = table.indices[np.arange(len(table)), last_heaviest] * stride
+        nearest = table.indices[np.arange(len(table)), _nearest_taps(table, election.is_balanced)] * stride
         # A vote costs the product of its windows, and the order in which it adds weights does not decide it.
         if table.weights.shape[1] > 2 * shape[at]:
             table = tables[at] = Table.of_matrix(table.matrix(shape[at]))
         offsets, taps = table.indices * stride, table.weights.shape[1]
-        axes.append(VoteAxis(len(table), taps, memory(offsets), memory(table.weights), memory(heaviest)))
+        axes.append(VoteAxis(len(table), taps, memory(offsets), memory(table.weights), memory(nearest)))
     kernel, axes_at = native.function(7, "vote.rows", labels.itemsize, election.is_balanced), memory(axes)
     most_labels = _most_labels(labels, shape, [axis.per_output for axis in axes])
     width, line_count = shape[2], axes[0].per_output * axes[1].per_output
@@ -137,6 +141,14 @@ def _vote_on_last_axes(labels: Array, tables: Sequence[Table], election: _Electi
 
     _over_rows(run, labels, result, labels.size // math.prod(shape), len(tables[0]) * len(tables[1]), threads)
     return result
+
+
+def _nearest_taps(table: Table, is_balanced: int) -> Array:
+    """Return the tap that stands for each output's nearest sample. Of two, it is the later, as with `nearest`."""
+    if is_balanced:  # its windows may be flat, so take their middles
+        sums = table.weights.cumsum(axis=1)
+        return np.asarray((sums > 0.5 * sums[:, -1:] + 1e-9).argmax(axis=1))
+    return np.asarray(-1 - table.weights[:, ::-1].round(9).argmax(axis=1))
 
 
 def warp(stage: Warp, values: Array, fill: Array | None, threads: int, collect: Collector | None = None) -> Array:

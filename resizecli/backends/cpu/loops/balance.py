@@ -1,6 +1,6 @@
 """Votes in which each label has a bias, and the search for the biases that keep the labels' volumes.
 
-A score is an integer: a label's weight, with a number below it that breaks ties. So nothing here depends on the order
+A score is an integer: a label's weight and bias, with a number below them that breaks ties. So nothing here depends on the order
 in which outputs are visited.
 """
 
@@ -25,7 +25,7 @@ from resizecli.backends.cpu.records import (
 read_contest, read_ballot, read_totals = record_reader(Contest), record_reader(BALLOT), record_reader(TOTALS)
 _read_candidate = record_reader(np.dtype([(name, np.int64) for name in ("label", "rank", "weight", "score")]))
 
-_BALLOT_BYTES = BALLOT.itemsize
+_BALLOT_WORDS = BALLOT.itemsize // 8
 _NO_RIVAL = -1
 _WHOLE_SCORE = WHOLE_WEIGHT << TIE_BITS
 _MOST_BIAS = 4 * _WHOLE_SCORE  # labels that cannot all be satisfied would outbid each other without end
@@ -66,6 +66,11 @@ def _rank_of(contest: Any, label: Any) -> int:
 
 
 @inline
+def _entrant(contest: Any, rank: int) -> int:
+    return contest.first_entrant + min(rank, contest.pooled_from)  # type: ignore[no-any-return]
+
+
+@inline
 def _list_candidates(contest: Any, tally: Any, used: int, nearest: Any, place: int) -> int:
     """Empty the tally into the contest's candidates, and return how many there are."""
     sums, order = pointer(tally.sums, np.float64), pointer(tally.order, np.int64)
@@ -82,13 +87,9 @@ def _list_candidates(contest: Any, tally: Any, used: int, nearest: Any, place: i
             candidate = _read_candidate(contest.candidates, count)
             candidate.label, candidate.rank, candidate.weight = label, rank, weight
             candidate.score = (weight << TIE_BITS) + _tie_breaker(place, rank, label == np.uint64(nearest))
+            candidate.score += pointer(contest.biases, np.int64)[_entrant(contest, rank)]
             count += 1
     return count
-
-
-@inline
-def _entrant(contest: Any, rank: int) -> int:
-    return contest.first_entrant + min(rank, contest.pooled_from)  # type: ignore[no-any-return]
 
 
 @inline
@@ -174,15 +175,14 @@ def biased_winner(tally: Any, used: int, nearest: Any, at: Any) -> Any:
     place = pointer(contest.z_places, np.int64)[at[0]] + pointer(contest.y_places, np.int64)[at[1]]
     place += pointer(contest.x_places, np.int64)[at[2]]
     count = _list_candidates(contest, tally, used, nearest, place)
-    best, most, best_rank = np.uint64(nearest), -2 * _MOST_BIAS, 0
+    best, most, best_rank = np.uint64(nearest), 0, 0
     if contest.ballots:
         _cast(contest, count, place)
         return best
     for number in range(count):
         candidate = _read_candidate(contest.candidates, number)
-        score = candidate.score + pointer(contest.biases, np.int64)[_entrant(contest, candidate.rank)]
-        if score > most or (score == most and candidate.rank < best_rank):
-            best, most, best_rank = np.uint64(candidate.label), score, candidate.rank
+        if number == 0 or candidate.score > most or (candidate.score == most and candidate.rank < best_rank):
+            best, most, best_rank = np.uint64(candidate.label), candidate.score, candidate.rank
     return best
 
 
@@ -190,7 +190,7 @@ def admit() -> Callable[..., None]:
     """Add ballots to their entrants' totals. Move those that may belong to a sample to the front, and count them."""
 
     def kernel(ballots: int, count_at: int, totals_at: int) -> None:
-        kept = 0
+        words, kept = pointer(ballots, np.int64), 0
         for number in range(pointer(count_at, np.int64)[0]):
             ballot = read_ballot(ballots, number)
             totals = read_totals(totals_at, ballot.entrant)
@@ -199,13 +199,11 @@ def admit() -> Callable[..., None]:
                 continue
             totals.contested += 1
             totals.weight += ballot.weight
-            if ballot.lot <= totals.most_ballots * LOTS // totals.contested:
-                src, dst = (
-                    pointer(ballots + number * _BALLOT_BYTES, np.int64),
-                    pointer(ballots + kept * _BALLOT_BYTES, np.int64),
-                )
-                for word in range(_BALLOT_BYTES // 8):
-                    dst[word] = src[word]
+            totals.won += ballot.leads[0] < 0
+            totals.crowded += ballot.rivals[RIVALS - 1] != _NO_RIVAL
+            if totals.contested <= totals.most_ballots or ballot.lot <= totals.most_ballots * LOTS // totals.contested:
+                for word in range(_BALLOT_WORDS):
+                    words[kept * _BALLOT_WORDS + word] = words[number * _BALLOT_WORDS + word]
                 kept += 1
         pointer(count_at, np.int64)[0] = kept
 
@@ -243,7 +241,7 @@ def _bias_for(needs: Any, count: int, wins: int) -> int:
 
 
 def adjust() -> Callable[..., None]:
-    """Give each entrant in turn the bias that wins its fair part of its ballots, which are sorted by entrant."""
+    """Give each entrant in turn the least change of bias that wins it about its share. Ballots are sorted by entrant."""
 
     def kernel(ballots: int, count: int, totals_at: int, biases_at: int, needs_at: int) -> None:
         biases, needs, first = pointer(biases_at, np.int64), pointer(needs_at, np.int64), 0
@@ -260,8 +258,10 @@ def adjust() -> Callable[..., None]:
             totals = read_totals(totals_at, entrant)
             sampled = weight / totals.weight
             fair = min(max(totals.share - totals.uncontested, 0.0) * sampled, own)
-            if abs(wins - fair) > max(0.5, totals.tolerance * sampled):
-                biases[entrant] = min(max(_bias_for(needs, own, int(fair + 0.5)), -_MOST_BIAS), _MOST_BIAS)
+            slack = max(totals.tolerance * sampled - 0.5, 0.0)
+            wanted = int(min(max(wins, fair - slack), fair + slack) + 0.5)
+            if wanted != wins:
+                biases[entrant] = min(max(_bias_for(needs, own, wanted), -_MOST_BIAS), _MOST_BIAS)
             first += own
 
     return kernel

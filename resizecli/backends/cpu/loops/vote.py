@@ -152,11 +152,11 @@ def rows(size: int, balanced: int) -> Callable[..., None]:
     def kernel(src: int, dst: int, axes: int, first: int, stop: int, columns_at: int, tally_at: int) -> None:
         z, y, x = read_axis(axes, 0), read_axis(axes, 1), read_axis(axes, 2)
         columns, tally, outputs = read_columns(columns_at, 0), read_tally(tally_at, 0), x.outputs
-        nearest, ends = pointer(x.heaviest, np.int64), pointer(columns.window_ends, np.int64)
+        nearest, ends = pointer(x.nearest, np.int64), pointer(columns.window_ends, np.int64)
         changes = pointer(columns.changes, np.int64)
         for row in range(first, stop):
             k, j = divmod(row, y.outputs)
-            centre = pointer(src + (pointer(z.heaviest, np.int64)[k] + pointer(y.heaviest, np.int64)[j]) * size, kind)
+            centre = pointer(src + (pointer(z.nearest, np.int64)[k] + pointer(y.nearest, np.int64)[j]) * size, kind)
             result = pointer(dst + row * outputs * size, kind)
             total = _list_lines(columns, src, z, y, k, j)
             if not _find_others(columns, centre, kind):
