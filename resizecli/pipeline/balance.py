@@ -46,7 +46,7 @@ def balance_of(
     """
     axes = _map_axes(resampler, shape)
     if "balance_biases" in facts:
-        return Balance(axes, *(facts[f"balance_{name}"] for name in _FACTS))
+        return Balance._make((axes, *(facts[f"balance_{name}"] for name in _FACTS), ()))
     regions = cut(whole(shape), resampler.input_extent(shape, extent))
     parts = ((region, read(tuple((span,) for span in region))) for region in regions)
     resampler, shown = resampler.shown(shape)
@@ -82,9 +82,10 @@ def balance_of(
 
 def _tolerance(step: float, shares: Array) -> Array:
     """Return by how many outputs labels may miss their shares, before their borders are moved."""
-    # A slight shrink loses so little that exact volumes of small labels would cost more of their shapes than it does.
+    # Exact volumes would cost small labels their shapes, above all where a slight shrink loses little else.
     few = 50 if step < _SLIGHT_STEP else 1.5
-    return np.clip(few, 0.002 * shares, 0.035 * shares)
+    rounding = np.where(shares < 1, 0.5, 0.9)  # a share may go up or down to a whole number, but not from one to none
+    return np.asarray(np.maximum(rounding, np.clip(few, 0.002 * shares, 0.035 * shares)))
 
 
 def _map_axes(resampler: Resampler, shape: Shape) -> tuple[int, ...]:
@@ -149,7 +150,7 @@ def _summed(parts: list[tuple[Array, Array]]) -> tuple[Array, Array]:
 def _ranked(volumes: Volumes, axes: tuple[int, ...], shape: Shape, per_output: float) -> tuple[Balance, Array]:
     """Return a balance with no biases yet, and the share of each of its entrants.
 
-    The largest label of a map comes first, so that the smallest have the last word. Those that fill under half of an
+    The largest label of a map comes first, so that the smallest have the last word. Those that do not fill one
     output are pooled: they share a bias, and keep their volume together.
     """
     maps = np.zeros((*(1 if axis in axes else length for axis, length in enumerate(shape)), 4), np.int64)
@@ -158,7 +159,7 @@ def _ranked(volumes: Volumes, axes: tuple[int, ...], shape: Shape, per_output: f
     for index, (labels, own) in sorted(volumes.items()):
         order = np.argsort(-own, kind="stable")
         shares = own[order] / per_output
-        pooled_from = np.count_nonzero(shares >= 0.5)
+        pooled_from = np.count_nonzero(shares >= 1)
         maps[index] = first, first + len(labels), first_entrant, pooled_from
         if pooled_from < len(labels):
             shares = np.append(shares[:pooled_from], own[order[pooled_from:]].sum() / per_output)

@@ -72,7 +72,7 @@ class Resampler(ABC):
         return self.axes
 
     def shown(self, shape: Shape) -> tuple["Resampler", Region]:
-        """Return the resampler that computes outputs, and the box of its outputs that is neither cropped nor padding."""
+        """Return the resampler that computes outputs, and the box of them that is neither cropped off nor fill."""
         return self, whole(self.output_shape(shape))
 
     @abstractmethod

@@ -60,6 +60,10 @@ class Separable(Resampler):
         return max(abs(grid.step) for grid in self.grids)
 
     @property
+    def balances(self) -> bool:
+        return super().balances and any(len(grid.kept) > 1 for grid in self.grids)  # one output cannot be shared
+
+    @property
     def voting_axes(self) -> tuple[int, ...]:
         return self.axes if len(self.axes) <= 3 else tuple(self.taps)
 
@@ -74,12 +78,9 @@ class Separable(Resampler):
     def coverage(self, shape: Shape, region: Region) -> Coverage:
         stretches, per_output = {}, 1.0
         for axis, taps in self.taps.items():
-            grid, outputs = taps.grid, taps.grid.kept[region[axis].start : region[axis].stop]
-            step = abs(grid.step) or grid.inputs / grid.outputs
-            middle = grid.positions(np.array((outputs.start + outputs.stop - 1) / 2)).item() + 0.5
-            half = len(outputs) * step / 2
-            stretches[axis] = _stretches(middle - half, middle + half, grid.inputs, shape[axis])
-            per_output *= step * _WHOLE_INPUT
+            outputs = taps.grid.kept[region[axis].start : region[axis].stop]
+            stretches[axis], along = _stretches(taps.grid, outputs, shape[axis])
+            per_output *= along
         for axis in set(self.axes) - self.taps.keys():  # a canvas may crop an axis that does not change
             span = region[axis]
             stretches[axis] = [(range(span.start), 0), (span, 1), (range(span.stop, shape[axis]), 0)]
@@ -223,10 +224,12 @@ class Separable(Resampler):
 def _method_along(method: Method, place: int, grid: Grid) -> Method:
     """Return the settings of one axis. A balanced vote weighs inputs by their overlap, which is sharp and quick.
 
-    Halving stays linear, because two inputs of equal weight would tie all the time.
+    Halving stays linear, because two inputs of equal weight would tie all the time. So does a padding that was
+    asked for, of which an area would see nothing.
     """
     step = abs(grid.step)
-    by_area = method.keeps_volumes and step > SHRINKS_FROM and not math.isclose(step, 2, rel_tol=SHRINKS_FROM - 1)
+    halves = math.isclose(step, 2, rel_tol=SHRINKS_FROM - 1)
+    by_area = method.keeps_volumes and method.padding == "reflect" and step > SHRINKS_FROM and not halves
     return replace(method, kernel="area") if by_area else method.along(place)
 
 
@@ -235,20 +238,27 @@ def _task(region: Region, part: _Part) -> Task:
     return Task(tuple(inputs.get(axis, (span,)) for axis, span in enumerate(region)), chain)
 
 
-def _stretches(start: float, stop: float, inputs: int, length: int) -> list[tuple[range, int]]:
-    """Return how much of each input lies from `start` to `stop`, where input j spans j to j + 1.
+def _stretches(grid: Grid, outputs: range, length: int) -> tuple[list[tuple[range, int]], float]:
+    """Return the weights with which `length` inputs make up some outputs, and the weight that fills one output.
 
-    The first and the last of the `inputs` also stand for the padding beyond them. Any further ones are cropped off.
+    Here input j spans j to j + 1. An output that reaches past the edge is made up of the inputs that it does cover.
     """
+    step = abs(grid.step) or grid.inputs / grid.outputs
+    middle = grid.positions(np.array((outputs.start + outputs.stop - 1) / 2)).item() + 0.5
+    cuts = sorted({0, min(1, len(outputs)), max(0, len(outputs) - 1), len(outputs)})
+    ends = [min(max(middle + (cut - len(outputs) / 2) * step, 0), grid.inputs) for cut in cuts]
+    per_output = _WHOLE_INPUT * min(step, grid.inputs)
 
     def weight(index: int) -> int:
-        low, high = max(start, index) if index else start, min(stop, index + 1) if index < inputs - 1 else stop
-        return round(max(high - low, 0) * _WHOLE_INPUT) if index < inputs else 0
+        share = 0.0
+        for (first, stop), (low, high) in zip(pairwise(cuts), pairwise(ends), strict=True):
+            if (overlap := min(high, index + 1) - max(low, index)) > 0:
+                share += (stop - first) * overlap / (high - low)
+        return round(share * per_output)
 
-    first, last = (min(max(math.floor(end), 0), inputs - 1) for end in (start, stop))
-    edges = sorted({0, first, first + 1, last, last + 1, length})
+    edges = sorted({0, *map(math.floor, ends), *map(math.ceil, ends), length})
     edges = [edge for edge in edges if edge in (0, length) or weight(edge) != weight(edge - 1)]
-    return [(range(*ends), weight(ends[0])) for ends in pairwise(edges)]
+    return [(range(start, stop), weight(start)) for start, stop in pairwise(edges)], per_output
 
 
 _reused = lru_cache(maxsize=32)(Separable)

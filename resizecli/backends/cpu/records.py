@@ -157,8 +157,8 @@ class Contest(NamedTuple):
     y_places: int
     x_places: int
     candidates: int  # address of four int64 for each label that a window can hold
-    ballots: int  # address of BALLOT in a poll, or else 0
-    room: int
+    ballots: int = 0  # address of BALLOT, in a poll
+    room: int = 0
     cast: int = 0  # the kernel counts the ballots here, even if they have no room
 
 

@@ -19,6 +19,7 @@ _BALLOTS_PER_OUTPUT = 3  # where there are more, fewer rows are polled at a time
 _PLACE_BITS = 17  # of each axis, in a block's number
 
 Collector = Callable[[Array], None]  # takes ballots, and may change them
+_RowMaker = Callable[[int, int, int], None]  # takes the first row, the row after the last, and a tally
 
 
 class _Memory:
@@ -46,34 +47,40 @@ class _Election:
             own = [_places(balance, axis) for axis in order[-len(balance.axes) :]]
             self._places = [np.zeros(1, np.int64)] * (3 - len(own)) + own
 
-    def hold(self, make: Callable[[int, int, int], None], item: int, rows: range, most_labels: int) -> None:
-        """Call `make` with a first row, the row after the last and a tally, until `rows` are made."""
+    def hold(self, make: _RowMaker, item: int, rows: range, most_labels: int) -> None:
+        """Have `make` vote on some rows of one item."""
         memory, bits = _Memory(), (2 * most_labels).bit_length()
-        table = [memory(np.zeros(1 << bits, kind)) for kind in ("u8", "f8", "u1", "i8")]
-        tally = Tally(bits, *table, 0 if self._ignored is None else memory(self._ignored), 0)  # type: ignore[call-arg]
-        if not (balance := self._balance):
-            return make(rows.start, rows.stop, memory(tally))
+        labels, sums, taken, order = (memory(np.zeros(1 << bits, kind)) for kind in ("u8", "f8", "u1", "i8"))
+        tally = Tally(bits, labels, sums, taken, order, 0 if self._ignored is None else memory(self._ignored), 0)
+        contest = self._balance and self._contest(self._balance, item, most_labels, memory)
+        if contest and self._collect:
+            _poll_rows(make, rows, len(self._places[2]), tally, contest, self._collect)
+        else:
+            make(rows.start, rows.stop, memory(tally._replace(contest=memory(contest)) if contest else tally))
+
+    def _contest(self, balance: Balance, item: int, most_labels: int, memory: _Memory) -> Contest:
         first, stop, first_entrant, pooled_from = self._maps[item].tolist()
-        labels = (stop - first, memory(balance.labels[first:stop]), memory(balance.ranks[first:stop]))
+        labels, ranks, biases = map(memory, (balance.labels[first:stop], balance.ranks[first:stop], balance.biases))
         z, y, x = map(memory, self._places)
         candidates = memory(np.empty((most_labels, 4), np.int64))
-        contest = Contest(*labels, first_entrant, pooled_from, memory(balance.biases), z, y, x, candidates, 0, 0)
-        if not self._collect:
-            return make(rows.start, rows.stop, memory(tally._replace(contest=memory(contest))))
+        return Contest(stop - first, labels, ranks, first_entrant, pooled_from, biases, z, y, x, candidates)
 
-        record, width = np.array(contest), len(self._places[2])
-        tally_at, at_a_time = memory(tally._replace(contest=memory(record))), max(1, _POLLED_AT_A_TIME // width)
-        ballots = np.empty(_BALLOTS_PER_OUTPUT * min(at_a_time, len(rows)) * width, BALLOT)
-        while rows:
-            record[:] = contest._replace(ballots=ballots.ctypes.data, room=len(ballots))
-            make(rows.start, rows[:at_a_time].stop, tally_at)
-            if (cast := Contest(*record.tolist()).cast) <= len(ballots):
-                self._collect(ballots[:cast])
-                rows = rows[at_a_time:]
-            elif at_a_time > 1:
-                at_a_time = max(1, at_a_time * len(ballots) // (2 * cast))
-            else:
-                ballots = np.empty(cast, BALLOT)
+
+def _poll_rows(make: _RowMaker, rows: range, width: int, tally: Tally, contest: Contest, collect: Collector) -> None:
+    """Poll a few rows at a time. A kernel cannot allocate, so rows whose ballots had no room are polled again."""
+    memory, record, at_a_time = _Memory(), np.array(contest), min(len(rows), max(1, _POLLED_AT_A_TIME // width))
+    tally_at = memory(tally._replace(contest=memory(record)))
+    ballots = np.empty(_BALLOTS_PER_OUTPUT * at_a_time * width, BALLOT)
+    while rows:
+        record[:] = contest._replace(ballots=ballots.ctypes.data, room=len(ballots))
+        make(rows.start, rows[:at_a_time].stop, tally_at)
+        if (cast := Contest(*record.tolist()).cast) <= len(ballots):
+            collect(ballots[:cast])
+            rows = rows[at_a_time:]
+        elif at_a_time > 1:
+            at_a_time = max(1, at_a_time * len(ballots) // (2 * cast))
+        else:
+            ballots = np.empty(cast, BALLOT)
 
 
 def _places(balance: Balance, axis: int) -> Array:

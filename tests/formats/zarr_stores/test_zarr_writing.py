@@ -121,7 +121,7 @@ def test_label_images_follow(tmp_path, version):
     found = levels(output / "labels/cells")
     np.testing.assert_array_equal(found[0], imresize3(cells, (1 / 4, 1, 1), labels=True))
     np.testing.assert_array_equal(found[1], imresize3(found[0], (1, 0.5, 0.5), labels=True))
-    expected = imresize3(coarse, (1 / 4, 2, 2), labels=True)[:, :21]
+    expected = imresize3(coarse, (1 / 4, 2, 2), output_size=(4, 21, 30), labels=True)
     np.testing.assert_array_equal(levels(output / "labels/coarse")[0], expected)
     assert places(output / "labels/cells") == places(output / "labels/coarse") == places(output)
     assert metadata(output / "labels/cells")["image-label"]["colors"][0]["rgba"] == [255, 0, 0, 255]

@@ -1,7 +1,7 @@
 """Votes in which each label has a bias, and the search for the biases that keep the labels' volumes.
 
-A score is an integer: a label's weight and bias, with a number below them that breaks ties. So nothing here depends on the order
-in which outputs are visited.
+A score is an integer: a label's weight and bias, with a number below them that breaks ties. So nothing here
+depends on the order in which outputs are visited.
 """
 
 from collections.abc import Callable
@@ -237,11 +237,11 @@ def _bias_for(needs: Any, count: int, wins: int) -> int:
     following = last + (2 << TIE_BITS) if wins == count else needs[wins]
     for number in range(wins, count):
         following = min(following, needs[number])
-    return last + ((following - last + 1) >> 1)  # type: ignore[no-any-return]
+    return last + ((following - last + 1) >> 1)
 
 
 def adjust() -> Callable[..., None]:
-    """Give each entrant in turn the least change of bias that wins it about its share. Ballots are sorted by entrant."""
+    """Give each entrant in turn the least change of bias that wins its share. Ballots are sorted by entrant."""
 
     def kernel(ballots: int, count: int, totals_at: int, biases_at: int, needs_at: int) -> None:
         biases, needs, first = pointer(biases_at, np.int64), pointer(needs_at, np.int64), 0
@@ -258,9 +258,10 @@ def adjust() -> Callable[..., None]:
             totals = read_totals(totals_at, entrant)
             sampled = weight / totals.weight
             fair = min(max(totals.share - totals.uncontested, 0.0) * sampled, own)
-            slack = max(totals.tolerance * sampled - 0.5, 0.0)
-            wanted = int(min(max(wins, fair - slack), fair + slack) + 0.5)
-            if wanted != wins:
+            tolerance = max(totals.tolerance * sampled, 0.5)
+            if abs(wins - fair) > tolerance:
+                slack = max(tolerance - 1, 0.0)
+                wanted = int(min(max(wins, fair - slack), fair + slack) + 0.5)
                 biases[entrant] = min(max(_bias_for(needs, own, wanted), -_MOST_BIAS), _MOST_BIAS)
             first += own
 

@@ -15,8 +15,8 @@ from resizecli.backends.stages import EDGE_TOLERANCE, WARP_PHASES
 
 read_axis = record_reader(ObliqueAxis)
 
-# Writes one output. It is given src, dst, the axes' taps, their offsets, their weights, the nearest sample, whether x is
-# inside, the tally, and the output's index in its region.
+# Writes one output. It is given src, dst, the axes' taps, their offsets, their weights, the nearest sample, whether x
+# is inside, the tally, and the output's index in its region.
 Combine = Callable[[int, int, Any, Any, Any, int, bool, int, Any], None]
 
 
