@@ -130,7 +130,7 @@ def volumes() -> Iterator[Row]:
 def labels() -> Iterator[Row]:
     array = atlas()
     contenders = {
-        OURS: partial(imresize3, array, 1 / 2, labels=True),
+        OURS: partial(imresize3, array, 1 / 2, labels=True, kernel="linear"),
         "tinybrain": partial(tinybrain.downsample_segmentation, array, (2, 2, 2)),
         FLOOR: _copy(array, ()),
     }

@@ -25,7 +25,8 @@ MOST_LABELS = 1_000_000  # in all maps together; with more, each output takes th
 _FACTS = ("labels", "ranks", "maps", "biases")
 _SLIGHT_STEP = 1.2
 _COUNTED_AT_A_TIME = 1 << 17  # samples
-_HELD_SHARE = 16  # ballots go to a temporary file once they take one part in so many of the budget
+# Ballots go to a temporary file once they take one part in so many of the budget, or so many bytes.
+_HELD_SHARE, _MOST_HELD = 16, 256 << 20
 
 # For each map, by its index along the other axes: its labels as sorted bit patterns, and their volumes.
 Volumes = dict[tuple[int, ...], tuple[Array, Array]]
@@ -51,8 +52,7 @@ def balance_of(
     parts = ((region, read(tuple((span,) for span in region))) for region in regions)
     resampler, shown = resampler.shown(shape)
     coverage, marker = resampler.coverage(shape, shown), values.nodata.marker if values.nodata else None
-    volumes = _volumes(parts, axes, coverage, marker)
-    balance, shares = _ranked(volumes, axes, shape, coverage.per_output)
+    balance, shares = _ranked(_volumes(parts, axes, coverage, marker), axes, shape, coverage.per_output)
 
     def poll_all(biases: Array, collect: Collector) -> None:
         steps = ValueSteps(values.src, values.src, fill=values.fill, balance=balance._replace(biases=biases))
@@ -64,7 +64,7 @@ def balance_of(
                 labels = np.where(marker.found_in(labels), labels.dtype.type(marker.value), labels)
             poll(vote._replace(ignored=marker.value if marker else None), labels, collect, resources.threads)
 
-    if volumes:
+    if len(balance.labels):
         found = balance.labels.astype(f"u{values.src.itemsize}").view(values.src)
         facts.setdefault("labels", np.unique(found[found == found]))  # which saves `Statistics` a pass
         first, stop, _, pooled_from = balance.maps.reshape(-1, 4).T
@@ -73,7 +73,7 @@ def balance_of(
             counts=np.minimum(stop - first, pooled_from + 1),
             shares=shares if coverage.is_exact else None,
             tolerance=partial(_tolerance, resampler.coarsest_step),
-            memory=resources.memory // _HELD_SHARE,
+            memory=min(resources.memory // _HELD_SHARE, _MOST_HELD),
         )
         balance = balance._replace(biases=biases)
     facts.update({f"balance_{name}": getattr(balance, name) for name in _FACTS})
@@ -117,7 +117,7 @@ def _volumes(
             volumes[index] = _summed(found)
             if (count := count + len(volumes[index][0])) > MOST_LABELS:
                 return {}
-    return volumes if count else {}
+    return volumes
 
 
 def _pieces(region: Region, coverage: Coverage, order: list[int]) -> Iterator[tuple[Region, int]]:

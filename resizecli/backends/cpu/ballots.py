@@ -8,9 +8,8 @@ a bias: a label of one map, or that map's pool of tiny labels.
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import closing, suppress
 from functools import partial
-from typing import BinaryIO
 
 import numpy as np
 
@@ -24,7 +23,7 @@ _AT_A_TIME = 1 << 14  # ballots that are sorted or read together, beside those o
 _MOST_IN_A_MAP = 1 << 27  # ballots, which bounds the temporary file
 _MOST_ROUNDS = 16
 _MOST_POLLS = 6
-_CROWDED = 0.25  # of a map's ballots; if so many list as many rivals as they can, those left out may matter
+_CROWDED = 0.5  # of a map's ballots; if so many list as many rivals as they can, those left out may matter
 _NEAR_ENOUGH = 0.02  # of a label's share, and of a map's labels that may miss it
 
 # Polls every output, given each entrant's bias and a function that takes the ballots.
@@ -38,7 +37,7 @@ def find_biases(
 
     Each is to win its share of outputs, to within the `tolerance` of that. Without `shares`, it is its sum of weights.
     """
-    biases, maps = np.zeros(counts.sum(), np.int64), np.arange(len(counts)).repeat(counts)
+    biases, maps = np.zeros(counts.sum(), np.int64), np.arange(len(counts), dtype=np.int32).repeat(counts)
     is_open, in_each_map = counts > 0, partial(np.bincount, maps, minlength=len(counts))
     for number in range(_MOST_POLLS):
         totals = np.zeros(len(biases), TOTALS)
@@ -64,109 +63,90 @@ class _BallotBox:
     """Adds ballots to `totals`, in any order and from any thread. Of its ballots, `memory` bytes are not on disk."""
 
     def __init__(self, totals: Array, memory: int) -> None:
-        self._totals, self._memory, self._lock = totals, memory, threading.Lock()
-        self._cast = _Store(memory // 2)
+        self._totals, self._lock = totals, threading.Lock()
+        self._cast, self._sorted = _Store(memory // 2), _Store(memory // 2)
 
     def close(self) -> None:
         self._cast.close()
+        self._sorted.close()
 
     def add(self, ballots: Array) -> None:
         count = np.array([len(ballots)])
         with self._lock:
             native.function(3, "balance.admit")(ballots.ctypes.data, count.ctypes.data, self._totals.ctypes.data)
-            self._cast.add(0, ballots[: count[0]])
+            self._cast.write(self._cast.length, ballots[: count[0]])
 
     def corrections(self) -> Array:
         """Return what to add to each entrant's bias."""
-        totals, adjust = self._totals, native.function(5, "balance.adjust")
-        biases = np.zeros(len(totals), np.int64)
-        with closing(self._sorted()) as store:
-            for _ in range(_MOST_ROUNDS):
-                before = biases.copy()
-                for ballots in store.groups():
-                    needs = np.empty(len(ballots), np.int64)
-                    adjust(ballots.ctypes.data, len(ballots), totals.ctypes.data, biases.ctypes.data, needs.ctypes.data)
-                if np.array_equal(biases, before):
-                    break
+        groups, adjust = self._sort(), native.function(5, "balance.adjust")
+        totals, biases = self._totals, np.zeros(len(self._totals), np.int64)
+        for _ in range(_MOST_ROUNDS):
+            before = biases.copy()
+            for group in groups:
+                ballots, needs = self._sorted.read(*group), np.empty(group[1] - group[0], np.int64)
+                adjust(ballots.ctypes.data, len(ballots), totals.ctypes.data, biases.ctypes.data, needs.ctypes.data)
+            if np.array_equal(biases, before):
+                break
         return biases
 
-    def _sorted(self) -> "_Store":
-        """Return the ballots that are drawn, sorted by entrant, in groups that hold whole entrants."""
-        contested, most = np.maximum(self._totals["contested"], 1), self._totals["most_ballots"]
-        last_lots, expected = most * LOTS // contested, np.minimum(contested, most)
-        groups = (expected.cumsum() - expected) // _AT_A_TIME
-        with closing(_Store(self._memory // 2)) as dealt, ExitStack() as on_failure:
-            for ballots in self._cast.batches():
-                drawn = np.flatnonzero(ballots["lot"] <= last_lots[ballots["entrant"]])
-                own_groups = groups[ballots["entrant"][drawn]]
-                order = own_groups.argsort()
-                found, starts = np.unique(own_groups[order], return_index=True)
-                for group, part in zip(found.tolist(), np.split(drawn[order], starts)[1:], strict=True):
-                    dealt.add(group, ballots.take(part))
-            self._cast.close()
-            store = on_failure.enter_context(closing(_Store(self._memory // 2)))
-            for group, ballots in enumerate(dealt.groups()):
-                store.add(group, ballots.take(ballots["entrant"].argsort()))
-            on_failure.pop_all()
-        return store
+    def _sort(self) -> list[tuple[int, int]]:
+        """Sort the drawn ballots by entrant. Return where each group of whole entrants then starts and stops."""
+        contested, most = self._totals["contested"], self._totals["most_ballots"]
+        last_lots = most * LOTS // np.maximum(contested, 1)
+        group_of = (np.minimum(contested, most).cumsum() // _AT_A_TIME).astype(np.int32)
+        dropped = int(group_of[-1]) + 1  # the group of the ballots that are not drawn
+
+        def batches() -> Iterator[tuple[Array, Array, Array]]:
+            for start in range(0, self._cast.length, _AT_A_TIME):
+                ballots = self._cast.read(start, start + _AT_A_TIME)
+                entrants = ballots["entrant"].astype(np.intp)
+                groups = np.where(ballots["lot"] <= last_lots[entrants], group_of[entrants], dropped)
+                yield ballots, groups, np.bincount(groups, minlength=dropped + 1)[:dropped]
+
+        sizes = sum((counts for _, _, counts in batches()), np.zeros(dropped, np.int64))
+        ends = sizes.cumsum() - sizes
+        for ballots, groups, counts in batches():
+            dealt, start = ballots.take(_order(groups)), 0
+            for group in np.flatnonzero(counts):
+                self._sorted.write(ends[group], dealt[start : (start := start + counts[group])])
+            ends += counts
+        self._cast.close()
+        spans = [(stop - size, stop) for stop, size in zip(ends.tolist(), sizes.tolist(), strict=True) if size]
+        for start, stop in spans:
+            ballots = self._sorted.read(start, stop)
+            self._sorted.write(start, ballots.take(_order(ballots["entrant"])))
+        return spans
+
+
+def _order(keys: Array) -> Array:
+    """Return the order that sorts integers. NumPy is several times quicker with those of 16 bits."""
+    keys = keys - keys.min()
+    return np.argsort(keys.astype(np.min_scalar_type(keys.max())), kind="stable")
 
 
 class _Store:
-    """Ballots in numbered groups. Those that do not fit `memory` go to a temporary file."""
+    """A list of ballots, which moves to a temporary file once it takes over `memory` bytes."""
 
     def __init__(self, memory: int) -> None:
-        self._room = memory
-        self._parts: dict[int, list[Callable[[], Array]]] = {}
-        self._file: BinaryIO | None = None
+        self.length, self._memory = 0, memory
+        self._file = tempfile.SpooledTemporaryFile()  # noqa: SIM115
 
     def close(self) -> None:
-        self._parts.clear()
-        if self._file:
+        with suppress(OSError):  # a write that failed is tried again, and has already been reported
             self._file.close()
 
-    def add(self, group: int, ballots: Array) -> None:
-        if ballots.nbytes <= self._room:
-            self._room -= ballots.nbytes
-            held = ballots if ballots.base is None else _joined([ballots])
-            self._parts.setdefault(group, []).append(lambda: held)
-            return
+    def write(self, start: int, ballots: Array) -> None:
+        self.length = max(self.length, start + len(ballots))
         try:
-            self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
-            offset = self._file.seek(0, 2)
+            if self.length * BALLOT.itemsize > self._memory:
+                self._file.rollover()
+            self._file.seek(start * BALLOT.itemsize)
             self._file.write(ballots.view(np.uint8).data)
             self._file.flush()
         except OSError as error:
-            raise ResizeError(
-                f"cannot keep its labels' borders in a temporary file ({error.strerror}); "
-                "set TMPDIR to a folder with room"
-            ) from error
-        self._parts.setdefault(group, []).append(partial(_read, self._file, offset, len(ballots)))
+            cause = f"cannot keep its labels' borders in a temporary file ({error.strerror})"
+            raise ResizeError(f"{cause}; set TMPDIR to a folder with room") from error
 
-    def groups(self) -> Iterator[Array]:
-        for group in sorted(self._parts):
-            parts = [read() for read in self._parts[group]]
-            yield parts.pop() if len(parts) == 1 else _joined(parts)
-
-    def batches(self) -> Iterator[Array]:
-        """Yield all the ballots, about `_AT_A_TIME` together."""
-        batch, count = [], 0
-        for parts in self._parts.values():
-            for read in parts:
-                batch.append(read())
-                if (count := count + len(batch[-1])) >= _AT_A_TIME:
-                    yield _joined(batch)
-                    count = 0
-        if batch:
-            yield _joined(batch)
-
-
-def _joined(parts: list[Array]) -> Array:
-    """Empty a list of ballots into one array. NumPy copies bytes many times faster than records."""
-    joined = np.concatenate([part.view(np.uint8) for part in parts]).view(BALLOT)
-    parts.clear()
-    return joined
-
-
-def _read(file: BinaryIO, offset: int, count: int) -> Array:
-    file.seek(offset)
-    return np.frombuffer(file.read(count * BALLOT.itemsize), BALLOT)
+    def read(self, start: int, stop: int) -> Array:
+        self._file.seek(start * BALLOT.itemsize)
+        return np.frombuffer(self._file.read((stop - start) * BALLOT.itemsize), BALLOT)

@@ -59,6 +59,8 @@ def _rank_of(contest: Any, label: Any) -> int:
     """Return a label's rank in its map, or -1 if it takes no part."""
     labels, key = pointer(contest.labels, np.uint64), np.uint64(label)
     low, count = 0, contest.label_count
+    if key < np.uint64(count) and labels[key] == key:  # most maps count their labels from 0
+        low, count = np.int64(key), 1  # type: ignore[assignment]
     while count > 1:
         half = count >> 1
         low, count = low + half if labels[low + half] <= key else low, count - half
