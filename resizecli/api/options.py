@@ -111,7 +111,7 @@ FILTERING = (
     Option(
         "kernel",
         f"One of {', '.join(names.KERNELS)}; or one for each axis, as in bspline,bspline,nearest. "
-        "The default is cubic, or linear for labels.",
+        "The default is cubic. Labels keep their volume unless one is named.",
         parsing.as_is,
         "NAME",
         excludes=("kernel_file",),

@@ -75,6 +75,7 @@ def recipe_record(request: Request, method: Method, writing: WriteOptions, has_n
         "align_corners": method.align_corners,
         "fill": _finite_or_text(fill),
         "labels": method.labels,
+        "keeps_volumes": method.keeps_volumes,
         "argmax": recipe.argmax,
         "nodata": _finite_or_text(recipe.nodata),
         "dtype": recipe.dtype,

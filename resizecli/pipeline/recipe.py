@@ -1,6 +1,6 @@
 """Everything a user asked for that decides the samples."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
@@ -44,7 +44,7 @@ class Recipe:
     canvas: tuple[int | None, ...] | None = None
     gravity: tuple[Anchor, ...] = ("centre",) * 3  # for x, y and z
 
-    match: str = "matlab"
+    match: str | None = None  # None follows MATLAB, but lets labels keep their volumes
     kernel: str | CustomKernel | None = None  # text may name one for each of x, y and z
     sigma: float = DEFAULT_SIGMA
     antialias: bool | None = None
@@ -64,8 +64,8 @@ class Recipe:
     draft: bool = False
 
     def method(self, labels: bool) -> Method:
-        return _resolved(
-            match=self.match,
+        method = _resolved(
+            match=self.match or "matlab",
             kernel=self.kernel,
             antialias=self.antialias,
             padding=self.padding,
@@ -73,6 +73,7 @@ class Recipe:
             align_corners=self.align_corners,
             labels=bool(labels),
         )
+        return replace(method, keeps_volumes=False) if self.match and labels else method
 
     @property
     def rank(self) -> int:

@@ -230,7 +230,7 @@ def test_labels_default_to_linear_and_may_all_differ():
     np.testing.assert_array_equal(imresize3(array, 0.5, labels=True)[1:, 1:, 1:], array[3::2, 3::2, 3::2])
     coarse = noise((30, 30), "u1") % 3
     np.testing.assert_array_equal(
-        imresize(coarse, 0.6, labels=True), imresize(coarse, 0.6, labels=True, kernel="linear")
+        imresize(coarse, 1.6, labels=True), imresize(coarse, 1.6, labels=True, kernel="linear")
     )
 
 

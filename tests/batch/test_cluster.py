@@ -198,6 +198,7 @@ def test_one_store_across_two_workers_survives_the_loss_of_one(cluster, command,
     monkeypatch.setattr(regions, "_MOST_CHUNKS", 2)
     labels = np.zeros((32, 48, 48), np.uint8)
     labels[:6, :6, :6], labels[-6:, -6:, -6:], labels[9, 9, 9] = 1, 2, 3
+    labels[12:25:4, 3::5, 3::7] = 4  # a plain vote would lose it
     resizecli.open(labels).resize(scale=(1, 1, 1)).save("a.zarr", chunks=10)
     resizecli.open(labels).resize(scale=(1, 1, 1)).save("stream.nii.gz")
     line = "resize a.zarr stream.nii.gz --scale 1/2 --labels --format zarr --pyramid --chunks 4 --json -o"

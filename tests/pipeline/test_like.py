@@ -182,7 +182,7 @@ def test_oblique_labels_equal_a_plain_vote():
     expected = np.full(size[::-1], 9, "u2")
     for index, samples, weights in plain_windows(array, grid.space.geometry.affine, size, "linear", "reflect"):
         expected[index] = np.bincount(samples.ravel(), weights.ravel()).argmax()
-    np.testing.assert_array_equal(like(image, grid, labels=True, fill=9), expected)
+    np.testing.assert_array_equal(like(image, grid, labels=True, kernel="linear", fill=9), expected)
 
 
 @pytest.mark.parametrize(
@@ -195,7 +195,7 @@ def test_oblique_labels_equal_a_plain_vote():
         {"antialias": False},
         {"fill": None},
         {"fill": 1000, "clamp": True},
-        {"labels": True},
+        {"labels": True, "kernel": "linear"},
     ],
     ids=str,
 )
