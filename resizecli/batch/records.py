@@ -79,6 +79,7 @@ def recipe_record(
         "fill": "edge" if fill is None else _finite_or_text(fill),
         "labels": method.labels if result else recipe.labels,
         "masks": list(request.masks) or None,
+        "keeps_volumes": method.keeps_volumes,
         "argmax": recipe.argmax,
         "nodata": _finite_or_text(recipe.nodata),
         "dtype": recipe.dtype,

@@ -1,6 +1,6 @@
 """Everything a user asked for that decides the samples."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
@@ -44,7 +44,7 @@ class Recipe:
     canvas: tuple[int | None, ...] | None = None
     gravity: tuple[Anchor, ...] = ("centre",) * 3  # for x, y and z
 
-    match: str | None = None
+    match: str | None = None  # None follows MATLAB, but labels keep their volumes and quantities their bounds
     kernel: str | CustomKernel | None = None  # text may name one for each of x, y and z
     sigma: float = DEFAULT_SIGMA
     antialias: bool | None = None
@@ -65,7 +65,7 @@ class Recipe:
     rounds_once: bool = False  # as the levels of a pyramid may be
 
     def method(self, labels: bool) -> Method:
-        return _resolved(
+        method = _resolved(
             match=self.match or "matlab",
             kernel=self.kernel,
             antialias=self.antialias,
@@ -75,6 +75,7 @@ class Recipe:
             labels=bool(labels),
             rounds_once=self.rounds_once,
         )
+        return replace(method, keeps_volumes=False) if self.match and labels else method
 
     @property
     def rank(self) -> int:

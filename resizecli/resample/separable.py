@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from functools import lru_cache, partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,14 @@ from resizecli.resample.axis_taps import AxisTaps
 from resizecli.resample.convention import convention_of
 from resizecli.resample.grid import Grid
 from resizecli.resample.method import NEAREST, CustomKernel, Method
-from resizecli.resample.resampler import Resampler, Task, gathered, inputs_to_take
+from resizecli.resample.resampler import SHRINKS_FROM, Coverage, Resampler, Task, gathered, inputs_to_take
 from resizecli.resample.values import Recoding, ValueSteps, filtered, kernel_type, passes, voted
 from resizecli.threads import cached_property
 
 _MOST_REUSED_SAMPLES = 1 << 16
 _MOST_CHAINS = 16
 _LINES_PER_BAND = 64  # the CPU back end transposes so many lines at a time
+_WHOLE_INPUT = 128  # the weight, along one axis, of an input that outputs cover; a volume must fit an int64
 
 _Part = tuple[dict[int, tuple[range, ...]], Chain]
 
@@ -37,7 +39,7 @@ class Separable(Resampler):
         # For each axis that changes, in the order of passes.
         self.taps = {}
         for place in range(len(axes)) if is_custom else convention.order(grids):
-            own = convention_of(method.along(place))
+            own = convention_of(_method_along(method, place, grids[place]))
             if is_custom or not (grids[place].is_identity and own.copies(grids[place], grids)):
                 self.taps[axes[place]] = AxisTaps(own, grids, place)
         if method.labels:
@@ -53,6 +55,37 @@ class Separable(Resampler):
     def copies(self) -> bool:
         return all(taps.is_copy for taps in self.taps.values())
 
+    @property
+    def coarsest_step(self) -> float:
+        return max(abs(grid.step) for grid in self.grids)
+
+    @property
+    def balances(self) -> bool:
+        return super().balances and any(len(grid.kept) > 1 for grid in self.grids)  # one output cannot be shared
+
+    @property
+    def voting_axes(self) -> tuple[int, ...]:
+        return self.axes if len(self.axes) <= 3 else tuple(self.taps)
+
+    def shown(self, shape: Shape) -> tuple[Resampler, Region]:
+        region = list(super().shown(shape)[1])
+        for axis, taps in self.taps.items():
+            if (outside := taps.outside(region[axis])) is not None:
+                first = int(outside.argmin())
+                region[axis] = range(first, first + np.count_nonzero(~outside))
+        return self, tuple(region)
+
+    def coverage(self, shape: Shape, region: Region) -> Coverage:
+        stretches, per_output = {}, 1.0
+        for axis, taps in self.taps.items():
+            outputs = taps.grid.kept[region[axis].start : region[axis].stop]
+            stretches[axis], along = _stretches(taps.grid, outputs, shape[axis])
+            per_output *= along
+        for axis in set(self.axes) - self.taps.keys():  # a canvas may crop an axis that does not change
+            span = region[axis]
+            stretches[axis] = [(range(span.start), 0), (span, 1), (range(span.stop, shape[axis]), 0)]
+        return Coverage(stretches, per_output, is_exact=True)
+
     def output_shape(self, shape: Shape) -> Shape:
         return tuple(len(self.taps[axis].grid.kept) if axis in self.taps else n for axis, n in enumerate(shape))
 
@@ -66,6 +99,8 @@ class Separable(Resampler):
     def task(self, shape: Shape, region: Region, values: ValueSteps) -> Task:
         if values.ranges:
             values = values._replace(ranges=self.ranges_in(region, values.ranges))
+        if values.balance:  # it belongs to one image, so the chain is not worth keeping
+            return _task(region, self._part(shape, region, values))
         key = (values, *((shape[axis], region[axis]) for axis in self.taps))
         if (part := self._parts.get(key)) is None:
             method = self._convention.method_for(values.src)
@@ -79,8 +114,7 @@ class Separable(Resampler):
                 if len(self._parts) >= _MOST_CHAINS:
                     self._parts.clear()
                 self._parts[key] = part
-        inputs, chain = part
-        return Task(tuple(inputs.get(axis, (span,)) for axis, span in enumerate(region)), chain)
+        return _task(region, part)
 
     def _part(self, shape: Shape, region: Region, values: ValueSteps) -> _Part:
         inputs: dict[int, tuple[range, ...]] = {}
@@ -99,7 +133,7 @@ class Separable(Resampler):
         if self.method.labels and not (self.copies and values.src == values.dst):
             if len(tables) > 3 or values.src.kind == "c":
                 raise ResizeError("a label map holds real numbers, and is resized along at most three axes")
-            stages = voted(values, Vote(tables))
+            stages = voted(values, Vote(tables), region)
         else:
             stages = filtered(values, partial(self._filtering, tables))
         masks = {axis: mask for axis, taps in self.taps.items() if (mask := taps.outside(region[axis])) is not None}
@@ -188,6 +222,46 @@ class Separable(Resampler):
         planes = min(planes * threads, 2 * math.prod(larger[: lead + 1]))
         between = FLOAT64 if values.encoding or values.nodata else self._intermediate_dtype(values.src, values.dst)
         return memory + planes * math.prod(larger[lead + 1 :]) * between.itemsize
+
+
+def _method_along(method: Method, place: int, grid: Grid) -> Method:
+    """Return the settings of one axis. A balanced vote weighs inputs by their overlap, which is sharp and quick.
+
+    Halving stays linear, because two inputs of equal weight would tie all the time. So does a padding that was
+    asked for, of which an area would see nothing.
+    """
+    step = abs(grid.step)
+    halves = math.isclose(step, 2, rel_tol=SHRINKS_FROM - 1)
+    by_area = method.keeps_volumes and method.padding == "reflect" and step > SHRINKS_FROM and not halves
+    return replace(method, kernel="area") if by_area else method.along(place)
+
+
+def _task(region: Region, part: _Part) -> Task:
+    inputs, chain = part
+    return Task(tuple(inputs.get(axis, (span,)) for axis, span in enumerate(region)), chain)
+
+
+def _stretches(grid: Grid, outputs: range, length: int) -> tuple[list[tuple[range, int]], float]:
+    """Return the weights with which `length` inputs make up some outputs, and the weight that fills one output.
+
+    Here input j spans j to j + 1. An output that reaches past the edge is made up of the inputs that it does cover.
+    """
+    step = abs(grid.step) or grid.inputs / grid.outputs
+    middle = grid.positions(np.array((outputs.start + outputs.stop - 1) / 2)).item() + 0.5
+    cuts = sorted({0, min(1, len(outputs)), max(0, len(outputs) - 1), len(outputs)})
+    ends = [min(max(middle + (cut - len(outputs) / 2) * step, 0), grid.inputs) for cut in cuts]
+    per_output = _WHOLE_INPUT * min(step, grid.inputs)
+
+    def weight(index: int) -> int:
+        share = 0.0
+        for (first, stop), (low, high) in zip(pairwise(cuts), pairwise(ends), strict=True):
+            if (overlap := min(high, index + 1) - max(low, index)) > 0:
+                share += (stop - first) * overlap / (high - low)
+        return round(share * per_output)
+
+    edges = sorted({0, *map(math.floor, ends), *map(math.ceil, ends), length})
+    edges = [edge for edge in edges if edge in (0, length) or weight(edge) != weight(edge - 1)]
+    return [(range(start, stop), weight(start)) for start, stop in pairwise(edges)], per_output
 
 
 _reused = lru_cache(maxsize=32)(Separable)
