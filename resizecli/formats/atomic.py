@@ -3,7 +3,9 @@
 import os
 import stat
 import threading
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from itertools import count, takewhile
 from pathlib import Path
 from types import TracebackType
 from typing import BinaryIO, Self
@@ -15,6 +17,7 @@ from resizecli.formats.partial import OutputBusyError, PosixPartial, WindowsPart
 from resizecli.formats.partial_folder import PartialFolder, remove_work
 from resizecli.formats.stamps import stamp
 from resizecli.formats.write_rule import OutputExistsError, WriteRule, is_orphan, journal_path
+from resizecli.model.companion import Companion
 
 _unfinished: "set[Destination]" = set()
 _naming = threading.RLock()  # a signal handler may take it on the thread that holds it
@@ -42,7 +45,7 @@ def remove_leftovers(output: Path) -> None:
     with suppress(OSError, OutputBusyError):
         for file in files:
             partial.Partial.remove_leftover(file)
-        if len(files) > 1 and os.path.lexists(files[0]):
+        if os.path.lexists(journal_path(files[0])) and os.path.lexists(files[0]):
             _remove_journal(files)
         if registry.is_store_name(output.name):
             remove_work(output)
@@ -52,8 +55,17 @@ def _set_aside_path(path: Path) -> Path:
     return partial_path(path, ".old")
 
 
+def _companion_path(header: Path, role: str, number: int) -> Path:
+    """Return a temporary name for a companion. It follows from the header's, whose lock guards it."""
+    return partial_path(header, f".{role}{number}")
+
+
 def _remove_journal(files: list[Path]) -> None:
-    """Remove what was kept in case the renaming of a header and its data did not finish."""
+    """Remove what was kept in case the renaming of an output's files did not finish."""
+    for role in ("new", "old"):
+        numbered = (_companion_path(files[0], role, number) for number in count())
+        for path in reversed(list(takewhile(os.path.lexists, numbered))):
+            path.unlink()
     for path in (*map(_set_aside_path, files), journal_path(files[0])):
         with suppress(OSError):
             path.unlink()
@@ -62,8 +74,9 @@ def _remove_journal(files: list[Path]) -> None:
 class Destination:
     """The files of one output. They get their names when the `with` block ends without an error."""
 
-    def __init__(self, path: Path, rule: WriteRule) -> None:
+    def __init__(self, path: Path, rule: WriteRule, beside: Sequence[Companion] = ()) -> None:
         self.path = path
+        self._companions, self._keeps_image = beside, False
         self._rule = rule
         self._files = companions.output_files(path)
         self._partials: dict[Path, PosixPartial | WindowsPartial] = {}
@@ -73,6 +86,7 @@ class Destination:
 
     def __enter__(self) -> Self:
         self._rule.check(self.path)
+        self._changes = self._rule.check_companions(self.path, self._companions)
         self._inputs = self._rule.snapshot
         with _naming:
             _unfinished.add(self)
@@ -90,6 +104,12 @@ class Destination:
         with self._changing:
             self._partials[path] = partial.Partial(path)
             return self._partials[path].file
+
+    def keep_image(self) -> None:
+        """Leave the image that is there as it is, and change only its companions."""
+        if any(self._changes):
+            self.open()  # this file stays empty, and is only the lock
+        self._keeps_image = True
 
     def open_folder(self, description: str) -> PartialFolder:
         """Return the folder that becomes the output, with what a killed run of the same work had finished.
@@ -138,9 +158,14 @@ class Destination:
             if self._folder:
                 self._folder.leave(error)
             raise
-        if self._folder:
+        if self._companions or self._changes.old:  # another output may have made a companion that they share
+            self._changes = self._rule.check_companions(self.path, self._companions)
+        if folder := self._folder:
             self._rule.check(self.path)  # hours may have passed
-            self._folder.rename(self._rule.overwrite)
+            self._rename_together([], lambda: folder.rename(self._rule.overwrite))
+            return
+        if self._keeps_image:
+            self._rename_together([], lambda: None)
             return
         for path, written in self._partials.items():
             written.file.flush()
@@ -148,33 +173,51 @@ class Destination:
                 written.copy_mode(stat.S_IMODE(path.stat().st_mode))
                 os.fsync(written.file.fileno())  # a power cut must not lose both the old file and the new
             written.file.close()
-        with self._changing:
-            if len(self._partials) == 1:
-                self._rename(self._files[0], self._rule.overwrite)
-            else:
-                self._rename_pair()
-
-    def _rename_pair(self) -> None:
-        """Set the old files aside, then name the data, then the header. No header is ever beside the wrong data."""
-        header, data = self._partials
+        header, *data = self._partials
+        if not (data or any(self._changes)):
+            with self._changing:
+                self._rename(header, self._rule.overwrite)
+            return
         for file in self._files:
             if file not in self._partials:
                 partial.Partial.remove_leftover(file)
-        old = [file for file in (header, data) if os.path.lexists(file)]
         self._rule.check(self.path)
-        stamps = [stamp(file.lstat()) for file in (self._partials[data].path, *old)]
-        journal_path(header).write_text(" ".join(stamps))
-        with ExitStack() as undo:
+        self._rename_together([header, *data], lambda: self._rename(header, replace=False))
+
+    def _rename_together(self, files: list[Path], name_header: Callable[[], None]) -> None:
+        """Set the old files aside, name the data and the companions, and then the header, which `files` starts with.
+
+        So no header is ever beside the wrong data or companions, and an error puts everything back.
+        """
+        if not (files or any(self._changes)):
+            name_header()
+            return
+        header = self._files[0]
+        old = {file: _set_aside_path(file) for file in files if os.path.lexists(file)}
+        old |= {file: _companion_path(header, "old", number) for number, file in enumerate(self._changes.old)}
+        # They are named from the last, so that those which a kill leaves are always the first few.
+        new = {file: _companion_path(header, "new", number) for number, file in enumerate(self._changes.new)}
+        with self._changing, ExitStack() as undo:
             if not any(is_orphan(file, self.path) for file in old):
-                undo.callback(journal_path(header).unlink)
-            for file in old:
-                file.replace(_set_aside_path(file))
-                undo.callback(_set_aside_path(file).replace, file)
-            self._rename(data, replace=False)
-            undo.callback(data.unlink)
-            self._rename(header, replace=False)
+                undo.callback(journal_path(header).unlink, missing_ok=True)
+            for file, temporary in new.items():
+                undo.callback(temporary.unlink, missing_ok=True)
+                _write_companion(temporary, self._changes.new[file], replaced=file if file in old else None)
+            unnamed = (*(self._partials[data].path for data in files[1:]), *new.values())
+            journal_path(header).write_text(" ".join(stamp(file.lstat()) for file in (*unnamed, *old)))
+            for file, aside in old.items():
+                file.replace(aside)
+                undo.callback(aside.replace, file)
+            for data in files[1:]:
+                self._rename(data, replace=False)
+                undo.callback(data.unlink)
+            for file, temporary in reversed(new.items()):
+                temporary.replace(file)
+                undo.callback(file.unlink)
+            name_header()
             undo.pop_all()
-        _remove_journal(self._files)
+        with suppress(OSError):  # the output is done, and a later run tidies up
+            _remove_journal(self._files)
 
     def _rename(self, path: Path, replace: bool) -> None:
         try:
@@ -182,3 +225,15 @@ class Destination:
         except FileExistsError:
             raise OutputExistsError(path) from None
         self._named.add(path)
+
+
+def _write_companion(path: Path, companion: Companion, replaced: Path | None) -> None:
+    assert companion.data is not None
+    path.unlink(missing_ok=True)
+    with path.open("xb") as file:
+        file.write(companion.data)
+        if replaced:
+            with suppress(OSError):  # some disks keep no modes
+                path.chmod(stat.S_IMODE(replaced.stat().st_mode))
+            file.flush()
+            os.fsync(file.fileno())  # a power cut must not lose both the old file and the new

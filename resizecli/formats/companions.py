@@ -1,16 +1,26 @@
-"""The files that make up one input or output. Importing this loads no codec."""
+"""The files that make up one input or output: its header, its data and its companions. This loads no codec."""
 
 import itertools
 import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO
 
 from resizecli.errors import ResizeError
 from resizecli.formats import paths
-from resizecli.formats.registry import by_content, by_name, is_data_name, is_store_name, split_name, store_format
+from resizecli.formats.registry import (
+    all_formats,
+    by_content,
+    by_name,
+    is_data_name,
+    is_store_name,
+    split_name,
+    store_format,
+)
+from resizecli.model.companion import Kind
 from resizecli.model.limits import MOST_FRAMES, MOST_METADATA_BYTES, check_count, counted
 
 _NRRD_FIELD = re.compile(rb"data ?file: (.*)", re.IGNORECASE)
@@ -21,6 +31,29 @@ _MOST_LINES, _LONGEST_NAME = 500_000, 4096
 DICOM_START = re.compile(rb".{128}DICM|[\x02\x08]\0[\0-\x18]\0", re.DOTALL)  # with a preamble, or without
 _DATA_SUFFIXES = {".nhdr": (".raw", ".raw.gz"), ".mhd": (".raw", ".zraw")}
 _OTHER_IMAGE = re.compile(rb"ENVI\s|#\?(RADIANCE|RGBE)|EHFA_HEADER_TAG")  # ENVI's and Radiance's .hdr, and ERDAS's .img
+
+# What follows the stem in the names of companions. The first of a kind is the one that is written.
+_OF_SCANS: dict[str, Kind] = {
+    ".bvec": "bvec",
+    ".bvecs": "bvec",
+    ".voxel_space.bvecs": "bvec",  # the last is FreeSurfer's
+    ".bval": "bval",
+    ".bvals": "bval",
+    ".json": "bids",
+}
+_IN_FSL_FOLDERS: dict[str, Kind] = {"bvecs": "bvec", "bvals": "bval"}  # beside data.nii.gz
+_AFTER_WHOLE_NAME: dict[str, Kind] = {".aux.xml": "aux", ".msk": "mask", ".ovr": "overviews"}
+DIRECTED_FORMATS = ("nifti", "mgh", "nrrd", "metaimage")
+SCAN_FORMATS = (*DIRECTED_FORMATS, "mrc", "npy", "zarr")
+_COMPANION_ENDING = re.compile(r"(\.voxel_space)?\.?bv(ec|al)s?$|\.(json|prj|wld|\w{2,4}w|aux\.xml|msk|ovr)$", re.I)
+# A JSON file is a sidecar if it has one of these keys, which annotations and other programs' records lack.
+_BIDS_KEY = (
+    r"(Repetition|Echo|Inversion|TotalReadout)Time\w*|SliceTiming|(Phase|Slice)Encoding(Direction|Axis)|FlipAngle"
+    r"|MagneticFieldStrength|ConversionSoftware|ManufacturersModelName|TracerName|FrameTimesStart|PixelSizeUnits"
+    r"|SkullStripped|SpatialReference|RawSources|IntendedFor|B0Field\w+|TaskName|AnatomicalLandmarkCoordinates"
+    r"|EffectiveEchoSpacing|SliceThickness|SpacingBetweenSlices|ImageOrientationPatientDICOM|SeriesDescription"
+)
+_BIDS_KEY_OF_SCANS = r"Modality|Manufacturer|Sources|Units|Resolution|Type|Patient\w+"
 
 
 def input_files(path: Path) -> list[Path]:
@@ -48,6 +81,121 @@ def output_files(path: Path) -> list[Path]:
     for end in _DATA_SUFFIXES.get(suffix.lower(), ()):
         files.append(path.with_name(data_name(path, end)))
     return files
+
+
+def found_beside(path: Path) -> list[tuple[Kind, Path]]:
+    """Return the companions that lie beside an image, whether or not the image itself is there."""
+    folder, found = str(path).removesuffix(path.name), list[tuple[Kind, Path]]()
+    for stem, ending, kind in _companion_names(path.name):
+        if kind == "projection" and not any(each == "world" for each, _ in found):
+            continue  # alone, it is a shapefile's
+        # Trying each name costs the same in any folder; listing a large one for each of its files would not.
+        for name in (folder + stem + ending, folder + stem + ending.upper()):
+            if os.access(name, os.F_OK) and os.path.isfile(name):
+                file = Path(name)
+                is_known = found and found[-1][0] == kind and paths.replaces(file, found[-1][1])
+                if not is_known and (kind != "bids" or is_bids_sidecar(file, path.name)):
+                    found.append((kind, file))
+    return found
+
+
+def _companion_names(name: str) -> Iterator[tuple[str, str, Kind]]:
+    """Yield the stem, the ending and the kind of each name that a companion of this image may have."""
+    (stem, suffix), format = split_name(name), by_name(name)
+    if format and format.reads_folders:
+        return
+    if format and format.name in (*SCAN_FORMATS, "tiff"):
+        yield from ((stem, ending, kind) for ending, kind in _OF_SCANS.items())
+        yield from (("", whole, kind) for whole, kind in _IN_FSL_FOLDERS.items() if stem == "data")
+    elif name.startswith("sub-"):  # BIDS has pictures too, from microscopes
+        yield stem, ".json", "bids"
+    map_stem = name.rpartition(".")[0] if suffix else name  # GDAL knows no double suffix, such as .ome.tif
+    yield from ((map_stem, ending, "world") for ending in _world_endings(suffix.lower()))
+    yield map_stem, ".prj", "projection"
+    yield from ((name, ending, kind) for ending, kind in _AFTER_WHOLE_NAME.items())
+
+
+@lru_cache
+def _world_endings(suffix: str) -> tuple[str, ...]:
+    """Return the endings of a world file in GDAL's order: for .png, they are .pgw, .pngw and .wld."""
+    format, last = by_name(f"a{suffix}"), suffix.rpartition(".")[2]
+    if format is None or format.name in (*SCAN_FORMATS, "pnm"):
+        return (".wld",)
+    return f".{last[0]}{last[-1]}w", f".{last}w", ".wld"
+
+
+def name_beside(output: str, kind: Kind, old: str, source: str) -> str:
+    """Return the name of an output's companion. `old` is the name of the one beside `source`, if there is one."""
+    if kind == "bids":
+        return split_name(output)[0] + (old[-len(".json") :])
+    names = [(stem, ending) for stem, ending, each in _companion_names(output) if each == kind]
+    # A .wld would be shared with the same map in other formats.
+    is_renamed = kind == "world" and split_name(output)[1].lower() != split_name(source)[1].lower()
+    for stem, ending, _ in () if is_renamed else _companion_names(source):
+        for new_stem, new_ending in names:
+            if new_ending == ending and old in (stem + ending, stem + ending.upper()):
+                return new_stem + old[len(stem) :]
+    return "".join(names[0]) if names else f"{split_name(output)[0]}.{kind}"
+
+
+def images_of(file: Path) -> Iterator[Path]:
+    """Yield the images that a file is a companion of. A shapefile counts as one for its .prj."""
+    if not (ending := _COMPANION_ENDING.search(file.name)):
+        return
+    stem, folder = file.name[: ending.start()] or "data", str(file).removesuffix(file.name)
+    if ending[0].lower() in _AFTER_WHOLE_NAME:
+        suffixes = [""]
+    elif ending[0].lower() == ".json" and not stem.startswith("sub-"):  # most are annotations, so few names are tried
+        suffixes = [
+            end for format in all_formats() if format.name in (*SCAN_FORMATS, "tiff") for end in format.suffixes
+        ]
+    else:
+        suffixes = [*(suffix for format in all_formats() for suffix in format.suffixes), ".gz", ".shp"]
+    for name in dict.fromkeys(folder + stem + end for suffix in suffixes for end in (suffix, suffix.upper())):
+        if os.access(name, os.F_OK):
+            image = header_of(Path(name)) or Path(name)
+            is_shapefile = (image.suffix.lower(), ending[0].lower()) == (".shp", ".prj")
+            if is_shapefile or (by_name(image.name) and any(each == file for _, each in found_beside(image))):
+                yield image
+
+
+def has_directions(name: str) -> bool:
+    """Tell whether a file of this name records where its axes point, which decides how a .bvec beside it counts."""
+    format = by_name(name)
+    return format is not None and format.name in DIRECTED_FORMATS
+
+
+def is_bids_sidecar(file: Path, image: str) -> bool:
+    """Tell a BIDS sidecar from other JSON, such as annotations. One that is damaged is told by its text."""
+    import json
+
+    format = by_name(image)
+    is_scan = format is not None and format.name in SCAN_FORMATS
+    key = f"{_BIDS_KEY}|{_BIDS_KEY_OF_SCANS}" if is_scan else _BIDS_KEY
+    try:
+        text = text_of(contents(file))
+    except (OSError, ResizeError):
+        return False
+    try:
+        fields = json.loads(text, strict=False)
+    except (ValueError, RecursionError):
+        return re.search(f'"({key})"', text) is not None
+    if not isinstance(fields, dict):
+        return False
+    return (is_scan and image.startswith("sub-")) or any(re.fullmatch(key, name) for name in fields)
+
+
+def contents(file: Path) -> bytes:
+    """Return the bytes of a companion that holds text, within the limit on metadata."""
+    check_count(file.stat().st_size, "bytes", MOST_METADATA_BYTES)
+    return file.read_bytes()
+
+
+def text_of(data: bytes) -> str:
+    """Decode a companion's text, which Windows may have saved as UTF-16 or with a byte order mark."""
+    import json
+
+    return data.decode(json.detect_encoding(data), "replace")
 
 
 def linked_stores(path: Path) -> set[Path]:

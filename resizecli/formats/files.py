@@ -46,7 +46,7 @@ def read_uncorrected(path: Path, options: ReadOptions) -> Raster:
         from resizecli.formats import stack
 
         each = ReadOptions(auto_orient=options.auto_orient, labels=options.labels)
-        return stack.read(options.slices, partial(read_uncorrected, options=each))
+        return stack.read(options.slices, partial(_read_slice, options=each))
     format = registry.by_content(path)
     if (
         format.reads_folders
@@ -55,8 +55,25 @@ def read_uncorrected(path: Path, options: ReadOptions) -> Raster:
     ):
         raise ResizeError("this is a folder; expected one picture or volume, or a folder with one DICOM series")
     image: Raster = _module(format).read(path, options)
-    is_overruled = bool(options.labels or options.axes or options.input_spacing)
+    return as_read_from(image, path, is_overruled=bool(options.labels or options.axes or options.input_spacing))
+
+
+def as_read_from(image: Raster, path: Path, is_overruled: bool) -> Raster:
+    """Return an image with the companions of its file, and a record of how it was before any change."""
+    if found := companions.found_beside(path):
+        from resizecli.formats.sidecars import carrying
+
+        image = carrying.attached(image, found)
     return replace(image, stored=Stored(image, str(path), is_overruled))
+
+
+def _read_slice(path: Path, options: ReadOptions) -> Raster:
+    image = read_uncorrected(path, options)
+    if image.mask:
+        raise ResizeError("it has a validity mask, which a stack cannot hold; resize the slices one by one")
+    if image.companions:
+        return image.noting("metadata-dropped", "not kept in a stack: the companion files of its slices")
+    return image
 
 
 def series_in(path: Path) -> list["Series"]:
@@ -87,10 +104,24 @@ def adapt(image: Raster, name: str, options: WriteOptions) -> Raster:
         from resizecli.formats.unchanged import as_copy
 
         adapted = as_copy(image, suffix, format, _module(format), options)
+    if image.stored and (image.companions or image.mask or _has_gradient_keys(image.stored.image)):
+        adapted = _with_companions(image, adapted, name, format, options)
     adapted = adapted or _fitted(image, suffix, format, options)
     if options.in_place and not options.strip:
         _refuse_losses(image, adapted)
     return adapted
+
+
+def _has_gradient_keys(image: Raster) -> bool:
+    return getattr(image.header, "gradient_keys", None) is not None
+
+
+def _with_companions(image: Raster, copy: Raster | None, name: str, format: Format, options: WriteOptions) -> Raster:
+    from resizecli.formats.sidecars import carrying
+
+    suffix = registry.split_name(name)[1].lower()
+    adapted = copy or _fitted(carrying.prepared(image, format.name), suffix, format, options)
+    return carrying.carried(image, adapted, name, format.name, options)
 
 
 def _fitted(image: Raster, suffix: str, format: Format, options: WriteOptions) -> Raster:
@@ -137,12 +168,25 @@ def write(
     if image.stored:
         from resizecli.formats.unchanged import write_copy
 
-        write_copy(image, path, _module(format), options, resources, rule)
+        with destination_for(image, path, resources, rule) as destination:
+            write_copy(image, destination, _module(format), options, resources)
         return
-    with Destination(path, rule) as destination:
+    with destination_for(image, path, resources, rule) as destination:
         if not format.writes_in_order:
             image = replace(image, samples=InMemory(image.samples.read(resources)))
         _module(format).write(image, destination, options, resources)
+
+
+def destination_for(image: Raster, path: Path, resources: Resources, rule: WriteRule) -> Destination:
+    """Return where an adapted image is written, together with its companions."""
+    beside = list(image.companions)
+    for at, companion in enumerate(beside):
+        if companion.data is None and not companion.is_unchanged:
+            from resizecli.formats.tiff import masks
+
+            rule.check(path)  # before the work of making it
+            beside[at] = companion._replace(data=masks.file_bytes(image, resources))
+    return Destination(path, rule, beside)
 
 
 def writable_format(name: str, options: WriteOptions) -> Format:

@@ -11,7 +11,6 @@ from resizecli.formats.atomic import Destination
 from resizecli.formats.format import Format
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.registry import split_name
-from resizecli.formats.write_rule import WriteRule
 from resizecli.model.raster import Raster
 from resizecli.notes import is_loss
 from resizecli.pipeline import colour
@@ -52,6 +51,7 @@ def _has_stored_samples(image: Raster, stored: Raster) -> bool:
     return (
         image.samples.original is stored.samples
         and (image.axes, image.labels, str(image.nodata)) == (stored.axes, stored.labels, str(stored.nodata))
+        and (image.mask is None) == (stored.mask is None)
         and not image.on_reference_grid
         and all(map(_has_stored_samples, image.further_pages, stored.further_pages))
     )
@@ -68,18 +68,19 @@ def _loses_location(image: Raster, options: WriteOptions) -> bool:
 
 
 def write_copy(
-    image: Raster, path: Path, module: ModuleType, options: WriteOptions, resources: Resources, rule: WriteRule
+    image: Raster, destination: Destination, module: ModuleType, options: WriteOptions, resources: Resources
 ) -> None:
     """Write an image that `as_copy` returned. It is decoded all the same, so that a damaged file is still refused."""
     assert image.stored
-    rule.check(path)
     for page in (image, *image.further_pages):
         for _ in page.samples.slabs(resources):
             pass
     if options.in_place and not image.stored.is_edited:
+        destination.keep_image()
         return
     old = Path(image.stored.path).read_bytes()
     new = module.with_metadata(old, image.metadata) if image.stored.is_edited else old
-    if not (options.in_place and new == old):
-        with Destination(path, rule) as destination:
-            destination.open().write(new)
+    if options.in_place and new == old:
+        destination.keep_image()
+    else:
+        destination.open().write(new)

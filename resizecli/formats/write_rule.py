@@ -2,16 +2,18 @@
 
 import os
 import stat
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from resizecli.errors import ResizeError
 from resizecli.formats import companions, paths, registry
 from resizecli.formats.partial import partial_path
 from resizecli.formats.stamps import Snapshot, stamp
+from resizecli.model.companion import Companion
+from resizecli.model.privacy import Policy
 from resizecli.threads import cached_property
 from resizecli.wording import option
 
@@ -25,12 +27,20 @@ class OutputExistsError(ResizeError):
         return type(self), (self.path,)
 
 
+class CompanionChanges(NamedTuple):
+    """What writing an output does to the files beside it."""
+
+    new: dict[Path, Companion]
+    old: list[Path]  # those that are replaced, or removed since they would not be true of it
+
+
 @dataclass(frozen=True)
 class WriteRule:
     """No file of an output replaces a file without `overwrite`, and none ever replaces a file of an input.
 
     The exception is work in place: with `overwrite`, an output may take the place of its `source` as a whole.
     Nothing is deleted beside the image that is replaced, such as a store's tables or another header's data.
+    An output's companions are files of it, and so are any old ones that readers would take for its own.
     One rule serves any number of outputs.
     """
 
@@ -39,6 +49,7 @@ class WriteRule:
     other_inputs: Collection[Path] = ()
     settings: object = None  # its repr has all else that decides the samples; without it, no store is resumed
     slices: Collection[Path] = ()  # those of `other_inputs` that hold the source's samples
+    suffixes: Collection[str] = ()  # those of all the outputs that the run makes of the source
 
     def check(self, output: Path) -> None:
         """Raise a ResizeError unless every file of `output` may be written."""
@@ -50,6 +61,51 @@ class WriteRule:
                 raise OutputExistsError(file)
         for file in existing:
             self._check_spares_others(file, output)
+
+    def check_companions(self, output: Path, wanted: Sequence[Companion]) -> CompanionChanges:
+        """Return what giving `output` these companions takes, or raise a ResizeError if that is not allowed."""
+        new, kept = dict[Path, Companion](), list[Path]()
+        for companion in wanted:
+            if self._is_there(file := output.with_name(companion.name), companion, output):
+                kept.append(file)
+            else:
+                new[file] = companion
+        old = [file for file in new if os.path.lexists(file)]
+        for file in old:
+            self._check_spares_inputs(file, output)
+            if other := next((each for each in self._sharers(file, output) if not self._is_remade(each, output)), None):
+                raise ResizeError(f"{file} belongs to {other}, and would not be true of both; choose another output")
+            if new[file].kind == "bids" and self.overwrite and not companions.is_bids_sidecar(file, output.name):
+                raise ResizeError(f"{file} is no BIDS sidecar, and would be lost; move it, or choose another output")
+        # An image that comes from memory has no companions to give, and its caller looks after any that are there.
+        for _, file in companions.found_beside(output) if self.source else ():
+            if not any(paths.replaces(file, each) for each in (*kept, *old)) and not self._sharers(file, output):
+                self._check_spares_inputs(file, output)
+                old.append(file)
+        for file in old:
+            if not self.overwrite and not is_orphan(file, output):
+                raise OutputExistsError(file)
+        return CompanionChanges(new, old)
+
+    def _is_there(self, file: Path, companion: Companion, output: Path) -> bool:
+        """Tell whether `file` already serves as this companion. Images that differ only in format share theirs."""
+        if not os.path.isfile(file):
+            return False
+        if companion.is_unchanged and self.source and (companion.data is None or not self.is_in_place(output)):
+            own = companions.found_beside(self.source)
+            if any(paths.same_name(paths.real_name(file), paths.real_name(each)) for _, each in own):
+                return True
+        return file.stat().st_size == len(companion.data or b"") and file.read_bytes() == companion.data
+
+    def _sharers(self, file: Path, output: Path) -> list[Path]:
+        """Return the other images that have `file` for a companion."""
+        header = companions.output_files(output)[0]
+        return [image for image in companions.images_of(file) if not paths.replaces(header, image)]
+
+    def _is_remade(self, image: Path, output: Path) -> bool:
+        """Tell whether the run replaces `image` too, and gives it the same companions as `output`."""
+        is_alike = companions.has_directions(image.name) == companions.has_directions(output.name)
+        return self.overwrite and is_alike and registry.split_name(image.name)[1] in self.suffixes
 
     @cached_property
     def snapshot(self) -> Snapshot:
@@ -130,7 +186,7 @@ class WriteRule:
         """Each input's files, with that input. They are kept by stamp, so that few need a closer look."""
         found: dict[str, list[tuple[Path, Path]]] = {}
         for owner in filter(None, (self.source, *self.other_inputs)):
-            for file in companions.input_files(owner):
+            for file in (*companions.input_files(owner), *(file for _, file in companions.found_beside(owner))):
                 try:
                     found.setdefault(stamp(file.stat()), []).append((file, owner))
                 except OSError:
@@ -139,12 +195,12 @@ class WriteRule:
 
 
 def journal_path(header: Path) -> Path:
-    """Return the file that lists the stamps of a header's data files, old and new, while they are being renamed."""
+    """Return the file that lists the stamps of a header's other files, old and new, while they are being renamed."""
     return partial_path(header, ".journal")
 
 
 def is_orphan(file: Path, output: Path) -> bool:
-    """Tell whether `file` is the data of `output` that a killed run left without its header."""
+    """Tell whether `file` is the data or a companion of `output` that a killed run left without its header."""
     header = companions.output_files(output)[0]
     if file == header or os.path.lexists(header):
         return False
@@ -152,6 +208,16 @@ def is_orphan(file: Path, output: Path) -> bool:
         return stamp(file.lstat()).encode() in journal_path(header).read_bytes().split()
     except OSError:
         return False
+
+
+def check_has_companions(output: Path, source: Path, policy: Policy) -> None:
+    """Refuse to take an output for finished if it lacks a companion that it would have been given."""
+    kinds = ["bvec", "bval", "bids"] + ([] if policy.level == "nothing" or policy.strips_location else ["world"])
+    for kind, file in companions.found_beside(source):
+        if kind in kinds:
+            name = companions.name_beside(output.name, kind, file.name, source.name)
+            if not os.path.lexists(output.with_name(name)) and kind not in dict(companions.found_beside(output)):
+                raise ResizeError(f"{output} exists, but lacks {name}; make it again with ", option("overwrite", True))
 
 
 def is_finished(output: Path) -> bool:

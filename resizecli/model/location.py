@@ -34,6 +34,8 @@ PICTURE_IN_BASE64 = r"/9j/|iVBORw0K|UklGR|SUkqA|TU0AK"  # how a JPEG, PNG, WebP 
 
 def has_location(image: Raster) -> bool:
     """Tell whether the metadata or the header holds a place. A maker's own data is not looked into."""
+    if any(each.kind == "world" or re.search(rb"<(GeoTransform|GCP)\b", each.data or b"") for each in image.companions):
+        return True
     return names_place(image.metadata) or bool(image.header and image.header.without_location() is not image.header)
 
 

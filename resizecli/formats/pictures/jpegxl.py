@@ -20,12 +20,15 @@ from resizecli.formats.pictures import fitting, jpegxl_header, jpegxl_profile, l
 from resizecli.model import exif, profiles
 from resizecli.model.limits import MOST_METADATA_BYTES
 from resizecli.model.raster import Block, Metadata, Raster
+from resizecli.notes import Note
 from resizecli.pipeline import colour, pixels
 from resizecli.pipeline.orientation import recorded_orientation
 from resizecli.sources.source import Resources
 from resizecli.sources.stored import Decoded
+from resizecli.wording import option
 
 _LONGEST_SIDE = 1 << 18  # this and the next are the limits of level 5, which every decoder takes
+_FIRST_FRAME = Note("frames-dropped", "only the first frame of a JPEG XL animation is read")
 _MOST_PIXELS = 1 << 28
 _LOSSLESS = fitting.Abilities(
     "JPEG XL", _LONGEST_SIDE, sixteen_bits=True, measurements=True, alpha=True, profile=True, exif_and_xmp=True
@@ -86,7 +89,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
     if None in found.values():
         image = image.noting("metadata-dropped", "damaged or too long, and so left out: its compressed EXIF or XMP")
     if header.is_animated:
-        image = image.noting("frames-dropped", "only the first frame of a JPEG XL animation is read")
+        image = replace(image, notes=(*image.notes, _FIRST_FRAME))
     if any(box.kind == b"jhgm" for box in parts):
         image = image.noting("pictures-dropped", "only the main photo is kept, not its gain map")
     return fitting.turned_by_container(label_mark.taken_from_xmp(image), header.orientation, options.auto_orient)
@@ -160,6 +163,9 @@ def _is_lossless(image: Raster, options: WriteOptions) -> bool:
 
 
 def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
+    if image.format == "jpegxl" and _FIRST_FRAME in image.notes:
+        cause = "only the first frame of a JPEG XL animation is read, so the others would be lost"
+        raise ResizeError(f"{cause}; convert it to APNG with djxl, or take that frame with ", option("format", "png"))
     abilities = replace(_LOSSLESS, floats=image.samples.dtype.itemsize <= 4) if _is_lossless(image, options) else _LOSSY
     image = fitting.fitted(image, abilities, options)
     if image.size["X"] * image.size["Y"] > _MOST_PIXELS:

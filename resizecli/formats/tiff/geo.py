@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -131,6 +131,11 @@ def to_write(tags: Tags, marker: float | None) -> list[tuple[int, int, int, Any,
         for code, value in tags.items()
     ]
     return written if marker is None else [*written, (_GDAL_NODATA, DATATYPE.ASCII, 0, f"{marker:.17g}", False)]
+
+
+def items_to_write(items: Iterable[str]) -> list[tuple[int, int, int, Any, bool]]:
+    """Return the tag that holds these items of GDAL's metadata, as tifffile takes it."""
+    return to_write({_GDAL_METADATA: f"<GDALMetadata>{''.join(items)}</GDALMetadata>"}, None)
 
 
 def _polynomials_following(coefficients: tuple[float, ...], to_input: Array) -> tuple[float, ...]:

@@ -59,6 +59,7 @@ class Layout:
     # Where the levels of a pyramid may be: in tifffile's series, or else below the pages or among these others.
     series: Sequence[tifffile.TiffPageSeries] = ()
     reduced: Sequence[TiffPage] = ()
+    mask: int | None = None  # the number of the page that says which pixels hold data
 
 
 def page_layout(page: TiffPage) -> Layout:
@@ -148,7 +149,7 @@ def _layout(tiff: TiffFile, directories: int) -> Layout:
         own: Kind = "plain" if main.size == main.keyframe.size else "shaped"
         dropped = Note("pictures-dropped", note)
         return Layout(own, runs_of(main), *_squeezed(main), notes=(dropped,), is_dialect=True, series=[main])
-    if kind == "shaped" and _are_single_pages(series):
+    if any(each.keyframe.is_mask for each in series) or (kind == "shaped" and _are_single_pages(series)):
         return _plain(tiff, directories, ())
 
     previews = tuple(at for at, each in enumerate(series) if kind == "ome" and _is_preview(each, series[0]))
@@ -212,8 +213,6 @@ def _plain(tiff: TiffFile, directories: int, notes: tuple[Note, ...]) -> Layout:
     if not pages and every[0].subifds:
         raise ResizeError("only a thumbnail is readable, as in a camera raw file; export it as a plain TIFF")
     pages = pages or every[:1]
-    if any(page.is_mask for page in every):
-        notes += (Note("channels-dropped", "the separate transparency mask is not kept"),)
     first, *others = pages
     if others and not is_document_page(first):
         if all(_is_half(*pair) for pair in itertools.pairwise(pages)):
@@ -222,9 +221,12 @@ def _plain(tiff: TiffFile, directories: int, notes: tuple[Note, ...]) -> Layout:
         elif first.is_tiled and all(2 * page.size < first.size for page in others):
             others = []
             notes += (Note("pictures-dropped", "the smaller pages were taken for a slide's previews, and left out"),)
+    masks = [page for page in every if page.is_mask and not page.is_reduced and page is not first]
+    if masks and (others or masks[0].shaped[1:4] != first.shaped[1:4]):
+        raise ResizeError("a validity mask is read only for a single picture of its own size; split the file")
     if not others:
         reduced = [page for page in every if page is not first and not page.is_mask]
-        return replace(page_layout(first), notes=notes, reduced=reduced)
+        return replace(page_layout(first), notes=notes, reduced=reduced, mask=every.index(masks[0]) if masks else None)
     return Layout("plain", [Run(page) for page in pages], "I" + first.axes, (len(pages), *first.shape), notes=notes)
 
 

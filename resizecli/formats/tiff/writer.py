@@ -13,7 +13,7 @@ from tifffile import DATATYPE, EXTRASAMPLE, FILETYPE, TiffWriter, imagej_metadat
 from resizecli.errors import ResizeError
 from resizecli.formats.atomic import Destination
 from resizecli.formats.options import WriteOptions
-from resizecli.formats.tiff import encoding, geo, imagej, ome, tags
+from resizecli.formats.tiff import encoding, geo, imagej, masks, ome, tags
 from resizecli.formats.tiff.header import Header, is_big
 from resizecli.model.raster import Raster
 from resizecli.notes import Note
@@ -112,6 +112,8 @@ def _write_samples(
         **{"software": False, **encoder.tags, **_colour_tags(image, header), **keywords},
     )
     next(segments, None)  # the source checks itself at its end
+    if image.mask and image.mask.is_internal:
+        masks.write_page(tiff, image, resources, is_level=keywords["subfiletype"] == FILETYPE.REDUCEDIMAGE)
 
 
 def _header(image: Raster) -> Header:

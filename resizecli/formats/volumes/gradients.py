@@ -1,57 +1,123 @@
-"""Whether a diffusion scan's gradient directions still hold once its axes are turned."""
+"""A diffusion scan's gradients: FSL's .bvec and .bval files, and the DWMRI_ keys of NRRD and MetaImage.
 
-import os
-from pathlib import Path
+A .bvec counts along the voxel axes, with x reversed if those are right-handed. The keys count in the header's
+measurement frame, or else in its space, and so they stay true on any grid.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from resizecli.arrays import Array
-from resizecli.formats.registry import split_name
-from resizecli.formats.volumes import affines
-from resizecli.formats.volumes.components import is_turned
+from resizecli.errors import ResizeError
+from resizecli.formats.companions import DIRECTED_FORMATS, text_of
+from resizecli.formats.sidecars.change import Change, unit_axes
+from resizecli.model.companion import Companion
 from resizecli.model.raster import Raster
-from resizecli.notes import Note
-
-_SUFFIXES = (".bvec", ".bvecs", ".voxel_space.bvecs")  # the last is FreeSurfer's
-_TOLERANCE = 1e-3  # in radians
+from resizecli.model.space import compose, solve
 
 
-def notes_on_bvec(image: Raster, path: Path | None) -> list[Note]:
-    """Return a note on the .bvec beside the file at `path`. The disk is asked only for a series that was turned."""
-    if not (path and "T" in image.axes and image.geometry and is_turned(image)):
+class GradientKeys(NamedTuple):
+    keys: Mapping[str, str]
+    to_ras: Array  # 3x3, from the axes that the gradients are given in
+
+
+@runtime_checkable
+class DiffusionHeader(Protocol):
+    @property
+    def gradient_keys(self) -> GradientKeys | None: ...
+
+
+def keys_of(image: Raster) -> GradientKeys | None:
+    return image.header.gradient_keys if isinstance(image.header, DiffusionHeader) else None
+
+
+def is_diffusion(image: Raster) -> bool:
+    return keys_of(image) is not None or any(each.kind == "bvec" for each in image.companions)
+
+
+def as_series(image: Raster) -> Raster:
+    """Put the volumes of a diffusion scan along T, where FSL expects them. A NRRD may have them as a voxel's vector."""
+    lengths = enumerate(image.samples.shape)
+    others = [at for at, length in lengths if image.axes[at] not in "XYZ" and length > 1]
+    if len(others) != 1 or "T" in image.axes or "S" in image.axes:
+        return image
+    return replace(image, axes=f"{image.axes[: others[0]]}T{image.axes[others[0] + 1 :]}")
+
+
+def bvec_for(data: bytes, change: Change) -> bytes:
+    """Return the output's .bvec, in the layout of the input's."""
+    is_mirrored = _is_mirrored(change.adapted, change.adapted_format)
+    turn = change.turn * _signs(is_mirrored)[:, None] * _signs(_is_mirrored(change.original, change.original.format))
+    if np.array_equal(turn, np.eye(3)):
+        return data
+    table = _table_in(data)
+    is_by_rows = len(table) == 3
+    old = table if is_by_rows else table.T
+    new = compose(turn, old)
+    # Lengths may scale the b-values, and sheared axes would change them.
+    lengths = np.linalg.norm(new, axis=0)
+    new *= np.divide(np.linalg.norm(old, axis=0), lengths, out=np.ones(len(lengths)), where=lengths > 0)
+    return _spelt(new if is_by_rows else new.T)
+
+
+def out_of_header(change: Change) -> list[Companion]:
+    """Return the input's DWMRI_ keys as a .bvec and a .bval of the input, if the output's header cannot hold them."""
+    original, found = change.original, keys_of(change.original)
+    if found is None or (change.adapted_format == original.format and keys_of(change.adapted)):
         return []
-    stem = split_name(path.name)[0]
-    names = [stem + suffix for suffix in _SUFFIXES] + (["bvecs"] if stem == "data" else [])  # as FSL's folders have it
-    name = next((name for name in names if os.path.isfile(path.with_name(name))), None)
-    if name is None:
-        return []
-    affine = image.geometry.affine
-    turn = np.linalg.solve(_fsl_axes(affine), _fsl_axes(affine @ np.linalg.inv(image.to_input)))
-    if np.abs(turn - np.eye(3)).max() < _TOLERANCE:
-        return [
-            Note("gradients-hold", f"its axes were turned, but {name} still holds by FSL's rules; copy it as it is")
-        ]
-    if np.abs(turn - np.rint(turn)).max() < _TOLERANCE:
-        x, y, z = (("-" if row.min() < -0.5 else "") + "xyz"[np.abs(row).argmax()] for row in turn)
-        remedy = f"the new rows x, y and z are the old {x}, {y} and {z}"
-    else:
-        rows = "; ".join(" ".join(f"{value:.5f}" for value in row) for row in turn.round(5) + 0.0)
-        remedy = f"multiply it from the left by [{rows}]"
-    return [Note("gradients-stale", f"its axes were turned, so {name} no longer holds; by FSL's rules, {remedy}")]
+    try:
+        directions, b_values = _weightings(found.keys)
+    except (KeyError, ValueError) as error:
+        cause = "its DWMRI_ keys are incomplete or damaged, so its gradients would be lost"
+        raise ResizeError(f"{cause}; mend them, or keep its format") from error
+    if original.geometry and original.geometry.placed:
+        to_voxels = solve(unit_axes(original.geometry.affine), np.eye(4))[:3, :3]
+        directions = compose(to_voxels, compose(found.to_ras, directions))
+    lengths = np.linalg.norm(directions, axis=0)
+    directions *= _signs(_is_mirrored(original, original.format))[:, None] / np.where(lengths > 0, lengths, 1)
+    return [Companion("bvec", "", _spelt(directions)), Companion("bval", "", _spelt(b_values[None].round(3)))]
 
 
-def _fsl_axes(affine: Array) -> Array:
-    """Return the directions that a .bvec counts along: the voxels', with x reversed if they are right-handed."""
-    axes: Array = affine[:3, :3] / affines.column_lengths(affine)
-    return axes * [-1, 1, 1] if np.linalg.det(axes) > 0 else axes
+def _weightings(keys: Mapping[str, str]) -> tuple[Array, Array]:
+    """Return each volume's gradient, as a column, and its b-value. The strongest gradient has the nominal one."""
+    gradients = []
+    numbered = (re.fullmatch(r"DWMRI_(gradient|B-matrix)_(\d+)", key) for key in keys)
+    for key in sorted(filter(None, numbered), key=lambda key: int(key[2])):
+        values = np.array(keys[key[0]].split(), float)
+        if key[1] == "B-matrix":
+            xx, xy, xz, yy, yz, zz = values
+            strengths, axes = np.linalg.eigh([[xx, xy, xz], [xy, yy, yz], [xz, yz, zz]])
+            values = axes[:, -1] * np.sqrt(max(strengths.sum(), 0))
+        gradients += [values.reshape(3)] * min(int(keys.get(f"DWMRI_NEX_{key[2]}", 1)), 1 << 16)
+    table = np.stack(gradients, axis=1)
+    squares = np.square(table).sum(axis=0)
+    return table, float(keys["DWMRI_b-value"]) * squares / (squares.max() or 1)
 
 
-def notes_on_keys(image: Raster, has_frame: bool) -> list[Note]:
-    """Return a note on the DWMRI_ keys of a header, with or without a measurement frame."""
-    if not is_turned(image):
-        return []
-    if has_frame:
-        cause = "the measurement frame ties them to the world"
-        return [Note("gradients-hold", f"its axes were turned, but its DWMRI gradients still hold, as {cause}")]
-    outcome = "its DWMRI gradients hold only if they are given in the world's axes"
-    return [Note("gradients-stale", f"its axes were turned and it has no measurement frame, so {outcome}")]
+def _is_mirrored(image: Raster, format: str) -> bool:
+    """Tell whether a .bvec reverses the x of a file. FSL takes a file that records no directions for left-handed."""
+    geometry = image.geometry
+    return bool(format in DIRECTED_FORMATS and geometry and geometry.placed and np.linalg.det(geometry.affine) > 0)
+
+
+def _signs(is_mirrored: bool) -> Array:
+    return np.array([-1.0 if is_mirrored else 1.0, 1, 1])
+
+
+def _table_in(data: bytes) -> Array:
+    lines = (re.findall(r"[^\s,;]+", line.partition("#")[0]) for line in text_of(data).splitlines())
+    try:
+        table = np.array([words for words in lines if words], float)
+    except ValueError:
+        table = np.empty(0)
+    if table.ndim != 2 or 3 not in table.shape:
+        raise ResizeError("it does not hold three rows or three columns of numbers; mend it, or remove it")
+    return table
+
+
+def _spelt(table: Array) -> bytes:
+    return "".join(" ".join(f"{value:.10g}" for value in row) + "\n" for row in table.round(10) + 0.0).encode()

@@ -26,8 +26,7 @@ def has_gradients(keys: Mapping[str, str]) -> bool:
 
 
 def format_only_metadata(keys: Mapping[str, str]) -> list[str]:
-    held = {"segment names": is_segmentation(keys), "diffusion gradients": has_gradients(keys)}
-    return [name for name, present in held.items() if present]
+    return ["segment names"] if is_segmentation(keys) else []
 
 
 def following(keys: Mapping[str, str], image: Raster) -> tuple[dict[str, str], list[str]]:

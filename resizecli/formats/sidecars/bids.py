@@ -1,0 +1,162 @@
+"""A BIDS sidecar: the JSON beside a scan. What it says of the grid or its axes is made true, or dropped."""
+
+import json
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from resizecli.errors import ResizeError
+from resizecli.formats.companions import text_of
+from resizecli.formats.sidecars.change import Change
+from resizecli.model.raster import OfOldGrid
+from resizecli.model.space import compose, solve
+
+Fields = dict[str, Any]
+
+_AXES = "ijk"
+_ALONG_PHASE = ("EffectiveEchoSpacing", "TotalReadoutTime", "ReconMatrixPE", "BandwidthPerPixelPhaseEncode")
+_OF_DIRECTIONS = re.compile(r"ImageOrientation(Patient(DICOM)?|Text)|InPlanePhaseEncodingDirection(DICOM)?")
+_OF_GRID = re.compile(
+    r"Resolution|ChunkTransformationMatrix(Axis)?|(Recon)?MatrixSize|ImageSize|(Recon)?VoxelSize|PixelSpacing|Rows"
+    r"|Columns|NumberOfSlices|ImagePositionPatient|SliceLocation|dcmmeta_\w+|global"
+)
+_WHOLE_WITHIN = 1e-4
+
+
+def sidecar_for(data: bytes, change: Change) -> bytes:
+    """Return the output's sidecar."""
+    try:
+        old: Fields = dict(json.loads(text_of(data), strict=False))
+    except (ValueError, TypeError, RecursionError) as error:
+        raise ResizeError(f"it is not well-formed JSON ({error}); mend it, or remove it") from error
+    kept = {key: value for key, value in old.items() if change.options.policy.keeps("bids key", key)}
+    new = dict(kept)
+    if change.options.recipe.window:
+        new.pop("Units", None)
+    if not change.keeps_grid:
+        _follow_grid(new, change)
+    change.lost.extend(OfOldGrid(f"the sidecar's {key}") for key in kept if key not in new)
+    if new == old:
+        return data
+    return (json.dumps(new, indent=2, ensure_ascii=False) + "\n").encode(errors="backslashreplace")
+
+
+def _follow_grid(fields: Fields, change: Change) -> None:
+    is_turned = not np.array_equal(change.turn, np.eye(3))
+    for key in list(fields):
+        if _OF_GRID.fullmatch(key) or (is_turned and _OF_DIRECTIONS.fullmatch(key)):
+            del fields[key]
+    _follow_phase_encoding(fields, change)
+    _follow_slices(fields, change)
+    _update(fields, "PixelSize", lambda sizes: _pixel_size(sizes, change))
+    _update(fields, "AnatomicalLandmarkCoordinates", lambda points: _landmarks(points, change))
+
+
+def _update(fields: Fields, key: str, function: Callable[[Any], Any]) -> None:
+    """Put a field through `function`. It is dropped if that gives None, or if it has not the form that BIDS gives."""
+    if key in fields:
+        try:
+            value = function(fields[key])
+        except (TypeError, ValueError, AttributeError, ArithmeticError):
+            value = None
+        if value is None:
+            del fields[key]
+        else:
+            fields[key] = value
+
+
+class _Axis:
+    """An axis of the input that is one of the output too."""
+
+    def __init__(self, old: int, new: int, change: Change) -> None:
+        self.letter = _AXES[new]
+        self.step, self.start = (float(change.to_input[old, column]) for column in (new, 3))  # in the old samples
+        self.old_length, self.length = change.original.space.lengths[old], change.adapted.space.lengths[new]
+        self.keeps_spacing = abs(abs(self.step) - 1) < _WHOLE_WITHIN
+
+    def direction(self, old: str) -> str:
+        return self.letter + "-" * (old.endswith("-") != (self.step < 0))
+
+
+def _axis(direction: object, change: Change) -> _Axis | None:
+    """Return the axis that a direction such as j- names, or None if the output has no axis along it."""
+    if not (isinstance(direction, str) and re.fullmatch("[ijk]-?", direction)):
+        return None
+    old = _AXES.index(direction[0])
+    along = np.flatnonzero(change.turn[:, old])
+    return _Axis(old, int(along[0]), change) if len(along) == 1 else None
+
+
+def _follow_phase_encoding(fields: Fields, change: Change) -> None:
+    axis = _axis(fields.get("PhaseEncodingDirection", fields.get("PhaseEncodingAxis")), change)
+    _update(fields, "PhaseEncodingDirection", lambda old: axis and axis.direction(old))
+    _update(fields, "PhaseEncodingAxis", lambda _: axis and axis.letter)
+    # Where the sidecar names no axis, it may be either of those in the plane of a slice.
+    candidates = [axis] if axis else [_axis(letter, change) for letter in "ij"]
+    if all(each and each.keeps_spacing and each.length == each.old_length for each in candidates):
+        return
+    if axis is None or min(axis.length, axis.old_length) < 2:
+        for key in _ALONG_PHASE:
+            fields.pop(key, None)
+        return
+    # BIDS defines these by the distortion that they explain. In voxels, that is the field in hertz times the echo
+    # spacing times the number of lines. It must stay the same in millimetres.
+    field_of_view = axis.length * abs(axis.step) / axis.old_length
+    lines = (axis.length - 1) / (axis.old_length - 1)
+    _update(fields, "EffectiveEchoSpacing", lambda old: _rounded(old / field_of_view))
+    _update(fields, "TotalReadoutTime", lambda old: _rounded(old / field_of_view * lines))
+    _update(fields, "BandwidthPerPixelPhaseEncode", lambda old: _rounded(old * abs(axis.step)))
+    _update(fields, "ReconMatrixPE", lambda _: axis.length)
+
+
+def _follow_slices(fields: Fields, change: Change) -> None:
+    direction = fields.get("SliceEncodingDirection", "k")
+    axis = _axis(direction, change)
+    _update(fields, "SliceThickness", lambda old: old if axis and axis.keeps_spacing else None)
+    _update(fields, "SpacingBetweenSlices", lambda old: axis and _rounded(old * abs(axis.step)))
+    _update(fields, "SliceTiming", lambda times: axis and _slice_times(times, direction, axis))
+    if axis is None:
+        fields.pop("SliceEncodingDirection", None)
+    elif "SliceEncodingDirection" in fields or (axis.letter != "k" and _tells_of_slices(fields)):
+        # The times are put in the new order under the old sign, since many programs do not read that.
+        fields["SliceEncodingDirection"] = (
+            axis.letter + direction[1:] if "SliceTiming" in fields else axis.direction(direction)
+        )
+
+
+def _tells_of_slices(fields: Fields) -> bool:
+    return not fields.keys().isdisjoint(("SliceTiming", "SliceThickness", "SpacingBetweenSlices"))
+
+
+def _slice_times(times: list[float], direction: str, axis: _Axis) -> list[float] | None:
+    """Return the times of the output's slices, if each is one of the input's. With a minus, the last comes first."""
+    places = axis.start + axis.step * np.arange(axis.length)
+    slices = np.rint(places).astype(int)
+    are_slices = axis.keeps_spacing and np.abs(places - slices).max() < 0.01
+    if not are_slices or len(times) != axis.old_length or slices.min() < 0 or slices.max() >= len(times):
+        return None
+    order = -1 if direction.endswith("-") else 1
+    return [times[::order][at] for at in slices][::order]
+
+
+def _pixel_size(sizes: list[float], change: Change) -> list[float] | None:
+    """Return a microscope's pixel size, x first."""
+    new = {}
+    for letter, size in zip(_AXES, sizes, strict=False):
+        if axis := _axis(letter, change):
+            new[axis.letter] = _rounded(size * abs(axis.step))
+    letters = _AXES[: len(sizes)]
+    return [new[letter] for letter in letters] if new.keys() == set(letters) else None
+
+
+def _landmarks(points: dict[str, list[float]], change: Change) -> dict[str, list[float]]:
+    """Return the places of landmarks, which BIDS gives in voxels."""
+    to_output = solve(change.to_input, np.eye(4))
+    moved = {name: compose(to_output, np.reshape([*point, 1.0], (4, 1)))[:3, 0] for name, point in points.items()}
+    return {name: [_rounded(value) for value in point] for name, point in moved.items()}
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.9g}")

@@ -1,0 +1,96 @@
+"""Reading an input's companion files, and making those of an output from them."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from resizecli.errors import ResizeError
+from resizecli.formats import companions
+from resizecli.formats.failures import errors_prefixed_with
+from resizecli.formats.options import WriteOptions
+from resizecli.formats.sidecars import bids, maps
+from resizecli.formats.sidecars.change import Change
+from resizecli.formats.volumes import gradients
+from resizecli.model.companion import Companion, Kind, Mask
+from resizecli.model.raster import Raster
+
+_REWRITERS = {
+    "bvec": gradients.bvec_for,
+    "bval": lambda data, change: data,
+    "bids": bids.sidecar_for,
+    "world": maps.world_file_for,
+    "projection": maps.projection_for,
+    "aux": maps.aux_file_for,
+}
+
+
+def attached(image: Raster, found: list[tuple[Kind, Path]]) -> Raster:
+    """Return the image with the companion files that were found beside it, and what they say of missing data."""
+    read = []
+    for kind, path in found:
+        with errors_prefixed_with(path.name):
+            data = companions.contents(path) if kind in _REWRITERS else None
+            if kind == "mask" and image.mask is None:  # GDAL too prefers a mask inside the file
+                image = _with_mask(image, path)
+        # A palette's marker is an index, which the colours that were looked up do not have.
+        if data and kind == "aux" and not image.from_palette and (marker := maps.marker_in(data)) is not None:
+            image = replace(image, nodata=marker)
+        read.append(Companion(kind, path.name, data))
+    return replace(image, companions=tuple(read))
+
+
+def _with_mask(image: Raster, path: Path) -> Raster:
+    from resizecli.formats.tiff import masks
+
+    mask = masks.read(path)
+    lengths = abs(image.to_input[:3, :3]) @ image.space.lengths  # as they are stored, before any turn
+    if list(mask.shape[::-1]) != lengths.tolist() or image.further_pages:
+        raise ResizeError("this mask has another size than its image; make it again, or remove it")
+    return replace(image, mask=Mask(mask, image.to_input), levels=())
+
+
+def prepared(image: Raster, format: str) -> Raster:
+    """Return what a format is to be given of an image, where companions will hold the rest."""
+    if format in ("nifti", "mgh") and gradients.keys_of(image):
+        return gradients.as_series(image)
+    markers = (maps.marker_in(each.data) for each in image.companions if each.kind == "aux" and each.data)
+    if format != "tiff" and format not in companions.SCAN_FORMATS and any(each is not None for each in markers):
+        return replace(image, nodata=None)
+    return image
+
+
+def carried(image: Raster, adapted: Raster, name: str, format: str, options: WriteOptions) -> Raster:
+    """Return the adapted image with the companion files of an output called `name`."""
+    assert image.stored
+    change, source = Change(image.stored.image, image, adapted, format, options), Path(image.stored.path)
+    made: dict[str, Companion] = {}
+    for old in (*image.companions, *gradients.out_of_header(change)):
+        with errors_prefixed_with(old.name):
+            new = _for_output(old, source, change)
+        if new:
+            new_name = companions.name_beside(name, old.kind, old.name, source.name)
+            made.setdefault(new_name, new._replace(name=new_name))
+    if adapted.mask and not adapted.stored and not _holds_mask(adapted, format):
+        adapted = replace(adapted, mask=adapted.mask._replace(is_internal=False))
+        made[f"{name}.msk"] = Companion("mask", f"{name}.msk")
+    return replace(adapted, companions=tuple(made.values()), notes=(*adapted.notes, *change.notes))
+
+
+def _for_output(old: Companion, source: Path, change: Change) -> Companion | None:
+    if old.data is not None:
+        rewrite = _REWRITERS[old.kind]
+        data, whole = rewrite(old.data, change), rewrite(old.data, change.keeping_everything())
+        return None if data is None else old._replace(data=data, is_unchanged=whole == old.data)
+    if not change.adapted.stored:  # a mask is then made anew, and overviews would show the old picture
+        return None
+    if change.options.in_place:
+        return old._replace(is_unchanged=True)
+    return old._replace(data=source.with_name(old.name).read_bytes()) if old.kind == "mask" else None
+
+
+def _holds_mask(image: Raster, format: str) -> bool:
+    """Tell whether a mask that lay inside the input can lie inside the output too."""
+    if not (format == "tiff" and image.mask and image.mask.is_internal):
+        return False
+    from resizecli.formats.tiff import masks
+
+    return masks.fits_inside(image)
