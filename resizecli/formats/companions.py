@@ -86,42 +86,48 @@ def output_files(path: Path) -> list[Path]:
 def found_beside(path: Path) -> list[tuple[Kind, Path]]:
     """Return the companions that lie beside an image, whether or not the image itself is there."""
     folder, found = str(path).removesuffix(path.name), list[tuple[Kind, Path]]()
+    # Trying each name costs the same in any folder; listing a large one for each of its files would not.
     for stem, ending, kind in _companion_names(path.name):
-        if kind == "projection" and not any(each == "world" for each, _ in found):
-            continue  # alone, it is a shapefile's
-        # Trying each name costs the same in any folder; listing a large one for each of its files would not.
-        for name in (folder + stem + ending, folder + stem + ending.upper()):
-            if os.access(name, os.F_OK) and os.path.isfile(name):
-                file = Path(name)
-                is_known = found and found[-1][0] == kind and paths.replaces(file, found[-1][1])
-                if not is_known and (kind != "bids" or is_bids_sidecar(file, path.name)):
-                    found.append((kind, file))
+        if (found or kind != "projection") and os.access(name := folder + stem + ending, os.F_OK):
+            file = Path(name)
+            if kind == "projection" and "world" not in dict(found):
+                continue  # alone, it is a shapefile's
+            is_known = any(paths.replaces(file, each) for _, each in found)  # on a disk that ignores letter case
+            if file.is_file() and not is_known and (kind != "bids" or is_bids_sidecar(file, path.name)):
+                found.append((kind, file))
     return found
 
 
-def _companion_names(name: str) -> Iterator[tuple[str, str, Kind]]:
-    """Yield the stem, the ending and the kind of each name that a companion of this image may have."""
-    (stem, suffix), format = split_name(name), by_name(name)
-    if format and format.reads_folders:
-        return
-    if format and format.name in (*SCAN_FORMATS, "tiff"):
-        yield from ((stem, ending, kind) for ending, kind in _OF_SCANS.items())
-        yield from (("", whole, kind) for whole, kind in _IN_FSL_FOLDERS.items() if stem == "data")
-    elif name.startswith("sub-"):  # BIDS has pictures too, from microscopes
-        yield stem, ".json", "bids"
-    map_stem = name.rpartition(".")[0] if suffix else name  # GDAL knows no double suffix, such as .ome.tif
-    yield from ((map_stem, ending, "world") for ending in _world_endings(suffix.lower()))
-    yield map_stem, ".prj", "projection"
-    yield from ((name, ending, kind) for ending, kind in _AFTER_WHOLE_NAME.items())
+def _companion_names(name: str) -> list[tuple[str, str, Kind]]:
+    """Return the stem, the ending and the kind of each name that a companion of this image may have."""
+    stem, suffix = split_name(name)
+    stems = {"stem": stem, "map": name.rpartition(".")[0] if suffix else name, "whole": name, "none": ""}
+    endings = _companion_endings(suffix, is_bids_name(name), stem == "data")
+    return [(stems[start], ending, kind) for start, ending, kind in endings]
 
 
 @lru_cache
-def _world_endings(suffix: str) -> tuple[str, ...]:
-    """Return the endings of a world file in GDAL's order: for .png, they are .pgw, .pngw and .wld."""
-    format, last = by_name(f"a{suffix}"), suffix.rpartition(".")[2]
-    if format is None or format.name in (*SCAN_FORMATS, "pnm"):
-        return (".wld",)
-    return f".{last[0]}{last[-1]}w", f".{last}w", ".wld"
+def _companion_endings(suffix: str, is_bids: bool, is_fsl_data: bool) -> list[tuple[str, str, Kind]]:
+    """Return the endings of companions with their kinds, and with which part of the image's name comes before."""
+    format, endings = by_name(f"a{suffix}"), list[tuple[str, str, Kind]]()
+    if format and format.reads_folders:
+        return []
+    if format and format.name in (*SCAN_FORMATS, "tiff"):
+        endings += [("stem", ending, kind) for ending, kind in _OF_SCANS.items()]
+        endings += [("none", whole, kind) for whole, kind in _IN_FSL_FOLDERS.items() if is_fsl_data]
+    elif is_bids:  # BIDS has pictures too, from microscopes
+        endings.append(("stem", ".json", "bids"))
+    # GDAL knows no double suffix, such as .ome.tif. For .png it tries .pgw, .pngw and .wld, in that order.
+    if format and format.name not in (*SCAN_FORMATS, "pnm"):
+        last = suffix.lower().rpartition(".")[2]
+        endings += [("map", f".{last[0]}{last[-1]}w", "world"), ("map", f".{last}w", "world")]
+    endings += [("map", ".wld", "world"), ("map", ".prj", "projection")]
+    endings += [("whole", ending, kind) for ending, kind in _AFTER_WHOLE_NAME.items()]
+    return [
+        (start, spelling, kind)
+        for start, ending, kind in endings
+        for spelling in ((ending, ending.upper()) if start != "whole" or suffix.isupper() else (ending,))
+    ]
 
 
 def name_beside(output: str, kind: Kind, old: str, source: str) -> str:
@@ -133,8 +139,8 @@ def name_beside(output: str, kind: Kind, old: str, source: str) -> str:
     is_renamed = kind == "world" and split_name(output)[1].lower() != split_name(source)[1].lower()
     for stem, ending, _ in () if is_renamed else _companion_names(source):
         for new_stem, new_ending in names:
-            if new_ending == ending and old in (stem + ending, stem + ending.upper()):
-                return new_stem + old[len(stem) :]
+            if (old, ending) == (stem + ending, new_ending):
+                return new_stem + ending
     return "".join(names[0]) if names else f"{split_name(output)[0]}.{kind}"
 
 
@@ -145,7 +151,7 @@ def images_of(file: Path) -> Iterator[Path]:
     stem, folder = file.name[: ending.start()] or "data", str(file).removesuffix(file.name)
     if ending[0].lower() in _AFTER_WHOLE_NAME:
         suffixes = [""]
-    elif ending[0].lower() == ".json" and not stem.startswith("sub-"):  # most are annotations, so few names are tried
+    elif ending[0].lower() == ".json" and not is_bids_name(stem):  # most are annotations, so few names are tried
         suffixes = [
             end for format in all_formats() if format.name in (*SCAN_FORMATS, "tiff") for end in format.suffixes
         ]
@@ -165,6 +171,10 @@ def has_directions(name: str) -> bool:
     return format is not None and format.name in DIRECTED_FORMATS
 
 
+def is_bids_name(name: str) -> bool:
+    return name.startswith("sub-")
+
+
 def is_bids_sidecar(file: Path, image: str) -> bool:
     """Tell a BIDS sidecar from other JSON, such as annotations. One that is damaged is told by its text."""
     import json
@@ -182,7 +192,7 @@ def is_bids_sidecar(file: Path, image: str) -> bool:
         return re.search(f'"({key})"', text) is not None
     if not isinstance(fields, dict):
         return False
-    return (is_scan and image.startswith("sub-")) or any(re.fullmatch(key, name) for name in fields)
+    return (is_scan and is_bids_name(image)) or any(re.fullmatch(key, name) for name in fields)
 
 
 def contents(file: Path) -> bytes:

@@ -1,5 +1,6 @@
 """Reading and writing a file in any format."""
 
+import os
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
@@ -104,7 +105,7 @@ def adapt(image: Raster, name: str, options: WriteOptions) -> Raster:
         from resizecli.formats.unchanged import as_copy
 
         adapted = as_copy(image, suffix, format, _module(format), options)
-    if image.stored and (image.companions or image.mask or _has_gradient_keys(image.stored.image)):
+    if image.stored and _may_have_companions(image, image.stored):
         adapted = _with_companions(image, adapted, name, format, options)
     adapted = adapted or _fitted(image, suffix, format, options)
     if options.in_place and not options.strip:
@@ -112,8 +113,11 @@ def adapt(image: Raster, name: str, options: WriteOptions) -> Raster:
     return adapted
 
 
-def _has_gradient_keys(image: Raster) -> bool:
-    return getattr(image.header, "gradient_keys", None) is not None
+def _may_have_companions(image: Raster, stored: Stored) -> bool:
+    """Most images have none, and so never load the code for them."""
+    has_gradient_keys = getattr(stored.image.header, "gradient_keys", None) is not None
+    may_inherit = companions.is_bids_name(os.path.basename(stored.path))
+    return bool(image.companions or image.mask or has_gradient_keys or may_inherit)
 
 
 def _with_companions(image: Raster, copy: Raster | None, name: str, format: Format, options: WriteOptions) -> Raster:

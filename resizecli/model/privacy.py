@@ -141,7 +141,7 @@ _LISTED: dict[Place, str] = {
         Modality Manufacturer(sModelName)? SoftwareVersions ConversionSoftware(Version)? BidsGuess MagneticFieldStrength
         ImagingFrequency (Receive|Transmit)Coil(Name|ActiveElements) Coil(String|CombinationMethod) MatrixCoilMode
         GradientSetType MRTransmitCoilSequence NumberReceiveCoilActiveElements BodyPart(Examined|Details(Ontology)?)?
-        PatientPosition MRAcquisitionType Scan(ningSequence|Options) Sequence(Name|Variant) ImageType(Text)?
+        PatientPosition MRAcquisitionType Scan(ningSequence|Options) Sequence(Name|Variant) ImageType(Text)? RawImage
         PulseSequence(Type|Name|Details) NonlinearGradientCorrection (Series|Acquisition|Echo)Number AcquisitionTime
         (MT|Spoiling|Parallel|PartialFourier|Multiband|Water|Fat|Diffusion|Deep|CompressedSens)\w* NumberShots
         (Derived)?(VendorReported)?EchoSpacing Estimated(EffectiveEchoSpacing|TotalReadoutTime) (Dwell|Mixing)Time

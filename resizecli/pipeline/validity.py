@@ -17,6 +17,7 @@ from resizecli.model.space import solve
 from resizecli.pipeline.orientation import turned
 from resizecli.pipeline.recipe import Recipe
 from resizecli.pipeline.resampled import FixedValues, Resampled
+from resizecli.resample.method import Method
 from resizecli.resample.resampler import Resampler
 from resizecli.resample.values import Nodata, ValueSteps, checked_type
 from resizecli.sources.planner import Cost, Demand
@@ -43,19 +44,30 @@ def aligned(image: Raster) -> Raster:
     return replace(mask, samples=Cropped(mask.samples, tuple(reversed(spans))))
 
 
-def skipping_masked(image: Raster, resampler: Resampler) -> Raster:
-    """Return the image with samples that tell the filter which of them are masked."""
+def nodata_step(image: Raster, recipe: Recipe, method: Method) -> Nodata:
+    """Return how a resize treats an image that has a mask and no marker. Under its own mask, the result is NaN or 0."""
+    is_float = not recipe.window and checked_type(recipe.dtype or image.samples.dtype).kind in "fc"
+    written = Marker(np.nan if is_float else 0)
+    return Nodata(Marker(np.nan, image.alpha), written, _sums_to_one(method), reserves_marker=False)
+
+
+def _sums_to_one(method: Method) -> bool:
+    return method.padding != "zero" and isinstance(method.kernel, str)
+
+
+def skipping_masked(image: Raster, resampler: Resampler) -> Source:
+    """Return the image's samples, so that they tell the filter which of them are masked."""
     if image.mask is None or resampler.copies:
-        return image
-    marker = image.nodata
+        return image.samples
+    marker = np.nan if image.nodata is None and image.samples.dtype.kind in "fc" else image.nodata
 
     def marked(samples: Array, is_masked: Array) -> Array:
         if marker is not None:
             return np.where(is_masked, samples.dtype.type(marker), samples)
-        # The samples may use every value of their type, so that none is left for a marker.
+        # Integers may use every value of their type, so that none is left for a marker.
         return np.ma.MaskedArray(samples, is_masked) if is_masked.any() else samples
 
-    return replace(image, samples=_Masked(image, marked, image.samples.dtype))
+    return _Masked(image, marked, image.samples.dtype)
 
 
 def with_spare_marker(image: Raster) -> Raster:
@@ -89,14 +101,8 @@ def resized_mask(image: Raster, resampler: Resampler, recipe: Recipe, becomes: s
     assert image.mask
     # The mask is resized as an image whose nodata marker is 0, so it masks just the outputs that have no data.
     fill = None if recipe.fill is None else VALID * recipe.fill_given
-    nodata = Nodata(
-        Marker(0),
-        Marker(0),
-        sums_to_one=resampler.method.padding != "zero" and isinstance(resampler.method.kernel, str),
-    )
-    weighed = Resampled(
-        _with_axes_of(image), resampler, FixedValues(ValueSteps(_BYTE, _BYTE, nodata=nodata, fill=fill))
-    )
+    steps = ValueSteps(_BYTE, _BYTE, nodata=Nodata(Marker(0), Marker(0), _sums_to_one(resampler.method)), fill=fill)
+    weighed = Resampled(_with_axes_of(image), resampler, FixedValues(steps))
     origins = dict(zip(becomes, "XYZ", strict=True))
     order = [image.axes.index(origins[axis]) if origins[axis] in image.axes else None for axis in "ZYX"]
     samples = Mapped(Rearranged(weighed, order), lambda values: np.where(values, VALID, 0), _BYTE)

@@ -200,6 +200,8 @@ def test_one_store_across_two_workers_survives_the_loss_of_one(cluster, command,
     labels[:6, :6, :6], labels[-6:, -6:, -6:], labels[9, 9, 9] = 1, 2, 3
     resizecli.open(labels).resize(scale=(1, 1, 1)).save("a.zarr", chunks=10)
     resizecli.open(labels).resize(scale=(1, 1, 1)).save("stream.nii.gz")
+    for name in ("a.json", "stream.json"):  # a store that is made by regions gets its companions too
+        (tmp_path / name).write_text('{"SpacingBetweenSlices": 1}')
     line = "resize a.zarr stream.nii.gz --scale 1/2 --labels --format zarr --pyramid --chunks 4 --json -o"
     local = command(line, "local").records
     assert "1 label vanished: 3" in local[0]["notes"] + local[1]["notes"]
@@ -211,6 +213,7 @@ def test_one_store_across_two_workers_survives_the_loss_of_one(cluster, command,
     remote = command(line, "remote", "--scheduler", cluster.address).records
     assert (cluster.folder / "regions-lost").read_text() == "..."
     assert contents(tmp_path / "remote") == contents(tmp_path / "local")
+    assert json.loads((tmp_path / "remote/a.json").read_text()) == {"SpacingBetweenSlices": 2}
     assert sorted(each["notes"] for each in remote) == sorted(each["notes"] for each in local)
 
     (tmp_path / "a.zarr/0/c/0/0/0").write_bytes(b"damaged")

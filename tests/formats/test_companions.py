@@ -131,6 +131,12 @@ def test_an_output_without_its_companion_is_not_skipped():
     assert "lacks s.bvec" in run(*TURN, "--skip-existing", status=1).stderr
 
 
+def test_slices_say_that_their_companions_are_left_behind():
+    for name in ("in/1.png", "in/2.png"):
+        a_map(Path(name))
+    assert "companion files of its slices" in run("resize", "in", "--stack", "-o", "b.npy", "--scale", 0.5).stderr
+
+
 def test_a_pipe_names_what_it_cannot_take():
     assert "not kept: .pgw" in run("resize", a_map(Path("a.png")), "-o", "-", "--scale", 0.5).stderr
 

@@ -179,11 +179,35 @@ def test_a_sidecar_obeys_the_policy_on_metadata(tmp_path):
     assert (fields.items() >= PRIVATE.items(), fields["ReconMatrixPE"]) == (True, 4)
 
 
+def test_the_stray_backslashes_of_dcm2niix_are_read(tmp_path):
+    text = '{\n"ConvolutionKernel": "Br38f\\\\3",\n"ReconFilterType": "Br38f\\",\n"EchoTime": 1,\n"PatientID": "7"\n}'
+    series(tmp_path).with_name("s.json").write_text(text)
+    run("resize", "s.nii.gz", "-o", "t.nii", "--scale", 0.5)
+    expected = {"ConvolutionKernel": "Br38f\\3", "ReconFilterType": "Br38f\\", "EchoTime": 1}
+    assert json.loads((tmp_path / "t.json").read_text()) == expected
+
+
 def test_a_microscope_s_pixel_size_follows(tmp_path):
     resizecli.open(np.zeros((8, 8), "u1")).save("sub-1_SEM.png")
     (tmp_path / "sub-1_SEM.json").write_text('{"PixelSize": [0.2, 0.3], "PixelSizeUnits": "um"}')
     run("resize", "sub-1_SEM.png", "-o", "out", "--scale", "0.5x0.25")
     assert json.loads((tmp_path / "out/sub-1_SEM.json").read_text())["PixelSize"] == [0.4, 1.2]
+
+
+def test_what_a_scan_inherits_goes_beside_its_output(tmp_path):
+    scan = series(tmp_path / "in", name="dwi", sidecar=SIDECAR | {"EchoTime": 0.1})
+    (tmp_path / "in/dataset_description.json").write_text("{}")
+    (tmp_path / "in/acq-b_dwi.json").write_text('{"FlipAngle": 1}')
+    (tmp_path / "in/sub-1/dwi").mkdir(parents=True)
+    scan = scan.rename("in/sub-1/dwi/sub-1_acq-a_dwi.nii.gz")
+    scan.with_name("sub-1_acq-a_dwi.json").write_text('{"EchoTime": 0.2}')
+    assert "still inherit SliceT" in run("resize", scan, "-o", scan, "--scale", 0.5, "--overwrite", status=1).stderr
+    for output in ("out/", f"{scan.parent}/"):
+        run("resize", scan, "-o", output, "--orient", "PSL", "--overwrite")
+        assert_true(f"{output}sub-1_acq-a_dwi.bvec", nibabel.load(output + scan.name).affine, RAS)
+        fields = json.loads((tmp_path / f"{output}sub-1_acq-a_dwi.json").read_text())
+        assert (fields["EchoTime"], fields["PhaseEncodingDirection"], "FlipAngle" in fields) == (0.2, "i", False)
+    assert_true("in/dwi.bvec", RAS, RAS)
 
 
 def test_other_json_is_no_sidecar(tmp_path):

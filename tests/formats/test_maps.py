@@ -43,6 +43,7 @@ def world_in(path):
         ("a.jpg", ".jgw", "b.tiff", "b.tfw"),
         ("A.TIF", ".TFW", "B.TIF", "B.TFW"),
         ("a.tif", ".tifw", "b.tif", "b.tifw"),
+        ("a.png", ".pgw", "b.pgm", "b.wld"),
         ("a.bmp", ".wld", "b.bmp", "b.wld"),
         ("a.png", ".wld", "b.ome.tif", "b.ome.tfw"),
     ],
@@ -100,7 +101,7 @@ def test_an_aux_file_follows_and_gives_the_nodata_marker(tmp_path):
     assert [word in text for word in ("Roe", "20.0", "STATISTICS")] == [True, True, False]
 
 
-@pytest.mark.parametrize("output", ["b.png", "b.jpg", "b.tif", "b.gif", "b.bmp", "b.pgm", "b.jp2"])
+@pytest.mark.parametrize("output", ["b.png", "b.jpg", "b.tif", "b.gif", "b.bmp", "b.jp2"])
 def test_gdal_finds_the_same_bounds(tmp_path, output):
     rasterio = pytest.importorskip("rasterio")
     a_map(tmp_path / "a.png")

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -22,25 +23,40 @@ _OF_GRID = re.compile(
     r"Resolution|ChunkTransformationMatrix(Axis)?|(Recon)?MatrixSize|ImageSize|(Recon)?VoxelSize|PixelSpacing|Rows"
     r"|Columns|NumberOfSlices|ImagePositionPatient|SliceLocation|dcmmeta_\w+|global"
 )
+# dcm2niix leaves some of DICOM's backslashes unescaped, even one that ends a text. Pairs match too, and so stay.
+_BACKSLASHES = re.compile(r'\\\\|\\(?!["/bfnrtu])|\\(?=",?\s*$)', re.MULTILINE)
 _WHOLE_WITHIN = 1e-4
+
+
+def parsed(data: bytes) -> Fields:
+    try:
+        text = text_of(data)
+        with suppress(ValueError):
+            return dict(json.loads(text, strict=False))
+        return dict(json.loads(_BACKSLASHES.sub(r"\\\\", text), strict=False))
+    except (ValueError, TypeError, RecursionError) as error:
+        raise ResizeError(f"it is not well-formed JSON ({error}); mend it, or remove it") from error
+
+
+def to_bytes(fields: Fields) -> bytes:
+    return (json.dumps(fields, indent=2, ensure_ascii=False) + "\n").encode(errors="backslashreplace")
 
 
 def sidecar_for(data: bytes, change: Change) -> bytes:
     """Return the output's sidecar."""
-    try:
-        old: Fields = dict(json.loads(text_of(data), strict=False))
-    except (ValueError, TypeError, RecursionError) as error:
-        raise ResizeError(f"it is not well-formed JSON ({error}); mend it, or remove it") from error
+    old = parsed(data)
     kept = {key: value for key, value in old.items() if change.options.policy.keeps("bids key", key)}
     new = dict(kept)
     if change.options.recipe.window:
         new.pop("Units", None)
     if not change.keeps_grid:
         _follow_grid(new, change)
-    change.lost.extend(OfOldGrid(f"the sidecar's {key}") for key in kept if key not in new)
-    if new == old:
-        return data
-    return (json.dumps(new, indent=2, ensure_ascii=False) + "\n").encode(errors="backslashreplace")
+    # Copies of the old grid go without a note, since the header has the new one.
+    if lost := [
+        key for key in kept if key not in new and not (_OF_GRID.fullmatch(key) or _OF_DIRECTIONS.fullmatch(key))
+    ]:
+        change.lost.append(OfOldGrid(f"the sidecar's {', '.join(lost)}"))
+    return data if new == old else to_bytes(new)
 
 
 def _follow_grid(fields: Fields, change: Change) -> None:

@@ -7,7 +7,7 @@ from resizecli.errors import ResizeError
 from resizecli.formats import companions
 from resizecli.formats.failures import errors_prefixed_with
 from resizecli.formats.options import WriteOptions
-from resizecli.formats.sidecars import bids, maps
+from resizecli.formats.sidecars import bids, inheritance, maps
 from resizecli.formats.sidecars.change import Change
 from resizecli.formats.volumes import gradients
 from resizecli.model.companion import Companion, Kind, Mask
@@ -63,16 +63,29 @@ def carried(image: Raster, adapted: Raster, name: str, format: str, options: Wri
     assert image.stored
     change, source = Change(image.stored.image, image, adapted, format, options), Path(image.stored.path)
     made: dict[str, Companion] = {}
-    for old in (*image.companions, *gradients.out_of_header(change)):
+    # In place and on the same grid, what a scan inherits still applies, and is still true.
+    may_inherit = companions.is_bids_name(source.name) and not (options.in_place and change.keeps_grid)
+    inherited = inheritance.inherited_by(source) if may_inherit else []
+    for old in (*inheritance.merged(inherited, image.companions), *gradients.out_of_header(change)):
         with errors_prefixed_with(old.name):
             new = _for_output(old, source, change)
         if new:
             new_name = companions.name_beside(name, old.kind, old.name, source.name)
             made.setdefault(new_name, new._replace(name=new_name))
+    if options.in_place and inherited:
+        _refuse_stale_inheritance(inherited, list(made.values()), options)
     if adapted.mask and not adapted.stored and not _holds_mask(adapted, format):
         adapted = replace(adapted, mask=adapted.mask._replace(is_internal=False))
         made[f"{name}.msk"] = Companion("mask", f"{name}.msk")
     return replace(adapted, companions=tuple(made.values()), notes=(*adapted.notes, *change.notes))
+
+
+def _refuse_stale_inheritance(inherited: list[Companion], made: list[Companion], options: WriteOptions) -> None:
+    """A scan's own sidecar can overrule a field that it inherits, but cannot take it away."""
+    keys = inheritance.fields_of(inherited).keys() - inheritance.fields_of(made).keys()
+    if stale := sorted(key for key in keys if options.policy.keeps("bids key", key)):
+        cause = f"in place, it would still inherit {', '.join(stale)}, which would no longer be true"
+        raise ResizeError(f"{cause}; choose another output")
 
 
 def _for_output(old: Companion, source: Path, change: Change) -> Companion | None:
