@@ -85,17 +85,29 @@ class WriteRule:
         for file in old:
             if not self.overwrite and not is_orphan(file, output):
                 raise OutputExistsError(file)
+            if (
+                self.source
+                and self.source.is_symlink()
+                and self.is_in_place(output)
+                and not self._belongs_to_source(file)
+            ):
+                raise ResizeError(
+                    f"{file} was not read through the link {self.source}, and would be lost; name {output}"
+                )
         return CompanionChanges(new, old)
 
     def _is_there(self, file: Path, companion: Companion, output: Path) -> bool:
         """Tell whether `file` already serves as this companion. Images that differ only in format share theirs."""
         if not os.path.isfile(file):
             return False
-        if companion.is_unchanged and self.source and (companion.data is None or not self.is_in_place(output)):
-            own = companions.found_beside(self.source)
-            if any(paths.same_name(paths.real_name(file), paths.real_name(each)) for _, each in own):
-                return True
+        may_stay = companion.is_unchanged and (companion.data is None or not self.is_in_place(output))
+        if may_stay and self._belongs_to_source(file):
+            return True
         return file.stat().st_size == len(companion.data or b"") and file.read_bytes() == companion.data
+
+    def _belongs_to_source(self, file: Path) -> bool:
+        own = companions.found_beside(self.source) if self.source else ()
+        return any(paths.replaces(file, each) for _, each in own)
 
     def _sharers(self, file: Path, output: Path) -> list[Path]:
         """Return the other images that have `file` for a companion."""

@@ -90,6 +90,13 @@ def test_a_link_to_an_input_s_companion_is_not_written_through():
     assert files_in("in") == before
 
 
+def test_work_in_place_through_a_link_loses_no_companion():
+    Path("link.png").symlink_to(a_map(Path("in/a.png")))
+    before = files_in("in")
+    assert "would be lost" in run("resize", "link.png", "-o", "in/a.png", "--scale", 2, "--overwrite", status=1).stderr
+    assert files_in("in") == before
+
+
 def test_a_shapefile_keeps_its_projection():
     a_map(Path("in/a.png")).with_suffix(".prj").write_text("new")
     Path("out").mkdir()
