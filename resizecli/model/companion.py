@@ -1,9 +1,10 @@
-"""What travels with an image: the files beside it, and its validity mask."""
+"""What travels with an image: the files beside it, and its validity mask. Importing this loads no NumPy."""
 
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from resizecli.arrays import Array
-from resizecli.sources.source import Source
+if TYPE_CHECKING:
+    from resizecli.arrays import Array
+    from resizecli.sources.source import Source
 
 Kind = Literal["bvec", "bval", "bids", "world", "projection", "aux", "mask", "overviews"]
 
@@ -20,6 +21,6 @@ class Companion(NamedTuple):
 class Mask(NamedTuple):
     """Which pixels of an image hold data. It stays as it is while the image is turned or cropped."""
 
-    samples: Source  # uint8 with the axes ZYX, and 0 where there is no data
-    to_mask: Array  # from the image's index (x, y, z, 1) to the mask's own
+    samples: "Source"  # uint8 with the axes ZYX, and 0 where there is no data
+    to_mask: "Array"  # from the image's index (x, y, z, 1) to the mask's own
     is_internal: bool = False  # it lies inside the image's file
