@@ -61,6 +61,8 @@ class Marker(NamedTuple):
             found = (samples >= low) & (samples <= high)
         else:
             found = samples == self.value
+        if hasattr(samples, "mask"):  # a masked array, of an image that has a validity mask
+            found = np.asarray(found) | samples.mask
         if self.spares_alpha:
             found[..., -1] = False
         return np.asarray(found)

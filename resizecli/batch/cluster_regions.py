@@ -17,8 +17,7 @@ from resizecli.batch.job import Job, Outcome, Settings
 from resizecli.batch.running import planned_result, run_jobs
 from resizecli.batch.workers import Cluster, ClusterError, budget_and_gate, from_anywhere
 from resizecli.errors import ResizeError
-from resizecli.formats import paths, registry
-from resizecli.formats.atomic import Destination
+from resizecli.formats import files, paths, registry
 from resizecli.formats.failures import describe
 from resizecli.formats.partial_folder import ResumableError
 from resizecli.formats.zarr import writer
@@ -70,7 +69,7 @@ def _in_regions(
         if image.stored or not _is_worth_sharing(image, job, settings, resources):
             return None
         make = _OnWorkers(cluster, pickle.dumps((from_anywhere(job), settings)))
-        with Destination(job.destination, settings.rule_for(job)) as destination:
+        with files.destination_for(image, job.destination, resources, settings.rule_for(job)) as destination:
             writer.write(image, destination, settings.writing_for(job), resources, make)
     except ClusterError:
         raise

@@ -14,7 +14,7 @@ from resizecli.formats.atomic import remove_leftovers
 from resizecli.formats.contents import Contents
 from resizecli.formats.failures import describe
 from resizecli.formats.options import WriteOptions
-from resizecli.formats.write_rule import OutputExistsError, WriteRule, is_finished
+from resizecli.formats.write_rule import OutputExistsError, WriteRule, check_has_companions, is_finished
 from resizecli.notes import Note
 
 
@@ -87,9 +87,11 @@ class Settings:
     def rule_for(self, job: Job) -> WriteRule:
         request = self.variants[job.variant].request
         others, settings = self.references(job.source, job.contents), (request.recipe, request.reading, job.contents)
-        return WriteRule(
-            self.existing == "overwrite", job.source, others, settings, job.contents.slices if job.contents else ()
+        slices, suffixes = (
+            job.contents.slices if job.contents else (),
+            [each.suffix for each in self.variants if each.suffix],
         )
+        return WriteRule(self.existing == "overwrite", job.source, others, settings, slices, suffixes)
 
 
 class Outcome(NamedTuple):
@@ -114,11 +116,12 @@ def by_input(jobs: Iterable[Job], settings: Settings) -> Iterator[tuple[list[Out
 def _outcome_without_running(job: Job, settings: Settings) -> Outcome | None:
     if job.error or job.destination is None:
         return Outcome(job, "failed", job.error)
-    if settings.existing == "skip" and is_finished(job.destination):
-        if not settings.dry_run:
-            remove_leftovers(job.destination)
-        return Outcome(job, "skipped")
     try:
+        if settings.existing == "skip" and is_finished(job.destination):
+            check_has_companions(job.destination, job.source, settings.variants[job.variant].writing.policy)
+            if not settings.dry_run:
+                remove_leftovers(job.destination)
+            return Outcome(job, "skipped")
         settings.rule_for(job).check(job.destination)
     except ResizeError as error:
         could_skip = isinstance(error, OutputExistsError) and error.path == job.destination

@@ -92,6 +92,8 @@ class _Run:
         original, image = source.read(own)
         resized = resize_prepared(image, own.recipe)
         self._result = files.adapt(resized.image, self.destination.name, self._writing)
+        if self._settings.dry_run:  # a real run checks them as it starts to write
+            self._rule.check_companions(self.destination, self._result.companions)
         about_reference = own.recipe.reference.notes if request.like_template and own.recipe.reference else ()
         details = None
         if self._settings.details:

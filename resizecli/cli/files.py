@@ -45,7 +45,7 @@ def check_output(path: Path, rule: WriteRule) -> None:
 def save(image: Raster, path: Path, rule: WriteRule) -> None:
     options = WriteOptions()
     with errors_prefixed_with(path, path):
-        adapted = files.adapt(image, path.name, options)
+        adapted = files.adapt(replace(image, stored=None, companions=(), mask=None), path.name, options)
         interruptibly(lambda: files.write(adapted, path, options, default_resources(), rule))
     for note in adapted.notes[len(image.notes) :]:
         console.tell(f"note: {path}: {command_text(note)}")

@@ -17,7 +17,7 @@ from resizecli.batch.pairing import DEFAULT_NAME, Naming
 from resizecli.batch.records import recipe_record
 from resizecli.cli import console
 from resizecli.cli.report import Report
-from resizecli.cli.streams import Pipes, listed_names, send_to_output
+from resizecli.cli.streams import Pipes, listed_names, notes_on_companions, send_to_output
 from resizecli.errors import UsageError
 from resizecli.formats import registry, remote
 from resizecli.formats.contents import output_suffix
@@ -91,6 +91,7 @@ def _run(jobs: Collection[PackedJob], settings: Settings, values: Values, pipes:
         for outcome in outcomes:
             if output == "-" and outcome.job.destination and outcome.status == "ok" and not settings.dry_run:
                 send_to_output(outcome.job.destination)
+                outcome = outcome._replace(notes=(*outcome.notes, *notes_on_companions(outcome.job.destination)))
             report.add(outcome)
     return report
 

@@ -13,8 +13,9 @@ from resizecli.cli import console
 from resizecli.cli.process import at_abrupt_exit
 from resizecli.errors import UsageError
 from resizecli.formats import registry, remote
-from resizecli.formats.companions import output_files
+from resizecli.formats.companions import found_beside, output_files
 from resizecli.formats.failures import errors_prefixed_with
+from resizecli.notes import Note
 from resizecli.threads import cached_property
 
 _BLOCK_BYTES = 1 << 20
@@ -75,6 +76,12 @@ def send_to_output(path: Path) -> None:
     with path.open("rb") as file:
         while block := file.read(_BLOCK_BYTES):
             console.output_bytes(block)
+
+
+def notes_on_companions(path: Path) -> list[Note]:
+    """Return a note on the files that were made beside an output, and that cannot follow it into the pipe."""
+    endings = ", ".join(file.name.removeprefix("stdout") for _, file in found_beside(path))
+    return [Note("metadata-dropped", f"a pipe takes one file, so these are not kept: {endings}")] if endings else []
 
 
 def listed_names(name: str, nul_separated: bool) -> Iterator[str]:

@@ -87,6 +87,8 @@ class Finder:
                             for data in companions.data_files(path):
                                 data_files += not registry.by_name(data.name)
                             yield Input(path, subfolder)
+                    elif any(companions.images_of(path)):
+                        continue  # it goes with its image
                     elif registry.unread_format(entry.name):
                         yield Input(path, subfolder)
                     elif not os.path.exists(entry):
@@ -143,7 +145,7 @@ def _fault_of_named(path: Path) -> str | None:
 
 def _header_of(path: Path) -> Path | None:
     """The header whose data this is, so that `*` and `find` make one job of a pair."""
-    if header := companions.header_of(path):
+    if header := companions.header_of(path) or next(companions.images_of(path), None):
         return header
     if registry.by_name(path.name) and not registry.is_data_name(path.name):
         return None

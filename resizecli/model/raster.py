@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from resizecli.arrays import Array
+from resizecli.model.companion import Companion, Mask
 from resizecli.model.privacy import Policy
 from resizecli.model.space import Geometry, Space, compose
 from resizecli.notes import Note
@@ -158,6 +159,7 @@ class Raster:
     labels: bool = False
     rescale: tuple[float, float] = (1.0, 0.0)  # slope and intercept, from stored values to real ones
     nodata: float | None = None  # the stored value, perhaps NaN, that marks samples with no weight
+    mask: Mask | None = None  # which pixels hold data
     padding_value: float | None = None  # a stored value that the header says lies outside the scan; only a hint
     padding_limit: float | None = None  # the other end of a range of padding values, if the header gives one
     window: tuple[float, float] | None = None  # the real values that viewers are to show as black and as white
@@ -165,6 +167,7 @@ class Raster:
     time_step: float | None = None  # seconds between samples along T
 
     header: FormatHeader | None = None
+    companions: tuple[Companion, ...] = ()  # the input's, and once the image is adapted, the output's
     stored: Stored | None = None  # once the image is adapted, this is set only if the file can be copied
     to_input: Array = field(default_factory=lambda: _UNMOVED)  # from the index (x, y, z, 1) to the file's own
     on_reference_grid: bool = False  # the geometry is another file's, and owes nothing to `header`
@@ -217,6 +220,8 @@ class Raster:
         """
         geometry = self.geometry and self.geometry.moved(index_map)
         to_input = index_map + 0.0 if self.to_input is _UNMOVED else compose(self.to_input, index_map)
+        if self.mask:
+            changes.setdefault("mask", self.mask._replace(to_mask=compose(self.mask.to_mask, index_map)))
         return replace(self, geometry=geometry, to_input=to_input, **changes)
 
     def axis_layout(self, places: Sequence[int]) -> list[tuple[str, int | None]]:

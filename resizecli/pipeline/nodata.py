@@ -11,7 +11,7 @@ from resizecli.arrays import Array, DType
 from resizecli.backends.marker import Marker, held, nearest_held
 from resizecli.errors import ResizeError
 from resizecli.model.raster import Raster
-from resizecli.pipeline import pixels
+from resizecli.pipeline import pixels, validity
 from resizecli.pipeline.recipe import Recipe
 from resizecli.resample.method import Method
 from resizecli.resample.values import Nodata, checked_type
@@ -27,7 +27,7 @@ def marked(image: Raster, recipe: Recipe) -> Raster:
     if recipe.nodata is None and image.nodata is None:
         return image
     if recipe.nodata == "none":
-        return replace(image, nodata=None)
+        return replace(image, nodata=None, mask=None)
     dtype, (slope, intercept) = image.samples.dtype, image.rescale
     wanted = image.nodata if recipe.nodata is None else (recipe.nodata - intercept) / slope
     assert wanted is not None
@@ -87,6 +87,8 @@ def keeping_marker(image: Raster, convert: Callable[[Raster], Raster]) -> Raster
 
 def nodata_step(image: Raster, recipe: Recipe, method: Method) -> Nodata | None:
     """Return how a resize treats the image's marker, or None if it has none."""
+    if image.mask and image.nodata is None:
+        return validity.nodata_step(image, recipe, method)
     if (marker := marker_of(image)) is None:
         return None
     sums_to_one = method.padding != "zero" and isinstance(method.kernel, str)

@@ -49,7 +49,7 @@ def halved(image: Raster, chunk: Mapping[str, int], recipe: Recipe) -> Raster:
         padding=recipe.padding,
         align_corners=recipe.align_corners,
         labels=image.labels,
-        nodata="none" if image.nodata is None else None,
+        nodata="none" if image.nodata is None and image.mask is None else None,
         clamp=recipe.clamp,
         linear_light=recipe.linear_light,
     )

@@ -91,6 +91,8 @@ def gather(read: Reader, inputs: tuple[tuple[range, ...], ...]) -> Array:
         part = read(region)
         if joined is None:
             joined = np.empty([axis[-1] for axis in edges], part.dtype)
+        if hasattr(part, "mask"):  # the image has a validity mask
+            joined = np.ma.asarray(joined)
         joined[place] = part
     assert joined is not None
     return joined

@@ -7,7 +7,7 @@ import numpy as np
 
 from resizecli.errors import ResizeError
 from resizecli.model.raster import Raster
-from resizecli.pipeline import advice, labels, nodata, square, values
+from resizecli.pipeline import advice, labels, nodata, square, validity, values
 from resizecli.pipeline.channels import with_wanted_channels
 from resizecli.pipeline.draft import drafted
 from resizecli.pipeline.mapping import Mapping, method_for_spacings, resolve_mapping
@@ -67,21 +67,24 @@ def resize_prepared(image: Raster, recipe: Recipe) -> Resized:
         resampler = OnCanvas(
             resampler, {image.axes.index(origins[axis]): span for axis, span in mapping.canvas.items()}
         )
+    mask = image.mask and validity.resized_mask(image, resampler, recipe, mapping.becomes)
     if recipe.argmax:
         from resizecli.pipeline.argmax import as_labels
 
-        image = as_labels(image, resampler, recipe.dtype)
+        image = as_labels(validity.with_spare_marker(image), resampler, recipe.dtype)
         samples = image.samples
     elif image.labels:
-        samples = labels.resampled(image, resampler, recipe)
+        samples = validity.voted(labels.resampled, image, resampler, recipe)
     else:
-        inputs = advice.inspected(image, recipe, resampler)
+        inputs = (
+            validity.skipping_masked(image, resampler) if image.mask else advice.inspected(image, recipe, resampler)
+        )
         samples = Resampled(inputs, resampler, values.ValueChooser(image, recipe, resampler))
     if _changes_no_sample(image, samples, mapping, resampler, recipe):
         samples.copy_of = image.samples
     image = nodata.with_result_marker(image, recipe, method)
 
-    result = image.moved(mapping.to_input, samples=samples, levels=(), notes=image.notes + mapping.notes)
+    result = image.moved(mapping.to_input, samples=samples, mask=mask, levels=(), notes=image.notes + mapping.notes)
     if mapping.geometry:
         result = with_spatial_axes(_permuted(result, mapping.becomes), "".join(mapping.size))
         result = replace(result, geometry=mapping.geometry.moved(mapping.to_target), on_reference_grid=True)

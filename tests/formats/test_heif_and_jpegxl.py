@@ -155,6 +155,8 @@ def test_jpegxl_animation_gives_its_first_frame(tmp_path):
     (tmp_path / "a.jxl").write_bytes(imagecodecs.jpegxl_encode(frames))
     assert np.array_equal(values(tmp_path / "a.jxl"), frames[0])
     assert [note.code for note in load(tmp_path / "a.jxl").notes] == ["frames-dropped"]
+    with pytest.raises(ResizeError, match="the others would be lost"):
+        resizecli.open(tmp_path / "a.jxl").resize(scale=0.5).save(tmp_path / "b.jxl")
 
 
 MAKERS = {

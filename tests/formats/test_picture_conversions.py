@@ -201,3 +201,10 @@ def test_bare_arrays(tmp_path):
 def test_refusals(image, name, message, tmp_path):
     with pytest.raises(ResizeError, match=message):
         save(image, tmp_path / name)
+
+
+@pytest.mark.parametrize(("rescale", "labels"), [((1.0, 300.0), True), ((-1.0, 0.0), False)])
+def test_stored_values_that_would_mislead_are_refused(tmp_path, rescale, labels):
+    image = Raster(InMemory(np.uint8([[0, 1], [1, 2]])), "YX", "other", rescale=rescale, labels=labels)
+    with pytest.raises(ResizeError, match="holds no slope or intercept"):
+        save(image, tmp_path / "a.png")

@@ -159,27 +159,6 @@ def test_turned_axes_are_told(tmp_path, intent, data, straight, turned):
         assert codes(image.resize(**target).notes) == ["vectors-not-turned"] * turned
 
 
-def test_a_bvec_is_named(tmp_path):
-    image = resizecli.open(new_nifti(tmp_path / "dwi.nii.gz", ramp((4, 4, 4, 7))))
-    assert not image.resize(orient="PSL").notes
-    (tmp_path / "dwi.bvec").write_text("1\n0\n0\n")
-    assert not image.resize(scale=0.5).notes
-    (note,) = image.resize(orient="RAS").notes  # from LAS; FSL mirrors x in a right-handed grid
-    assert (note.code, "dwi.bvec" in note.message) == ("gradients-hold", True)
-    (note,) = image.resize(orient="PSL").notes
-    assert (note.code, note.message.endswith("the old y, z and x")) == ("gradients-stale", True)
-    tilted = resizecli.open(ramp((4, 4, 4)), affine=affine_of((np.pi / 6, 0, 0), (-2, 1.5, 3), FLIPPED[:3, 3]))
-    assert "[0.86603 -0.50000 0.00000; 0.50000 0.86603 0.00000;" in image.resize(like=tilted).notes[0].message
-
-
-@pytest.mark.parametrize(("frame", "code"), [({"frame": QUARTER_TURN}, "gradients-hold"), ({}, "gradients-stale")])
-def test_nrrd_gradients(tmp_path, frame, code):
-    path = new_nrrd(tmp_path / "a.nrrd", (1, 2, 3), "vector", DWMRI_gradient_0000="1 0 0", **frame)
-    assert halved(path, tmp_path / "b.nrrd") == []
-    assert halved(path, tmp_path / "c.nrrd", orient="RAS") == [code]
-    assert nrrd.read_header(str(tmp_path / "c.nrrd"))["DWMRI_gradient_0000"] == "1 0 0"
-
-
 @pytest.mark.parametrize("intent", [2007, 2008, 2009, 2016, 2017])
 def test_fsl_coefficients_are_refused(tmp_path, intent):
     with pytest.raises(ResizeError, match="coefficients, not a grid"):

@@ -29,7 +29,14 @@ from resizecli.sources.stored import Decoded, InMemory
 def origin(image: Any) -> Origin:
     found = _nifti_origin(image) if isinstance(image, nifti1.Nifti1Pair) else _other_origin(image)
     file = getattr(image.dataobj, "file_like", None)
-    return found.from_file(Path(file).absolute()) if isinstance(file, str | os.PathLike) else found
+    if not isinstance(file, str | os.PathLike):
+        return found
+    path = Path(file).absolute()
+    return found._replace(read=partial(_read_with_companions, found.read, path)).from_file(path)
+
+
+def _read_with_companions(read: Callable[[ReadOptions], Raster], path: Path, reading: ReadOptions) -> Raster:
+    return files.as_read_from(read(reading), path, is_overruled=True)  # its header may have been edited
 
 
 def _other_origin(image: Any) -> Origin:
@@ -64,8 +71,7 @@ def _nifti_origin(image: Any) -> Origin:
             data.file_like = os.path.abspath(data.file_like)
     fields.set_data_dtype(data.dtype.newbyteorder("="))
     extensions = tuple((each.get_code(), each.content) for each in image.header.extensions)
-    path = Path(image.get_filename()).absolute() if image.get_filename() else None
-    return Origin(partial(_read, nifti_header.Header(fields, extensions, path), data))
+    return Origin(partial(_read, nifti_header.Header(fields, extensions), data))
 
 
 def _read(header: nifti_header.Header, data: Any, reading: ReadOptions) -> Raster:

@@ -101,6 +101,9 @@ def fitted(image: Raster, abilities: Abilities, options: WriteOptions) -> Raster
             "metadata-dropped", f"the labels are written to {name} without their palette"
         )
     if image.rescale != (1.0, 0.0):
+        if image.labels or image.rescale[0] < 0:
+            wrong = "other labels" if image.labels else "a negative"
+            raise ResizeError(f"{name} holds no slope or intercept, and the stored values are {wrong}; write a .tif")
         image = replace(image, rescale=(1.0, 0.0)).noting(
             "slope-dropped", f"{name} holds the stored values but not their slope"
         )

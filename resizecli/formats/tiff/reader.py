@@ -9,12 +9,13 @@ from tifffile import PHOTOMETRIC
 
 from resizecli.errors import ResizeError
 from resizecli.formats.options import ReadOptions
-from resizecli.formats.tiff import codecs, geo, imagej, ome, slides, tags
+from resizecli.formats.tiff import codecs, geo, imagej, masks, ome, slides, tags
 from resizecli.formats.tiff.display import Display, colours, display
 from resizecli.formats.tiff.header import Header
 from resizecli.formats.tiff.layout import Layout, is_document_page, opened, opened_page, page_layout
 from resizecli.formats.tiff.levels import opened_level, stored_levels
 from resizecli.formats.tiff.samples import Opener, array_source, planes_source
+from resizecli.model.companion import Mask
 from resizecli.model.raster import Level, Raster
 from resizecli.notes import Note
 from resizecli.pipeline.orientation import upright
@@ -31,7 +32,10 @@ def read(path: Path, options: ReadOptions) -> Raster:
         if tags.marks_labels(layout.runs[0].keyframe):
             options = replace(options, labels=True)
         if not _has_unlike_pages(layout, options):
-            return _image(partial(opened, path), layout, options, _levels(path, layout, options))
+            image = _image(partial(opened, path), layout, options, _levels(path, layout, options))
+            if layout.mask is None:
+                return image
+            return replace(image, mask=Mask(masks.read(path, layout.mask), image.to_input, is_internal=True), levels=())
         pages = (run.keyframe for run in layout.runs)
         first, *others = (_image(partial(opened_page, path, page.index), page_layout(page), options) for page in pages)
     warning = Note("pages-differ", f"this is the first of {len(others) + 1} pages, which differ in size or kind")

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from resizecli.arrays import Array
-from resizecli.formats.volumes import affines, marks
+from resizecli.formats.volumes import affines, gradients, marks
 from resizecli.model.raster import FormatHeader, Raster
 from resizecli.notes import Note
 from resizecli.pipeline.real_values import real_values
@@ -84,7 +84,7 @@ class VolumeHeader(FormatHeader):
 
     def notes_on_move(self, image: Raster) -> Sequence[Note]:
         others = [length for axis, length in zip(image.axes, image.samples.shape, strict=True) if axis in "TCQ"]
-        if not others or not is_turned(image):
+        if not others or not is_turned(image) or gradients.is_diffusion(image):
             return ()
         found = find(image)
         if found and found[0].to_ras is not None:  # they are tied to the world, and not to the grid

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -20,7 +20,6 @@ from resizecli.formats.volumes.text_headers import integer, numbers, spelt
 from resizecli.model import units
 from resizecli.model.privacy import Policy
 from resizecli.model.raster import Raster
-from resizecli.notes import Note
 from resizecli.sources.source import Resources, Source
 
 _NAMES = {"i1": "CHAR", "i2": "SHORT", "i4": "INT", "i8": "LONG_LONG", "f4": "FLOAT", "f8": "DOUBLE"}
@@ -77,10 +76,9 @@ class Header(VolumeHeader):
         fields, dropped = header_keys.following(self.fields, image)
         return replace(self, fields=fields | components.mark_of(image)), dropped
 
-    def notes_on_move(self, image: Raster) -> Sequence[Note]:
-        if header_keys.has_gradients(self.fields):
-            return gradients.notes_on_keys(image, has_frame=False)
-        return super().notes_on_move(image)
+    @property
+    def gradient_keys(self) -> gradients.GradientKeys | None:
+        return gradients.GradientKeys(self.fields, components.LPS) if header_keys.has_gradients(self.fields) else None
 
     def flag(self, name: str, default: str = "False") -> bool:
         return self.fields.get(name, default).startswith(("T", "t", "1"))

@@ -3,7 +3,7 @@
 import itertools
 import math
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from io import BytesIO
@@ -16,7 +16,7 @@ from resizecli.formats import deflate, raw
 from resizecli.formats.atomic import Destination
 from resizecli.formats.binary import damaged, take, unpack
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.formats.volumes import affines, fitting, gradients, marks, surfaces
+from resizecli.formats.volumes import affines, fitting, marks, surfaces
 from resizecli.formats.volumes.components import VolumeHeader
 from resizecli.model.limits import MOST_METADATA_BYTES, check_count, counted
 from resizecli.model.privacy import Policy
@@ -42,13 +42,9 @@ class Header(VolumeHeader):
     labels: bool
     freedom: int
     footer: Callable[[], bytes]  # fetched on demand, as it means inflating all the samples
-    path: Path | None = None
 
     def keeping(self, policy: Policy) -> "Header":
         return replace(self, footer=lambda: _with_listed_tags(self.footer(), policy))
-
-    def notes_on_move(self, image: Raster) -> Sequence[Note]:
-        return gradients.notes_on_bvec(image, self.path) or super().notes_on_move(image)
 
 
 def _with_listed_tags(footer: bytes, policy: Policy) -> bytes:
@@ -109,7 +105,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
         geometry=geometry,
         time_step=step if 0 < step < math.inf else None,
         labels=version >> 8 == _LABELS,
-        header=Header(version >> 8 == _LABELS, freedom, footer, path),
+        header=Header(version >> 8 == _LABELS, freedom, footer),
         header_warnings=affines.shear_warnings(geometry) if valid > 0 else (_NO_POSITION,),
     )
     return marks.applied(image, marks.in_text(unused))

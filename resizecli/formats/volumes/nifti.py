@@ -54,7 +54,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
             samples = raw.stored_samples(data, shape, dtype, packed, skip=offset)
             end = path.stat().st_size * (deflate.GREATEST_RATIO if codec else 1)
         found = list(counted(_read_extensions(stream, fields.endianness, end - fields.sizeof_hdr), "extensions"))
-    image = image_of(Header(fields, tuple(filter(None, found)), path), samples, notes)
+    image = image_of(Header(fields, tuple(filter(None, found))), samples, notes)
     return image if all(found) else image.noting("metadata-dropped", "too long, and so left out: a NIfTI extension")
 
 

@@ -3,12 +3,11 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Self
 
 import numpy as np
 
-from resizecli.formats.volumes import components, gradients, marks, nifti_forms, surfaces
+from resizecli.formats.volumes import components, marks, nifti_forms, surfaces
 from resizecli.formats.volumes.components import Components, Kind, VolumeHeader
 from resizecli.formats.volumes.nifti_forms import Fields
 from resizecli.model.limits import check_count
@@ -46,7 +45,6 @@ _ABOUT_GRID = {
 class Header(VolumeHeader):
     fields: Fields
     extensions: tuple[Extension, ...]
-    path: Path | None = None
 
     @property
     def marks(self) -> dict[str, str]:
@@ -97,7 +95,7 @@ class Header(VolumeHeader):
             cause = "FSL measures displacements along the grid's axes and from its corner"
             message = f"{cause}, and they were not adjusted to the new grid; FSL's convertwarp does that"
             return [Note(components.NOT_TURNED, message)]
-        return gradients.notes_on_bvec(image, self.path) or super().notes_on_move(image)
+        return super().notes_on_move(image)
 
     def windowed(self) -> Self:
         fields = self.fields.copy()

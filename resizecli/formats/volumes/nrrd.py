@@ -99,7 +99,10 @@ def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
     image = fitting.with_c_type(fitting.with_real_values(image))
     if _fits_own_header(image):
         return image
-    if isinstance(image.header, Header) and "measurement frame" in image.header.fields:
+    if isinstance(own := image.header, Header) and own.gradient_keys:  # they go into a .bvec, since their space goes
+        keys = {key: value for key, value in own.keys.items() if not key.startswith("DWMRI_")}
+        image = replace(image, header=replace(own, keys=keys))
+    elif isinstance(image.header, Header) and "measurement frame" in image.header.fields:
         image = image.noting("metadata-dropped", "not kept, as its axes have changed: measurement frame")
     image = components.converted(image)
     fastest = [len(image.axes) - 1] if image.axes[-1] in "CS" else []

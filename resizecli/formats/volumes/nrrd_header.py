@@ -5,7 +5,7 @@ pynrrd's parser drops text that is not ASCII and confuses keys with fields, so i
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -29,7 +29,7 @@ from resizecli.formats.volumes.text_headers import integer, number, numbers
 from resizecli.model.limits import check_count
 from resizecli.model.privacy import Policy
 from resizecli.model.raster import MOST_CHANNELS, OfOldGrid, Raster
-from resizecli.model.space import Geometry
+from resizecli.model.space import Geometry, compose
 from resizecli.model.units import millimetres, seconds
 from resizecli.notes import Note
 from resizecli.wording import option
@@ -217,7 +217,7 @@ class Header(VolumeHeader):
 
     @property
     def format_only_metadata(self) -> list[str]:
-        frame = ["measurement frame"] if "measurement frame" in self.fields else []
+        frame = ["measurement frame"] if "measurement frame" in self.fields and not self.gradient_keys else []
         return header_keys.format_only_metadata(self.keys) + frame
 
     def keeping(self, policy: Policy) -> Self:
@@ -232,10 +232,12 @@ class Header(VolumeHeader):
             dropped.append(OfOldGrid("slice thickness"))  # the writer describes the spatial axes afresh
         return replace(self, keys=keys | components.mark_of(image)), dropped
 
-    def notes_on_move(self, image: Raster) -> Sequence[Note]:
-        if header_keys.has_gradients(self.keys):
-            return gradients.notes_on_keys(image, has_frame=self._measurement_frame is not None)
-        return super().notes_on_move(image)
+    @property
+    def gradient_keys(self) -> gradients.GradientKeys | None:
+        if not header_keys.has_gradients(self.keys):
+            return None
+        frame = np.eye(3) if self._measurement_frame is None else self._measurement_frame
+        return gradients.GradientKeys(self.keys, compose(self._axes_to_ras[:3, :3], frame))
 
     def _numbers(self, name: str) -> Array:
         return np.array([number(word) for word in self.per_axis(name, "nan")])
