@@ -100,7 +100,8 @@ GRID = (
     ),
     Option(
         "fill",
-        "What goes outside the input: a number (default 0, or air in a CT), white, #727272, 114,114,114, transparent, min or edge.",
+        "What goes outside the input: a number, white, #727272, 114,114,114, transparent, min or edge. "
+        "The default is 0, or air round a CT.",
         parsing.fill,
         "VALUE",
         needs=("canvas", "like", "output_size", "spacing", "match"),
@@ -164,7 +165,7 @@ VALUES = (
     ),
     Option(
         "nodata",
-        "Samples of this value, such as nan or -9999, carry no weight; NaN and a header's marker do, unless this is none.",
+        "Samples of this value, such as -9999, are missing, as NaN is; none takes every sample for real.",
         parsing.nodata,
         "VALUE",
     ),

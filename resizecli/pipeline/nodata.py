@@ -11,7 +11,7 @@ from resizecli.arrays import Array, DType
 from resizecli.backends.marker import Marker, held, nearest_held
 from resizecli.errors import ResizeError
 from resizecli.model.raster import Raster
-from resizecli.pipeline import pixels
+from resizecli.pipeline import pixels, validity
 from resizecli.pipeline.recipe import Recipe
 from resizecli.resample.method import Method
 from resizecli.resample.values import Nodata, checked_type
@@ -25,7 +25,7 @@ _TYPING_ERROR = 0.01  # in stored steps; a real value is typed in decimal, and i
 def marked(image: Raster, recipe: Recipe) -> Raster:
     """Return the image with the marker that the recipe gives, or else the header, as a value of its stored type."""
     if recipe.nodata == "none":
-        return replace(image, nodata=None)
+        return replace(image, nodata=None, mask=None)
     if image.nodata is None and image.padding_value is not None:
         image = replace(image, nodata=image.padding_value)
     if recipe.nodata is None and image.nodata is None:
@@ -82,6 +82,8 @@ def keeping_marker(image: Raster, convert: Callable[[Raster], Raster]) -> Raster
 
 def nodata_step(image: Raster, recipe: Recipe, method: Method) -> Nodata | None:
     """Return how a resize treats the image's marker, or None if no sample can be missing."""
+    if image.mask and image.nodata is None:
+        return validity.nodata_step(image, recipe, method)
     if (marker := marker_of(image) or _nan_marker(image, recipe)) is None:
         return None
     sums_to_one = method.padding != "zero" and isinstance(method.kernel, str)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -92,10 +92,9 @@ class Header(VolumeHeader):
         fields, dropped = header_keys.following(self.fields, image)
         return replace(self, fields=fields | components.mark_of(image)), dropped
 
-    def notes_on_move(self, image: Raster) -> Sequence[Note]:
-        if header_keys.has_gradients(self.fields):
-            return gradients.notes_on_keys(image, has_frame=False)
-        return super().notes_on_move(image)
+    @property
+    def gradient_keys(self) -> gradients.GradientKeys | None:
+        return gradients.GradientKeys(self.fields, components.LPS) if header_keys.has_gradients(self.fields) else None
 
     def flag(self, name: str, default: str = "False") -> bool:
         return self.fields.get(name, default).startswith(("T", "t", "1"))
