@@ -76,6 +76,9 @@ def _held(image: Raster, as_labels: Raster | None, reading: ReadOptions) -> Rast
 def origin_of(source: Any, axes: str | None, affine: Any, spacing: Any) -> Origin:
     """Return the origin of whatever was given to `open`."""
     origin = _self_described(source)
+    if origin is None and np.ma.is_masked(source):
+        marker = _spare_value(source)
+        return Origin(partial(_with_marker, marker, _array_origin(source.filled(marker), axes, affine, spacing).read))
     if origin is None:
         return _array_origin(as_array(source), axes, affine, spacing)
     if not (affine is None and spacing is None):
@@ -177,6 +180,21 @@ def _array_origin(array: Array, axes: str | None, affine: Any, spacing: Any) -> 
     elif steps:
         image = replace(image, geometry=_spaced(steps, image), guess=guess)
     return Origin.holding(image)
+
+
+def _spare_value(array: Any) -> float:
+    """Return a value that can stand for the masked samples of a masked array: NaN, its fill value, or an extreme."""
+    if array.dtype.kind in "fc":
+        return np.nan
+    limits = np.iinfo(array.dtype) if array.dtype.kind in "iu" else None
+    for value in (int(array.fill_value), limits.min, limits.max) if limits else ():
+        if limits.min <= value <= limits.max and value not in array.compressed():
+            return value
+    raise ResizeError(f"its {array.dtype} samples leave no value to stand for the masked ones; give it a wider type")
+
+
+def _with_marker(marker: float, read: Callable[[ReadOptions], Raster], reading: ReadOptions) -> Raster:
+    return replace(read(reading), nodata=marker)
 
 
 def _bare(array: Array, reading: ReadOptions) -> Raster:

@@ -25,7 +25,7 @@ def _joined(found: Iterator[Input], finder: Finder) -> Iterator[Input]:
     else:
         return
     items = [first, *found]  # any later folder may hold another part
-    folders = {at: item.path for at, item in enumerate(items) if item.holds_series}
+    folders = {at: (item.path, _files_of(item)) for at, item in enumerate(items) if item.holds_series}
     changed = {}
     if len(folders) > 1 and not files.lacks_extra(registry.by_content(first.path)):
         from resizecli.formats.dicom.folders import joined_files
@@ -39,6 +39,11 @@ def _joined(found: Iterator[Input], finder: Finder) -> Iterator[Input]:
                 note = f"{item.path}: its series goes on in the folder {others[0].name}, and the parts are one input"
                 finder.notes.setdefault("joined", note)
             yield item._replace(contents=Contents(slices=changed[at]))
+
+
+def _files_of(item: Input) -> tuple[Path, ...]:
+    """Return the files of a DICOM input, if they are not just those of its folder."""
+    return item.contents.slices if item.contents else ()
 
 
 def _by_series(found: Iterable[Input], finder: Finder, wanted: Sequence[int | str]) -> Iterator[Input]:
@@ -55,7 +60,7 @@ def _by_series(found: Iterable[Input], finder: Finder, wanted: Sequence[int | st
             took_any = True
             yield item
             continue
-        among = item.contents.slices if item.contents else ()
+        among = _files_of(item)
         try:
             in_folder = files.series_in(item.path, among) if item.holds_series else []
         except Exception:  # reading it fails in the same way, and then only its own job does

@@ -111,7 +111,7 @@ class Finder:
 
     def _listed(self, folder: Path, subfolder: str, subfolders: list[str]) -> Iterator[Input]:
         """Yield the inputs that lie in a folder itself, and add the folders to enter to `subfolders`."""
-        excluded: list[str] = []
+        excludes_any = False
         undecided: list[str] = []  # bare samples may look like anything, so these wait until every header is seen
         data_files: set[Path] = set()
         with os.scandir(folder) as entries:
@@ -120,7 +120,7 @@ class Finder:
                 if entry.name.startswith(".resizecli-"):
                     continue
                 if self._exclude and self._is_excluded(path):
-                    excluded.append(entry.name)
+                    excludes_any = True
                 elif not (is_file := _is_file(entry)) and os.path.isdir(entry):
                     yield from self._of_subfolder(path, subfolder, subfolders)
                 elif is_litter(entry.name) or (not is_file and is_special(entry)):
@@ -134,7 +134,7 @@ class Finder:
                     yield Input(path, subfolder)
         has_series = False
         for path in (folder / name for name in undecided):
-            if path in data_files:
+            if path in data_files or any(companions.images_of(path)):
                 continue
             try:
                 format = self._format_of(path)
@@ -147,8 +147,10 @@ class Finder:
             elif format:
                 yield Input(path, subfolder)
         if has_series:
-            fault = _fault_of_excluding(folder, excluded)
-            yield Input(folder, os.path.dirname(subfolder), error=fault, holds_series=not fault, nested=bool(subfolder))
+            # The reader would list the folder anew, so it is told which files are left if some are excluded.
+            left = (folder.absolute() / name for name in sorted(undecided) if not name.startswith("."))
+            kept = Contents(slices=tuple(left)) if excludes_any else None
+            yield Input(folder, os.path.dirname(subfolder), holds_series=True, nested=bool(subfolder), contents=kept)
 
     def _of_subfolder(self, path: Path, subfolder: str, subfolders: list[str]) -> Iterator[Input]:
         """Yield a folder that is one image, or add one that is to be entered to `subfolders`."""
@@ -197,12 +199,6 @@ class Finder:
         return bool(matching)
 
 
-def _fault_of_excluding(folder: Path, excluded: Iterable[str]) -> str | None:
-    """A DICOM folder is read as a whole, so a file that is excluded from it would be used all the same."""
-    name = next((name for name in excluded if companions.is_slice(folder / name) and name != "DICOMDIR"), None)
-    return name and f"--exclude cannot take {name} out of a DICOM folder; choose with --series, or move the file"
-
-
 def _is_file(entry: os.DirEntry[str]) -> bool:
     """Tell whether an entry is a plain file, and not even a link to one. The listing answers without a system call."""
     return entry.is_file(follow_symlinks=False)
@@ -222,11 +218,13 @@ def _fault_of_named(path: Path) -> str | None:
 
 
 def _header_of(path: Path) -> Path | None:
-    """The header whose data this is, so that `*` and `find` make one job of a pair."""
-    if header := companions.header_of(path) or next(companions.images_of(path), None):
+    """Return the image whose data or companion this is, so that `*` and `find` make one job of them."""
+    if header := companions.header_of(path):
         return header
     if registry.by_name(path.name) and not registry.is_data_name(path.name):
         return None
+    if image := next(companions.images_of(path), None):
+        return image
     stems = (path.name[:at] for at, letter in enumerate(path.name) if letter == "." and at)
     headers = (path.parent / (stem + suffix) for stem in stems for suffix in ("", ".nhdr", ".mhd", ".NHDR", ".MHD"))
     return next((header for header in headers if path in companions.data_files(header)), None)

@@ -184,6 +184,20 @@ def test_exclude_says_when_it_matches_nothing_or_everything():
     assert not os.path.exists("b")
 
 
+@pytest.mark.parametrize("has_other_part", [False, True])
+def test_exclude_takes_files_out_of_a_dicom_folder(has_other_part):
+    from tests.formats.dicom_support import write_slices
+
+    volume = noise((6, 8, 10), "uint16")
+    write_slices(Path("in/a"), volume[:4])
+    if has_other_part:
+        write_slices(Path("in/b"), volume[4:], heights=[4, 5], first=5)
+    run("resize", "in", "-r", "-o", "a.npy", "--scale", 1, "--exclude", "a/IM0")
+    np.testing.assert_array_equal(
+        np.sort(np.load("a.npy"), None), np.sort(volume[1 : 6 if has_other_part else 4], None)
+    )
+
+
 def test_a_stack_is_made_beside_its_unread_original_only_with_exclude():
     pictures(Path("in"), 3)
     put("in/cells.czi", b"ZISRAWFILE")

@@ -28,12 +28,12 @@ class _Part:
         return {claim(frame): frame for header in self.headers if header.image for frame in header.image.frames}
 
 
-def joined_files(folders: Mapping[int, Path]) -> dict[int, tuple[Path, ...]]:
+def joined_files(folders: Mapping[int, tuple[Path, Sequence[Path]]]) -> dict[int, tuple[Path, ...]]:
     """Move each series to the first folder that has a part of it. Return the files of the folders that change."""
     parts = []
-    for number, folder in folders.items():
+    for number, (folder, among) in folders.items():
         with suppress(Exception):  # reading it fails in the same way, and then only its own job does
-            parts += [_Part(number, own) for own in grouped(entries_in(folder), _series_of)]
+            parts += [_Part(number, own) for own in grouped(entries_in(folder, among), _series_of)]
     homes: dict[_Part, int] = {}
     identified = [part for part in parts if part.entries[0].series.uid]
     for series in grouped(identified, lambda part: _series_of(part.entries[0])):

@@ -21,7 +21,6 @@ from resizecli.model import units
 from resizecli.model.privacy import Policy
 from resizecli.model.raster import Raster
 from resizecli.model.space import Geometry
-from resizecli.notes import Note
 from resizecli.sources.source import Resources, Source
 
 _NAMES = {"i1": "CHAR", "i2": "SHORT", "i4": "INT", "i8": "LONG_LONG", "f4": "FLOAT", "f8": "DOUBLE"}
