@@ -183,13 +183,14 @@ def _array_origin(array: Array, axes: str | None, affine: Any, spacing: Any) -> 
 
 
 def _spare_value(array: Any) -> float:
-    """Return a value that can stand for the masked samples of a masked array: NaN, its fill value, or an extreme."""
+    """Return a value that can stand for the masked samples of a masked array: NaN, or an extreme of its type."""
     if array.dtype.kind in "fc":
         return np.nan
-    limits = np.iinfo(array.dtype) if array.dtype.kind in "iu" else None
-    for value in (int(array.fill_value), limits.min, limits.max) if limits else ():
-        if limits.min <= value <= limits.max and value not in array.compressed():
-            return value
+    if array.dtype.kind in "iu":
+        limits = np.iinfo(array.dtype)
+        for value in (limits.min, limits.max) if limits.min else (limits.max, 0):
+            if value not in array.compressed():
+                return value
     raise ResizeError(f"its {array.dtype} samples leave no value to stand for the masked ones; give it a wider type")
 
 

@@ -47,6 +47,8 @@ def run_resize(names: list[str], output: str, targets: Sequence[Values]) -> int:
         listed = listed_names(values["files_from"], values.get("null", False)) if "files_from" in values else ()
         found: Iterable[Input] = map(suggesting_exclude, finder.find(map(pipes.source, chain(names, listed))))
         found = find_inputs(found, finder, values)
+        if "masks" in values:
+            found = _checking_masks(found, values["masks"], advice)
         if any(request.recipe.spacing_rule == "median" for request in requests):
             found = list(found)
             requests = [_with_median(request, found, advice) for request in requests]
@@ -59,7 +61,7 @@ def run_resize(names: list[str], output: str, targets: Sequence[Values]) -> int:
         else:
             found = _refusing_file_name(found, output, values)
             jobs = _jobs_into_folder(found, output, values, settings, one_name and names[0], finder)
-        advice += [*finder.notes.values(), *_check_masks(values.get("masks", ()), jobs)]
+        advice += finder.notes.values()
         for note in [] if values.get("quiet") else advice:
             console.tell(f"note: {note}")
         report = _run(jobs, settings, values, pipes, output)
@@ -68,12 +70,15 @@ def run_resize(names: list[str], output: str, targets: Sequence[Values]) -> int:
     return 1 if report.counts["failed"] else 0
 
 
-def _check_masks(patterns: Sequence[str], jobs: Collection[PackedJob]) -> list[str]:
-    """Return a note for each pattern that matches no input. If none does, a slip would have every mask blended."""
-    idle = [each for each in patterns if not any(matches(Job.unpacked(job).source, [each]) for job in jobs)]
-    if idle and len(idle) == len(patterns) and len({source for source, *_ in jobs}) > 1:
+def _checking_masks(found: Iterable[Input], patterns: Sequence[str], advice: list[str]) -> Iterator[Input]:
+    """Pass on the inputs, and note each pattern that matches none. If none does, every mask would be blended."""
+    idle, count = list(patterns), 0
+    for item in found:
+        idle, count = [each for each in idle if not matches(item.path, [each])], count + 1
+        yield item
+    if len(idle) == len(patterns) and count > 1:
         raise UsageError(f"--masks {idle[0]} matches no input; give the end of a path, such as '*_seg.nii.gz'")
-    return [f"--masks {each} matches no input" for each in idle]
+    advice += [f"--masks {each} matches no input" for each in idle]
 
 
 def _names_one_output(output: str) -> bool:

@@ -39,7 +39,7 @@ def with_fill(steps: ValueSteps, image: Raster, recipe: Recipe, statistics: Stat
         return steps._replace(fill=_colour(fill, image, _white(steps)))
     if fill != "min":
         stored = (fill - intercept) / slope
-        if fill and recipe.fill_given and not steps.window:
+        if recipe.fill and not steps.window:
             _check_fits(fill, stored, steps.dst)
         return steps._replace(fill=steps.windowed(stored))
     if steps.src.kind == "c":

@@ -40,12 +40,12 @@ def questions(image: Raster, plans: Sequence[Resized], path: str | None) -> Find
     is_mask = recipe.labels is None and not (image.labels or needs_intensities) and masks.may_be_mask(image, path)
     if dtype.kind not in "if" and image.rescale == (1, 0):
         return Findings(is_mask)
-    plans = [plan for plan in plans if not (plan.method.labels or plan.recipe.window or plan.recipe.argmax)]
+    plans = [plan for plan in plans if not (plan.recipe.window or plan.recipe.argmax)]
     fills = any(not plan.recipe.fill_given and plan.mapping.fills for plan in plans)
     rounds = any(plan.image.samples.dtype.kind != "f" for plan in plans)
     # Otherwise NaN needs no look ahead, as each region skips its own.
     has_nan = dtype.kind == "f" and image.nodata is None and recipe.nodata is None and (fills or rounds)
-    return Findings(is_mask, has_nan, is_ct=fills and _may_be_ct(image))
+    return Findings(is_mask, has_nan, is_ct=fills and not plans[0].method.labels and _may_be_ct(image))
 
 
 def survey(image: Raster, asked: Findings, recipe: Recipe, path: str | None, resources: Resources) -> Findings:
@@ -56,10 +56,16 @@ def survey(image: Raster, asked: Findings, recipe: Recipe, path: str | None, res
         image = replace(image, samples=image.samples.for_looking(resources))
     if recipe.region and math.prod(image.samples.shape) > _LARGEST_READ_FOR_A_REGION:
         image = selected(image, recipe)
-    if asked.is_mask and masks.is_mask(marked(image, recipe), path, resources):
-        return Findings(is_mask=True)
+    is_mask = asked.is_mask and masks.is_mask(_with_missing(image, recipe), path, resources)
     has_nan = asked.has_nan and any(np.isnan(block.min()) for block in blocks(image.samples, resources))
-    return Findings(has_nan=has_nan, is_ct=asked.is_ct and _is_ct(image, resources))
+    return Findings(is_mask, has_nan, is_ct=asked.is_ct and not is_mask and _is_ct(image, resources))
+
+
+def _with_missing(image: Raster, recipe: Recipe) -> Raster:
+    """Return the image with a marker wherever samples may be missing, since those are a mask's background."""
+    image = marked(image, recipe)
+    may_hold_nan = image.samples.dtype.kind == "f" and recipe.nodata != "none"
+    return replace(image, nodata=math.nan) if may_hold_nan and image.nodata is None else image
 
 
 def _may_be_ct(image: Raster) -> bool:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from resizecli.arrays import Array, count_of, cut, index_of, whole
+from resizecli.arrays import Array, Shape, count_of, cut, index_of, whole
 from resizecli.notes import Note
 from resizecli.sources.planner import Cost, Demand, squarer, thinner
 from resizecli.sources.source import Reader, Resources, Source
@@ -25,8 +25,9 @@ class Kept(Source):
         return self._base.cost(demand)
 
     def for_looking(self, resources: Resources) -> Source:
-        """Return the samples, in memory if any reader of them would hold them all."""
-        if self.nbytes > CHUNK_BYTES and least_memory(self) < self.nbytes:
+        """Return the samples, in memory if any reader of them would decode and hold them all."""
+        least, whole_work = self.cost(Demand((1,) * len(self.shape))), self.cost(Demand(self.shape)).work
+        if least.work < whole_work or least.memory + CHUNK_BYTES < self.nbytes:
             return self._base
         notes: list[Note] = []
         demand = Demand(self.shape, threads=resources.threads)
@@ -53,9 +54,9 @@ def least_memory(source: Source) -> int:
     return source.cost(Demand((1,) * len(source.shape))).memory
 
 
-def blocks(source: Source, resources: Resources) -> Iterator[Array]:
-    """Yield all the samples, in blocks whose shape depends only on how they are stored."""
-    demand = _cheapest_demand(source)._replace(threads=resources.threads)
+def blocks(source: Source, resources: Resources, extent: Shape | None = None) -> Iterator[Array]:
+    """Yield all the samples, in blocks of an `extent` that by default depends only on how they are stored."""
+    demand = (Demand(extent) if extent else _cheapest_demand(source))._replace(threads=resources.threads)
     with source.open(demand, Resources(resources.threads, resources.memory)) as read:
         yield from map(read, cut(whole(source.shape), demand.extent))
 

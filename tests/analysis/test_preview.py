@@ -53,7 +53,7 @@ def test_slices_have_true_proportions():
 @pytest.mark.parametrize("signs", [(1, 1, 1), (-1, -1, 1), (1, -1, -1)])
 def test_anatomy_is_upright_however_it_is_stored(order, signs):
     ras = np.zeros((9, 9, 9), "f4")
-    ras[4:, 4:, 4:] = 1  # right, anterior and superior
+    ras[4:, 4:, 4:] = 0.5  # right, anterior and superior
     stored = ras.transpose(order)[:: signs[0], :: signs[1], :: signs[2]]
     affine = np.eye(4)
     affine[:3, :3] = np.eye(3)[:, order] * signs

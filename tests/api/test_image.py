@@ -203,7 +203,7 @@ def test_notes_that_depend_on_the_samples():
     assert [(note.code, note.message) for note in small.notes] == [("labels-vanished", "1 label vanished: 7")]
     assert small.resize(scale=2, labels=False).notes == small.notes
     assert pickle.loads(pickle.dumps(small.notes)) == small.notes
-    assert codes(resizecli.open(mask * 100.0).resize(scale=1, dtype="uint8").notes) == ["values-clipped"]
+    assert codes(resizecli.open(mask * 100.5).resize(scale=1, dtype="uint8").notes) == ["values-clipped"]
 
 
 @pytest.mark.parametrize(

@@ -38,14 +38,6 @@ def palette_mask(path):
     return path
 
 
-@pytest.mark.parametrize("suffix", [".png", ".gif", ".bmp"])
-def test_a_palette_with_nearest_names_labels(tmp_path, suffix):
-    image = resizecli.open(palette_mask(tmp_path / f"a{suffix}"))
-    (note,) = image.resize(scale=0.5, kernel="nearest").notes
-    assert (note.code, "labels" in note.message) == ("unmarked-labels", True)
-    assert image.resize(scale=0.5).notes == image.resize(scale=0.5, kernel="nearest", labels=True).notes == ()
-
-
 @pytest.mark.parametrize("suffix", [".png", ".gif"])
 def test_the_mark_of_labels_is_kept(tmp_path, suffix):
     output = tmp_path / f"b{suffix}"
@@ -107,9 +99,10 @@ def test_an_x_ray_is_shown_as_a_viewer_shows_it(tmp_path, photometric, window):
         assert largest_difference(load_picture(tmp_path / name), expected) <= (3 if name == "b.jpg" else 1)
         assert ("depth-scaled" in codes(notes)) == (not request)
     image.resize(scale=1).save(tmp_path / "b.png")
-    assert np.array_equal(load_picture(tmp_path / "b.png"), RAMP)
+    is_negative = photometric == "MONOCHROME1"
+    assert np.array_equal(load_picture(tmp_path / "b.png"), load_picture(tmp_path / "b.bmp") if is_negative else RAMP)
     image.resize(scale=1, dtype="uint8").save(tmp_path / "d.bmp")
-    assert (load_picture(tmp_path / "d.bmp") == 255).all()
+    assert (load_picture(tmp_path / "d.bmp") == (0 if is_negative else 255)).all()
 
 
 def x_ray(path, pixels, photometric):
@@ -137,8 +130,8 @@ def test_formats_that_hold_the_values_keep_them(tmp_path):
     assert values(tmp_path / "a.jp2").dtype == np.uint16
     assert abs(values(tmp_path / "a.jp2").mean() - RAMP.mean()) < 20
     pixels = (RAMP // 16).astype(np.uint8)
-    notes = x_ray(tmp_path / "b.dcm", pixels, "MONOCHROME1").resize(scale=1).save(tmp_path / "b.png")
-    assert np.array_equal(load_picture(tmp_path / "b.png"), pixels)
+    notes = x_ray(tmp_path / "b.dcm", pixels, "MONOCHROME1").resize(scale=1).save(tmp_path / "b.tif")
+    assert np.array_equal(load_picture(tmp_path / "b.tif"), pixels)
     assert "white-is-zero" in codes(notes)
 
 

@@ -98,6 +98,9 @@ OTHERS = {
     "infinities": lambda: volume(np.where(ball(9), np.inf, 0)),
     "nothing": lambda: volume(np.zeros((8, 8, 8), "u1")),
     **{f"a ramp along {axis}": lambda axis=axis: volume(np.indices((9, 9, 9))[axis] * 10.0) for axis in range(3)},
+    **{f"stripes along {axis}": lambda axis=axis: volume(np.indices((9, 9, 9))[axis] % 2 * 100.0) for axis in range(3)},
+    "a blank scan with a marker": lambda: np.where(disc(3), 2000, 1400).astype("u2"),
+    "one pixel": lambda: indexed([[1]]),
     "a distance map": lambda: np.hypot(*np.indices((200, 200)) / 5).astype("u2"),
     "a mask that has been blended": lambda: volume(resizecli.imresize3(organs() * 2, 1.7)),
     "a constant field": lambda: resizecli.open(np.ones((8, 8, 8, 3), "f4") * [0, 0, 1], axes="XYZC"),
@@ -293,6 +296,13 @@ def test_a_small_mask_in_place_is_not_touched(tmp_path, make):
     before = (tmp_path / "a.png").read_bytes()
     run("resize", "a.png", "-o", "a.png", "--fit", 100, "--overwrite", cwd=tmp_path)
     assert (tmp_path / "a.png").read_bytes() == before
+
+
+def test_nan_round_a_mask_stays_and_is_never_made_a_label():
+    result = resizecli.open(MASKS["organs in NaN"]()).resize(scale=0.5, dtype="float64")
+    assert np.isnan(result).mean() == pytest.approx(1 - ball(14).mean(), rel=0.02)
+    with pytest.raises(resizecli.ResizeError, match="nodata marker nan does not fit"):
+        np.asarray(resizecli.open(MASKS["organs in NaN"]()).resize(scale=0.5, dtype="uint8"))
 
 
 def test_black_pads_a_mask_with_0_and_another_colour_is_refused():

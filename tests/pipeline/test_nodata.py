@@ -115,7 +115,7 @@ def test_a_ball_in_nan_keeps_its_volume():
     result = np.asarray(ball.resize(spacing=4, nodata="nan"))
     assert np.unique(result[~np.isnan(result)]).tolist() == [5]
     assert 8 * np.isfinite(result).sum() == pytest.approx(inside.sum(), rel=0.03)
-    assert 8 * np.isfinite(ball.resize(spacing=4)).sum() < 0.3 * inside.sum()  # MATLAB's rule
+    assert 8 * np.isfinite(ball.resize(spacing=4, nodata="none")).sum() < 0.3 * inside.sum()  # MATLAB's rule
 
 
 def test_ct_air_beside_its_padding(tmp_path):

@@ -75,7 +75,9 @@ def test_every_convention_and_padding(match, labels, data, axes, scales, kernel,
     if dtype == "f4" and not labels:
         array.flat[::501] = np.nan  # it spreads through the taps of zero weight too
     options = {"match": match, "padding": padding, "labels": labels, "kernel": kernel}
-    result = assert_any_cutting_agrees(data, array, axes, Recipe("scale", scales, **options), affine=None)
+    result = assert_any_cutting_agrees(
+        data, array, axes, Recipe("scale", scales, nodata="none", **options), affine=None
+    )
     expected = imresize3(array, scales, axes=[*map(axes.index, "XYZ")], **options)
     np.testing.assert_array_equal(result, expected, strict=True)
 

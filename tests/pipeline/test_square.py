@@ -203,7 +203,8 @@ def test_a_step_that_changes_on_purpose_is_no_hole(tmp_path, heights, last_thick
 @needs_shared
 def test_the_corpus_scan_keeps_its_first_and_last_slice():
     ndimage, folder = pytest.importorskip("scipy.ndimage"), CORPUS / "dicom/ct_tilt_uneven"
-    image = resizecli.open(folder).resize(spacing=(0.4882812, 0.4882812, None), kernel="linear", dtype="float32")
+    plainly = {"kernel": "linear", "dtype": "float32", "nodata": "none"}
+    image = resizecli.open(folder).resize(spacing=(0.4882812, 0.4882812, None), **plainly)
     for name, z in [("13.dcm", 0), ("16.dcm", image.size[2] - 1)]:
         dataset = pydicom.dcmread(folder / name)
         corner = np.linalg.solve(LPS @ image.affine, [*dataset.ImagePositionPatient, 1])

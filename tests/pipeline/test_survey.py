@@ -42,10 +42,9 @@ def test_nan_is_missing_beside_another_marker():
     np.testing.assert_allclose(resized(row, scale=0.5, nodata=-9999), [[-9999] * 2 + [5.5] * 4 + [-9999] * 2])
 
 
-@pytest.mark.parametrize(("dtype", "marker"), [("f4", np.nan), ("i4", 999999), ("u1", 0)])
+@pytest.mark.parametrize(("dtype", "marker"), [("f4", np.nan), ("i2", -32768), ("u1", 255)])
 def test_the_masked_samples_of_a_masked_array_are_missing(dtype, marker):
     row = np.ma.masked_equal(np.array([[200] * 4 + [7] * 8] * 2, dtype), 200)
-    row.fill_value = None
     np.testing.assert_array_equal(resized(row, scale=0.5, labels=False), [[marker] * 2 + [7] * 4])
 
 

@@ -137,7 +137,9 @@ def test_a_wide_gaussian_onto_an_oblique_grid(sigma, padding):
 @pytest.mark.parametrize("options", [{}, {"kernel": "bspline"}, {"kernel": "area"}, {"match": "skimage"}])
 def test_a_thin_axis_under_a_very_thick_oblique_slice(options):
     with little_memory():
-        result, _ = onto_oblique(blocks(8).astype(float), (2, 2, 1), (1, 1, 4e5), padding="wrap", **options)
+        result, _ = onto_oblique(
+            blocks(8).astype(float), (2, 2, 1), (1, 1, 4e5), padding="wrap", labels=False, **options
+        )
     np.testing.assert_allclose(result, blocks(8).mean(), rtol=1e-3)
 
 

@@ -222,12 +222,6 @@ def test_an_unknown_unit_is_told(path, options):
     assert (image.spacing, [note.code for note in image.notes]) == (None, ["unusual-unit"])
 
 
-def test_a_palette_mask_that_becomes_colours_is_told_of_labels(path):
-    tifffile.imwrite(path, noise(8, 8) % 3, colormap=noise(3, 256, dtype=np.uint16))
-    (note,) = resizecli.open(path).resize(scale=2, kernel="nearest").notes
-    assert "labels" in note.message
-
-
 def test_gdals_copy_of_exif_loses_its_pixel_counts_and_its_place(path, out):
     items = ('name="EXIF_GPSLatitude"', 'name="EXIF_PixelXDimension"', 'name="DESCRIPTION" role="description"')
     text = "".join(f"<Item {item}>8</Item>" for item in items)

@@ -175,7 +175,7 @@ def test_a_short_chunk_leaves_no_output(tmp_path, options, file, kind):
     (tmp_path / "a.zarr" / file).write_bytes((tmp_path / "a.zarr" / file).read_bytes()[:-9])
     with pytest.raises(ResizeError, match=f"its {kind} {file} is damaged"):
         resized(tmp_path / "a.zarr", tmp_path / "out/b.zarr", scale=(2, 2, 2))
-    assert list((tmp_path / "out").iterdir()) == []
+    assert list(tmp_path.glob("out/*")) == []
 
 
 @pytest.mark.parametrize(

@@ -127,7 +127,7 @@ def test_a_login_page_keeps_the_finished_chunks(server, tmp_path, monkeypatch, p
     server.answers.clear()
     server.asked.clear()
     assert "resumed" in [note.code for note in opened(server).save(tmp_path / "b.zarr", chunks=8)]
-    assert "/a.zarr/0/0" not in server.asked
+    assert "/a.zarr/0/2" not in server.asked  # the first corner is looked at again, to see that it is no mask
     np.testing.assert_array_equal(resizecli.open(tmp_path / "b.zarr"), PLANE)
 
 

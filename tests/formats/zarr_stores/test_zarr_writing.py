@@ -104,9 +104,11 @@ def test_each_level_lies_where_it_says(tmp_path, unit, options):
 )
 def test_levels_take_the_filter_of_the_run(tmp_path, options, halving):
     source = ome_zarr(tmp_path / "a.zarr", blocks((16, 24, 32)) * 50)
-    resized(source, tmp_path / "b.zarr", PYRAMID, scale=0.5, **options)
+    resized(source, tmp_path / "b.zarr", PYRAMID, scale=0.5, **{"labels": False} | options)
     first, second = levels(tmp_path / "b.zarr")
-    np.testing.assert_array_equal(second, imresize3(first, 0.5, **halving))
+    if "linear" in halving.get("kernel", ()):  # such a level is rounded once, with ties to even
+        first = first.astype(float)
+    np.testing.assert_array_equal(second, np.rint(imresize3(first, 0.5, **halving)))
     assert resizecli.open(tmp_path / "b.zarr").labels == ("labels" in options)
 
 

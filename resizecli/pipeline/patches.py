@@ -1,0 +1,90 @@
+"""Counting how an image's values lie beside each other, to tell the flat patches of labels from anything else."""
+
+import numpy as np
+
+from resizecli.arrays import Array
+
+FEW_VALUES, MANY_VALUES = 6, 16
+
+_MOSTLY, _NEARLY_ALL = 0.6, 0.9
+_FLAT = 0.8  # the share of equal neighbours; a photo in a few levels is more ragged
+_MUCH_NOISE = 4096  # pairs
+
+
+class Tally:
+    """Counts of the pairs of samples that are neighbours in a plane. An edge is a pair of different values.
+
+    It is given whole numbers in pieces, with 0 for the background. `plane` has the places of the plane's axes.
+    """
+
+    def __init__(self, plane: list[int], white: int | None) -> None:
+        self.white = white
+        self.samples = self.whites = self.edges = 0
+        self.changes = -1  # of the value, from each sample to the next in memory
+        self.values: set[float] = set()  # it stops growing once there are many
+        self.greatest, self.least_above_zero = 0.0, np.inf
+        self._plane, self._last = plane, np.nan
+        self._pairs, self._edges = np.zeros((2, len(plane)), int)  # along each axis
+        self._inside = self._between = 0  # the pairs within one foreground value, and between two
+        self._sightings = self._patches = 0  # the foreground values of each piece, and those that are not scattered
+        self._steps = np.zeros(64, int)  # the edges, by the power of two of their height
+
+    def add(self, labels: Array) -> bool:
+        """Count a piece. Return False if it is noise, as nearly any part of a photo or a scan is."""
+        self.samples += labels.size
+        self._pairs += labels.size - labels.size // np.take(labels.shape, self._plane)
+        self.changes += bool(labels.flat[0] != self._last)
+        self._last = labels.flat[-1]
+        if not labels.any():
+            self.values.add(0)
+            return True
+        sides = [np.zeros((2, 0), labels.dtype)]
+        for place, axis in enumerate(self._plane):
+            before, after = (labels[(*[slice(None)] * axis, part)] for part in (slice(-1), slice(1, None)))
+            is_edge, is_foreground = before != after, before != 0
+            between = int(np.count_nonzero(is_edge & is_foreground & (after != 0)))
+            inside = int(np.count_nonzero(is_foreground > is_edge))
+            if between > _MUCH_NOISE + 2 * inside:
+                return False
+            self._inside, self._between = self._inside + inside, self._between + between
+            sides.append(np.array([before[is_edge], after[is_edge]]))
+            self._edges[place] += sides[-1].shape[1]
+        self._add_values(labels.ravel(), np.hstack(sides))
+        return True
+
+    def _add_values(self, labels: Array, sides: Array) -> None:
+        """Count the values of a piece. `sides` has the two values of each of its edges."""
+        starts = np.flatnonzero(np.concatenate([[True], labels[1:] != labels[:-1]]))  # runs are far fewer to sort
+        values, runs = np.unique(labels[starts], return_inverse=True)
+        areas = np.bincount(runs, np.diff(starts, append=len(labels)))
+        outlines = np.bincount(np.searchsorted(values, sides.ravel()), minlength=len(values))
+        foreground = values != 0
+        self._sightings += int(foreground.sum())
+        self._patches += int((foreground & (outlines <= 3 * areas)).sum())  # a lone sample has four edges
+        self.edges, self.changes = self.edges + sides.shape[1], self.changes + len(starts) - 1
+        powers = np.frexp(np.abs(np.subtract(*sides.astype(float))))[1]
+        self._steps += np.bincount(powers.clip(0, len(self._steps) - 1), minlength=len(self._steps))
+        if len(self.values) <= MANY_VALUES:
+            self.values.update(values[: MANY_VALUES + 1].tolist())
+        self.greatest = max(self.greatest, float(values[-1]))
+        self.least_above_zero = min(self.least_above_zero, float(values[foreground][0]))
+        self.whites += int(areas[-1]) if values[-1] == self.white else 0
+
+    @property
+    def is_flat(self) -> bool:
+        return bool(self.edges <= (1 - _FLAT) * self._pairs.sum())
+
+    def has_patches(self) -> bool:
+        """Tell whether the values form flat patches with sharp edges."""
+        if (self._edges > (1 - _MOSTLY) * self._pairs).any():  # as in stripes, a chequerboard or dithering
+            return False
+        if len(self.values) <= 2 or not self._between:  # structures that lie apart may be as small as they like
+            return True
+        if self._inside < 1.5 * self._between:
+            return False
+        if len(self.values) <= FEW_VALUES and self._inside >= self.edges:
+            return True
+        # A gradient and a photo in a few levels have flat patches too, but their steps are all low.
+        is_gentle = self._steps[: np.flatnonzero(self._steps)[0] + 2].sum() > _NEARLY_ALL * self.edges
+        may_be_layers = len(self.values) <= MANY_VALUES and self.is_flat
+        return self._patches >= _MOSTLY * self._sightings and (may_be_layers or not is_gentle)
