@@ -16,6 +16,7 @@ from resizecli.model.raster import Raster
 from resizecli.pipeline import masks
 from resizecli.pipeline.channels import with_wanted_channels
 from resizecli.pipeline.nodata import marked
+from resizecli.pipeline.pixels import map_values
 from resizecli.pipeline.recipe import Recipe
 from resizecli.pipeline.resize import Resized
 from resizecli.pipeline.selection import selected
@@ -88,7 +89,10 @@ def _is_ct(image: Raster, resources: Resources) -> bool:
 
 def with_findings(image: Raster, found: Findings, recipe: Recipe, read_as_labels: Callable[[], Raster]) -> Raster:
     """Return the image as if its header had said what a survey found."""
-    if found.has_nan:
+    is_labels = found.is_mask or (image.labels if recipe.labels is None else recipe.labels)
+    if found.has_nan and is_labels and np.dtype(recipe.dtype or float).kind != "f":
+        image = map_values(image, np.nan_to_num, image.samples.dtype)  # any other integer may be a label
+    elif found.has_nan:
         image = replace(image, nodata=math.nan)
     if found.is_ct:
         image = replace(image, outside=AIR)

@@ -298,11 +298,10 @@ def test_a_small_mask_in_place_is_not_touched(tmp_path, make):
     assert (tmp_path / "a.png").read_bytes() == before
 
 
-def test_nan_round_a_mask_stays_and_is_never_made_a_label():
+def test_nan_round_a_mask_stays_or_is_the_background_of_integers():
     result = resizecli.open(MASKS["organs in NaN"]()).resize(scale=0.5, dtype="float64")
     assert np.isnan(result).mean() == pytest.approx(1 - ball(14).mean(), rel=0.02)
-    with pytest.raises(resizecli.ResizeError, match="nodata marker nan does not fit"):
-        np.asarray(resizecli.open(MASKS["organs in NaN"]()).resize(scale=0.5, dtype="uint8"))
+    assert np.unique(resizecli.open(MASKS["organs in NaN"]()).resize(scale=0.5, dtype="uint8")).tolist() == [0, 7, 15]
 
 
 def test_black_pads_a_mask_with_0_and_another_colour_is_refused():
