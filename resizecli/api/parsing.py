@@ -268,6 +268,7 @@ def dtype(name: str, text: str) -> str:
 
 def suffix(name: str, text: str) -> str:
     """Parse a format's name or suffix into the suffix to write."""
+    from resizecli.formats.format import UsualSuffix
     from resizecli.formats.registry import all_formats
 
     written = [format for format in all_formats() if not format.written_as]
@@ -276,7 +277,8 @@ def suffix(name: str, text: str) -> str:
     spelling = text.strip().lower().lstrip(".")
     if spelling not in suffixes | usual:
         raise _refusal(name, text, f" is not a format that is written; use one of {', '.join(suffixes)}")
-    return (usual | suffixes)[spelling]
+    found = (usual | suffixes)[spelling]
+    return UsualSuffix(found) if spelling in usual else found
 
 
 def suffixes(name: str, text: str) -> tuple[str, ...]:

@@ -18,12 +18,11 @@ def lost_samples(image: Raster, adapted: Raster) -> Note | None:
 
 def check_unchosen_format(image: Raster, adapted: Raster, source: Path, output: Path) -> tuple[Note, ...]:
     """Refuse to lose samples to the input's own format. If that format is not written, return a note that says so."""
-    own = registry.by_name(source.name) or next((f for f in registry.all_formats() if f.name == image.format), None)
     suffix = registry.split_name(output.name)[1][1:]
-    # The name of a file that holds another format, such as a PNG called a.jpg, counts as its owner's choice.
-    if own and own.name == image.format and (loss := lost_samples(image, adapted)):
+    if loss := lost_samples(image, adapted):
         way_out = "add ", option("format", "png"), " to keep it, or ", option("format", suffix), " to allow it"
         raise ResizeError("more than resolution would be lost (", *parts_of(loss), "); ", *way_out)
+    own = registry.by_name(source.name) or next((f for f in registry.all_formats() if f.name == image.format), None)
     if own and own.fallbacks and (written := registry.by_name(output.name)):
         cause = f"{own.name.upper()} is not written, so the output is a {written.name.upper()}; choose another with "
         return (Note("format-changed", cause, option("format")),)

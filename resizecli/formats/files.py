@@ -13,7 +13,7 @@ from resizecli.errors import ResizeError, UsageError, missing_extra
 from resizecli.formats import companions, libraries, metadata, registry
 from resizecli.formats.atomic import Destination
 from resizecli.formats.corrections import corrected
-from resizecli.formats.format import Format
+from resizecli.formats.format import Format, UsualSuffix
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.write_rule import WriteRule
 from resizecli.model.raster import MOST_CHANNELS, Raster, Stored
@@ -26,6 +26,12 @@ if TYPE_CHECKING:
     from resizecli.formats.dicom.reader import Series
 
 _LIKELY_COMPRESSION = 4
+_SYNONYMS = dict.fromkeys(("jpeg", "jpe", "jfif", "mpo"), "jpg") | {
+    "tiff": "tif",
+    "apng": "png",
+    "avifs": "avif",
+    "img": "hdr",
+}
 
 
 class WriteNeeds(NamedTuple):
@@ -210,8 +216,19 @@ def writable_format(name: str, options: WriteOptions) -> Format:
 
 
 def check_format_agrees(name: str, suffix: str | None) -> None:
-    if suffix and registry.by_name(name) != registry.by_name(f"a{suffix}"):
-        raise UsageError(option("format", suffix[1:]), f" disagrees with the output name {name}; drop one of them")
+    """Refuse a name that would overrule `suffix`. The name may say more, as a.nii.gz does beside .nii."""
+    if not suffix:
+        return
+    format = registry.by_name(name)
+    if format and format is registry.by_name(f"a{suffix}"):
+        asked, named = (_parts(each) for each in (suffix, registry.split_name(name)[1]))
+        if isinstance(suffix, UsualSuffix) or format.folder_markers or asked <= named:  # a store has only one form
+            return
+    raise UsageError(option("format", suffix[1:]), f" disagrees with the output name {name}; drop one of them")
+
+
+def _parts(suffix: str) -> set[str]:
+    return {_SYNONYMS.get(part, part) for part in suffix.lower().split(".")}
 
 
 @cache

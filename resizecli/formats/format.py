@@ -6,6 +6,10 @@ from typing import Literal, NamedTuple
 GZIP_MAGIC = b"\x1f\x8b"
 
 
+class UsualSuffix(str):
+    """The suffix that a format's name stands for. Unlike one that was typed, it agrees with all the format's others."""
+
+
 class Format(NamedTuple):
     """A format's facts. Its code is in `module`, which is imported on first use and has:
 

@@ -14,6 +14,8 @@ from resizecli.pipeline.recipe import Reference
 from resizecli.resample.grid import Grid
 from resizecli.wording import option
 
+_WORLDS_AXES = (np.eye(3).tolist(), np.diag([-1, -1, 1]).tolist())  # RAS and LPS
+
 
 def reference_of(image: Raster, name: str) -> Reference:
     if image.geometry and image.geometry.uneven:
@@ -34,11 +36,28 @@ def notes_on_forms(image: Raster) -> tuple[Note, ...]:
 def shared_size(image: Raster, reference: Reference) -> tuple[int, ...]:
     """Return the size to take, x first, when the two are not both placed in the world and so cannot share a grid."""
     size = tuple(reference.space.size[partner] for partner in _partners(image, reference).values())
-    if "Z" in image.size and image.space.is_placed != reference.space.is_placed:
+    spaces = image.space, reference.space
+    if "Z" in image.size and image.space.is_placed != reference.space.is_placed and not _are_plain_stacks(*spaces):
         unplaced = reference.name if image.space.is_placed else "it"
         advice = option("size", "x".join(map(str, size)))
         raise ResizeError(f"{unplaced} records no place in the world; to match only the shape, use ", advice)
     return size
+
+
+def _are_plain_stacks(*spaces: Space) -> bool:
+    """Tell whether all have every spacing, and none has a place but the world's own origin and axes.
+
+    That is the place that OME-Zarr and ITK give to a stack which has none.
+    """
+    geometries = [space.geometry for space in spaces if space.geometry and len(space.geometry.spacing) == 3]
+    if len(geometries) < len(spaces):
+        return False
+    coarsest = np.max([[each.spacing[axis] for axis in "XYZ"] for each in geometries], axis=0)
+    return all(
+        np.sign(each.affine[:3, :3]).tolist() in _WORLDS_AXES and (np.abs(each.affine[:3, 3]) <= coarsest).all()
+        for each in geometries
+        if each.placed
+    )
 
 
 def relative_spacings(image: Raster, reference: Reference) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """What in a folder is an input, and leaving some out."""
 
+import gzip
 import io
 import os
 import shutil
@@ -73,9 +74,12 @@ def test_files_that_only_start_like_pictures_are_passed_over():
     put("in/priorities.txt", b"P1 is the most urgent\n")
     put("in/README", b"Comment: these are ours\n")
     put("in/counts.bin", b"\0\0\0\1\0\0" + bytes(400))
+    put("in/thesis.lof", b"\\contentsline {figure}{A cat}{1}\n")
+    for number, text in enumerate(("SIMPLE  = yes", "ENVI version = 5", "mrtrix image formats", "gimp xcf files")):
+        put(f"in/{number}.txt", text.encode())
     put("in/gone.tif.ovr", encoded("TIFF"))
     put("in/gone.tif.msk", encoded("TIFF"))
-    assert run("resize", "in", "-o", "out", *HALF).stderr.startswith("resized 1 file, 5 passed over")
+    assert run("resize", "in", "-o", "out", *HALF).stderr.startswith("resized 1 file, 10 passed over")
 
 
 def test_a_data_file_that_looks_like_a_picture_stays_with_its_header():
@@ -98,6 +102,9 @@ def test_a_data_file_that_looks_like_a_picture_stays_with_its_header():
         ("slide.mrxs", encoded("JPEG"), "MIRAX"),
         ("sprite.tga", encoded("TGA"), "TGA"),
         ("sprite", encoded("QOI"), "QOI"),
+        ("sprite", encoded("PCX"), "PCX"),
+        ("cells.lof", b"\x70\0\0\0\x36\0\0\0\x2a\x0f\0\0\0" + "LMS_Object_File".encode("utf-16-le"), "LIF"),
+        ("IM1.dcm.gz", gzip.compress(b"\x5c\x01".ljust(128, b"\0") + b"DICM", mtime=0), "DICOM"),
         ("brain.nii.bz2", b"BZh9", "NIFTI"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

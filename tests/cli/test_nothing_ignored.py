@@ -26,6 +26,10 @@ def _among_pictures(tmp_path, monkeypatch):
         ("resize . -o out --fit 20 --fit 40", "--name '{stem}-{width}{ext}'"),
         ("resize 000.png -o a.png --scale 2 --scale 3", "--name '{stem}x{factor}{ext}'"),
         ("resize 000.png -o a.png --scale 2 --format jpg --format png", "name a folder"),
+        ("resize 000.png -o a.nii --scale 2 --format nii.gz", "--format nii.gz disagrees"),
+        ("resize 000.png -o a.tif --scale 2 --format ome.tif", "--format ome.tif disagrees"),
+        ("resize 000.png -o a.pgm --scale 2 --format ppm", "--format ppm disagrees"),
+        ("resize . -o out --scale 2 --format mha --name {stem}.mhd", "--format mha disagrees"),
         ("resize . -o out --region 4x4 --region 8x8", "--region is given as both 4x4 and 8x8"),
         ("resize . -o out --scale 2 --colour rgb --color grey", "both rgb and grey"),
         ("resize . -o out --scale 2 -j1 --jobs=2", "both 1 and 2"),
@@ -66,6 +70,15 @@ def test_repeated_formats_and_targets_each_add_outputs():
     formats = ("--format", "png,jpg", "--format", "png")
     run("resize", "000.png", "-o", "out", "--fit", 8, "--fit", 16, *formats, "--name", "{width}{ext}")
     assert sorted(os.listdir("out")) == ["16.jpg", "16.png", "8.jpg", "8.png"]
+
+
+@pytest.mark.parametrize(
+    ("format", "name"),
+    [("nifti", "a.nii"), ("nii", "a.NII.GZ"), ("jpg", "a.jpeg"), ("ome.tif", "a.ome.tiff"), ("nrrd", "a.nhdr")],
+)
+def test_a_name_may_say_more_than_the_format(format, name):
+    run("resize", "000.png", "-o", name, "--scale", 2, "--format", format)
+    assert Path(name).is_file()
 
 
 def test_saying_the_same_twice_is_harmless():
@@ -143,3 +156,10 @@ def test_a_loss_to_the_inputs_own_format_is_refused(bits, options):
     assert "add --format png to keep it, or --format jpg to allow it" in run(*command, status=1).stderr
     run(*command, "--format", "png,jpg")
     assert sorted(os.listdir("out")) == ["a.jpg", "a.png"]
+
+
+def test_a_wrong_suffix_is_no_choice_of_format():
+    Path("a.jpg").write_bytes(imagecodecs.png_encode(noise((16, 16, 4), "uint8")))
+    assert "add --format png to keep it" in run("resize", "a.jpg", "-o", "out", "--scale", 2, status=1).stderr
+    run("resize", "a.jpg", "-o", "out", "--scale", 2, "--format", "png")
+    assert load_picture("out/a.png").shape == (32, 32, 4)

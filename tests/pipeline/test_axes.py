@@ -169,3 +169,27 @@ def test_an_unknown_spacing_is_not_written_as_a_millimetre(tmp_path):
         assert "--input-spacing xx2um" in run("resize", source, "-o", tmp_path / name, "--scale", "1", status=1).stderr
     run("resize", source, "-o", tmp_path / "b.nii", "--input-spacing", "xx2um")
     assert nibabel.load(tmp_path / "b.nii").header.get_zooms() == pytest.approx((0.0005, 0.0005, 0.002))
+
+
+def test_like_joins_a_stack_with_a_store_that_has_no_place_of_its_own(tmp_path):
+    array = noise((4, 8, 12), "u1")
+    fine, coarse = stack(tmp_path / "a.ome.tif", array, (1, 1, 2)), stack(tmp_path / "b.ome.tif", array, (2, 2, 2))
+    for source in (fine, coarse):
+        resizecli.open(source).save(source.with_suffix(".zarr"))
+    expected = resized(fine, like=coarse)
+    np.testing.assert_array_equal(expected[:, :4, :6], imresize3(array, (1, 0.5, 0.5)))
+    np.testing.assert_array_equal(resized(fine, like=coarse.with_suffix(".zarr")), expected)
+    np.testing.assert_array_equal(resized(fine.with_suffix(".zarr"), like=coarse), expected)
+    for part in ({"region": "6x8x4+6+0+0"}, {"orient": "RPS"}):
+        with pytest.raises(ResizeError, match="records no place"):
+            resized(coarse, like=resizecli.open(fine.with_suffix(".zarr")).resize(**part))
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("shape", [(1, 8, 12, 3), (8, 12, 3, 1)])
+def test_axes_of_length_one_do_not_hide_a_pictures_colours(tmp_path, shape, order):
+    array = np.array(noise(shape, "u1"), order=order)
+    run("resize", save(tmp_path / "a.npy", array), "-o", tmp_path / "a.tif", "--scale", 2)
+    with tifffile.TiffFile(tmp_path / "a.tif") as tiff:
+        assert tiff.pages[0].photometric == tifffile.PHOTOMETRIC.RGB
+        np.testing.assert_array_equal(tiff.asarray(), imresize(array.squeeze(), 2))

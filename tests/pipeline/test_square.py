@@ -173,6 +173,8 @@ def test_rounded_positions_are_no_tilt(tmp_path):
         ([0, 30, 31, 32], "30 mm after slice 1", slice(1, 4)),
         ([0, 1, 40], "39 mm after slice 2", slice(0, 2)),
         ([0, 1, 2, 3, 20, 50, 51], "17 mm after slice 4 of 7, and in 1 more", slice(0, 4)),
+        ([0, 1, 2, 3, 5, 7, 8, 9], "2 mm after slice 4 of 8, and in 1 more", slice(0, 4)),
+        ([0, 1, 2, 3, 53, 103, 104], "50 mm after slice 4 of 7, and in 1 more", slice(0, 4)),
         ([0, 1, 2, 7, 12, 22, 27], "10 mm after slice 5", None),
     ],
 )
@@ -198,6 +200,15 @@ def test_a_hole_is_refused_and_its_way_out_works(tmp_path, command, heights, wor
 def test_a_step_that_changes_on_purpose_is_no_hole(tmp_path, heights, last_thickness):
     edit(scan(tmp_path, heights) / f"IM{len(heights) - 1}", SliceThickness=last_thickness)
     assert_true_places(resizecli.open(tmp_path / "ct").resize(spacing=1), heights, margin=0)
+
+
+@pytest.mark.parametrize("lost", [(4, 6), (2, 4, 6), (2, 4, 5)])
+def test_holes_are_known_by_the_numbers_that_they_skip(tmp_path, lost):
+    folder = scan(tmp_path, range(8))
+    for number in lost:
+        (folder / f"IM{number}").unlink()
+    with pytest.raises(ResizeError, match=f"slices are missing in the gap of 2 mm after slice {lost[0]} "):
+        resizecli.open(folder).resize(spacing=1)
 
 
 @needs_shared

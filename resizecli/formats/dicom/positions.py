@@ -16,6 +16,7 @@ _UNEVENNESS = 0.03  # of a step: how far beyond that a slice may be from its pla
 _DRIFT = 0.1  # of a pixel: how far rounding may move the last slice sideways, with no tilt
 _HOLE = 1.75  # times the step beside it; one missing slice makes it 2
 _HOLE_AMONG_IRREGULAR = 2.5  # times the next widest gap, in a series that has no step
+_MOST_HOLES_IN_A_ROW = 3  # more equal gaps than this are a step of their own
 _MOST_SLICES = 1 << 16  # of a segmentation, with the empty ones that it leaves out
 
 
@@ -73,21 +74,44 @@ def places_with_gaps(slices: Sequence[Frame], slice_step: float, thickness: floa
     return list(range(len(slices)))
 
 
-def _holes(gaps: Array, thicknesses: Array) -> Array:
+def _steps(gaps: Array) -> Array:
+    """Return the places of the gaps that the scan was made with, which are those that a neighbour repeats."""
+    changes = np.abs(np.diff(gaps)) > [_allowed(gap) + _ROUNDING_MM for gap in gaps[1:]]
+    runs = np.split(np.arange(len(gaps)), np.flatnonzero(changes) + 1)
+
+    def are_equal_holes(run: Array) -> bool:
+        is_inside = run[0] > 0 and run[-1] < len(gaps) - 1
+        is_wider = is_inside and gaps[run[0]] > _HOLE * max(gaps[run[0] - 1], gaps[run[-1] + 1])
+        return bool(is_wider) and len(run) <= _MOST_HOLES_IN_A_ROW
+
+    return np.array([at for run in runs if len(run) > 1 and not are_equal_holes(run) for at in run], int)
+
+
+def _skipped(heights: Array, instances: Array) -> Array | None:
+    """Tell for each gap whether the files' numbers skip, if they count along an even grid that lacks several slices."""
+    counts = np.abs(np.diff(instances))
+    if not counts.all():
+        return None
+    places = np.append(0, np.cumsum(counts / counts.min()))
+    return counts > counts.min() if places[-1] > len(heights) and _fits(heights, places) else None
+
+
+def _holes(heights: Array, thicknesses: Array, instances: Array) -> Array:
     """Tell for each gap whether slices are missing in it.
 
-    A gap that its neighbour repeats is a step. Steps may change on purpose, as from thin slices to thick ones, so each
-    gap is measured against the wider of the nearest steps on its two sides.
+    Steps may change on purpose, as from thin slices to thick ones. So unless the files' numbers tell, each gap is
+    measured against the wider of the nearest steps on its two sides.
     """
-    repeats = np.abs(np.diff(gaps)) <= [_allowed(gap) + _ROUNDING_MM for gap in gaps[1:]]
-    steps = np.flatnonzero(np.append(repeats, False) | np.append(False, repeats))
-    if len(steps):
+    gaps = np.diff(heights)
+    is_bare: Array = gaps > np.maximum(thicknesses[1:], thicknesses[:-1]) * (1 + _UNEVENNESS)
+    if (skipped := _skipped(heights, instances)) is not None:
+        return is_bare & skipped
+    if len(steps := _steps(gaps)):
         after = np.searchsorted(steps, np.arange(len(gaps)))
         widest = _HOLE * gaps[steps[np.clip([after - 1, after], 0, len(steps) - 1)]].max(axis=0)
     else:
         widest = _HOLE_AMONG_IRREGULAR * np.sort(gaps)[-2]
-    covered = np.maximum(thicknesses[1:], thicknesses[:-1]) * (1 + _UNEVENNESS)
-    holes: Array = gaps > np.maximum(widest, covered)
+    holes: Array = is_bare & (gaps > widest)
     return holes
 
 
@@ -107,7 +131,8 @@ def geometry_of(slices: Sequence[Frame], places: Sequence[int], thicknesses: Seq
             step = upright
         heights = np.abs((points - points[0]) @ normal)
         if not _fits(heights, np.array(places)):
-            holes = _holes(np.diff(heights), np.array(thicknesses)) & (not whole)
+            instances = np.array([frame.instance for frame in slices])
+            holes = _holes(heights, np.array(thicknesses), instances) & (not whole)
             uneven = Uneven("Z", heights * places[-1] / heights[-1], np.append(0, np.cumsum(holes)))
     columns = np.transpose([x * first.spacing[0], y * first.spacing[1], step])
     geometry = affines.placed(columns, points[0], affines.LPS_TO_RAS)

@@ -6,7 +6,8 @@ FORMAT = Format(
     "nifti",
     module="resizecli.formats.volumes.nifti",
     suffixes=(".nii", ".nii.gz", ".hdr", ".img", ".hdr.gz", ".img.gz"),
-    signature=rb"\x5c\x01\0\0|\0\0\x01\x5c|\x1c\x02\0\0|\0\0\x02\x1c",
+    # The header's length, with which the preamble of some DICOM files starts too.
+    signature=rb"(?!.{128}DICM)(?:\x5c\x01\0\0|\0\0\x01\x5c|\x1c\x02\0\0|\0\0\x02\x1c)",
     data_suffixes=(".img", ".img.gz"),
     may_be_gzipped=True,
     settings=("compression",),

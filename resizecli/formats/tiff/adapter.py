@@ -173,15 +173,16 @@ def _kind(image: Raster, wants_ome: bool, options: WriteOptions, in_tags: bool) 
 
 def _with_planes_last(image: Raster) -> Raster:
     """Order the axes as a TIFF stores them, with Y, X and S last."""
+    # An axis of length 1 has no meaning in a TIFF, and would only hide the colours or rule out ImageJ's order.
+    kept = [at for at, axis in enumerate(image.axes) if image.samples.shape[at] > 1 or axis in "XYZ"]
+    image = image.arranged(image.axis_layout(kept))
     if image.column_major and image.axes.endswith("QXY"):  # a bare array's order in memory means nothing
         image = _transposed(image, list(range(len(image.axes)))[::-1])
-    if image.axes in ("YXQ", "YXC") and image.samples.shape[-1] > 1:  # a bare array's colours or bands
+    if image.axes in ("YXQ", "YXC"):  # a bare array's colours or bands
         count = image.samples.shape[-1]
         is_rgb = count in (3, 4) and image.samples.dtype in (np.uint8, np.uint16)
         return replace(image, axes="YXS", colour="rgb" if is_rgb else None, alpha=is_rgb and count == 4)
-    # An axis of length 1 has no meaning in a TIFF, and would only rule out ImageJ's order.
-    kept = [at for at, axis in enumerate(image.axes) if image.samples.shape[at] > 1 or axis in "XYZ"]
-    return _transposed(image, sorted(kept, key=lambda at: "YXS".find(image.axes[at])))
+    return _transposed(image, sorted(range(len(image.axes)), key=lambda at: "YXS".find(image.axes[at])))
 
 
 def _transposed(image: Raster, order: list[int]) -> Raster:
