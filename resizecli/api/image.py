@@ -249,7 +249,10 @@ class Image:
         rule = WriteRule(values.get("overwrite", False), source, others, settings, slices)
         writing = replace(writing, in_place=rule.is_in_place(destination))
         limits = _limits(self._limits, values)
-        adapted = files.adapt(self._surveyed(limits), destination.name, writing)
+        image = self._surveyed(limits)
+        if not self._requests and (writing.pyramid or image.hides_labels):  # labels matter even with no resize
+            image = self._with_findings([resize(image, Recipe())], _resources(limits)) or image
+        adapted = files.adapt(image, destination.name, writing)
         with self._making(limits) as resources:
             allowed = allowance_to_write(adapted, destination, writing, resources, self._original)
             files.write(adapted, destination, writing, allowed.resources, rule)
@@ -326,21 +329,23 @@ class Image:
     def _surveyed(self, limits: Mapping[str, int]) -> Raster:
         """Return the image, once a survey has said what its values are."""
         if "_decided" not in vars(self):
-            vars(self)["_decided"] = self._decide(_resources(limits)) if self._plans else self._original
+            found = self._with_findings(self._plans, _resources(limits)) if self._plans else None
+            vars(self)["_decided"] = self._resizes_of(found)[-1].image if found else self._outline
         raster: Raster = vars(self)["_decided"]
         return raster
 
     @quiet_libraries()
-    def _decide(self, resources: Resources) -> Raster:
-        image, recipe = self._original, self._plans[0].recipe
+    def _with_findings(self, plans: list[Resized], resources: Resources) -> Raster | None:
+        """Return the original with what a survey finds for these plans, or None if it is what its header says."""
+        image, recipe = self._original, plans[0].recipe
         path = str(self._origin.files[0]) if self._origin.files else None
-        if any(asked := questions(image, self._plans, path)):
+        if any(asked := questions(image, plans, path)):
             self._origin.check_unchanged()
             budget.check_memory(least_memory(image.samples), resources.memory, "reading it")
         if not any(found := survey(image, asked, recipe, path, resources)):
-            return self._outline
+            return None
         as_labels = partial(self._read_header, replace(self._reading, labels=True))
-        return self._resizes_of(with_findings(image, found, recipe, as_labels))[-1].image
+        return with_findings(image, found, recipe, as_labels)
 
     def _planned(self) -> "Image":
         """Plan now, so that a mistake is reported by the call that made it."""

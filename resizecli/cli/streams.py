@@ -48,7 +48,8 @@ class Pipes(ExitStack):
         if name == "-" and ("-" in self._names.values() or sys.stdin.isatty()):
             raise UsageError("- reads standard input, once; pipe a file in")
         with errors_prefixed_with(name):
-            copy = self._folder / str(len(self._names)) / ("stdin" if name == "-" else Path(name).name)
+            # A folder named by a number alone would let the random name above it call the file a mask.
+            copy = self._folder / f"pipe{len(self._names)}" / ("stdin" if name == "-" else Path(name).name)
             copy.parent.mkdir()
             with open(0 if name == "-" else name, "rb", closefd=name != "-") as pipe, copy.open("wb") as file:
                 shutil.copyfileobj(pipe, file, _BLOCK_BYTES)

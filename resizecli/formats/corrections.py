@@ -44,6 +44,11 @@ def _with_axes(image: Raster, letters: str) -> Raster:
     if is_array and "S" in letters:  # S must be last in memory too
         image = in_index_order(image)
     order = image.user_order if is_array else range(len(image.axes))
+    # A palette's indices become colours unless they are found to be labels, so S may be given or left out.
+    if image.from_palette and image.axes.endswith("S") and len(letters) == len(order) - 1 and "S" not in letters:
+        letters += "S"
+    elif image.palette is not None:
+        letters = letters.removesuffix("S")
     if len(letters) != len(order):
         shape, now = tuple(int(image.samples.shape[at]) for at in order), "".join(image.axes[at] for at in order)
         raise ResizeError(given, f" does not fit the stored shape {shape}, now read as {now}; give a letter for each")

@@ -97,6 +97,10 @@ class FormatHeader:
         """The names and colours of the channels, which other formats may hold too. Empty if there are none."""
         return ()
 
+    @property
+    def has_map_coordinates(self) -> bool:
+        return False
+
     def keeping(self, policy: Policy) -> "FormatHeader":
         """Return the header with only what the policy keeps. Each header that holds text must override this."""
         return self
@@ -198,6 +202,12 @@ class Raster:
     def channels(self) -> int:
         """The number of samples in a pixel."""
         return self.samples.shape[-1] if self.axes.endswith("S") else 1
+
+    @property
+    def is_map(self) -> bool:
+        """Whether its header or a world file places it on the earth."""
+        has_world_file = any(each.kind == "world" for each in self.companions)
+        return has_world_file or bool(self.header and self.header.has_map_coordinates)
 
     @property
     def hides_labels(self) -> bool:

@@ -24,8 +24,9 @@ _CORNER = 16  # samples along each side
 _PIECE = 1 << 16  # samples that are counted at once
 _ENOUGH_EDGES_TO_DOUBT, _ENOUGH_EDGES_TO_TRUST = 1 << 15, 1 << 24
 _GREATEST_BACKGROUND = 255
-_SMALL_CLASS = 16  # nobody draws in a grey that is so nearly black, and no 4-bit picture has one
-_WHOLE = 0.01  # how far a slope may leave a label from its whole number
+_EDGES_OF_A_PALETTE = 0.2  # their greatest share of all pairs; a dithered photo has more
+_OFF_BY_SLOPE, _OFF_BY_ROUNDING = 0.01, 1e-6  # how far a label may be from its whole number; the latter is a share
+_UNLABELLED = (-1, -99, -100, -128, -999, -9999, -32768)  # what often stands for it, also where no header says so
 
 
 def has_mask_word(path: str) -> bool:
@@ -51,16 +52,20 @@ def is_mask(image: Raster, path: str | None, resources: Resources) -> bool:
     plane = [at for at, axis in enumerate(image.axes) if image.size.get(axis, 1) > 1][-2:]
     if _starts_with_noise(image, plane, resources):
         return False
-    tally = Tally(plane, _white(image))
+    tally, is_named = Tally(plane, _white(image)), bool(path and has_mask_word(path))
+
+    def fits() -> bool:
+        return tally.has_patches() or (is_named and len(tally.values) <= FEW_VALUES)
+
     for piece in _pieces(blocks(image.samples, resources), plane, image.axes.endswith("S")):
         labels = _as_labels(piece, image)
         if labels is None or not tally.add(labels):
             return False
-        if tally.edges >= _ENOUGH_EDGES_TO_DOUBT and not tally.has_patches():
+        if tally.edges >= _ENOUGH_EDGES_TO_DOUBT and not fits():
             return False
         if tally.edges >= _ENOUGH_EDGES_TO_TRUST:
             break
-    return tally.has_patches() and (_needs_no_word(image, tally) or bool(path and has_mask_word(path)))
+    return fits() and (is_named or _needs_no_word(image, tally))
 
 
 def _starts_with_noise(image: Raster, plane: list[int], resources: Resources) -> bool:
@@ -75,17 +80,20 @@ def _needs_no_word(image: Raster, tally: Tally) -> bool:
     if not tally.edges:  # each slice is constant, and a ramp or stripes would change with each
         is_one_volume = tally.samples == math.prod(image.size.values())
         return is_one_volume and 0 < tally.changes <= min(MANY_VALUES, image.size.get("Z", 0) // 3)
-    is_page = tally.whites > tally.samples / 2
+    # White often marks the pixels to ignore, and nobody draws in several greys that are nearly black.
+    is_page = tally.whites > tally.samples / 2 and len(tally.small_classes) < 2
     if image.from_palette:
         is_black_and_white = tally.values <= {0, tally.white}
-        return not (is_page or is_black_and_white) and (tally.is_flat or image.geometry is not None)
+        is_measured = image.is_map or image.geometry is not None
+        return not (is_page or is_black_and_white) and (is_measured or tally.share_of_edges <= _EDGES_OF_A_PALETTE)
+    if image.is_map and image.channels == 1:
+        return not is_page or tally.values != {0, tally.white}  # which is a scanned sheet
     is_blank_scan = len(tally.values) <= FEW_VALUES and min(tally.values) > _GREATEST_BACKGROUND
     if image.channels > 1 or is_page or is_blank_scan:
         return False
     if tally.white is None or image.size.get("Z", 1) > 1 or (image.colour and len(image.axes) > 2):
         return True
-    # Class numbers are nearly black, but white often marks the pixels to ignore.
-    return tally.greatest <= tally.white // 2 or tally.least_above_zero <= _SMALL_CLASS
+    return tally.greatest <= tally.white // 2 or bool(tally.small_classes)
 
 
 def _white(image: Raster) -> int | None:
@@ -125,8 +133,10 @@ def _as_labels(samples: Array, image: Raster) -> Array | None:
     samples = real = np.where(marker.found_in(samples), 0, real) if marker and marker.is_in(samples) else real
     if real.dtype.kind == "f":
         samples = np.rint(real)
-        if not (np.isfinite(real).all() and np.abs(real - samples).max() <= _WHOLE * is_scaled):
+        allowed = _OFF_BY_SLOPE if is_scaled else _OFF_BY_ROUNDING * np.abs(samples)
+        if not (np.isfinite(real).all() and (np.abs(real - samples) <= allowed).all()):
             return None
     if samples.dtype.kind in "if" and (least := samples.min()) < 0:
-        return None if least < -1 else np.maximum(samples, 0)  # -1 often stands for the unlabelled
+        is_background = float(least) in _UNLABELLED and ((samples >= 0) | (samples == least)).all()
+        return np.maximum(samples, 0) if is_background else None
     return samples

@@ -6,9 +6,10 @@ from resizecli.arrays import Array
 
 FEW_VALUES, MANY_VALUES = 6, 16
 
+_SMALL_CLASS = 16  # no 4-bit picture has a grey that is so nearly black
 _MOSTLY, _NEARLY_ALL = 0.6, 0.9
-_FLAT = 0.8  # the share of equal neighbours; a photo in a few levels is more ragged
-_MUCH_NOISE = 4096  # pairs
+_EDGES_OF_LAYERS = 0.12  # their greatest share of all pairs; a photo in a few levels is more ragged
+_FEW_EDGES, _MUCH_NOISE = 256, 4096  # pairs
 
 
 class Tally:
@@ -22,7 +23,8 @@ class Tally:
         self.samples = self.whites = self.edges = 0
         self.changes = -1  # of the value, from each sample to the next in memory
         self.values: set[float] = set()  # it stops growing once there are many
-        self.greatest, self.least_above_zero = 0.0, np.inf
+        self.greatest = 0.0
+        self.small_classes: set[float] = set()  # the values from 1 to 16, which are nearly black in a picture
         self._plane, self._last = plane, np.nan
         self._pairs, self._edges = np.zeros((2, len(plane)), int)  # along each axis
         self._inside = self._between = 0  # the pairs within one foreground value, and between two
@@ -67,12 +69,12 @@ class Tally:
         if len(self.values) <= MANY_VALUES:
             self.values.update(values[: MANY_VALUES + 1].tolist())
         self.greatest = max(self.greatest, float(values[-1]))
-        self.least_above_zero = min(self.least_above_zero, float(values[foreground][0]))
+        self.small_classes.update(values[foreground & (values <= _SMALL_CLASS)].tolist())
         self.whites += int(areas[-1]) if values[-1] == self.white else 0
 
     @property
-    def is_flat(self) -> bool:
-        return bool(self.edges <= (1 - _FLAT) * self._pairs.sum())
+    def share_of_edges(self) -> float:
+        return float(self.edges / max(self._pairs.sum(), 1))
 
     def has_patches(self) -> bool:
         """Tell whether the values form flat patches with sharp edges."""
@@ -82,9 +84,11 @@ class Tally:
             return True
         if self._inside < 1.5 * self._between:
             return False
-        if len(self.values) <= FEW_VALUES and self._inside >= self.edges:
+        # The parts of a tiny lesion are mostly outline, but counts and blended edges are nearly all outline.
+        if len(self.values) <= FEW_VALUES and self._inside >= self.edges / (3 if self.edges <= _FEW_EDGES else 1):
             return True
-        # A gradient and a photo in a few levels have flat patches too, but their steps are all low.
-        is_gentle = self._steps[: np.flatnonzero(self._steps)[0] + 2].sum() > _NEARLY_ALL * self.edges
-        may_be_layers = len(self.values) <= MANY_VALUES and self.is_flat
+        # A gradient, a depth map and a photo in a few levels have flat patches too, but most of their steps are low.
+        steps = np.trim_zeros(self._steps, "f") / self.edges
+        is_gentle = steps[0] > _MOSTLY or steps[:2].sum() > _NEARLY_ALL
+        may_be_layers = len(self.values) <= MANY_VALUES and self.share_of_edges <= _EDGES_OF_LAYERS
         return self._patches >= _MOSTLY * self._sightings and (may_be_layers or not is_gentle)

@@ -37,7 +37,7 @@ class Findings(NamedTuple):
 def questions(image: Raster, plans: Sequence[Resized], path: str | None) -> Findings:
     """Return the findings that would change some resizes, which have been planned from the image's header."""
     recipe, dtype = plans[0].recipe, image.samples.dtype
-    needs_intensities = recipe.window or recipe.linear_light or recipe.argmax or isinstance(recipe.kernel, CustomKernel)
+    needs_intensities = any(_needs_intensities(plan.recipe) for plan in plans)
     is_mask = recipe.labels is None and not (image.labels or needs_intensities) and masks.may_be_mask(image, path)
     if dtype.kind not in "if" and image.rescale == (1, 0):
         return Findings(is_mask)
@@ -47,6 +47,10 @@ def questions(image: Raster, plans: Sequence[Resized], path: str | None) -> Find
     # Otherwise NaN needs no look ahead, as each region skips its own.
     has_nan = dtype.kind == "f" and image.nodata is None and recipe.nodata is None and (fills or rounds)
     return Findings(is_mask, has_nan, is_ct=fills and not plans[0].method.labels and _may_be_ct(image))
+
+
+def _needs_intensities(recipe: Recipe) -> bool:
+    return bool(recipe.window or recipe.linear_light or recipe.argmax or isinstance(recipe.kernel, CustomKernel))
 
 
 def survey(image: Raster, asked: Findings, recipe: Recipe, path: str | None, resources: Resources) -> Findings:

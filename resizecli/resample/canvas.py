@@ -28,6 +28,10 @@ class OnCanvas(Resampler):
         return self.inner.coarsest_step
 
     @property
+    def inputs_per_output(self) -> float:
+        return self.inner.inputs_per_output
+
+    @property
     def voting_axes(self) -> tuple[int, ...]:
         return self.inner.voting_axes
 

@@ -38,7 +38,7 @@ class Method:
     rounds_once: bool = False  # integers are rounded after the last pass alone, with ties to even
     prefilter: bool = True  # False takes the samples for a spline's coefficients
     single_precision: bool = False  # the result is float32 at best, so a spline needs fewer taps
-    keeps_volumes: bool = False  # where labels shrink, their vote is balanced
+    keeps_volumes: bool = False  # unless labels are only enlarged, their vote is balanced
 
     @property
     def all_kernels(self) -> tuple[str | CustomKernel, ...]:

@@ -65,7 +65,7 @@ class Oblique(Resampler):
         steps = self._coarsenesses
         made = float(outputs)
         if not repeats_edge:  # those outside the input are only filled
-            made = min(made, math.prod(map(operator.add, inputs, steps)) / self._inputs_per_output)
+            made = min(made, math.prod(map(operator.add, inputs, steps)) / self.inputs_per_output)
         widths = [2 * _widened_filter(self.method.along(place), step).radius for place, step in enumerate(steps)]
         if max(widths) <= _MOST_TAPS and made * self._taps_per_output <= folding.MUCH_WORK:
             return self
@@ -87,10 +87,10 @@ class Oblique(Resampler):
         return max(self._coarsenesses)
 
     def coverage(self, shape: Shape, region: Region) -> Coverage:
-        return Coverage({}, self._inputs_per_output, is_exact=False)
+        return Coverage({}, self.inputs_per_output, is_exact=False)
 
     @property
-    def _inputs_per_output(self) -> float:
+    def inputs_per_output(self) -> float:
         x, y, z = self.placement[:, :3]
         return float(abs((np.cross(x, y) * z).sum()))
 

@@ -63,9 +63,16 @@ class Resampler(ABC):
         """How many inputs apart the outputs lie, along the axis that shrinks most."""
 
     @property
+    @abstractmethod
+    def inputs_per_output(self) -> float:
+        """The volume of an output, in inputs."""
+
+    @property
     def balances(self) -> bool:
-        """Whether its tasks need `ValueSteps.balance`."""
-        return self.method.keeps_volumes and self.coarsest_step > SHRINKS_FROM and not self.copies
+        """Whether its tasks need `ValueSteps.balance`. A turn or a shift wears thin labels away, as shrinking does."""
+        if not self.method.keeps_volumes or self.copies:
+            return False
+        return self.coarsest_step > SHRINKS_FROM or self.inputs_per_output > 1 / SHRINKS_FROM**3
 
     @property
     def voting_axes(self) -> tuple[int, ...]:

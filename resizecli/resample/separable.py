@@ -60,6 +60,10 @@ class Separable(Resampler):
         return max(abs(grid.step) for grid in self.grids)
 
     @property
+    def inputs_per_output(self) -> float:
+        return math.prod(abs(grid.step) for grid in self.grids)
+
+    @property
     def balances(self) -> bool:
         return super().balances and any(len(grid.kept) > 1 for grid in self.grids)  # one output cannot be shared
 

@@ -53,6 +53,10 @@ class Header(FormatHeader):
             return ("the OME metadata", *names)
         return ("ImageJ's labels and colours", *names) if self.extras or self.colormap is not None else names
 
+    @property
+    def has_map_coordinates(self) -> bool:
+        return bool(self.geo_tags)
+
     def following(self, image: Raster) -> tuple["Header", Sequence[str]]:
         if not self.geo_tags or self.has_grid_of(image):
             return self, ()
