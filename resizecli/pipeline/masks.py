@@ -52,7 +52,8 @@ def is_mask(image: Raster, path: str | None, resources: Resources) -> bool:
     plane = [at for at, axis in enumerate(image.axes) if image.size.get(axis, 1) > 1][-2:]
     if _starts_with_noise(image, plane, resources):
         return False
-    tally, is_named = Tally(plane, _white(image)), bool(path and has_mask_word(path))
+    tally = Tally(plane, _white(image), image.samples.dtype if image.from_palette else None)
+    is_named = bool(path and has_mask_word(path))
 
     def fits() -> bool:
         return tally.has_patches() or (is_named and len(tally.values) <= FEW_VALUES)
@@ -77,6 +78,8 @@ def _starts_with_noise(image: Raster, plane: list[int], resources: Resources) ->
 
 def _needs_no_word(image: Raster, tally: Tally) -> bool:
     """Tell whether flat patches can only be labels. They may also be a logo, a scanned page or a constant field."""
+    if image.from_palette and tally.values == {0}:  # an empty mask must keep its palette, as the others of its set do
+        return True
     if not tally.edges:  # each slice is constant, and a ramp or stripes would change with each
         is_one_volume = tally.samples == math.prod(image.size.values())
         return is_one_volume and 0 < tally.changes <= min(MANY_VALUES, image.size.get("Z", 0) // 3)
@@ -85,7 +88,8 @@ def _needs_no_word(image: Raster, tally: Tally) -> bool:
     if image.from_palette:
         is_black_and_white = tally.values <= {0, tally.white}
         is_measured = image.is_map or image.geometry is not None
-        return not (is_page or is_black_and_white) and (is_measured or tally.share_of_edges <= _EDGES_OF_A_PALETTE)
+        is_photo = not is_measured and (tally.is_shaded or tally.share_of_edges > _EDGES_OF_A_PALETTE)
+        return not (is_page or is_black_and_white or is_photo)
     if image.is_map and image.channels == 1:
         return not is_page or tally.values != {0, tally.white}  # which is a scanned sheet
     is_blank_scan = len(tally.values) <= FEW_VALUES and min(tally.values) > _GREATEST_BACKGROUND

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from resizecli.arrays import Array
+from resizecli.arrays import Array, DType
 
 FEW_VALUES, MANY_VALUES = 6, 16
 
-_SMALL_CLASS = 16  # no 4-bit picture has a grey that is so nearly black
+_SMALL_CLASSES = np.arange(1, 17)  # no 4-bit picture has a grey that is so nearly black
+_LIKE_COLOURS = 0.25  # of white, in each channel; the nearest colours of the usual palette for masks are just further
 _MOSTLY, _NEARLY_ALL = 0.6, 0.9
 _EDGES_OF_LAYERS = 0.12  # their greatest share of all pairs; a photo in a few levels is more ragged
 _FEW_EDGES, _MUCH_NOISE = 256, 4096  # pairs
@@ -16,18 +17,21 @@ class Tally:
     """Counts of the pairs of samples that are neighbours in a plane. An edge is a pair of different values.
 
     It is given whole numbers in pieces, with 0 for the background. `plane` has the places of the plane's axes.
+    If the numbers are a palette's colours, packed into int64, `channel` is the type of one channel.
     """
 
-    def __init__(self, plane: list[int], white: int | None) -> None:
-        self.white = white
+    def __init__(self, plane: list[int], white: int | None, channel: DType | None) -> None:
+        self.white, self._channel = white, channel
         self.samples = self.whites = self.edges = 0
         self.changes = -1  # of the value, from each sample to the next in memory
         self.values: set[float] = set()  # it stops growing once there are many
         self.greatest = 0.0
-        self.small_classes: set[float] = set()  # the values from 1 to 16, which are nearly black in a picture
+        self.small_classes: set[float] = set()  # the values, or a palette's greys, from 1 to 16
         self._plane, self._last = plane, np.nan
         self._pairs, self._edges = np.zeros((2, len(plane)), int)  # along each axis
         self._inside = self._between = 0  # the pairs within one foreground value, and between two
+        self._least_grey = white // np.iinfo(channel).max if white and channel is not None else 1
+        self._is_grey, self._faint = True, 0  # the latter counts the edges between like colours
         self._sightings = self._patches = 0  # the foreground values of each piece, and those that are not scattered
         self._steps = np.zeros(64, int)  # the edges, by the power of two of their height
 
@@ -51,8 +55,16 @@ class Tally:
             self._inside, self._between = self._inside + inside, self._between + between
             sides.append(np.array([before[is_edge], after[is_edge]]))
             self._edges[place] += sides[-1].shape[1]
-        self._add_values(labels.ravel(), np.hstack(sides))
+        edges = np.hstack(sides)
+        self._add_values(labels.ravel(), edges)
+        if self._channel is not None:
+            self._add_colours(edges, self._channel)
         return True
+
+    def _add_colours(self, sides: Array, channel: DType) -> None:
+        before, after = sides.astype(np.int64, order="C")[..., None].view(channel).astype(int)
+        self._faint += np.count_nonzero(abs(before - after).max(-1) < _LIKE_COLOURS * np.iinfo(channel).max)
+        self._is_grey &= not (sides % self._least_grey).any()
 
     def _add_values(self, labels: Array, sides: Array) -> None:
         """Count the values of a piece. `sides` has the two values of each of its edges."""
@@ -69,12 +81,18 @@ class Tally:
         if len(self.values) <= MANY_VALUES:
             self.values.update(values[: MANY_VALUES + 1].tolist())
         self.greatest = max(self.greatest, float(values[-1]))
-        self.small_classes.update(values[foreground & (values <= _SMALL_CLASS)].tolist())
+        self.small_classes.update(values[np.isin(values, self._least_grey * _SMALL_CLASSES)].tolist())
         self.whites += int(areas[-1]) if values[-1] == self.white else 0
 
     @property
     def share_of_edges(self) -> float:
         return float(self.edges / max(self._pairs.sum(), 1))
+
+    @property
+    def is_shaded(self) -> bool:
+        """Whether a palette's colours mostly lie beside like ones, as a photo's do. A mask's are chosen to differ."""
+        shows_class_numbers = self._is_grey and self.small_classes
+        return len(self.values) > 3 and self._faint > _MOSTLY * self.edges and not shows_class_numbers
 
     def has_patches(self) -> bool:
         """Tell whether the values form flat patches with sharp edges."""
