@@ -98,7 +98,8 @@ class FormatHeader:
         return ()
 
     @property
-    def has_map_coordinates(self) -> bool:
+    def is_map(self) -> bool:
+        """Whether it holds what only a map's header does, such as coordinates on the earth."""
         return False
 
     def keeping(self, policy: Policy) -> "FormatHeader":
@@ -205,9 +206,9 @@ class Raster:
 
     @property
     def is_map(self) -> bool:
-        """Whether its header or a world file places it on the earth."""
+        """Whether its header or a world file says that it is a map."""
         has_world_file = any(each.kind == "world" for each in self.companions)
-        return has_world_file or bool(self.header and self.header.has_map_coordinates)
+        return has_world_file or bool(self.header and self.header.is_map)
 
     @property
     def hides_labels(self) -> bool:

@@ -63,7 +63,7 @@ class Tally:
 
     def _add_colours(self, sides: Array, channel: DType) -> None:
         before, after = sides.astype(np.int64, order="C")[..., None].view(channel).astype(int)
-        self._faint += np.count_nonzero(abs(before - after).max(-1) < _LIKE_COLOURS * np.iinfo(channel).max)
+        self._faint += int((abs(before - after).max(-1) < _LIKE_COLOURS * np.iinfo(channel).max).sum())
         self._is_grey &= not (sides % self._least_grey).any()
 
     def _add_values(self, labels: Array, sides: Array) -> None:

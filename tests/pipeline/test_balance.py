@@ -203,6 +203,17 @@ def test_an_oblique_grid(tmp_path, labels, spacing):
     assert_volumes_kept(np.asarray(small), labels, per_output=spacing**3, within=0.05)
 
 
+def test_a_turn_or_a_shift_at_the_same_spacing(tmp_path):
+    shifted = nibabel.affines.from_matvec(np.eye(3), [-1.5] * 3)
+    references = (
+        oblique_reference(tmp_path / "turned.nii", 1, 84),
+        saved(tmp_path / "b.nii", np.pad(LESIONS, 2), shifted),
+    )
+    for reference in references:
+        result = resizecli.open(saved(tmp_path / "a.nii", LESIONS)).resize(like=reference)
+        assert_volumes_kept(np.asarray(result), LESIONS, per_output=1)
+
+
 @pytest.mark.parametrize(("dtype", "marker"), [("uint8", 255), ("float32", np.nan)])
 def test_nodata_takes_no_part(tmp_path, dtype, marker):
     labels = np.stack([LESIONS, LESIONS], -1).astype(dtype)

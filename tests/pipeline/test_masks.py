@@ -1,5 +1,9 @@
 """Telling masks from pictures and scans, with nothing but a target."""
 
+import os
+import tempfile
+import threading
+
 import nibabel
 import numpy as np
 import PIL.Image
@@ -60,6 +64,24 @@ def scaled_mask():
     return nibabel.Nifti1Image.from_bytes(image.to_bytes())
 
 
+def tiny_tumour():
+    array = np.zeros((20, 20, 20), "u1")
+    array[8:11, 8:10, 9], array[8:10, 10, 9] = 4, (1, 2)
+    return array
+
+
+def sky():
+    """A smooth photo of a sunset, with a dark hill."""
+    rows, columns = np.indices((128, 128))
+    glow = np.dstack([40 + 1.6 * rows, 60 + 0.6 * columns, 220 - rows - 0.3 * columns])
+    return picture(np.where(disc(24, 128)[..., None], 30, glow))
+
+
+def depths():
+    rows, columns = np.indices((128, 128))
+    return np.where(disc(20, 128), 3000 + columns // 8 * 25, 1000 + rows // 4 * 25).astype("u2")
+
+
 CLASSES = disc() * 1 + disc(12) + disc(6)
 MASKS = {
     "a lesion of two voxels": lambda: volume(speck()),
@@ -68,6 +90,9 @@ MASKS = {
     "organs with a slope": scaled_mask,
     "organs in NaN": lambda: volume(np.where(ball(14), organs(), np.nan)),
     "organs with -1 for the unlabelled": lambda: volume(np.where(ball(14), organs().astype("i2"), -1).astype("i2")),
+    "organs with -100 for the unlabelled": lambda: volume(np.where(ball(14), organs().astype("i2"), np.int16(-100))),
+    "floats that are all but whole": lambda: volume(ball(9) * np.float32(0.99999994)),
+    "a tiny tumour of three parts": lambda: volume(tiny_tumour()),
     "a binary volume of 255": lambda: volume(ball(9).astype("u1") * 255),
     "whole slices": lambda: volume((np.indices((8, 8, 8))[2] > 3).astype("u1")),
     "one-hot channels": lambda: resizecli.open(np.stack([disc(), ~disc()]).astype("u1"), axes="CYX"),
@@ -81,6 +106,9 @@ MASKS = {
     "class numbers with white to ignore": lambda: picture(np.where(disc(23) > disc(), 255, CLASSES)),
     "many classes": lambda: picture(CLASSES * 60 + disc(25) * 3),
     "16-bit instances": lambda: PIL.Image.fromarray((CLASSES * 1000).astype("u2")),
+    "class numbers on white": lambda: picture(np.where(disc(), CLASSES, 255)),
+    "a palette of greys": lambda: indexed(CLASSES + disc(25), np.arange(256).repeat(3).tolist()),
+    "an empty palette mask": lambda: indexed(0 * CLASSES),
     "a palette": lambda: indexed(CLASSES),
 }
 OTHERS = {
@@ -100,6 +128,8 @@ OTHERS = {
     **{f"a ramp along {axis}": lambda axis=axis: volume(np.indices((9, 9, 9))[axis] * 10.0) for axis in range(3)},
     **{f"stripes along {axis}": lambda axis=axis: volume(np.indices((9, 9, 9))[axis] % 2 * 100.0) for axis in range(3)},
     "a blank scan with a marker": lambda: np.where(disc(3), 2000, 1400).astype("u2"),
+    "a depth map": depths,
+    **{f"a photo in {count} colours": lambda count=count: sky().quantize(count) for count in (8, 16, 32)},
     "one pixel": lambda: indexed([[1]]),
     "a distance map": lambda: np.hypot(*np.indices((200, 200)) / 5).astype("u2"),
     "a mask that has been blended": lambda: volume(resizecli.imresize3(organs() * 2, 1.7)),
@@ -135,6 +165,37 @@ def test_others_are_intensities(name):
 @pytest.mark.parametrize("options", [{"labels": False}, {"window": "auto"}, {"kernel": np.ones((2, 2, 2)) / 8}])
 def test_options_that_need_intensities_get_them(options):
     assert not is_mask(volume(organs()), **options)
+
+
+def test_a_window_later_in_a_chain_gets_intensities():
+    assert not resizecli.open(volume(organs())).resize(scale=0.5).resize(window="auto").labels
+
+
+@pytest.mark.parametrize("placed_by", ["tags", "world file", None])
+def test_land_cover_needs_no_name(tmp_path, placed_by):
+    tags = [(33550, "d", 3, (30, 30, 0)), (33922, "d", 6, (0, 0, 0, 1e5, 2e5, 0))] * (placed_by == "tags")
+    tifffile.imwrite(tmp_path / "a.tif", np.array([210, 30, 130, 60], "u1")[CLASSES], extratags=tags)
+    if placed_by == "world file":
+        (tmp_path / "a.tfw").write_text("30\n0\n0\n-30\n100000\n200000\n")
+    assert is_mask(tmp_path / "a.tif") == bool(placed_by)
+
+
+@pytest.mark.parametrize(("name", "expected"), [("tissue_seg.nii", True), ("tissue.nii", False)])
+def test_a_few_ragged_classes_go_by_their_name(tmp_path, name, expected):
+    nibabel.save(volume(noise((16, 16, 16), "u1") // 64), tmp_path / name)
+    assert is_mask(tmp_path / name) == expected
+
+
+def test_a_pipe_has_no_name_whatever_the_temporary_folder_is_called(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "_get_candidate_names", lambda: iter(["a_gt_123"]))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    picture(disc() * 255).save(tmp_path / "logo.png")
+    os.mkfifo(tmp_path / "pipe")
+    writer = threading.Thread(target=(tmp_path / "pipe").write_bytes, args=[(tmp_path / "logo.png").read_bytes()])
+    writer.start()
+    (line,) = json_lines(run("resize", "pipe", "-o", "b.png", "--scale", 0.5, "--json", cwd=tmp_path))
+    writer.join()
+    assert line["recipe"]["labels"] is False
 
 
 @pytest.mark.parametrize("mode", ["L", "1", "RGB", "RGBA", "LA"])
@@ -191,6 +252,25 @@ def test_a_lossy_output_is_refused_with_the_way_out(tmp_path):
 def test_class_numbers_under_a_small_maxval_are_not_scaled(tmp_path):
     (tmp_path / "a.pgm").write_bytes(b"P5 64 64 20\n" + CLASSES.astype("u1").tobytes())
     assert np.unique(resizecli.open(tmp_path / "a.pgm").resize(scale=0.5)).tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(("axes", "pages"), [("ZYX", 2), ("TYX", 4), ("ZYXS", 2)])
+def test_pages_of_a_palette_mask_need_their_axes_as_grey_ones_do(tmp_path, axes, pages):
+    indexed(CLASSES).save(tmp_path / "a.tif", save_all=True, append_images=[indexed(CLASSES)] * 3)
+    line = ("resize", "a.tif", "-o", "b.tif", "--scale", 0.5)
+    assert "--axes ZYX" in run(*line, cwd=tmp_path, status=1).stderr
+    run(*line, "--axes", axes, cwd=tmp_path)
+    result = tifffile.imread(tmp_path / "b.tif")
+    assert (result.shape, np.unique(result).tolist()) == ((pages, 32, 32), [0, 1, 2, 3])
+
+
+def test_saving_with_no_resize_keeps_a_masks_levels_and_palette(tmp_path):
+    resizecli.open(volume(organs())).save(tmp_path / "a.zarr", pyramid=True, chunks=8)
+    level = resizecli.open(tmp_path / "a.zarr/1", axes="ZYX")
+    assert np.unique(level).tolist() == np.unique(organs()).tolist()
+    indexed(CLASSES).save(tmp_path / "a.png")
+    resizecli.open(tmp_path / "a.png").save(tmp_path / "b.tif")
+    np.testing.assert_array_equal(tifffile.imread(tmp_path / "b.tif"), CLASSES)
 
 
 def test_slices_of_a_palette_are_one_mask(tmp_path):

@@ -54,7 +54,7 @@ class Header(FormatHeader):
         return ("ImageJ's labels and colours", *names) if self.extras or self.colormap is not None else names
 
     @property
-    def has_map_coordinates(self) -> bool:
+    def is_map(self) -> bool:
         return bool(self.geo_tags)
 
     def following(self, image: Raster) -> tuple["Header", Sequence[str]]:
