@@ -79,7 +79,7 @@ def sky():
 
 def depths():
     rows, columns = np.indices((128, 128))
-    return np.where(disc(20, 128), 3000 + columns // 8 * 25, 1000 + rows // 4 * 25).astype("u2")
+    return np.where(disc(28, 128), 3000 + columns // 8 * 25, 1000 + rows // 12 * 25).astype("u2")
 
 
 CLASSES = disc() * 1 + disc(12) + disc(6)
