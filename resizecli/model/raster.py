@@ -97,6 +97,11 @@ class FormatHeader:
         """The names and colours of the channels, which other formats may hold too. Empty if there are none."""
         return ()
 
+    @property
+    def is_map(self) -> bool:
+        """Whether it holds what only a map's header does, such as coordinates on the earth."""
+        return False
+
     def keeping(self, policy: Policy) -> "FormatHeader":
         """Return the header with only what the policy keeps. Each header that holds text must override this."""
         return self
@@ -198,6 +203,12 @@ class Raster:
     def channels(self) -> int:
         """The number of samples in a pixel."""
         return self.samples.shape[-1] if self.axes.endswith("S") else 1
+
+    @property
+    def is_map(self) -> bool:
+        """Whether its header or a world file says that it is a map."""
+        has_world_file = any(each.kind == "world" for each in self.companions)
+        return has_world_file or bool(self.header and self.header.is_map)
 
     @property
     def hides_labels(self) -> bool:
