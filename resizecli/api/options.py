@@ -101,7 +101,7 @@ GRID = (
     Option(
         "fill",
         "What goes outside the input: a number, white, #727272, 114,114,114, transparent, min or edge. "
-        "The default is 0, or air round a CT.",
+        "The default is air round a CT, missing data if there is any, or else 0.",
         parsing.fill,
         "VALUE",
         needs=("canvas", "like", "output_size", "spacing", "match"),

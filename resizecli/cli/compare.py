@@ -49,7 +49,7 @@ def compare(
         for pair in pairs:
             names = [path and pipes.shown(path) for path in (pair.a, pair.b)]
             both = f"{names[0]} and {names[1]}"
-            record: dict[str, Any] = {"a": names[0], "b": names[1], "error": None, "notes": []}
+            record: dict[str, Any] = {"a": names[0], "b": names[1], "error": None, "notes": [], "note_codes": []}
             try:
                 if pair.a is None or pair.b is None:
                     lacking = f"no file {pair.sought}" if name else "no file of that name"
@@ -64,12 +64,12 @@ def compare(
                 if drawing:
                     save(metrics.difference_picture(first, second, luma, border), drawing, rule)
                 records.append(record)
-                record["notes"] = list(map(command_text, notes))
+                record |= {"notes": list(map(command_text, notes)), "note_codes": [note.code for note in notes]}
                 for note in (note for note in notes if note not in told):
                     console.tell(f"note: {both}: {command_text(note)}")
                     told.add(note)
                 if not json:
-                    console.output(f"{both}: {_described(record, {note.code for note in notes})}")
+                    console.output(f"{both}: {_described(record)}")
             except UsageError:
                 raise
             except ResizeError as error:
@@ -92,9 +92,9 @@ def _quality(record: dict[str, Any]) -> str:
     return f"PSNR {psnr}" + ("" if record["ssim"] is None else f", SSIM {record['ssim']:.6f}")
 
 
-def _described(record: dict[str, Any], note_codes: set[str]) -> str:
+def _described(record: dict[str, Any]) -> str:
     if not record["differing"]:
-        verdict = "the grids differ" if "grids-differ" in note_codes else "identical"
+        verdict = "the grids differ" if "grids-differ" in record["note_codes"] else "identical"
         return f"{verdict}, 0 of {record['total']:,} values differ"
     counts = f"{record['differing']:,} of {record['total']:,} values differ"
     return f"{counts}, by at most {record['max_difference']:g}, {_quality(record)}"

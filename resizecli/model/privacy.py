@@ -152,6 +152,7 @@ _LISTED: dict[Place, str] = {
         ImageOrientation(PatientDICOM|Text) InPlanePhaseEncodingDirectionDICOM ContrastBolusIngredient
         Philips(RWV|Rescale|Scale)\w+ UsePhilipsFloatNotDisplayScaling AnatomicalLandmarkCoordinates
         B0Field(Identifier|Source) IntendedFor MultipartID Task(Name|Description) Instructions Cog(Atlas|PO)ID
+        LabelMap Atlas Manual StartTime
         Description Sources SpatialReference SkullStripped Type Resolution Density Defaced? DeidentificationMethod
         ArterialSpinLabelingType PostLabelingDelay (Labeling|BackgroundSuppression|VascularCrushing|BolusCutOff)\w*
         M0(Type|Estimate) TotalAcquiredPairs (P?CASL|PASL)Type LookLocker

@@ -308,9 +308,11 @@ def test_help_lists_every_option_of_the_command():
             assert {keyword.replace("_", "-"), "no-" + keyword.replace("_", "-")} & flags
 
 
-def test_the_manual_lists_every_note_code():
+def test_the_manual_lists_exactly_the_note_codes():
     sources = "\n".join(path.read_text() for path in (ROOT / "resizecli").rglob("*.py"))
     used = set(re.findall(r'(?:\bNote|\.noting)\(\s*"([^"]+)"', sources))
-    listed = set(re.findall(r"^\| `([a-z-]+)` \|", (ROOT / "docs/python.md").read_text().split("## Note")[1], re.M))
+    section = (ROOT / "docs/python.md").read_text().split("## Note")[1].split("\n## ")[0]
+    listed = set(re.findall(r"^\| `([a-z-]+)` \|", section, re.M))
     assert used
     assert used - listed == set()
+    assert [code for code in listed if f'"{code}"' not in sources] == []

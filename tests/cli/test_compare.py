@@ -126,3 +126,9 @@ def test_a_copy_placed_elsewhere_is_not_called_identical(tmp_path):
 def test_floats_of_0_to_1_are_not_taken_for_a_poor_copy(tmp_path, pair):
     np.save(tmp_path / "b.npy", pair[0] / np.float32(255))
     assert "ranges differ" in run("compare", "a.png", "b.npy", cwd=tmp_path).stderr
+
+
+def test_json_has_the_codes_of_its_notes(tmp_path):
+    save_picture(tmp_path / "a.png", noise((16, 16), np.uint8))
+    (record,) = json_lines(run("compare", "a.png", "a.png", "--luma", "--json", cwd=tmp_path))
+    assert (len(record["notes"]), record["note_codes"]) == (1, ["luma-of-grey"])

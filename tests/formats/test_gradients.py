@@ -169,6 +169,11 @@ def test_an_oblique_grid_has_no_axis_of_encoding(tmp_path):
     assert (codes(notes), "PhaseEncodingDirection" in notes[0].message) == (["metadata-dropped"], True)
 
 
+def test_a_sidecar_keeps_the_names_of_its_classes(tmp_path):
+    given = {"RepetitionTime": 2.0, "LabelMap": ["GM", "WM"]}
+    assert sidecar_after(tmp_path, "--scale", 0.5, sidecar=given) == given
+
+
 def test_a_sidecar_obeys_the_policy_on_metadata(tmp_path):
     given = SIDECAR | {"Manufacturer": "Acme"} | PRIVATE
     assert sidecar_after(tmp_path, "--scale", 1, sidecar=given) == SIDECAR | {"Manufacturer": "Acme"}

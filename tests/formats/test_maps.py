@@ -3,6 +3,7 @@
 import numpy as np
 import PIL.Image
 import pytest
+import tifffile
 
 import resizecli
 from tests.support import json_lines, load_picture, noise, run, save_picture
@@ -129,3 +130,50 @@ def test_gdal_finds_control_points_and_polynomials_in_their_places(tmp_path):
     with rasterio.open("b.png") as new, RPCTransformer(new.rpcs) as after, RPCTransformer(rpcs) as before:
         assert [(point.row, point.col, point.x) for point in new.gcps[0]] == [(2, 10, 3)]
         np.testing.assert_allclose(after.xy(1, 7, offset="ul"), before.xy(4, 14, offset="ul"))
+
+
+def a_geotiff(path, values, system=32633, nodata="7"):
+    keys = (1, 1, 0, 2, 1024, 0, 1, 1, 3072, 0, 1, system)
+    tags = [(33550, "d", (10, 10, 0)), (33922, "d", (0, 0, 0, 1000, 5000, 0)), (34735, "H", keys), (42113, "s", nodata)]
+    tifffile.imwrite(path, values, extratags=[(code, kind, len(value), value) for code, kind, value in tags])
+
+
+def test_a_geotiff_keeps_its_place_in_another_format(tmp_path):
+    a_geotiff("a.tif", noise((24, 40), "u1"))
+    assert not resizecli.open("a.tif").resize(scale=0.5).save("a.png")
+    assert world_in("a.pgw").tolist() == [[20, 0, 1010], [0, -20, 4990]]
+    assert all(word in (tmp_path / "a.png.aux.xml").read_text() for word in ("<SRS>EPSG:32633<", "<NoDataValue>7<"))
+    run("resize", "a.tif", "-o", "out/a.png", "--strip-location")
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["a.png"]
+    a_geotiff("own.tif", noise((24, 40), "u1"), system=32767)
+    assert "not kept in PNG: GeoTIFF's coordinate system" in run("resize", "own.tif", "-o", "b.png", "--fit", 9).stderr
+    assert (tmp_path / "b.pgw").exists()
+
+
+@pytest.mark.parametrize(("crs", "pixel", "shear"), [("EPSG:32633", "Area", 0), ("EPSG:4326", "Point", 0.01)])
+@pytest.mark.parametrize("output", ["b.png", "b.jpg"])
+def test_gdal_finds_a_converted_geotiff_in_its_place(crs, pixel, shear, output):
+    rasterio = pytest.importorskip("rasterio")
+    transform = rasterio.Affine(0.1, shear, 10, 0, -0.1, 50)
+    with rasterio.open("a.tif", "w", "GTiff", 40, 24, 3, crs, transform, "uint8", nodata=7) as old:
+        old.update_tags(AREA_OR_POINT=pixel)
+        old.write(noise((3, 24, 40), "u1"))
+    run("resize", "a.tif", "-o", output, "--scale", 0.5)
+    with rasterio.open(output) as new:
+        assert (new.crs, new.nodatavals) == (crs, (7, 7, 7))
+        np.testing.assert_allclose(new.transform[:6], (0.2, 2 * shear, 10, 0, -0.2, 50))
+
+
+def test_the_transparency_key_of_a_grey_map_is_its_nodata_marker(tmp_path):
+    classes = np.uint8([[9] * 10 + [3] * 15 + [7] * 15] * 24)
+    a_map(tmp_path / "a.png")
+    save_picture(tmp_path / "a.png", classes, transparency=9)
+    run("resize", "a.png", "-o", "a.png", "--scale", 0.5, "--overwrite")
+    assert np.unique(load_picture("a.png")).tolist() == [3, 7, 9]
+    assert "<NoDataValue>9<" in (tmp_path / "a.png.aux.xml").read_text()
+
+
+def test_a_map_s_marker_is_left_out_of_the_window_that_shows_it():
+    a_geotiff("a.tif", np.tile(np.int16([-9999, -9999, *range(100, 300, 10)]), (8, 1)), nodata="-9999")
+    run("resize", "a.tif", "-o", "b.bmp", "--scale", 1)
+    assert load_picture("b.bmp")[0, [2, -1]].tolist() == [0, 255]

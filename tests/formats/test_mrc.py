@@ -178,7 +178,7 @@ def test_the_bytes_do_not_depend_on_regions_or_threads(tmp_path, name):
 def test_other_formats_to_mrc(tmp_path):
     nibabel.Nifti1Image(ramp(dtype="i4"), FLIPPED).to_filename(tmp_path / "a.nii")
     image = resizecli.open(tmp_path / "a.nii")
-    assert codes(image.save(tmp_path / "flipped.mrc")) == ["type-changed", "geometry-dropped"]
+    assert codes(image.resize(orient="LPS").save(tmp_path / "flipped.mrc")) == ["type-changed", "geometry-dropped"]
     assert codes(image.resize(orient="RAS").save(tmp_path / "b.mrc")) == ["type-changed"]
     expected = nibabel.as_closest_canonical(nibabel.load(tmp_path / "a.nii"))
     header, data = valid(tmp_path / "b.mrc")
@@ -222,12 +222,19 @@ def test_the_corpus(tmp_path, name, group):
     assert valid(tmp_path / "uneven.map")[0].ispg == 1
 
 
-@pytest.mark.parametrize("signs", [(-1, -1, 1), (-1, 1, 1)])
-def test_crops_of_a_flipped_volume_still_line_up(tmp_path, signs):
+@pytest.mark.parametrize(("signs", "orient"), [((-1, -1, 1), None), ((-1, 1, 1), "LAS")])
+def test_crops_of_a_flipped_volume_still_line_up(tmp_path, signs, orient):
     image = resizecli.open(np.zeros((8, 8, 8), "f4"), affine=np.diag([*np.multiply(signs, 2e-7), 1]))
-    image.resize(region="4x4x4+1+2+3").save(tmp_path / "a.mrc")
+    image.resize(orient=orient, region="4x4x4+1+2+3").save(tmp_path / "a.mrc")
     with mrcfile.open(tmp_path / "a.mrc") as file:
         assert file.header.origin.item() == pytest.approx((2, 4, 6))
+
+
+def test_no_mirror_image_is_written_unasked(tmp_path):
+    image = resizecli.open(ramp(dtype="f4"), affine=np.diag([-2, 2, 2, 1]))
+    with pytest.raises(resizecli.ResizeError, match=r"mirror image; add orient=.RAS."):
+        image.resize(scale=0.5).save(tmp_path / "a.mrc")
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_map_keeps_its_origin_through_zarr(tmp_path):

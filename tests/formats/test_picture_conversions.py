@@ -14,6 +14,7 @@ from resizecli.model.raster import Metadata, Raster
 from resizecli.sources.stored import InMemory
 from tests.formats.pictures import film, largest_difference, load, noise, picture, smooth, values
 from tests.formats.saving import save
+from tests.support import run
 
 ADOBE_RGB = imagecodecs.cms_profile("adobergb")
 XMP = '<x xmlns:exif="e" xmlns:tiff="t" exif:PixelXDimension="9" tiff:Orientation="6">Åse</x>'.encode()
@@ -208,3 +209,13 @@ def test_stored_values_that_would_mislead_are_refused(tmp_path, rescale, labels)
     image = Raster(InMemory(np.uint8([[0, 1], [1, 2]])), "YX", "other", rescale=rescale, labels=labels)
     with pytest.raises(ResizeError, match="holds no slope or intercept"):
         save(image, tmp_path / "a.png")
+
+
+def test_further_pictures_of_a_pnm_are_not_lost_unasked(tmp_path):
+    first = b"P5 4 4 255\n" + bytes(range(0, 256, 16))
+    (tmp_path / "two.pgm").write_bytes(first + b"P5 1 1 255\n\0")
+    (tmp_path / "padded.pgm").write_bytes(first + bytes(100))
+    result = run("resize", "two.pgm", "padded.pgm", "-o", "out", "--scale", 0.5, cwd=tmp_path, status=1)
+    assert "take the first with --format png" in result.stderr
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["padded.pgm"]
+    run("resize", "two.pgm", "-o", "out", "--scale", 0.5, "--format", "png", cwd=tmp_path)

@@ -175,11 +175,10 @@ def test_a_fax_keeps_its_shape(tmp_path, suffix):
 @pytest.mark.parametrize(
     ("chunk", "code"),
     [
-        (pack(b"pHYs", struct.pack(">IIB", 1, 2, 0)), "pixels-not-square"),
         (pack(b"oFFs", bytes(9)), "metadata-dropped"),
         (pack(b"sCAL", b"\x011\x001"), "metadata-dropped"),
     ],
-    ids=["pHYs", "oFFs", "sCAL"],
+    ids=["oFFs", "sCAL"],
 )
 def test_png_chunks_that_count_pixels(tmp_path, chunk, code):
     path = save_picture(tmp_path / "a.png", PIXELS)
@@ -187,6 +186,16 @@ def test_png_chunks_that_count_pixels(tmp_path, chunk, code):
     notes = resizecli.open(path).resize(scale=0.5, labels=False).save(tmp_path / "b.png")
     assert [note.code for note in notes] == [code]
     assert chunk[4:8] not in (tmp_path / "b.png").read_bytes()
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg"])
+def test_a_pixel_keeps_a_shape_that_is_only_a_ratio(tmp_path, name):
+    data = save_picture(tmp_path / name, PIXELS).read_bytes()
+    as_png = data[:33] + pack(b"pHYs", struct.pack(">IIB", 1, 2, 0)) + data[33:]
+    (tmp_path / name).write_bytes(as_png if name == "a.png" else data[:13] + struct.pack(">BHH", 0, 1, 2) + data[18:])
+    assert not resizecli.open(tmp_path / name).resize(scale=0.5, labels=False).save(tmp_path / f"b{name}")
+    with PIL.Image.open(tmp_path / f"b{name}") as result:
+        assert result.info["dpi"] == pytest.approx((72, 144), abs=0.02)
 
 
 def test_a_picture_inside_extended_xmp(tmp_path):

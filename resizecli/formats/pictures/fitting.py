@@ -23,6 +23,7 @@ from resizecli.sources.views import Cropped
 from resizecli.wording import option
 
 _RESHAPE = "to keep the shape that it is shown in, set both sides with ", option("size")
+_ASSUMED_DPI = 72
 _CREDITS = {"description": exif.DESCRIPTION, "author": exif.ARTIST, "artist": exif.ARTIST, "copyright": exif.COPYRIGHT}
 
 
@@ -167,6 +168,14 @@ def turned_by_container(image: Raster, orientation: int, auto_orient: bool) -> R
     if (recorded_orientation(old) or 1) != orientation:
         image = replace(image, metadata=replace(old, exif=exif.with_orientation(old.exif, orientation)))
     return upright(image, 0)
+
+
+def with_pixel_aspect(image: Raster, across: float, down: float) -> Raster:
+    """Keep two densities that have no unit, and so give only a pixel's shape, as an unequal DPI."""
+    if image.metadata.dpi or not (across and down) or across == down or max(across, down) > 100 * min(across, down):
+        return noting_pixel_aspect(image, across, down)
+    unit = _ASSUMED_DPI / min(across, down)
+    return replace(image, metadata=replace(image.metadata, dpi=(across * unit, down * unit)))
 
 
 def noting_pixel_aspect(image: Raster, across: float, down: float) -> Raster:

@@ -78,7 +78,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
     )
     if has_video and not xmp.announces_video(metadata.xmp or b""):
         image = replace(image, notes=(*image.notes, LOST_VIDEO))
-    image = fitting.noting_pixel_aspect(image, *jpeg_metadata.pixel_aspect(segments))
+    image = fitting.with_pixel_aspect(image, *jpeg_metadata.pixel_aspect(segments))
     return fitting.as_displayed(image, options.auto_orient)
 
 

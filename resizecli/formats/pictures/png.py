@@ -14,6 +14,7 @@ import numpy as np
 from resizecli import threads
 from resizecli.arrays import Array
 from resizecli.errors import ResizeError
+from resizecli.formats import companions
 from resizecli.formats.atomic import Destination
 from resizecli.formats.binary import damaged, unpack_start
 from resizecli.formats.codec_errors import encoding
@@ -118,6 +119,8 @@ def read(path: Path, options: ReadOptions) -> Raster:
 
     labels = bool(ancillary.text.pop(label_mark.TEXT, None)) or options.labels
     nodata = ancillary.text.pop(_NODATA_KEYWORD, "")
+    if not frames and _has_marker_for_key(path, header):
+        header, nodata = replace(header, transparency=b""), str(int.from_bytes(header.transparency))
     channels, palette, animation = header.channels, None, None
     dtype = np.dtype(np.uint16 if header.depth == 16 else np.uint8)
     keeps_values = labels and header.colour_type in (_GREY, _INDEXED) and len(frames) < 2
@@ -165,8 +168,15 @@ def read(path: Path, options: ReadOptions) -> Raster:
     for cause, names in ancillary.left_out.items():
         image = image.noting("metadata-dropped", f"{cause}, and so left out: its {', '.join(dict.fromkeys(names))}")
     if len(density := ancillary.found.get(b"pHYs", b"")) == 9 and not image.metadata.dpi:
-        image = fitting.noting_pixel_aspect(image, *struct.unpack_from(">II", density))
+        image = fitting.with_pixel_aspect(image, *struct.unpack_from(">II", density))
     return fitting.as_displayed(image, options.auto_orient)
+
+
+def _has_marker_for_key(path: Path, header: _Header) -> bool:
+    """Tell whether this is a grey map with a transparency key, which is where GDAL puts the nodata marker."""
+    if not (header.transparency and header.colour_type == _GREY and header.depth >= 8):
+        return False
+    return any(kind in ("world", "aux") for kind, _ in companions.found_beside(path))
 
 
 def _read_header(file: BinaryIO, chunks: list[Chunk], ancillary: dict[bytes, bytes]) -> _Header:

@@ -28,6 +28,7 @@ _COMMENT = rb"#[^\r\n]*+"
 _FIELD = rb"(?:\s|%b)++([^\s#]++)" % _COMMENT
 _LONGEST_HEADER = 1 << 16
 _BITS, _PLAIN, _FLOATS, _COLOUR = b"14", b"123", b"fF", b"36F"
+_FIRST_PICTURE = Note("pictures-dropped", "only the first of its pictures is read")
 
 
 def read(path: Path, options: ReadOptions) -> Raster:
@@ -70,7 +71,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
     else:
         samples = raw.stored_samples(path, shape, stored, start=offset)
     comments = [Block("its comments", line + b"\n", "pnm") for line in re.findall(_COMMENT, match[0])]
-    has_more = kind not in _PLAIN and spare >= count * stored.itemsize + 7
+    has_more = kind not in _PLAIN and spare > 0 and _starts_picture(path, offset + count * stored.itemsize)
     image = Raster(
         _bottom_up(samples) if kind in _FLOATS else samples,
         fitting.axes_for(3 if kind in _COLOUR else 1),
@@ -78,12 +79,18 @@ def read(path: Path, options: ReadOptions) -> Raster:
         colour="rgb" if kind in _COLOUR else "grey",
         metadata=Metadata(blocks=partial(tuple, comments)),
         labels=options.labels,
-        notes=(Note("pictures-dropped", "only the first of its pictures is read"),) if has_more else (),
+        notes=(_FIRST_PICTURE,) if has_more else (),
     )
     full = 256**dtype.itemsize - 1
     if kind in _FLOATS or options.labels or white == full:
         return image
     return pixels.map_values(image, lambda old: pixels.rescaled(1 - old if kind in _BITS else old, white, full), dtype)
+
+
+def _starts_picture(path: Path, offset: int) -> bool:
+    with path.open("rb") as file:
+        file.seek(offset)
+        return re.match(rb"\s*P[1-7Ff]\s", file.read(16)) is not None
 
 
 def _bottom_up(samples: Source) -> Source:
@@ -105,6 +112,9 @@ def _parse_plain(text: bytes, count: int, bits: bool, white: int) -> Array:
 
 
 def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
+    if _FIRST_PICTURE in image.notes:
+        cause = "only the first of its pictures is read, so the others would be lost"
+        raise ResizeError(f"{cause}; part them with pamsplit, or take the first with ", option("format", "png"))
     name = suffix[1:].upper()
     if image.samples.dtype.kind == "f" and suffix != ".pfm":
         advice = "use .pfm, or add ", option("dtype", "uint8"), " or uint16"

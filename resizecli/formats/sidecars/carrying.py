@@ -48,10 +48,28 @@ def _with_mask(image: Raster, path: Path) -> Raster:
     return replace(image, mask=Mask(mask, image.to_input), levels=())
 
 
+def with_map_beside(image: Raster, format: str, options: WriteOptions) -> Raster:
+    """Move a map's coordinates and nodata marker from its header to companions, if GDAL would not find them there."""
+    if format in ("tiff", *companions.SCAN_FORMATS) or options.strip or options.strip_location:
+        return image
+    assert image.stored
+    if getattr(image.header, "geo_tags", None):
+        from resizecli.formats.sidecars import geotiff
+
+        image = geotiff.with_coordinates_beside(image)
+    original = image.stored.image
+    is_map = any(each.kind in ("world", "aux") for each in image.companions)
+    if not is_map or original.nodata is None or image.nodata is None:
+        return image
+    return maps.with_marker(image, original.nodata, original.channels - original.alpha)
+
+
 def prepared(image: Raster, format: str) -> Raster:
     """Return what a format is to be given of an image, where companions will hold the rest."""
     if format in ("nifti", "mgh") and gradients.keys_of(image):
         return gradients.as_series(image)
+    if image.colour is None and image.samples.dtype.itemsize > 1:  # a window may need the marker, to leave it out
+        return image
     markers = (maps.marker_in(each.data) for each in image.companions if each.kind == "aux" and each.data)
     if format != "tiff" and format not in companions.SCAN_FORMATS and any(each is not None for each in markers):
         return replace(image, nodata=None)

@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Callable, Iterable
-from xml.etree.ElementTree import Element, ParseError, fromstring, tostring
+from dataclasses import replace
+from xml.etree.ElementTree import Element, ParseError, SubElement, fromstring, tostring
 
 import numpy as np
 
 from resizecli.arrays import Array
 from resizecli.errors import ResizeError
 from resizecli.formats.companions import text_of
+from resizecli.formats.failures import errors_prefixed_with
 from resizecli.formats.sidecars.change import Change
-from resizecli.model.raster import OfOldGrid
+from resizecli.model.companion import Companion
+from resizecli.model.raster import OfOldGrid, Raster
 from resizecli.model.space import compose, solve
 
 # A world file counts from the centre of the first pixel, as we do. GDAL's XML counts from its corner.
@@ -28,8 +31,11 @@ def world_file_for(data: bytes, change: Change) -> bytes | None:
     if change.keeps_grid:
         return data
     old = _numbers(text_of(data).replace(",", ".").split()[:6])  # GDAL too reads a decimal comma
-    new = _moved(old.reshape(3, 2).T, change.to_input)
-    return "".join(f"{_spelt(value)}\n" for value in new.T.flat).encode()
+    return _world_file(_moved(old.reshape(3, 2).T, change.to_input))
+
+
+def _world_file(to_map: Array) -> bytes:
+    return "".join(f"{_spelt(value)}\n" for value in to_map.T.flat).encode()
 
 
 def projection_for(data: bytes, change: Change) -> bytes | None:
@@ -58,7 +64,53 @@ def aux_file_for(data: bytes, change: Change) -> bytes | None:
         return data
     _remove(root, lambda each: each.tag == "Metadata" and not len(each))
     _remove(root, lambda each: each.tag == "PAMRasterBand" and not len(each))
-    return tostring(root, encoding="unicode").encode() + b"\n" if len(root) else None
+    return _to_bytes(root) if len(root) else None
+
+
+def with_world_file(image: Raster, to_map: Array) -> Raster:
+    """Give an input a world file in place of any that it has, as GDAL prefers a header's coordinates."""
+    others = (each for each in image.companions if each.kind != "world")
+    return replace(image, companions=(*others, Companion("world", "", _world_file(to_map))))
+
+
+def with_coordinate_system(image: Raster, name: str) -> Raster:
+    """Name a coordinate system in an input's .aux.xml, unless that has one."""
+
+    def add_system(root: Element) -> None:
+        if root.find("SRS") is None:
+            SubElement(root, "SRS").text = name
+
+    return _with_aux_edited(image, add_system)
+
+
+def with_marker(image: Raster, marker: float, bands: int) -> Raster:
+    """Give a nodata marker to each band that has none in an input's .aux.xml."""
+
+    def add_markers(root: Element) -> None:
+        for number in range(1, bands + 1):
+            band = root.find(f"PAMRasterBand[@band='{number}']")
+            if band is None:
+                band = SubElement(root, "PAMRasterBand", band=str(number))
+            if band.find("NoDataValue") is None:
+                SubElement(band, "NoDataValue").text = f"{marker:.17g}"
+
+    return _with_aux_edited(image, add_markers)
+
+
+def _with_aux_edited(image: Raster, edit: Callable[[Element], None]) -> Raster:
+    old = next((each for each in image.companions if each.kind == "aux"), Companion("aux", "", b""))
+    with errors_prefixed_with(old.name):
+        root = _parsed(old.data or b"")
+    before = tostring(root)
+    edit(root)
+    if tostring(root) == before:
+        return image
+    others = (each for each in image.companions if each is not old)
+    return replace(image, companions=(*others, old._replace(data=_to_bytes(root))))
+
+
+def _to_bytes(root: Element) -> bytes:
+    return tostring(root, encoding="unicode").encode() + b"\n"
 
 
 def _keeps_coordinates(change: Change) -> bool:

@@ -32,6 +32,8 @@ _FORMS = {
 }
 CODES = (*_FORMS, _GDAL_NODATA)
 _PIXEL_IS_POINT = (1025, 0, 1, 2)  # the key that puts whole coordinates at the centres of pixels, not their corners
+_MODEL, _USER_DEFINED = 1024, 32767
+_SYSTEM_OF_MODEL = {1: 3072, 2: 2048}  # the key that names a projected coordinate system, and a geographic one
 # Items of GDAL's metadata, which also holds copies of EXIF.
 _ITEM = re.compile(r"<Item ([^<>]*)>[^<]*</Item>")
 _STALE = re.compile(r"STATISTICS_|EXIF_(?:Pixel|FocalPlane|Subject[AL])")
@@ -68,10 +70,54 @@ def nodata(page: TiffPage, dtype: DType) -> float | None:
 
 
 def names(tags: Tags) -> list[str]:
-    return [
-        *(["GeoTIFF's map coordinates"] if tags.keys() - {_GDAL_METADATA} else []),
-        *(["GDAL's metadata"] if _GDAL_METADATA in tags else []),
-    ]
+    of_map = tags.keys() - {_GDAL_METADATA}
+    name = "coordinate system" if of_map <= {_KEYS, _KEY_NUMBERS, _KEY_TEXT} else "map coordinates"
+    return [*([f"GeoTIFF's {name}"] if of_map else []), *(["GDAL's metadata"] if _GDAL_METADATA in tags else [])]
+
+
+def pixel_to_map(tags: Tags) -> Array | None:
+    """Return the 2x3 matrix from a pixel's centre to the map, unless there are only control points or no place."""
+    if _SCALE in tags and _TIE_POINTS in tags:
+        model = _tied_model(tags)
+    elif _TRANSFORMATION in tags:
+        model = np.reshape(tags[_TRANSFORMATION][:16], (4, 4))
+    else:
+        return None
+    from_centre = np.eye(4)
+    from_centre[:2, 3] = _first_centre(tags)
+    matrix = compose(model, from_centre)[:2, [0, 1, 3]]
+    return matrix if np.isfinite(matrix).all() else None
+
+
+def epsg_code(tags: Tags) -> int | None:
+    """Return the number of the coordinate system, unless the file defines one of its own."""
+    values = {key: value for key, place, _, value in _keys(tags) if not place}
+    code = values.get(_SYSTEM_OF_MODEL.get(values.get(_MODEL, 0), 0), 0)
+    return code if 0 < code < _USER_DEFINED else None
+
+
+def without_place(tags: Tags, keeps_keys: bool) -> Tags:
+    """Leave out what `pixel_to_map` reads, and perhaps the keys of the coordinate system."""
+    gone = (_SCALE, _TIE_POINTS, _TRANSFORMATION, *(() if keeps_keys else (_KEYS, _KEY_NUMBERS, _KEY_TEXT)))
+    return {code: value for code, value in tags.items() if code not in gone}
+
+
+def _keys(tags: Tags) -> list[tuple[int, ...]]:
+    """Return each key's number, the tag that holds its value (0 for none), its count and its value."""
+    keys = tags.get(_KEYS, ())
+    return [keys[at : at + 4] for at in range(4, len(keys), 4)]
+
+
+def _first_centre(tags: Tags) -> float:
+    """Return where the centre of the first pixel lies in GeoTIFF's raster coordinates."""
+    return 0.0 if _PIXEL_IS_POINT in _keys(tags) else 0.5
+
+
+def _tied_model(tags: Tags) -> Array:
+    """Return the matrix from raster coordinates to the map that a scale and a tie point give."""
+    model = np.diag([tags[_SCALE][0], -tags[_SCALE][1], tags[_SCALE][2], 1])  # rows run down, and north is up
+    model[:3, 3] = tags[_TIE_POINTS][3:6] - model.diagonal()[:3] * tags[_TIE_POINTS][:3]
+    return model
 
 
 def with_only_listed(tags: Tags, policy: Policy) -> Tags:
@@ -93,17 +139,14 @@ def following(tags: Tags, to_input: Array) -> tuple[Tags, list[str]]:
     new, lost = dict(_with_items(tags, lambda name: not _STALE.match(name))), list[str]()
     if new.get(_GDAL_METADATA) != tags.get(_GDAL_METADATA):
         lost.append(OfOldGrid("GDAL's statistics or pixel counts"))
-    keys = tags.get(_KEYS, ())
-    centre = 0.0 if _PIXEL_IS_POINT in (keys[at : at + 4] for at in range(4, len(keys), 4)) else 0.5
+    centre = _first_centre(tags)
     to_old = np.eye(4)  # in GeoTIFF's raster coordinates
     to_old[:2, :2] = to_input[:2, :2]
     to_old[:2, 3] = to_input[:2, 3] + centre - centre * to_input[:2, :2].sum(axis=1)
     is_upright = bool((to_old.diagonal() > 0).all())
 
     if _SCALE in tags and _TIE_POINTS in tags:
-        model = np.diag([tags[_SCALE][0], -tags[_SCALE][1], tags[_SCALE][2], 1])  # rows run down, and north is up
-        model[:3, 3] = tags[_TIE_POINTS][3:6] - model.diagonal()[:3] * tags[_TIE_POINTS][:3]
-        model = compose(model, to_old)
+        model = compose(_tied_model(tags), to_old)
         if is_upright:
             new[_SCALE], new[_TIE_POINTS] = (model[0, 0], -model[1, 1], model[2, 2]), (0, 0, 0, *model[:3, 3])
         else:

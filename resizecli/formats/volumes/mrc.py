@@ -114,6 +114,9 @@ def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
     own = _own_header(image)
     place = mrc_cell.placement(image, own)
     if place.is_turned and not image.warning("orientation-assumed"):  # directions that were only assumed are no loss
+        if _is_mirrored(image) and not options.recipe.orient:
+            cause = "MRC has no place for flipped axes, so this would be a mirror image"
+            raise ResizeError(f"{cause}; add ", option("orient", "RAS"))
         cause = "MRC has no place for flipped or tilted axes, so their directions are lost; "
         image = image.noting("geometry-dropped", cause, option("orient", "RAS"), " keeps those that are only flipped")
     if own.space_group > VOLUME and not place.keeps_cell:
@@ -124,6 +127,10 @@ def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
         cause = "the first voxel is now off the cell's grid, so its place is in the header's origin"
         image = image.noting("position-ignored", f"{cause}, which some crystallographic programs ignore")
     return replace(image, colour=None, alpha=False, column_major=False)
+
+
+def _is_mirrored(image: Raster) -> bool:
+    return bool(image.geometry and min(image.space.lengths) > 1 and np.linalg.det(image.geometry.affine) < 0)
 
 
 def _with_mrc_type(image: Raster) -> Raster:
