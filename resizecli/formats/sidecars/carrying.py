@@ -53,11 +53,11 @@ def with_map_beside(image: Raster, format: str, options: WriteOptions) -> Raster
     if format in ("tiff", *companions.SCAN_FORMATS) or options.strip or options.strip_location:
         return image
     assert image.stored
+    original = image.stored.image
     if getattr(image.header, "geo_tags", None):
         from resizecli.formats.sidecars import geotiff
 
         image = geotiff.with_coordinates_beside(image)
-    original = image.stored.image
     is_map = any(each.kind in ("world", "aux") for each in image.companions)
     if not is_map or original.nodata is None or image.nodata is None:
         return image
