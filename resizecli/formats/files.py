@@ -121,15 +121,16 @@ def adapt(image: Raster, name: str, options: WriteOptions) -> Raster:
 
 def _may_have_companions(image: Raster, stored: Stored) -> bool:
     """Most images have none, and so never load the code for them."""
-    has_gradient_keys = getattr(stored.image.header, "gradient_keys", None) is not None
+    has_them_in_header = any(getattr(stored.image.header, name, None) for name in ("gradient_keys", "geo_tags"))
     may_inherit = companions.is_bids_name(os.path.basename(stored.path))
-    return bool(image.companions or image.mask or has_gradient_keys or may_inherit)
+    return bool(image.companions or image.mask or has_them_in_header or may_inherit)
 
 
 def _with_companions(image: Raster, copy: Raster | None, name: str, format: Format, options: WriteOptions) -> Raster:
     from resizecli.formats.sidecars import carrying
 
     suffix = registry.split_name(name)[1].lower()
+    image = image if copy else carrying.with_map_beside(image, format.name, options)
     adapted = copy or _fitted(carrying.prepared(image, format.name), suffix, format, options)
     return carrying.carried(image, adapted, name, format.name, options)
 
