@@ -10,6 +10,7 @@ _SMALL_CLASSES = np.arange(1, 17)  # no 4-bit picture has a grey that is so near
 _LIKE_COLOURS = 0.25  # of white, in each channel; the nearest colours of the usual palette for masks are just further
 _MOSTLY, _NEARLY_ALL = 0.6, 0.9
 _EDGES_OF_LAYERS = 0.12  # their greatest share of all pairs; a photo in a few levels is more ragged
+_ENOUGH_VALUES = 256
 _FEW_EDGES, _MUCH_NOISE = 256, 4096  # pairs
 
 
@@ -34,6 +35,7 @@ class Tally:
         self._is_grey, self._faint = True, 0  # the latter counts the edges between like colours
         self._sightings = self._patches = 0  # the foreground values of each piece, and those that are not scattered
         self._steps = np.zeros(64, int)  # the edges, by the power of two of their height
+        self._lowest_steps: dict[float, int] = {}  # of the first values that have edges, as such a power
 
     def add(self, labels: Array) -> bool:
         """Count a piece. Return False if it is noise, as nearly any part of a photo or a scan is."""
@@ -71,18 +73,36 @@ class Tally:
         starts = np.flatnonzero(np.concatenate([[True], labels[1:] != labels[:-1]]))  # runs are far fewer to sort
         values, runs = np.unique(labels[starts], return_inverse=True)
         areas = np.bincount(runs, np.diff(starts, append=len(labels)))
-        outlines = np.bincount(np.searchsorted(values, sides.ravel()), minlength=len(values))
+        places = np.searchsorted(values, sides)
+        outlines = np.bincount(places.ravel(), minlength=len(values))
         foreground = values != 0
         self._sightings += int(foreground.sum())
         self._patches += int((foreground & (outlines <= 3 * areas)).sum())  # a lone sample has four edges
         self.edges, self.changes = self.edges + sides.shape[1], self.changes + len(starts) - 1
-        powers = np.frexp(np.abs(np.subtract(*sides.astype(float))))[1]
-        self._steps += np.bincount(powers.clip(0, len(self._steps) - 1), minlength=len(self._steps))
+        self._add_steps(values, places)
         if len(self.values) <= MANY_VALUES:
             self.values.update(values[: MANY_VALUES + 1].tolist())
         self.greatest = max(self.greatest, float(values[-1]))
         self.small_classes.update(values[np.isin(values, self._least_grey * _SMALL_CLASSES)].tolist())
         self.whites += int(areas[-1]) if values[-1] == self.white else 0
+
+    def _add_steps(self, values: Array, places: Array) -> None:
+        """Count the heights of edges, each of which has the `places` of its two sides among `values`."""
+        highest = len(self._steps) - 1
+        powers = np.frexp(np.abs(np.subtract(*values.astype(float)[places])))[1].clip(0, highest)
+        self._steps += np.bincount(powers, minlength=len(self._steps))
+        lowest = np.full(len(values), highest, powers.dtype)
+        np.minimum.at(lowest, places.ravel(), np.tile(powers, 2))
+        if len(self._lowest_steps) < _ENOUGH_VALUES:
+            for value, power in zip(values[:_ENOUGH_VALUES].tolist(), lowest.tolist(), strict=False):
+                self._lowest_steps[value] = min(power, self._lowest_steps.get(value, highest))
+
+    @property
+    def _is_gentle(self) -> bool:
+        """Whether most steps are low and most values have one. A large label 1 has low steps to the background too."""
+        lowest = np.flatnonzero(self._steps)[0]
+        steps, on_slopes = self._steps[lowest:] / self.edges, np.less(list(self._lowest_steps.values()), lowest + 2)
+        return bool((steps[0] > _MOSTLY or steps[:2].sum() > _NEARLY_ALL) and on_slopes.mean() > _MOSTLY)
 
     @property
     def share_of_edges(self) -> float:
@@ -106,7 +126,5 @@ class Tally:
         if len(self.values) <= FEW_VALUES and self._inside >= self.edges / (3 if self.edges <= _FEW_EDGES else 1):
             return True
         # A gradient, a depth map and a photo in a few levels have flat patches too, but most of their steps are low.
-        steps = np.trim_zeros(self._steps, "f") / self.edges
-        is_gentle = steps[0] > _MOSTLY or steps[:2].sum() > _NEARLY_ALL
         may_be_layers = len(self.values) <= MANY_VALUES and self.share_of_edges <= _EDGES_OF_LAYERS
-        return self._patches >= _MOSTLY * self._sightings and (may_be_layers or not is_gentle)
+        return self._patches >= _MOSTLY * self._sightings and (may_be_layers or not self._is_gentle)

@@ -83,6 +83,7 @@ def depths():
 
 
 CLASSES = disc() * 1 + disc(12) + disc(6)
+LESIONS = np.pad(np.kron(np.arange(2, 22).reshape(4, 5), np.pad([[1, 1]], 3)), [(16, 20), (10, 14)])
 MASKS = {
     "a lesion of two voxels": lambda: volume(speck()),
     "organs": lambda: volume(organs()),
@@ -99,6 +100,7 @@ MASKS = {
     "cells that touch": lambda: volume(
         np.kron(RANDOM.permutation(512).reshape(8, 8, 8), np.ones((4, 4, 4))).astype("u4")
     ),
+    "an organ with many lesions": lambda: np.where(disc(29) & (LESIONS > 0), LESIONS, disc(29)).astype("i4"),
     "superpixels in order": lambda: np.kron(np.arange(400).reshape(20, 20), np.ones((6, 6))).astype("i4"),
     "layers in order": lambda: volume((np.indices((8, 96, 96))[2] // 10).astype("u1")),
     "scattered points": lambda: volume(np.kron(np.arange(64).reshape(4, 4, 4), np.pad([[[1]]], 2)).astype("u2")),
