@@ -25,6 +25,7 @@ _PIECE = 1 << 16  # samples that are counted at once
 _ENOUGH_EDGES_TO_DOUBT, _ENOUGH_EDGES_TO_TRUST = 1 << 15, 1 << 24
 _GREATEST_BACKGROUND = 255
 _EDGES_OF_A_PALETTE = 0.2  # their greatest share of all pairs; a dithered photo has more
+_EDGES_OF_NOISE = 0.55  # their least share of a whole corner; labels of two by two samples have half
 _OFF_BY_SLOPE, _OFF_BY_ROUNDING = 0.01, 1e-6  # how far a label may be from its whole number; the latter is a share
 _UNLABELLED = (-1, -99, -100, -128, -999, -9999, -32768)  # what often stands for it, also where no header says so
 
@@ -73,7 +74,11 @@ def _starts_with_noise(image: Raster, plane: list[int], resources: Resources) ->
     """Tell whether the first corner rules out labels, which takes only one chunk of a file that has chunks."""
     extent = [_CORNER if at in plane or axis == "S" else 1 for at, axis in enumerate(image.axes)]
     corner = _as_labels(next(blocks(image.samples, resources, tuple(map(min, extent, image.samples.shape)))), image)
-    return corner is None or len(np.unique(corner)) > max(2 * MANY_VALUES, corner.size // 4)
+    if corner is None:
+        return True
+    values = corner.ravel()
+    is_ragged = np.count_nonzero(values[1:] != values[:-1]) > _EDGES_OF_NOISE * _CORNER**2
+    return bool(is_ragged) and len(set(values.tolist())) > FEW_VALUES
 
 
 def _needs_no_word(image: Raster, tally: Tally) -> bool:

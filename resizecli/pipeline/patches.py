@@ -6,7 +6,7 @@ from resizecli.arrays import Array, DType
 
 FEW_VALUES, MANY_VALUES = 6, 16
 
-_SMALL_CLASSES = np.arange(1, 17)  # no 4-bit picture has a grey that is so nearly black
+_SMALL_CLASS = 16  # no 4-bit picture has a grey that is so nearly black
 _LIKE_COLOURS = 0.25  # of white, in each channel; the nearest colours of the usual palette for masks are just further
 _MOSTLY, _NEARLY_ALL = 0.6, 0.9
 _EDGES_OF_LAYERS = 0.12  # their greatest share of all pairs; a photo in a few levels is more ragged
@@ -83,7 +83,8 @@ class Tally:
         if len(self.values) <= MANY_VALUES:
             self.values.update(values[: MANY_VALUES + 1].tolist())
         self.greatest = max(self.greatest, float(values[-1]))
-        self.small_classes.update(values[np.isin(values, self._least_grey * _SMALL_CLASSES)].tolist())
+        dark = values[foreground & (values <= _SMALL_CLASS * self._least_grey)].tolist()
+        self.small_classes.update(value for value in dark if value % self._least_grey == 0)
         self.whites += int(areas[-1]) if values[-1] == self.white else 0
 
     def _add_steps(self, values: Array, places: Array) -> None:
