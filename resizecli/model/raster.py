@@ -11,7 +11,7 @@ from resizecli.model.axes import AxesGuess
 from resizecli.model.companion import Companion, Mask
 from resizecli.model.privacy import Policy
 from resizecli.model.quantity import Bounds
-from resizecli.model.space import Geometry, Space, compose
+from resizecli.model.space import Geometry, OnMap, Space, compose
 from resizecli.notes import Note
 from resizecli.sources.source import Source
 from resizecli.sources.views import Rearranged
@@ -164,6 +164,7 @@ class Raster:
     further_pages: tuple["Raster", ...] = ()  # of a document whose pages differ, and so are resized one by one
 
     geometry: Geometry | None = None
+    on_map: OnMap | None = None  # of the file's own grid, which `to_input` leads to
     labels: bool = False
     rescale: tuple[float, float] = (1.0, 0.0)  # slope and intercept, from stored values to real ones
     nodata: float | None = None  # the stored value, perhaps NaN, that marks samples with no weight

@@ -26,6 +26,24 @@ class Uneven(NamedTuple):
         return Uneven("XYZ"[new], sites, self.parts[start::sign]), to_site
 
 
+class OnMap(NamedTuple):
+    """Where a picture lies on a map, whose units are no spacing."""
+
+    matrix: Array  # 2x3, from the index (x, y, 1) to the map
+    system: int | None = None  # the EPSG code of the map's coordinates, if it is known
+
+    def moved(self, index_map: Array) -> "OnMap":
+        """Return the place of the grid whose index (x, y, z, 1) `index_map` takes to this one's."""
+        return self._replace(matrix=compose(self.matrix, index_map[np.ix_((0, 1, 3), (0, 1, 3))]))
+
+    @property
+    def geometry(self) -> "Geometry":
+        """The place as if the map were the world, by which two maps are related as two scans are."""
+        affine = np.eye(4)
+        affine[:2, [0, 1, 3]] = self.matrix
+        return Geometry(affine)
+
+
 @dataclass(frozen=True, eq=False)
 class Geometry:
     affine: Array  # 4x4, from the index (x, y, z, 1) to RAS millimetres, whatever the file's own space and unit

@@ -91,6 +91,8 @@ def method_for_spacings(image: Raster, mapping: Mapping, recipe: Recipe, method:
 def _onto_target(image: Raster, recipe: Recipe, method: Method) -> Mapping:
     if recipe.reference and image.space.is_placed and recipe.reference.space.is_placed:
         return _onto_reference(image, recipe.reference, recipe, method)
+    if recipe.reference and image.on_map and recipe.reference.on_map and "Z" not in image.size:
+        return _onto_map(image, recipe.reference, recipe, method)
     if recipe.reference and (steps := reference.relative_spacings(image, recipe.reference)):
         return _onto_spacings(image, recipe.reference, steps, recipe, method)
     grids = target_grids(image, recipe, method)
@@ -120,6 +122,15 @@ def _onto_reference(image: Raster, other: Reference, recipe: Recipe, method: Met
         geometry=Geometry(other.space.geometry.affine),
         notes=reference.notes_on_forms(image),
     )
+
+
+def _onto_map(image: Raster, other: Reference, recipe: Recipe, method: Method) -> Mapping:
+    size = dict(zip(image.size, reference.shared_size(image, other), strict=True))
+    _check_reference(image, other, recipe, method)
+    found = reference.grids_on_map(image, other)
+    grids = {axis: found[axis] for axis in image.pass_order if axis in found}
+    _refuse_shifted_nearest(grids, method)
+    return Mapping(size, _matrix(grids, "XYZ", method, None), grids)
 
 
 def _onto_spacings(image: Raster, other: Reference, steps: dict[str, float], recipe: Recipe, method: Method) -> Mapping:

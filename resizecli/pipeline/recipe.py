@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from resizecli.model.box import Box
 from resizecli.model.raster import Colour
-from resizecli.model.space import Space
+from resizecli.model.space import OnMap, Space
 from resizecli.notes import Note
 from resizecli.resample.grid import Scale
 from resizecli.resample.method import DEFAULT_SIGMA, CustomKernel, Method
@@ -27,6 +27,7 @@ class Reference(NamedTuple):
     index_order: str = "XYZ"
     bare: bool = False  # it is an array that does not name its axes
     notes: tuple[Note, ...] = ()  # about the reference itself
+    on_map: OnMap | None = None
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,8 @@ def reference_of(image: Raster, name: str) -> Reference:
         )
     if image.guess and not image.guess.settled_by:
         raise ResizeError("it does not say which of its axes are space, so it has no grid; use ", option("size"))
-    return Reference(name, image.space, image.index_order, image.bare, notes_on_forms(image))
+    on_map = image.on_map and image.on_map.moved(image.to_input)
+    return Reference(name, image.space, image.index_order, image.bare, notes_on_forms(image), on_map)
 
 
 def notes_on_forms(image: Raster) -> tuple[Note, ...]:
@@ -86,6 +87,21 @@ def grid_from_corner(inputs: int, outputs: int, step: float | None) -> Grid:
     """Return the grid that starts at the input's first edge. Without a step, it also ends at the last."""
     step = step or inputs / outputs
     return _grid(inputs, outputs, step, (step - 1) / 2)
+
+
+def grids_on_map(image: Raster, other: Reference) -> dict[str, Grid]:
+    """Return the grids along x and y that put one map on another's."""
+    assert image.on_map
+    assert other.on_map
+    own = image.on_map.moved(image.to_input)
+    way_out = "; reproject it first, as with gdalwarp, or use ", option("size")
+    if len({own.system, other.on_map.system} - {None}) > 1:
+        raise ResizeError(f"it is in EPSG:{own.system}, but {other.name} is in EPSG:{other.on_map.system}", *way_out)
+    ours, theirs = Space(image.size, own.geometry), Space(other.space.size, other.on_map.geometry)
+    pairs = parallel_grids(placement(ours, theirs), ours.lengths, theirs.lengths)
+    if not pairs or pairs[0][0]:
+        raise ResizeError(f"its grid is turned against that of {other.name}", *way_out)
+    return {"X": pairs[0][1], "Y": pairs[1][1]}
 
 
 def placement(own: Space, other: Space) -> Array:

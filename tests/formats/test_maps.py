@@ -177,3 +177,31 @@ def test_a_map_s_marker_is_left_out_of_the_window_that_shows_it():
     a_geotiff("a.tif", np.tile(np.int16([-9999, -9999, *range(100, 300, 10)]), (8, 1)), nodata="-9999")
     run("resize", "a.tif", "-o", "b.bmp", "--scale", 1)
     assert load_picture("b.bmp")[0, [2, -1]].tolist() == [0, 255]
+
+
+def geotiff(path, heights, corner, step, system=32633):
+    keys = (1, 1, 0, 2, 1024, 0, 1, 1, 3072, 0, 1, system)
+    tags = [(33550, "d", 3, (step, step, 0)), (33922, "d", 6, (0, 0, 0, *corner, 0)), (34735, "H", 12, keys)]
+    tifffile.imwrite(path, heights, extratags=tags)
+
+
+@pytest.mark.parametrize("reference", ["reference.tif", "reference.png"])
+def test_like_puts_a_map_on_the_grid_of_another(tmp_path, reference):
+    rows, columns = np.indices((40, 60)) + 0.5
+    geotiff("a.tif", (10 * columns + 0.25 * rows).astype("f4"), (500_000, 6_000_000), 10)
+    geotiff("reference.tif", np.zeros((6, 8), "u1"), (500_105, 5_999_900), 20)
+    run("resize", "reference.tif", "-o", "reference.png", "--scale", 1)
+    run("resize", "a.tif", "-o", "b.tif", "--like", reference)
+    rows, columns = np.indices((6, 8)) + 0.5
+    np.testing.assert_allclose(tifffile.imread("b.tif"), 105 + 20 * columns + 0.25 * (10 + 2 * rows), rtol=1e-6)
+    run("resize", "b.tif", "-o", "b.png", "--window", "auto")
+    np.testing.assert_allclose(world_in("b.pgw"), world_in("reference.pgw"))
+
+
+def test_like_refuses_maps_that_need_more_than_a_resize(tmp_path):
+    geotiff("a.tif", noise((8, 8), "u1"), (10_000, 20_000), 10)
+    geotiff("zone.tif", noise((8, 8), "u1"), (10_000, 20_000), 10, system=32634)
+    geotiff("far.tif", noise((8, 8), "u1"), (90_000, 20_000), 10)
+    a_map(tmp_path / "turned.png")
+    for name, cause in {"zone.tif": "EPSG:32634", "far.tif": "wholly outside", "turned.png": "is turned"}.items():
+        assert cause in run("resize", "a.tif", "-o", "b.tif", "--like", name, status=1).stderr

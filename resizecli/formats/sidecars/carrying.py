@@ -1,5 +1,6 @@
 """Reading an input's companion files, and making those of an output from them."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -31,6 +32,9 @@ def attached(image: Raster, found: list[tuple[Kind, Path]]) -> Raster:
             data = companions.contents(path) if kind in _REWRITERS else None
             if kind == "mask" and image.mask is None:  # GDAL too prefers a mask inside the file
                 image = _with_mask(image, path)
+        if data and kind == "world" and image.on_map is None:
+            with suppress(ResizeError):  # it is refused when it is to be written
+                image = replace(image, on_map=maps.place_in(data))
         # A palette's marker is an index, which the colours that were looked up do not have.
         if data and kind == "aux" and not image.from_palette and (marker := maps.marker_in(data)) is not None:
             image = replace(image, nodata=marker)

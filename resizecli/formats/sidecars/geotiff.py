@@ -13,9 +13,9 @@ def with_coordinates_beside(image: Raster) -> Raster:
     header = image.header
     assert isinstance(header, Header)
     tags = header.geo_tags
-    if (to_map := geo.pixel_to_map(tags)) is None:
+    if (place := geo.on_map(tags)) is None:
         return image
-    image = maps.with_world_file(image, to_map)
-    if code := geo.epsg_code(tags):
+    image = maps.with_world_file(image, place.matrix)
+    if code := place.system:
         image = maps.with_coordinate_system(image, f"EPSG:{code}")
     return replace(image, header=replace(header, geo_tags=geo.without_place(tags, keeps_keys=not code)))

@@ -14,7 +14,7 @@ from resizecli.formats.failures import errors_prefixed_with
 from resizecli.formats.sidecars.change import Change
 from resizecli.model.companion import Companion
 from resizecli.model.raster import OfOldGrid, Raster
-from resizecli.model.space import compose, solve
+from resizecli.model.space import OnMap, compose, solve
 
 # A world file counts from the centre of the first pixel, as we do. GDAL's XML counts from its corner.
 _CORNER_TO_CENTRE = np.array([[1, 0, 0, -0.5], [0, 1, 0, -0.5], [0, 0, 1, 0], [0, 0, 0, 1]])
@@ -30,8 +30,12 @@ def world_file_for(data: bytes, change: Change) -> bytes | None:
         return None
     if change.keeps_grid:
         return data
-    old = _numbers(text_of(data).replace(",", ".").split()[:6])  # GDAL too reads a decimal comma
-    return _world_file(_moved(old.reshape(3, 2).T, change.to_input))
+    return _world_file(place_in(data).moved(change.to_input).matrix)
+
+
+def place_in(world_file: bytes) -> OnMap:
+    numbers = _numbers(text_of(world_file).replace(",", ".").split()[:6])  # GDAL too reads a decimal comma
+    return OnMap(numbers.reshape(3, 2).T)
 
 
 def _world_file(to_map: Array) -> bytes:
@@ -178,7 +182,8 @@ def _follow_grid(root: Element, change: Change) -> None:
     to_old = solve(_CORNER_TO_CENTRE, compose(change.to_input, _CORNER_TO_CENTRE))
     for element in root.iter("GeoTransform"):
         old = _numbers((element.text or "").split(",")).reshape(2, 3)  # each row has the origin first
-        element.text = ", ".join(map(_spelt, np.roll(_moved(np.roll(old, -1, axis=1), to_old), 1, axis=1).flat))
+        new = OnMap(np.roll(old, -1, axis=1)).moved(to_old).matrix
+        element.text = ", ".join(map(_spelt, np.roll(new, 1, axis=1).flat))
     to_new = solve(to_old, np.eye(4))
     for point in root.iter("GCP"):
         old = _numbers([point.get("Pixel", ""), point.get("Line", ""), "0", "1"], 4)
@@ -221,11 +226,6 @@ def _numbers(words: Iterable[str], count: int = 6) -> Array:
     if len(numbers) != count or not np.isfinite(numbers).all():
         raise ResizeError("its coordinates are not all there, or are not numbers; mend it, or remove it")
     return numbers
-
-
-def _moved(to_map: Array, to_old: Array) -> Array:
-    """Return the 2x3 matrix from a new pixel to the map, given that of the old pixels."""
-    return compose(to_map, to_old[np.ix_((0, 1, 3), (0, 1, 3))])
 
 
 def _spelt(value: float) -> str:

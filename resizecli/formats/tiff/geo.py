@@ -12,7 +12,7 @@ from tifffile import DATATYPE, TiffPage
 from resizecli.arrays import Array, DType
 from resizecli.model.privacy import Policy
 from resizecli.model.raster import OfOldGrid
-from resizecli.model.space import compose, solve
+from resizecli.model.space import OnMap, compose, solve
 
 Tags = Mapping[int, Any]  # by code: text, or a tuple of numbers
 
@@ -75,7 +75,7 @@ def names(tags: Tags) -> list[str]:
     return [*([f"GeoTIFF's {name}"] if of_map else []), *(["GDAL's metadata"] if _GDAL_METADATA in tags else [])]
 
 
-def pixel_to_map(tags: Tags) -> Array | None:
+def _pixel_to_map(tags: Tags) -> Array | None:
     """Return the 2x3 matrix from a pixel's centre to the map, unless there are only control points or no place."""
     if _SCALE in tags and _TIE_POINTS in tags:
         model = _tied_model(tags)
@@ -89,7 +89,12 @@ def pixel_to_map(tags: Tags) -> Array | None:
     return matrix if np.isfinite(matrix).all() else None
 
 
-def epsg_code(tags: Tags) -> int | None:
+def on_map(tags: Tags) -> OnMap | None:
+    matrix = _pixel_to_map(tags)
+    return None if matrix is None else OnMap(matrix, _epsg_code(tags))
+
+
+def _epsg_code(tags: Tags) -> int | None:
     """Return the number of the coordinate system, unless the file defines one of its own."""
     values = {key: value for key, place, _, value in _keys(tags) if not place}
     code = values.get(_SYSTEM_OF_MODEL.get(values.get(_MODEL, 0), 0), 0)
@@ -97,7 +102,7 @@ def epsg_code(tags: Tags) -> int | None:
 
 
 def without_place(tags: Tags, keeps_keys: bool) -> Tags:
-    """Leave out what `pixel_to_map` reads, and perhaps the keys of the coordinate system."""
+    """Leave out what `on_map` reads, and perhaps the keys of the coordinate system."""
     gone = (_SCALE, _TIE_POINTS, _TRANSFORMATION, *(() if keeps_keys else (_KEYS, _KEY_NUMBERS, _KEY_TEXT)))
     return {code: value for code, value in tags.items() if code not in gone}
 

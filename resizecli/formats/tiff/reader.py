@@ -62,6 +62,7 @@ def _image(opener: Opener, layout: Layout, options: ReadOptions, levels: tuple[L
         levels=levels,
         from_palette=page.photometric == PHOTOMETRIC.PALETTE and shown.colormap is None,
         labels=options.labels and tags.marks_labels(page),
+        on_map=geo.on_map(header.geo_tags),
         header=header,
         notes=(*layout.notes, *shown.notes, *tags.losses(page)),
     )
