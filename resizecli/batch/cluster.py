@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from resizecli.batch.job import Job, Outcome, Settings, by_input
-from resizecli.batch.running import remake, run_jobs
+from resizecli.batch.running import outcome_of_finished, remake, run_jobs
 from resizecli.batch.workers import Cluster, ClusterError, appears, budget_and_gate, from_anywhere
 from resizecli.errors import missing_extra
 from resizecli.formats import registry
@@ -140,7 +140,7 @@ def _run_once(jobs: list[Job], settings: Settings, threads: int, old_input: tupl
     source = jobs[0].source
     in_place = any(job.destination and job.destination.resolve() == source.resolve() for job in jobs)
     if in_place and _identity(_status(source)) not in (old_input, None):  # it is replaced last, so every job is done
-        return [Outcome(job, "ok") for job in jobs]
+        return [outcome_of_finished(job, settings) for job in jobs]
     budget, gate = budget_and_gate(settings.budget)
     settings = replace(settings, budget=budget)
     outcomes = {}

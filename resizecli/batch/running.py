@@ -13,6 +13,7 @@ from resizecli.batch import records
 from resizecli.batch.gate import FixedShare, MemoryGate
 from resizecli.batch.job import Job, Outcome, Settings
 from resizecli.batch.own_format import check_unchosen_format
+from resizecli.errors import ResizeError
 from resizecli.formats import files, paths
 from resizecli.formats.failures import describe
 from resizecli.formats.options import ReadOptions
@@ -177,6 +178,19 @@ def planned_result(job: Job, settings: Settings, findings: Findings) -> Raster:
     request = settings.request_for(job)
     resized = resize(_read(job.source, request, findings), request.recipe)
     return files.adapt(resized.image, job.destination.name, settings.writing_for(job))
+
+
+def outcome_of_finished(job: Job, settings: Settings) -> Outcome:
+    """Return what an output's header tells of a job that has been done, and whose input is gone."""
+    assert job.destination is not None
+    request, writing, *_ = settings.variants[job.variant]
+    try:
+        result = files.read_header(job.destination)
+    except (ResizeError, OSError) as error:
+        return Outcome(job, "failed", describe(error, job.source, job.destination))
+    labels = bool(request.recipe.labels or (result.labels and not request.recipe.argmax))
+    details = {"recipe": records.recipe_record(request, request.recipe.method(labels), writing, result)}
+    return Outcome(job, "ok", details=details, is_mask=labels and not request.recipe.labels)
 
 
 def remake(job: Job, settings: Settings, threads: int, gate: MemoryGate | None = None) -> Outcome | None:

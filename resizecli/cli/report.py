@@ -148,7 +148,7 @@ def _explain_wait() -> None:
 
 
 def _plan(outcome: Outcome, in_full: bool) -> str:
-    if not outcome.details:
+    if not outcome.details or "input_size" not in outcome.details:
         return outcome.status
     details, recipe = outcome.details, outcome.details["recipe"]
     parts = [f"{'x'.join(map(str, details['input_size']))} to {'x'.join(map(str, details['size']))} {details['dtype']}"]

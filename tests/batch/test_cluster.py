@@ -12,7 +12,7 @@ import resizecli
 from resizecli.formats.zarr import regions
 from tests.batch.forks import forked
 from tests.batch.running import contents, pictures, started, wait_until
-from tests.support import json_lines, run
+from tests.support import json_lines, run, save_picture
 
 distributed = pytest.importorskip("distributed")
 
@@ -221,3 +221,45 @@ def test_one_store_across_two_workers_survives_the_loss_of_one(cluster, command,
     line = "resize a.zarr --scale 1/2 --chunks 4 -o failed/b.zarr --scheduler"
     assert "its chunk 0/c/0/0/0 is damaged" in command(line, cluster.address, status=1).messages
     assert list((tmp_path / "failed").iterdir()) == []
+
+
+# A worker that does each input twice, as Dask has it done when the first worker dies before it answers.
+TWICE = """
+from resizecli.batch import cluster
+def twice(*arguments, run_once=cluster._run_once):
+    run_once(*arguments)
+    return run_once(*arguments)
+cluster._run_once = twice
+"""
+
+
+def test_a_job_in_place_that_is_repeated_still_says_which_were_masks(cluster, tmp_path):
+    source = pictures(tmp_path / "in", 1)
+    save_picture(source / "classes.png", np.pad(np.full((8, 8), 3, "u1"), 8))
+    options = ("--scale", 0.5, "--json", "-v")
+    local = json_lines(run("resize", "in", "-o", "local", *options, cwd=tmp_path))
+    cluster.start(workers=0)
+    cluster.add_worker(TWICE)
+    cluster.wait_for(1)
+    with started(
+        "resize", "in", "-o", "in", "--overwrite", *options, "--scheduler", cluster.address, cwd=tmp_path
+    ) as child:
+        output, messages = child.communicate(timeout=60)
+    assert "resized 2 files (1 as a mask)" in messages.decode()
+    recipes = {line["input"]: line["recipe"] for line in map(json.loads, output.splitlines())}
+    assert recipes == {line["input"]: line["recipe"] for line in local}
+    assert contents(source) == contents(tmp_path / "local")
+
+
+def test_workers_are_told_that_a_store_is_a_mask(cluster, tmp_path, monkeypatch):
+    labels = np.zeros((64, 64, 64), "u1")
+    labels[50:58, 50:58, 40:56] = 9
+    resizecli.open(labels, axes="ZYX", spacing=1).save(tmp_path / "a.zarr", chunks=16)
+    monkeypatch.setattr(regions, "_MOST_CHUNKS", 1)
+    cluster.start(workers=2)
+    options = ("--scale", 0.5, "--chunks", 8, "--json", "--scheduler", cluster.address)
+    (line,) = json_lines(run("resize", "a.zarr", "-o", "b.zarr", *options, cwd=tmp_path))
+    assert line["recipe"]["labels"] is True
+    result = np.asarray(resizecli.open(tmp_path / "b.zarr"))
+    np.testing.assert_array_equal(result, resizecli.open(tmp_path / "a.zarr").resize(scale=0.5))
+    assert np.unique(result, return_counts=True)[1][1:].tolist() == [128]
