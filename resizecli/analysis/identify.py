@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 from itertools import chain, product
 from typing import NamedTuple
 
@@ -92,7 +93,8 @@ def _aligned(resized: Raster, original: Raster) -> Array:
 def _targets(original: Raster, resized: Raster) -> Iterator[Recipe]:
     """Yield the size itself, and the round scales that could have given it, whose grids differ slightly."""
     pairs = list(zip(original.size.values(), resized.size.values(), strict=True))
-    yield Recipe("size", tuple(resized.size.values()), labels=False, nodata="none")
+    plain = partial(Recipe, labels=False, nodata="none")  # the libraries take every sample for an intensity
+    yield plain("size", tuple(resized.size.values()))
     longest, its_output = max(pairs)
     ratio = Fraction(its_output, longest)
     guesses = [ratio.limit_denominator(limit) for limit in (2, 4, 8, 16)] + [
@@ -101,9 +103,9 @@ def _targets(original: Raster, resized: Raster) -> Iterator[Recipe]:
     for scale in dict.fromkeys(guesses):
         if scale and all(abs(n * scale - m) <= 1 for n, m in pairs):
             is_decimal = 1000 % scale.denominator == 0
-            yield Recipe("scale", (float(scale) if is_decimal else scale,), labels=False, nodata="none")
+            yield plain("scale", (float(scale) if is_decimal else scale,))
             if scale.numerator == 1 and any(n % scale.denominator for n, _ in pairs):
-                yield Recipe("scale", (scale,), modcrop=scale.denominator, labels=False, nodata="none")
+                yield plain("scale", (scale,), modcrop=scale.denominator)
 
 
 def _difference(ours: Array, theirs: Array) -> tuple[int, float, float]:

@@ -87,10 +87,8 @@ class Settings:
     def rule_for(self, job: Job) -> WriteRule:
         request = self.variants[job.variant].request
         others, settings = self.references(job.source, job.contents), (request.recipe, request.reading, job.contents)
-        slices, suffixes = (
-            job.contents.slices if job.contents else (),
-            [each.suffix for each in self.variants if each.suffix],
-        )
+        slices = job.contents.slices if job.contents else ()
+        suffixes = [each.suffix for each in self.variants if each.suffix]
         return WriteRule(self.existing == "overwrite", job.source, others, settings, slices, suffixes)
 
 

@@ -33,6 +33,7 @@ _MESSAGES = (
     Option("quiet", "Print only errors.", short="-q", excludes=("verbose",)),
     Option("verbose", "Show each file's plan, and name what is passed over.", short="-v"),
 )
+# The options of a filter, each with the options that give it work when there is no target.
 _USES_BESIDE_TARGETS = {
     **dict.fromkeys(
         ("kernel", "sigma", "antialias", "padding", "align_corners", "clamp", "linear_light"), ("pyramid",)

@@ -25,14 +25,6 @@ def corrected(image: Raster, options: ReadOptions) -> Raster:
     return replace(image, header_warnings=(*image.header_warnings, _UNNAMED_AXES)) if image.guess else image
 
 
-def _without_notes(image: Raster, *codes: str) -> Raster:
-    return replace(
-        image,
-        notes=tuple(note for note in image.notes if note.code not in codes),
-        header_warnings=tuple(note for note in image.header_warnings if note.code not in codes),
-    )
-
-
 def in_index_order(image: Raster) -> Raster:
     """Return the image with its samples in the order that its users index them."""
     return replace(image.arranged(image.axis_layout(image.user_order)), column_major=False)
@@ -117,7 +109,7 @@ def _with_spacing(image: Raster, steps: tuple[float | None, ...]) -> Raster:
     calibrated = "".join(axis for axis in "XYZ" if axis in given or axis in old.calibrated)
     uneven = None if old.uneven and old.uneven.axis in given else old.uneven  # a step declares the slices even
     if given.keys() == image.size.keys():
-        image = _without_notes(image, "unusual-unit", "spacings-disagree")
+        image = image.without_notes("unusual-unit", "spacings-disagree")
     return replace(
         image,
         geometry=Geometry(affine, old.placed, calibrated, uneven),

@@ -34,7 +34,7 @@ def with_fill(steps: ValueSteps, image: Raster, recipe: Recipe, statistics: Stat
     if fill is None:
         return steps._replace(fill=None)
     if isinstance(fill, tuple) and image.labels and image.channels == 1:
-        return steps._replace(fill=-intercept / slope)  # only black comes so far
+        return steps._replace(fill=-intercept / slope)  # black is the label 0, and other colours are refused
     if isinstance(fill, tuple):
         return steps._replace(fill=_colour(fill, image, _white(steps)))
     if fill != "min":

@@ -89,12 +89,11 @@ def method_for_spacings(image: Raster, mapping: Mapping, recipe: Recipe, method:
 
 
 def _onto_target(image: Raster, recipe: Recipe, method: Method) -> Mapping:
-    if recipe.reference and image.space.is_placed and recipe.reference.space.is_placed:
-        return _onto_reference(image, recipe.reference, recipe, method)
-    if recipe.reference and image.on_map and recipe.reference.on_map and "Z" not in image.size:
-        return _onto_map(image, recipe.reference, recipe, method)
-    if recipe.reference and (steps := reference.relative_spacings(image, recipe.reference)):
-        return _onto_spacings(image, recipe.reference, steps, recipe, method)
+    other = recipe.reference
+    if other and image.space.is_placed and other.space.is_placed:
+        return _onto_reference(image, other, recipe, method)
+    if other and (reference.are_maps(image, other) or reference.relative_spacings(image, other)):
+        return _onto_unplaced(image, other, recipe, method)
     grids = target_grids(image, recipe, method)
     return Mapping(
         size=image.size | {axis: len(grid.kept) for axis, grid in grids.items()},
@@ -105,7 +104,7 @@ def _onto_target(image: Raster, recipe: Recipe, method: Method) -> Mapping:
 
 
 def _onto_reference(image: Raster, other: Reference, recipe: Recipe, method: Method) -> Mapping:
-    _check_reference(image, other, recipe, method)
+    _check_reference(image, other, recipe)
     matrix = reference.placement(image.space, other.space)
     grids, becomes = {}, "XYZ"
     if pairs := reference.parallel_grids(matrix, image.space.lengths, other.space.lengths):
@@ -124,30 +123,21 @@ def _onto_reference(image: Raster, other: Reference, recipe: Recipe, method: Met
     )
 
 
-def _onto_map(image: Raster, other: Reference, recipe: Recipe, method: Method) -> Mapping:
+def _onto_unplaced(image: Raster, other: Reference, recipe: Recipe, method: Method) -> Mapping:
+    """Map onto a reference that shares no place in the world with the image, but only a map or the unit of length."""
     size = dict(zip(image.size, reference.shared_size(image, other), strict=True))
-    _check_reference(image, other, recipe, method)
-    found = reference.grids_on_map(image, other)
+    _check_reference(image, other, recipe)
+    if reference.are_maps(image, other):
+        found = reference.grids_on_map(image, other)
+    else:
+        found = reference.grids_from_corner(image, other, size)
     grids = {axis: found[axis] for axis in image.pass_order if axis in found}
     _refuse_shifted_nearest(grids, method)
     return Mapping(size, _matrix(grids, "XYZ", method, None), grids)
 
 
-def _onto_spacings(image: Raster, other: Reference, steps: dict[str, float], recipe: Recipe, method: Method) -> Mapping:
-    """Map onto a reference that shares no place in the world with the image, from the first corner of both."""
-    size = dict(zip(image.size, reference.shared_size(image, other), strict=True))
-    _check_reference(image, other, recipe, method)
-    grids = {
-        axis: reference.grid_from_corner(image.size[axis], size[axis], steps.get(axis))
-        for axis in image.pass_order
-        if axis in size
-    }
-    _refuse_shifted_nearest(grids, method)
-    return Mapping(size, _matrix(grids, "XYZ", method, None), grids)
-
-
-def _check_reference(image: Raster, other: Reference, recipe: Recipe, method: Method) -> None:
-    if recipe.modcrop or recipe.align_corners or isinstance(method.kernel, CustomKernel):
+def _check_reference(image: Raster, other: Reference, recipe: Recipe) -> None:
+    if recipe.needs_own_grid:
         refused = options(["modcrop", "align_corners", "kernel_file"], ", ")
         raise ResizeError(option("like"), " fixes every position, so none of these can apply: ", refused)
     unit_mistakes.check_reference(image.space, other)

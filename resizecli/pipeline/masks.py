@@ -23,11 +23,12 @@ _SUBSET = re.compile(r"(train(ing)?|val(id(ation)?)?|test(ing)?)?[\d_-]*", re.IG
 _CORNER = 16  # samples along each side
 _PIECE = 1 << 16  # samples that are counted at once
 _ENOUGH_EDGES_TO_DOUBT, _ENOUGH_EDGES_TO_TRUST = 1 << 15, 1 << 24
-_GREATEST_BACKGROUND = 255
+_GREATEST_BACKGROUND = 255  # a few values that are all greater are a blank scan, and no classes
 _EDGES_OF_A_PALETTE = 0.2  # their greatest share of all pairs; a dithered photo has more
 _EDGES_OF_NOISE = 0.55  # their least share of a whole corner; labels of two by two samples have half
-_OFF_BY_SLOPE, _OFF_BY_ROUNDING = 0.01, 1e-6  # how far a label may be from its whole number; the latter is a share
-_UNLABELLED = (-1, -99, -100, -128, -999, -9999, -32768)  # what often stands for it, also where no header says so
+_OFF_BY_SLOPE = 0.01  # how far a slope and intercept may leave a label from its whole number
+_OFF_BY_ROUNDING = 1e-6  # the same for a float, as a share of the label
+_UNLABELLED = (-1, -99, -100, -128, -999, -9999, -32768)  # usual markers of samples that have no label
 
 
 def has_mask_word(path: str) -> bool:
@@ -96,7 +97,8 @@ def _needs_no_word(image: Raster, tally: Tally) -> bool:
         is_photo = not is_measured and (tally.is_shaded or tally.share_of_edges > _EDGES_OF_A_PALETTE)
         return not (is_page or is_black_and_white or is_photo)
     if image.is_map and image.channels == 1:
-        return not is_page or tally.values != {0, tally.white}  # which is a scanned sheet
+        is_scanned_sheet = is_page and tally.values == {0, tally.white}
+        return not is_scanned_sheet
     is_blank_scan = len(tally.values) <= FEW_VALUES and min(tally.values) > _GREATEST_BACKGROUND
     if image.channels > 1 or is_page or is_blank_scan:
         return False

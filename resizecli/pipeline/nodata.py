@@ -86,16 +86,16 @@ def nodata_step(image: Raster, recipe: Recipe, method: Method) -> Nodata | None:
         return validity.nodata_step(image, recipe, method)
     if (marker := marker_of(image) or _nan_marker(image, recipe)) is None:
         return None
-    sums_to_one = method.padding != "zero" and isinstance(method.kernel, str)
     if recipe.window:  # a picture to look at shows black, which is a real value too
-        return Nodata(marker, Marker(0), sums_to_one, reserves_marker=False)
+        return Nodata(marker, Marker(0), method.sums_to_one, reserves_marker=False)
     if recipe.argmax:  # a class without a score cannot win
         lowest = Marker(nearest_held(-math.inf, image.samples.dtype))
-        return Nodata(marker, lowest, sums_to_one, reserves_marker=False)
+        return Nodata(marker, lowest, method.sums_to_one, reserves_marker=False)
     dtype = checked_type(recipe.dtype or image.samples.dtype)
     # A scanner's padding is often the value of air too, so real outputs may have it.
     is_padding = recipe.nodata is None and marker.value == image.padding_value
-    return Nodata(marker, marker._replace(value=_written(image, marker.value, dtype)), sums_to_one, not is_padding)
+    written = marker._replace(value=_written(image, marker.value, dtype))
+    return Nodata(marker, written, method.sums_to_one, reserves_marker=not is_padding)
 
 
 def _nan_marker(image: Raster, recipe: Recipe) -> Marker | None:

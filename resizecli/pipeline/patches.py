@@ -7,10 +7,10 @@ from resizecli.arrays import Array, DType
 FEW_VALUES, MANY_VALUES = 6, 16
 
 _SMALL_CLASS = 16  # no 4-bit picture has a grey that is so nearly black
-_LIKE_COLOURS = 0.25  # of white, in each channel; the nearest colours of the usual palette for masks are just further
+_LIKE_COLOURS = 0.25  # of white, in each channel; the usual palette for masks has no colours so close
 _MOSTLY, _NEARLY_ALL = 0.6, 0.9
 _EDGES_OF_LAYERS = 0.12  # their greatest share of all pairs; a photo in a few levels is more ragged
-_ENOUGH_VALUES = 256
+_ENOUGH_VALUES = 256  # to tell whether most values lie on a slope
 _FEW_EDGES, _MUCH_NOISE = 256, 4096  # pairs
 
 
@@ -23,8 +23,8 @@ class Tally:
 
     def __init__(self, plane: list[int], white: int | None, channel: DType | None) -> None:
         self.white, self._channel = white, channel
-        self.samples = self.whites = self.edges = 0
-        self.changes = -1  # of the value, from each sample to the next in memory
+        self.samples = self.whites = 0
+        self.changes = -1  # how often a sample differs from the one before it in memory
         self.values: set[float] = set()  # it stops growing once there are many
         self.greatest = 0.0
         self.small_classes: set[float] = set()  # the values, or a palette's greys, from 1 to 16
@@ -35,7 +35,7 @@ class Tally:
         self._is_grey, self._faint = True, 0  # the latter counts the edges between like colours
         self._sightings = self._patches = 0  # the foreground values of each piece, and those that are not scattered
         self._steps = np.zeros(64, int)  # the edges, by the power of two of their height
-        self._lowest_steps: dict[float, int] = {}  # of the first values that have edges, as such a power
+        self._lowest_steps: dict[float, int] = {}  # for the first values, the power of two of their lowest edge
 
     def add(self, labels: Array) -> bool:
         """Count a piece. Return False if it is noise, as nearly any part of a photo or a scan is."""
@@ -78,7 +78,7 @@ class Tally:
         foreground = values != 0
         self._sightings += int(foreground.sum())
         self._patches += int((foreground & (outlines <= 3 * areas)).sum())  # a lone sample has four edges
-        self.edges, self.changes = self.edges + sides.shape[1], self.changes + len(starts) - 1
+        self.changes += len(starts) - 1
         self._add_steps(values, places)
         if len(self.values) <= MANY_VALUES:
             self.values.update(values[: MANY_VALUES + 1].tolist())
@@ -100,10 +100,17 @@ class Tally:
 
     @property
     def _is_gentle(self) -> bool:
-        """Whether most steps are low and most values have one. A large label 1 has low steps to the background too."""
+        """Whether the values lie on slopes: most edges are low, and most values have a low edge.
+
+        The first alone is not enough, since the outline of a large label 1 on a background of 0 is low too.
+        """
         lowest = np.flatnonzero(self._steps)[0]
         steps, on_slopes = self._steps[lowest:] / self.edges, np.less(list(self._lowest_steps.values()), lowest + 2)
         return bool((steps[0] > _MOSTLY or steps[:2].sum() > _NEARLY_ALL) and on_slopes.mean() > _MOSTLY)
+
+    @property
+    def edges(self) -> int:
+        return int(self._edges.sum())
 
     @property
     def share_of_edges(self) -> float:

@@ -46,7 +46,7 @@ def white(dtype: DType) -> float:
 
 
 def with_black_as_zero(image: Raster) -> Raster:
-    """Invert unsigned samples whose lowest are meant to be white, since no picture means them so."""
+    """Invert unsigned samples whose lowest are meant to be white, since in a picture 0 is always black."""
     if not image.warning(WHITE_IS_ZERO):
         return image
     return map_values(replace(image, nodata=None), np.invert, image.samples.dtype).without_notes(WHITE_IS_ZERO)

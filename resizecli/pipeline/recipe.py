@@ -79,6 +79,11 @@ class Recipe:
         return replace(method, keeps_volumes=False) if self.match and labels else method
 
     @property
+    def needs_own_grid(self) -> bool:
+        """Whether it has an option that counts the input's samples, and so has no meaning on another grid."""
+        return bool(self.modcrop or self.align_corners or isinstance(self.kernel, CustomKernel))
+
+    @property
     def rank(self) -> int:
         """The number of spatial axes that the recipe speaks of, and so that a bare array is taken to have."""
         return max(

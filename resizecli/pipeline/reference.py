@@ -83,10 +83,17 @@ def _partners(image: Raster, reference: Reference) -> dict[str, str]:
     return {axis: by_position[axis] if reference.bare or image.bare else axis for axis in image.size}
 
 
-def grid_from_corner(inputs: int, outputs: int, step: float | None) -> Grid:
-    """Return the grid that starts at the input's first edge. Without a step, it also ends at the last."""
-    step = step or inputs / outputs
-    return _grid(inputs, outputs, step, (step - 1) / 2)
+def grids_from_corner(image: Raster, other: Reference, size: dict[str, int]) -> dict[str, Grid]:
+    """Return grids that start at the input's first edges. An axis that lacks a spacing also ends at the last edge."""
+    spacings, grids = relative_spacings(image, other), {}
+    for axis, inputs in image.size.items():
+        step = spacings.get(axis) or inputs / size[axis]
+        grids[axis] = _grid(inputs, size[axis], step, (step - 1) / 2)
+    return grids
+
+
+def are_maps(image: Raster, other: Reference) -> bool:
+    return bool(image.on_map and other.on_map) and "Z" not in image.size
 
 
 def grids_on_map(image: Raster, other: Reference) -> dict[str, Grid]:

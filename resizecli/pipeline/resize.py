@@ -79,7 +79,7 @@ def resize_prepared(image: Raster, recipe: Recipe) -> Resized:
     elif image.labels:
         samples = validity.voted(labels.resampled, image, resampler, recipe)
     else:
-        inputs = validity.skipping_masked(image, resampler) if image.mask else image.samples
+        inputs = validity.skipping_masked(image, resampler)
         samples = Resampled(inputs, resampler, values.ValueChooser(image, recipe, resampler))
     if _changes_no_sample(image, samples, mapping, resampler, recipe):
         samples.copy_of = image.samples

@@ -22,7 +22,7 @@ from resizecli.pipeline.targets import target_grids
 from resizecli.pipeline.values import ValueChooser
 from resizecli.resample.convention import convention_of
 from resizecli.resample.grid import UnevenGrid
-from resizecli.resample.method import NEAREST, CustomKernel, Method
+from resizecli.resample.method import NEAREST, Method
 from resizecli.resample.separable import separable
 from resizecli.sources.stored import InMemory
 from resizecli.wording import option, options
@@ -91,17 +91,12 @@ def applies(image: Raster, recipe: Recipe, method: Method) -> bool:
     """Return whether an image's slices must be sampled by position."""
     if image.geometry and image.geometry.uneven:
         return True
-    if recipe.reference or _counts_samples(recipe, method) or not is_tilted(image):
+    if recipe.reference or recipe.needs_own_grid or not is_tilted(image):
         return False
     if recipe.target == "spacing":
         return convention_of(method).squares_axes
     # A shear in any other format was put there by a program that can read it.
     return image.format == "dicom" and method.match == "matlab" and bool(recipe.target or recipe.canvas)
-
-
-def _counts_samples(recipe: Recipe, method: Method) -> bool:
-    """Tell whether an option has a meaning only on the input's own grid."""
-    return bool(recipe.modcrop or recipe.align_corners or isinstance(method.kernel, CustomKernel))
 
 
 def with_square_target(image: Raster, recipe: Recipe, method: Method) -> tuple[Raster, Recipe]:
@@ -179,7 +174,7 @@ def _smallest_gap(sites: Array) -> float:
 
 def _square_reference(image: Raster, recipe: Recipe, method: Method) -> Reference:
     """Return the grid that the target gives to a square box round the volume. The slices keep their plane."""
-    if _counts_samples(recipe, method):
+    if recipe.needs_own_grid:
         refused = options(["modcrop", "align_corners", "kernel_file"], ", ")
         raise ResizeError("its slices are sampled by their true positions, so none of these can apply: ", refused)
     assert image.geometry

@@ -48,11 +48,7 @@ def nodata_step(image: Raster, recipe: Recipe, method: Method) -> Nodata:
     """Return how a resize treats an image that has a mask and no marker. Under its own mask, the result is NaN or 0."""
     is_float = not recipe.window and checked_type(recipe.dtype or image.samples.dtype).kind in "fc"
     written = Marker(np.nan if is_float else 0)
-    return Nodata(Marker(np.nan, image.alpha), written, _sums_to_one(method), reserves_marker=False)
-
-
-def _sums_to_one(method: Method) -> bool:
-    return method.padding != "zero" and isinstance(method.kernel, str)
+    return Nodata(Marker(np.nan, image.alpha), written, method.sums_to_one, reserves_marker=False)
 
 
 def skipping_masked(image: Raster, resampler: Resampler) -> Source:
@@ -101,7 +97,7 @@ def resized_mask(image: Raster, resampler: Resampler, recipe: Recipe, becomes: s
     assert image.mask
     # The mask is resized as an image whose nodata marker is 0, so it masks just the outputs that have no data.
     fill = None if recipe.fill is None else VALID * recipe.fill_given
-    steps = ValueSteps(_BYTE, _BYTE, nodata=Nodata(Marker(0), Marker(0), _sums_to_one(resampler.method)), fill=fill)
+    steps = ValueSteps(_BYTE, _BYTE, nodata=Nodata(Marker(0), Marker(0), resampler.method.sums_to_one), fill=fill)
     weighed = Resampled(_with_axes_of(image), resampler, FixedValues(steps))
     origins = dict(zip(becomes, "XYZ", strict=True))
     order = [image.axes.index(origins[axis]) if origins[axis] in image.axes else None for axis in "ZYX"]

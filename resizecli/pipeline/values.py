@@ -89,10 +89,10 @@ class ValueChooser(FixedValues):
             steps = self._plain._replace(window=self._window(statistics))
         else:
             steps = self._plain._replace(gain=self._gain(statistics, note))
-        steps, method = with_fill(steps, self._image, self._recipe, statistics), self._resampler.method
+        steps = with_fill(steps, self._image, self._recipe, statistics)
         if (self._premultiplies or self._recipe.linear_light) and not self._resampler.copies:
             # Opaque pixels must come out as they would without alpha, unless the filter itself changes alpha.
-            changes_alpha = method.padding == "zero" or not isinstance(method.kernel, str)
+            changes_alpha = not self._resampler.method.sums_to_one
             if self._recipe.linear_light or changes_alpha or not statistics.is_opaque:
                 steps = self._with_encoding(steps)
         only_copies = self._resampler.copies and steps.src == steps.dst and not steps.window

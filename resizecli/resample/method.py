@@ -49,6 +49,11 @@ class Method:
         """The padding that the kernel really sees. An area holds only the samples that there are."""
         return "exclude" if self.kernel == "area" else self.padding
 
+    @property
+    def sums_to_one(self) -> bool:
+        """Whether each output's weights add up to 1."""
+        return self.padding != "zero" and isinstance(self.kernel, str)
+
     def along(self, place: int) -> "Method":
         """Return the settings of one axis. An axis beyond those with a kernel is a single slice's, and is copied."""
         if not self.kernels:

@@ -19,7 +19,7 @@ class Kept(Source):
     def __init__(self, base: Source) -> None:
         super().__init__(base.shape, base.dtype)
         self._base = self.copy_of = base
-        self._decoded: list[tuple[Array, list[Note]]] = []
+        self._decoded: tuple[Array, list[Note]] | None = None
 
     def cost(self, demand: Demand) -> Cost:
         return self._base.cost(demand)
@@ -33,17 +33,17 @@ class Kept(Source):
         demand = Demand(self.shape, threads=resources.threads)
         with self._base.open(demand, resources._replace(note=notes.append)) as read:
             samples = read(whole(self.shape))
-        self._decoded = [(samples, notes)]
+        self._decoded = samples, notes
         return InMemory(samples)
 
     @contextmanager
     def open(self, demand: Demand, resources: Resources) -> Iterator[Reader]:
-        decoded, self._decoded = self._decoded, []
-        if not decoded:
+        decoded, self._decoded = self._decoded, None
+        if decoded is None:
             with self._base.open(demand, resources) as read:
                 yield read
             return
-        ((samples, notes),) = decoded
+        samples, notes = decoded
         for note in notes:
             resources.note(note)
         yield lambda region: samples[index_of(region)]

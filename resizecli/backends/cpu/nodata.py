@@ -5,11 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from resizecli.arrays import FLOAT64, Array
+from resizecli.backends.cpu.records import LEAST_REAL_SHARE
 from resizecli.backends.stages import Chain, RealShare, SkipNodata, VoteAmongReal
 
 Run = Callable[[Chain, Array], Array]
-
-_HALF = 0.5 - 1e-6  # exactly half is common, and some libraries' weights are only float32
 
 
 def skip_nodata(stage: SkipNodata, samples: Array, run: Run) -> Array:
@@ -25,7 +24,7 @@ def skip_nodata(stage: SkipNodata, samples: Array, run: Run) -> Array:
         zeroed[missing] = 0
         opacity = zeroed[..., -1:] if stage.marker.spares_alpha else None
     share = _real_share(stage.share, missing, opacity, run)
-    is_real = share >= _HALF
+    is_real = share >= LEAST_REAL_SHARE
     sums = run(stage.sums, zeroed)
     np.divide(sums, share, out=sums, where=is_real)
     np.copyto(result, run(stage.finish, sums), where=touched)
@@ -45,7 +44,7 @@ def vote_among_real(stage: VoteAmongReal, labels: Array, run: Run) -> Array:
         return run(stage.vote, labels)
     marker = labels.dtype.type(stage.marker.value)
     result = run(stage.vote, np.where(missing, marker, labels))  # votes compare bits, and NaN has many patterns
-    is_real = _real_share(stage.share, missing, None, run) >= _HALF
+    is_real = _real_share(stage.share, missing, None, run) >= LEAST_REAL_SHARE
     result[(run(stage.reach, missing.view(np.uint8)) > 0) & ~is_real] = marker
     return result
 

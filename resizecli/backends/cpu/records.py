@@ -9,6 +9,8 @@ import numpy as np
 MOST_DIGITS = 3  # a fourth costs as much as summing in float32
 FRACTION_BITS = 16  # guarded sums are fixed point with this many bits after the point
 
+# An output needs so much of its weight on real samples. Exactly half is common, and some weights are only float32.
+LEAST_REAL_SHARE = 0.5 - 1e-6
 WHOLE_WEIGHT = 1 << 24  # of a window in a balanced vote
 TIE_BITS = 32  # of a score, below those of the weight
 BLOCK_BITS = 3  # ties are broken alike in blocks of 2**3 outputs along each axis

@@ -112,7 +112,7 @@ def _parse_plain(text: bytes, count: int, bits: bool, white: int) -> Array:
 
 
 def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
-    if _FIRST_PICTURE in image.notes and not options.in_place:  # which has its own rule on losses
+    if _FIRST_PICTURE in image.notes and not options.in_place:  # in place, --strip may allow the loss
         cause = "only the first of its pictures is read, so the others would be lost"
         raise ResizeError(f"{cause}; part them with pamsplit, or take the first with ", option("format", "png"))
     name = suffix[1:].upper()

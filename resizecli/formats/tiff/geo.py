@@ -75,8 +75,8 @@ def names(tags: Tags) -> list[str]:
     return [*([f"GeoTIFF's {name}"] if of_map else []), *(["GDAL's metadata"] if _GDAL_METADATA in tags else [])]
 
 
-def _pixel_to_map(tags: Tags) -> Array | None:
-    """Return the 2x3 matrix from a pixel's centre to the map, unless there are only control points or no place."""
+def on_map(tags: Tags) -> OnMap | None:
+    """Return where the pixels' centres lie on the map, unless there are only control points or no place."""
     if _SCALE in tags and _TIE_POINTS in tags:
         model = _tied_model(tags)
     elif _TRANSFORMATION in tags:
@@ -86,12 +86,7 @@ def _pixel_to_map(tags: Tags) -> Array | None:
     from_centre = np.eye(4)
     from_centre[:2, 3] = _first_centre(tags)
     matrix = compose(model, from_centre)[:2, [0, 1, 3]]
-    return matrix if np.isfinite(matrix).all() else None
-
-
-def on_map(tags: Tags) -> OnMap | None:
-    matrix = _pixel_to_map(tags)
-    return None if matrix is None else OnMap(matrix, _epsg_code(tags))
+    return OnMap(matrix, _epsg_code(tags)) if np.isfinite(matrix).all() else None
 
 
 def _epsg_code(tags: Tags) -> int | None:

@@ -14,6 +14,7 @@ from resizecli.backends.cpu.loops.memory import pointer, record_reader
 from resizecli.backends.cpu.records import (
     BALLOT,
     BLOCK_BITS,
+    LEAST_REAL_SHARE,
     LOTS,
     RIVALS,
     TIE_BITS,
@@ -31,7 +32,6 @@ _WHOLE_SCORE = WHOLE_WEIGHT << TIE_BITS
 _MOST_BIAS = 4 * _WHOLE_SCORE  # labels that cannot all be satisfied would outbid each other without end
 # Weights are often simple fractions. None of those lies near this threshold, where the order of adding would matter.
 _ROUNDING = 0.5307179586
-_HALF_REAL = 0.5 - 1e-6
 
 
 @inline
@@ -80,7 +80,7 @@ def _list_candidates(contest: Any, tally: Any, used: int, nearest: Any, place: i
     for entry in range(used):
         total += sums[order[entry]]
         pointer(tally.taken, np.uint8)[order[entry]] = 0
-    if total <= 0 or (contest.ballots and tally.ignored and total < _HALF_REAL):  # the output will be nodata
+    if total <= 0 or (contest.ballots and tally.ignored and total < LEAST_REAL_SHARE):  # the output will be nodata
         return 0
     for entry in range(used):
         label = pointer(tally.labels, np.uint64)[order[entry]]
