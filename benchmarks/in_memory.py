@@ -129,12 +129,13 @@ def volumes() -> Iterator[Row]:
 
 def labels() -> Iterator[Row]:
     array = atlas()
-    contenders = {
-        OURS: partial(imresize3, array, 1 / 2, labels=True, kernel="linear"),
-        "tinybrain": partial(tinybrain.downsample_segmentation, array, (2, 2, 2)),
-        FLOOR: _copy(array, ()),
-    }
-    yield from race(f"an atlas of {'x'.join(map(str, array.shape))} halved, as labels", contenders, rounds=3, calls=3)
+    for kernel, how in (("linear", "as labels"), (None, "keeping each label's volume")):
+        contenders = {
+            OURS: partial(imresize3, array, 1 / 2, labels=True, kernel=kernel),
+            "tinybrain": partial(tinybrain.downsample_segmentation, array, (2, 2, 2)),
+            FLOOR: _copy(array, ()),
+        }
+        yield from race(f"an atlas of {'x'.join(map(str, array.shape))} halved, {how}", contenders, rounds=3, calls=3)
 
 
 def _through_image(image: Raster, recipe: Recipe) -> Callable:
