@@ -110,6 +110,15 @@ class Marker(NamedTuple):
             found |= Marker(math.nan, self.spares_alpha)._equal_in(samples)
         return found
 
+    def unusable_in(self, samples: Array) -> Array:
+        """Return which samples a filter must skip: the missing ones, and infinities, which it would turn into NaN."""
+        if samples.dtype.kind != "f":
+            return self.found_in(samples)
+        found = ~np.isfinite(samples)
+        if self.spares_alpha:
+            found[..., -1] = False
+        return found | self._equal_in(samples) if math.isfinite(self.value) else found
+
     def _equal_in(self, samples: Array) -> Array:
         if math.isnan(self.value):
             found = np.isnan(samples)
@@ -307,6 +316,7 @@ class SkipNodata(NamedTuple):
     """Filter with no weight on marked samples. An output is marked if under half of its weight is real.
 
     An output that no marked sample reaches comes from `plain`. Any other is its sum over its real share.
+    Infinite samples get no weight either, and a marked output that is mostly made of them is infinite too.
     """
 
     marker: Marker
@@ -318,6 +328,7 @@ class SkipNodata(NamedTuple):
     decode: Chain | None  # to premultiplied or linear float64 values
     sums: Chain  # filters the values into float64
     finish: Chain  # from those to the result
+    is_separable: bool  # `sums` is up to three passes that sum to one, and `finish` treats every output alike
 
 
 class VoteAmongReal(NamedTuple):

@@ -197,6 +197,8 @@ def _skipping(nodata: Nodata, values: ValueSteps, filtering: Filtering) -> stage
         decode = Chain([Convert(read), values.encoding.recoding(read, read)[0]._replace(dtype=FLOAT64)])
         sums = filtering(FLOAT64, FLOAT64, None)
         weigh = sums if values.encoding.alpha else weigh
+    finishes_alike = not (values.encoding or values.window) and (not values.ranges or values.ranges.low.size == 1)
+    are_passes = values.src.kind != "c" and len(weigh) <= 3 and all(isinstance(stage, Pass) for stage in weigh)
     return stages.SkipNodata(
         nodata.marker,
         nodata.written,
@@ -207,6 +209,7 @@ def _skipping(nodata: Nodata, values: ValueSteps, filtering: Filtering) -> stage
         decode=decode,
         sums=Chain(sums),
         finish=Chain(filtered(values._replace(premultiplies_bytes=False), unfiltered)),
+        is_separable=are_passes and finishes_alike and nodata.sums_to_one,
     )
 
 

@@ -100,8 +100,14 @@ def survey(image: Raster, asked: Findings, recipe: Recipe, path: str | None, res
         from resizecli.steps import masks
 
         is_mask = masks.is_mask(masks.with_missing(image, recipe), has_mask_word(path), resources)
-    has_nan = asked.has_nan and any(np.isnan(block.min()) for block in blocks(image.samples, resources))
+    has_nan = asked.has_nan and _has_nan(image, np.dtype(recipe.dtype or float).kind != "f", resources)
     return Findings(is_mask, has_nan, is_ct=asked.is_ct and not is_mask and _is_ct(image, resources))
+
+
+def _has_nan(image: Raster, or_infinity: bool, resources: Resources) -> bool:
+    """Tell whether any sample is NaN. Where the result has no room for infinity, that counts too."""
+    ends = ((block.min(), block.max() if or_infinity else 0) for block in blocks(image.samples, resources))
+    return any(not np.isfinite(pair).all() if or_infinity else np.isnan(pair[0]) for pair in ends)
 
 
 def _may_be_ct(image: Raster) -> bool:

@@ -144,10 +144,11 @@ def test_the_only_layer_with_colours_is_the_picture(exr):
     assert load_picture("b.png").tolist() == [[[255, 188, 99]] * 4] * 4
 
 
-def test_an_infinite_background_can_be_nodata(exr):
-    depth = np.pad(np.full((8, 8), 5.5, np.float32), 4, constant_values=np.inf)
-    save_exr("a.exr", dict.fromkeys("RGB", np.ones_like(depth)) | {"Z": depth})
-    run("resize", "a.exr", "-o", "b.exr", *HALF, "--nodata", "inf")
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_an_infinite_background_stays_infinite(exr, dtype):
+    depth = np.pad(np.full((8, 8), 5.5, dtype), 4, constant_values=np.inf)
+    save_exr("a.exr", dict.fromkeys("RGB", np.ones((16, 16), np.float16)) | {"Z": depth})
+    run("resize", "a.exr", "-o", "b.exr", *HALF)
     made, _ = load_exr("b.exr")
     np.testing.assert_allclose([made["Z"], made["G"]], [depth[::2, ::2], np.ones((8, 8))], rtol=1e-6)
 

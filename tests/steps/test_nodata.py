@@ -292,3 +292,23 @@ def test_it_keeps_to_the_budget(options):
     result = streaming(volume(array), chunk=1 << 16).resize(scale=0.7, nodata=MARKER, **{"labels": False} | options)
     np.asarray(result)  # loads the kernels
     assert peak_of(lambda: sum(chunk.size for chunk in internals.slabs(result, 2, budget))) < budget
+
+
+@pytest.mark.parametrize("scale", [0.5, 0.37, 2])
+@pytest.mark.parametrize("padding", ["reflect", "zero"])
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+def test_infinities_are_skipped_as_nan_is_and_keep_their_places(dtype, padding, scale):
+    depths = noise((60, 90), "f4").astype(dtype)
+    depths[:, :20], depths[:, 70:], depths[40:, 35:55] = np.inf, -np.inf, np.nan
+    made = resized(depths, scale, padding=padding)[0]
+    expected = resized(np.where(np.isinf(depths), np.nan, depths), scale, padding=padding)[0]
+    third = expected.shape[1] // 3
+    expected[:, :third][np.isnan(expected[:, :third])] = np.inf
+    expected[:, -third:][np.isnan(expected[:, -third:])] = -np.inf
+    assert np.isnan(expected).any()
+    np.testing.assert_array_equal(made, expected, strict=True)
+
+
+def test_infinity_is_missing_from_an_integer_result():
+    depths = np.array([[np.inf] * 6 + [1200] * 6] * 2, np.float32)
+    assert resized(depths, dtype="uint16")[0].tolist() == [[0, 0, 0, 1200, 1200, 1200]]

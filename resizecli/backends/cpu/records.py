@@ -11,6 +11,7 @@ FRACTION_BITS = 16  # guarded sums are fixed point with this many bits after the
 
 # An output needs so much of its weight on real samples. Exactly half is common, and some weights are only float32.
 LEAST_REAL_SHARE = 0.5 - 1e-6
+SUMS_BYTES = 32  # of the four sums that find an output among missing samples
 WHOLE_WEIGHT = 1 << 24  # of a window in a balanced vote
 TIE_BITS = 32  # of a score, below those of the weight
 BLOCK_BITS = 3  # ties are broken alike in blocks of 2**3 outputs along each axis
@@ -131,6 +132,36 @@ class ObliqueAxis(NamedTuple):
     offsets: int  # address of int64, in samples, for each position from -per_output to length + per_output
     presence: int  # address of float64: 0 where the padding holds no sample, else 1
     weights: int  # address of float64, a row for each of WARP_PHASES + 1 fractional positions
+
+
+class BlockAxis(NamedTuple):
+    """One pass, with its outputs cut into blocks. Each block has a list of the inputs that it needs."""
+
+    block: int  # outputs
+    outputs: int
+    per_output: int
+    places: int  # address of int64: where each tap's input is in its block's list
+    weights: int  # address of float64: for each tap, a weight for each of the four sums
+    most_inputs: int
+    input_counts: int  # address of int64, for each block
+    inputs: int  # address of int64: the lists, each with room for `most_inputs`
+    src_stride: int  # in samples
+    dst_stride: int
+
+
+class Mending(NamedTuple):
+    """The addresses that one thread needs to filter some blocks round missing samples."""
+
+    samples: int
+    missing: int  # uint8, laid out as the samples are
+    result: int
+    marks: int  # what to write for no data, for infinity and for its negative
+    line: int  # This and the next two are scratch memory.
+    front: int
+    back: int
+    places: int  # int64: where in the result each of the means belongs
+    means: int  # float64
+    found: int = 0  # the kernel counts the means here
 
 
 class Tally(NamedTuple):

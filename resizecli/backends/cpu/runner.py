@@ -9,11 +9,10 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from resizecli.arrays import FLOAT64, Array, DType, memory_order
+from resizecli.arrays import FLOAT64, Array, DType, memory_order, range_of
 from resizecli.backends import stages
 from resizecli.backends.cpu import native
 from resizecli.backends.cpu.program import Program
-from resizecli.backends.cpu.records import LEAST_REAL_SHARE
 from resizecli.backends.stages import Chain, Pass, Recode, Stage, Table
 from resizecli.messages import ResizeError
 from resizecli.threads import for_each
@@ -22,6 +21,7 @@ Runner = Callable[[Array, int], Array]
 
 _ONE_ROW = Table.picking(np.zeros(1))
 _MOST_PROGRAMS = 16
+_GREATEST_HALF = 65504
 _SCORED_COLUMNS = 1 << 14  # a block of so many keeps its best scores in the cache
 
 _prepared: WeakKeyDictionary[Chain, list[Runner]] = WeakKeyDictionary()
@@ -73,6 +73,8 @@ class _Fused:
 
 def converted(array: Array, dtype: DType, half_to_even: bool = False) -> Array:
     """Return a new array of `dtype`, rounded and saturated as the kernels do."""
+    if dtype == np.float16 and array.dtype.kind == "f" and array.size:
+        array = _within_halves(array)
     if dtype.kind not in "iu" or np.can_cast(array.dtype, dtype):
         return array.astype(dtype)
     if array.dtype.kind in "iu":
@@ -80,6 +82,14 @@ def converted(array: Array, dtype: DType, half_to_even: bool = False) -> Array:
         return array.clip(max(source.min, target.min), min(source.max, target.max)).astype(dtype)
     floats = array.astype(np.promote_types(array.dtype, np.float32), copy=False)  # Kernels take no half floats.
     return _as_one_row(floats, [Pass(0, _ONE_ROW, dtype, half_to_even)])
+
+
+def _within_halves(floats: Array) -> Array:
+    """Keep finite values finite as float16. A sun is often as bright as that type allows, and filters overshoot."""
+    least, greatest = range_of(floats)
+    if least >= -_GREATEST_HALF and greatest <= _GREATEST_HALF:
+        return floats
+    return np.where(np.isinf(floats), floats, floats.clip(-_GREATEST_HALF, _GREATEST_HALF))
 
 
 def truncated(floats: Array) -> Array:
@@ -104,10 +114,8 @@ def _apply(stage: Stage, array: Array, threads: int) -> Array:
             return _over_windows(stage, array, threads)
         case stages.Correlate():
             return _correlate(stage, array, threads)
-        case stages.SkipNodata():
-            return _skip_nodata(stage, array, threads)
-        case stages.VoteAmongReal():
-            return _vote_among_real(stage, array, threads)
+        case stages.SkipNodata() | stages.VoteAmongReal():
+            return _without_nodata(stage, array, threads)
         case stages.Convert():
             return converted(array, stage.dtype, stage.half_to_even)
         case stages.Relabel():
@@ -196,56 +204,12 @@ def _stored(value: stages.FillValue, dtype: DType) -> Array:
     return converted(np.array(value, ndmin=1), dtype).reshape(np.shape(value))
 
 
-def _skip_nodata(stage: stages.SkipNodata, samples: Array, threads: int) -> Array:
-    if not stage.marker.is_in(samples):
-        return _kept_clear(stage, run(stage.plain, samples, threads))
-    missing = stage.marker.found_in(samples)
-    zeroed = np.where(missing, 0, samples)
-    result = run(stage.plain, zeroed, threads)
-    touched = run(stage.reach, missing.view(np.uint8), threads) > 0
-    opacity = None
-    if stage.decode:
-        zeroed = run(stage.decode, zeroed, threads)
-        zeroed[missing] = 0
-        opacity = zeroed[..., -1:] if stage.marker.spares_alpha else None
-    share = _real_share(stage.share, missing, opacity, threads)
-    is_real = share >= LEAST_REAL_SHARE
-    sums = run(stage.sums, zeroed, threads)
-    np.divide(sums, share, out=sums, where=is_real)
-    np.copyto(result, run(stage.finish, sums, threads), where=touched)
-    _kept_clear(stage, result)[touched & ~is_real] = stage.written.value
-    return result
+def _without_nodata(stage: stages.SkipNodata | stages.VoteAmongReal, array: Array, threads: int) -> Array:
+    from resizecli.backends.cpu import nodata
 
-
-def _kept_clear(stage: stages.SkipNodata, result: Array) -> Array:
-    if stage.reserves_marker:
-        stage.written.keep_clear(result)
-    return result
-
-
-def _vote_among_real(stage: stages.VoteAmongReal, labels: Array, threads: int) -> Array:
-    missing = stage.marker.found_in(labels)
-    if not missing.any():
-        return run(stage.vote, labels, threads)
-    marker = labels.dtype.type(stage.marker.value)
-    # Votes compare bits, and NaN has many patterns.
-    result = run(stage.vote, np.where(missing, marker, labels), threads)
-    is_real = _real_share(stage.share, missing, None, threads) >= LEAST_REAL_SHARE
-    result[(run(stage.reach, missing.view(np.uint8), threads) > 0) & ~is_real] = marker
-    return result
-
-
-def _real_share(stage: stages.RealShare, missing: Array, opacity: Array | None, threads: int) -> Array:
-    """Return how much of each output's weight is on real samples. An output with no weight at all gets 0."""
-    if opacity is None:
-        real = run(stage.weigh, (~missing).view(np.uint8), threads)
-        if stage.sums_to_one:
-            return real
-        total = run(stage.weigh, np.ones(missing.shape, np.uint8), threads)
-    else:
-        real = run(stage.weigh, np.where(missing, 0, opacity), threads)
-        total = real[..., -1:]  # Alpha is never missing.
-    return np.divide(real, total, out=np.zeros(real.shape, FLOAT64), where=total > 0)
+    if isinstance(stage, stages.SkipNodata):
+        return nodata.skip(stage, array, threads, run)
+    return nodata.vote_among_real(stage, array, threads, run)
 
 
 def _argmax(stage: stages.Argmax, scores: Array, threads: int) -> Array:

@@ -18,6 +18,7 @@ import numpy as np
 import OpenEXR
 
 from resizecli.arrays import Array, DType, Region, extent_of, index_of, overlap
+from resizecli.backends.cpu.runner import converted
 from resizecli.failures import MOST_METADATA_BYTES, check_count, counted, decoding, encoding
 from resizecli.formats.binary import decode_text, length_of, take, unpack
 from resizecli.formats.interface import Destination, ReadOptions, WriteOptions
@@ -37,7 +38,6 @@ _ABILITIES = fitting.Abilities(
 )
 _TILED, _DEEP, _MULTI_PART = 0x200, 0x800, 0x1000
 _UINT, _HALF, _FLOAT = _TYPES = tuple(map(np.dtype, ("u4", "f2", "f4")))
-_GREATEST_HALF = 65504
 _ROWS = 256  # a multiple of the rows that any compression packs together
 _LOSSY = ("PXR24", "B44", "DWA", "LJ2K")
 _MADE_ANEW = ("channels", "type", "lineOrder", "chunkCount", "pixelAspectRatio", "chromaticities")
@@ -303,9 +303,7 @@ def write(image: Raster, destination: Destination, options: WriteOptions, resour
     for page in (image, *image.further_pages):
         array = np.atleast_3d(page.samples.read(resources))
         for at, (name, dtype) in enumerate(_types(page, options).items()):
-            # A sun is often as bright as a half can be, and the filter's overshoot must not make it infinite.
-            plane = array[..., at].clip(-_GREATEST_HALF, _GREATEST_HALF) if dtype == _HALF else array[..., at]
-            channels[name] = np.ascontiguousarray(plane, dtype)
+            channels[name] = np.ascontiguousarray(converted(array[..., at], dtype))
     encoded = BytesIO()
     with encoding(image.samples.nbytes):
         OpenEXR.File(_attributes(image), channels).write(encoded)

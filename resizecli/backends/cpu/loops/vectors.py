@@ -173,6 +173,30 @@ def add_fused_product(_: Any, total: Any, samples: Any, weight: Any) -> Any:
 
 
 @intrinsic
+def add_lane_products(_: Any, total: Any, samples: Any, weights: Any) -> Any:
+    """`add_product` with a weight for each lane."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.fadd(values[0], builder.fmul(*values[1:]))
+
+    return total(total, total, total), generate
+
+
+@intrinsic
+def vector_of(_: Any, values: Any) -> Any:
+    """A tuple as a vector."""
+    result = Vector(types.unliteral(values[0]), len(values))
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        vector = result.llvm(ir.Undefined)
+        for lane in range(result.lanes):
+            vector = builder.insert_element(vector, builder.extract_value(arguments[0], lane), ir.IntType(32)(lane))
+        return vector
+
+    return result(values), generate
+
+
+@intrinsic
 def dot(_: Any, first: Any, second: Any) -> Any:
     """The products of the lanes, added from first to last."""
 
