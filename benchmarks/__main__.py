@@ -3,20 +3,52 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import batches, commands, in_memory, slide_pyramid, tensors, zarr_pyramid
+from benchmarks import (
+    batches,
+    commands,
+    file_to_file,
+    formats,
+    growth,
+    in_memory,
+    options,
+    slide_pyramid,
+    tensors,
+    zarr_pyramid,
+)
 from benchmarks.timing import Row
 
 SUITES = {
     suite.__name__: suite
     for suite in (
-        *(in_memory.pictures, in_memory.new_sizes, in_memory.variants, in_memory.volumes, in_memory.labels),
-        *(in_memory.operators, in_memory.splines, tensors.tensors),
-        *(batches.small_files, commands.folders, commands.scans, commands.start_up),
+        *(in_memory.pictures, in_memory.small_pictures, in_memory.new_sizes, in_memory.variants),
+        *(in_memory.premultiplied, in_memory.volumes, in_memory.labels, in_memory.operators),
+        *(in_memory.splines, in_memory.long_line, tensors.tensors),
+        *(file_to_file.turned, file_to_file.colours, file_to_file.oblique, file_to_file.missing_data),
+        *(batches.small_jpegs, batches.small_pngs, commands.png_photos, commands.large_jpegs, commands.phone_photos),
+        *(commands.scans, commands.start_up, commands.first_run),
         *(zarr_pyramid.zarr_pyramid, slide_pyramid.slides, commands.several_outputs),
-        *(in_memory.scaling, batches.many_files, batches.serial_share, commands.streaming),
+        *(options.photo_options, options.alpha_options, options.scan_options, options.label_options),
+        *(formats.picture_decoders, formats.volume_decoders, formats.encoders),
+        *(in_memory.scaling, batches.many_files, batches.serial_share, commands.streaming, growth.growth),
     )
 }
-CHARTED = ("pictures", "new_sizes", "variants", "volumes", "labels", "tensors", "small_files", "folders", "scans")
+GROUPS = {
+    "targets": (
+        *("small_jpegs", "small_pngs", "serial_share", "phone_photos", "png_photos", "scans", "start_up", "slides"),
+        *("turned", "colours", "oblique", "missing_data"),
+        *("new_sizes", "small_pictures", "premultiplied", "labels", "long_line"),
+    ),
+    "small_files": ("small_jpegs", "small_pngs"),
+    "folders": ("png_photos", "large_jpegs", "phone_photos"),
+    "options": ("photo_options", "alpha_options", "scan_options", "label_options"),
+    "formats": ("picture_decoders", "volume_decoders", "encoders"),
+}
+CHARTED = (
+    *("pictures", "small_pictures", "new_sizes", "variants", "premultiplied", "volumes", "labels", "tensors"),
+    *(*GROUPS["small_files"], *GROUPS["folders"], "scans"),
+)
+SURVEYS = (*GROUPS["options"], *GROUPS["formats"])
+CLIFF = 1.5  # A survey has too many rows to read, so its ratios above this are bold.
 
 
 def _time(seconds: float | None) -> str:
@@ -26,17 +58,17 @@ def _time(seconds: float | None) -> str:
     return f"{seconds * factor:.3g} {unit}"
 
 
-def cells(row: Row) -> list[str]:
+def _verdict(row: Row) -> str:
+    return "" if row.target is None else f"{row.target:.3g} {'met' if row.ratio <= row.target else 'MISSED'}"
+
+
+def cells(row: Row, is_survey: bool = False) -> list[str]:
     times = map(_time, (row.our_seconds, row.peer_seconds))
     memory = f"{row.our_megabytes:.0f} / {row.peer_megabytes:.0f}" if row.our_megabytes else ""
-    return [
-        row.work,
-        row.peer,
-        *times,
-        f"{row.ratio:.{2 if row.ratio > 0.1 else 3}f}",
-        _time(row.floor_seconds),
-        memory,
-    ]
+    ratio = f"{row.ratio:.{2 if row.ratio > 0.1 else 3}f}"
+    if is_survey and row.ratio > CLIFF:
+        ratio = f"**{ratio}**"
+    return [row.work, row.peer, *times, ratio, _verdict(row), _time(row.floor_seconds), memory]
 
 
 def draw(rows: list[Row], path: Path) -> None:
@@ -59,17 +91,19 @@ def draw(rows: list[Row], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; all by default")
+    choices = f"any of {', '.join(SUITES)}, or of the groups {', '.join(GROUPS)}; all by default"
+    parser.add_argument("suites", nargs="*", help=choices)
     parser.add_argument("--chart", type=Path, help="also draw the rows against other tools in this PNG")
     arguments = parser.parse_args()
-    if unknown := set(arguments.suites) - set(SUITES):
+    names = dict.fromkeys(name for given in arguments.suites or SUITES for name in GROUPS.get(given, [given]))
+    if unknown := set(names) - set(SUITES):
         parser.error(f"no such suite: {', '.join(unknown)}")
-    print("| work | beside | resizecli | other | ratio | floor | peak MB |")
-    print("| --- | --- | --: | --: | --: | --: | --: |")
+    print("| work | beside | resizecli | other | ratio | target | floor | peak MB |")
+    print("| --- | --- | --: | --: | --: | --: | --: | --: |")
     charted = []
-    for name in arguments.suites or SUITES:
+    for name in names:
         for row in SUITES[name]():
-            print(f"| {' | '.join(cells(row))} |", flush=True)
+            print(f"| {' | '.join(cells(row, name in SURVEYS))} |", flush=True)
             if name in CHARTED:
                 charted.append(row)
     if arguments.chart:

@@ -5,9 +5,12 @@ from pathlib import Path
 
 import PIL.Image
 
+from benchmarks import sharp
 from benchmarks.commands import CODECS, PYTHON, RESIZE, workspace
 from benchmarks.inputs import mixed_photos
 from benchmarks.timing import FLOOR, OURS, Row, race
+
+WORKERS_TO_FEED = 64
 
 OPENCV = """
 import os, multiprocessing, cv2
@@ -28,6 +31,16 @@ def shrink(name):
 with multiprocessing.get_context("fork").Pool() as pool:
     pool.map(shrink, os.listdir("in"))
 """
+PYVIPS = """
+import os, sys, multiprocessing
+os.environ["VIPS_CONCURRENCY"] = "1"
+import pyvips
+def shrink(name):
+    small = pyvips.Image.thumbnail("in/" + name, int(sys.argv[1]))
+    small.write_to_file("out/" + name + ("[Q=90]" if name.endswith("jpg") else ""))
+with multiprocessing.get_context("fork").Pool() as pool:
+    pool.map(shrink, os.listdir("in"))
+"""
 # Runs the command, and writes down the processor time of its own process and of its workers.
 ACCOUNTED = """
 import os, sys
@@ -44,28 +57,38 @@ def _write_photos(folder: Path, count: int, sides: tuple[int, int], suffix: str)
         PIL.Image.fromarray(picture).save(folder / f"{number}.{suffix}", quality=90)
 
 
-def _with_sizes(work: str, contenders: dict[str, Callable[[], float]], out: Path) -> list[Row]:
-    """Race, and say how many bytes we write for each of the peer's."""
+def _with_sizes(work: str, contenders: dict[str, Callable[[], float]], out: Path, target: float) -> list[Row]:
+    """Race, and say how many bytes we write for each of the first peer's. The target is beside that peer too."""
     sizes = []
     for run in list(contenders.values())[:2]:
         run()
         sizes.append(sum(file.stat().st_size for file in out.iterdir()))
-    return race(f"{work} ({sizes[0] / sizes[1]:.2f} of the peer's bytes)", contenders, 3)
+    targets = {list(contenders)[1]: target}
+    return race(f"{work} ({sizes[0] / sizes[1]:.2f} of the peer's bytes)", contenders, 3, targets=targets)
 
 
-def small_files() -> Iterator[Row]:
-    for work, count, sides, suffix, target, scale, peer, script in (
-        ("JPEGs of mixed sizes to 256", 2000, (280, 600), "jpg", "--fit", 256, "a pool of OpenCV", OPENCV),
-        ("PNGs of 64x64, halved", 5000, (64, 64), "png", "--scale", 0.5, "a pool of Pillow", PILLOW),
-    ):
-        with workspace() as (folder, contender):
-            _write_photos(folder / "in", count, sides, suffix)
-            contenders = {
-                OURS: contender(f"{RESIZE} in -o out {target} {scale}"),
-                peer: contender(f"{PYTHON} -c '{script}'"),
-                FLOOR: contender(f"{PYTHON} -c '{CODECS}' {scale}"),
-            }
-            yield from _with_sizes(f"{count:,} {work}", contenders, folder / "out")
+def _further_peers(side: int) -> dict[str, str]:
+    return {
+        "a pool of pyvips": f"{PYTHON} -c '{PYVIPS}' {side}",
+        **sharp.commands(side, side),
+        FLOOR: f"{PYTHON} -c '{CODECS}' {side}",
+    }
+
+
+def small_jpegs(count: int = 2000) -> Iterator[Row]:
+    with workspace() as (folder, contender):
+        _write_photos(folder / "in", count, (280, 600), "jpg")
+        commands = {OURS: f"{RESIZE} in -o out --fit 256", "a pool of OpenCV": f"{PYTHON} -c '{OPENCV}'"}
+        contenders = {name: contender(line) for name, line in (commands | _further_peers(256)).items()}
+        yield from _with_sizes(f"{count:,} JPEGs of mixed sizes to 256", contenders, folder / "out", target=0.8)
+
+
+def small_pngs(count: int = 5000) -> Iterator[Row]:
+    with workspace() as (folder, contender):
+        _write_photos(folder / "in", count, (64, 64), "png")
+        commands = {OURS: f"{RESIZE} in -o out --scale 0.5", "a pool of Pillow": f"{PYTHON} -c '{PILLOW}'"}
+        contenders = {name: contender(line) for name, line in (commands | _further_peers(32)).items()}
+        yield from _with_sizes(f"{count:,} PNGs of 64x64, halved", contenders, folder / "out", target=1.0)
 
 
 def _repeated(folder: Path, times: int) -> str:
@@ -100,4 +123,6 @@ def serial_share() -> Iterator[Row]:
                 contender(f"{PYTHON} -c '{ACCOUNTED}' {name} -o out {target}")()
                 times.append([float(seconds) for seconds in (folder / "times").read_text().split()])
             parent, workers = ((many - few) / 10_000 for few, many in zip(*times, strict=True))
-            yield Row(f"the parent's time for each {work}", "the workers' time", parent, workers)
+            yield Row(
+                f"the parent's time for each {work}", "the workers' time", parent, workers, target=1 / WORKERS_TO_FEED
+            )

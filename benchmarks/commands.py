@@ -13,12 +13,14 @@ import nibabel
 import numpy as np
 import PIL.Image
 
-from benchmarks.inputs import ct, photo
+from benchmarks import sharp
+from benchmarks.inputs import PHONE_PHOTO, ct, is_at_hand, photo
 from benchmarks.timing import FLOOR, OURS, Row, race
 from resizecli.threads import usable_cores
 
 PYTHON = shlex.quote(sys.executable)
 RESIZE = f"{shlex.quote(str(Path(sys.executable).with_name('resizecli')))} resize -q"
+SHRINK_WHILE_DECODING = ("vipsthumbnail", "threaded pyvips", "sharp")
 
 PILLOW = """
 import sys, pathlib, concurrent.futures, PIL.Image
@@ -87,10 +89,14 @@ def workspace() -> Iterator[tuple[Path, Callable[[str], Callable[[], float]]]]:
         yield folder, contender
 
 
-def _photo_folder(folder: Path, width: int, height: int, count: int, suffix: str) -> dict[str, str]:
+def _write_photos(folder: Path, size: tuple[int, int], count: int, suffix: str) -> None:
     for number in range(count):
-        picture = np.roll(photo(width, height), 97 * number, (0, 1))[:: (-1) ** number]
+        picture = np.roll(photo(*size), 97 * number, (0, 1))[:: (-1) ** number]
         PIL.Image.fromarray(picture).save(folder / f"in/{number}.{suffix}", quality=92)
+
+
+def _at_a_quarter(upright_size: tuple[int, int], count: int, suffix: str) -> dict[str, str]:
+    width, height = upright_size
     cores = usable_cores()
     each = f"ls in/* | xargs -P {cores} -n {max(1, count // cores)}"
     options = "[Q=90]" if suffix == "jpg" else ""
@@ -100,20 +106,37 @@ def _photo_folder(folder: Path, width: int, height: int, count: int, suffix: str
         "vipsthumbnail": f'{each} vipsthumbnail --size {width // 4}x{height // 4} -o "$PWD/out/%s.{suffix}{options}"',
         "mogrify": f"{each} mogrify -path out -filter Catrom -resize 25%" + " -quality 90" * (suffix == "jpg"),
         "threaded pyvips": f"{PYTHON} -c '{PYVIPS}' {cores} {width // 4} {height // 4}",
+        **sharp.commands(width // 4, height // 4),
         FLOOR: f"{PYTHON} -c '{CODECS}' 0.25",
     }
 
 
-def folders() -> Iterator[Row]:
+def png_photos(count: int = 32, size: tuple[int, int] = (2040, 1356)) -> Iterator[Row]:
     with workspace() as (folder, contender):
-        commands = _photo_folder(folder, 2040, 1356, 32, "png")
-        yield from race("32 PNG photos at 1/4", {name: contender(line) for name, line in commands.items()}, 3)
+        _write_photos(folder, size, count, "png")
+        contenders = {name: contender(line) for name, line in _at_a_quarter(size, count, "png").items()}
+        yield from race(f"{count} PNG photos at 1/4", contenders, 3, targets={"vipsthumbnail": 0.6})
+
+
+def large_jpegs(count: int = 16, size: tuple[int, int] = (4000, 3000)) -> Iterator[Row]:
     with workspace() as (folder, contender):
-        commands = _photo_folder(folder, 4000, 3000, 16, "jpg")
-        yield from race("16 JPEGs of 12 MP at 1/4", {name: contender(line) for name, line in commands.items()}, 3)
+        _write_photos(folder, size, count, "jpg")
+        commands = _at_a_quarter(size, count, "jpg")
+        yield from race(f"{count} JPEGs of 12 MP at 1/4", {name: contender(line) for name, line in commands.items()}, 3)
         drafts = {OURS: contender(commands[OURS] + " --draft")}
-        drafts |= {peer: contender(commands[peer]) for peer in ("vipsthumbnail", "threaded pyvips")}
+        drafts |= {peer: contender(line) for peer, line in commands.items() if peer in SHRINK_WHILE_DECODING}
         yield from race("the JPEGs with --draft", drafts, 5)
+
+
+def phone_photos(count: int = 16) -> Iterator[Row]:
+    """A portrait as the phone wrote it, with an orientation tag, a profile and much other metadata."""
+    if not is_at_hand(PHONE_PHOTO):
+        return
+    with workspace() as (folder, contender):
+        for number in range(count):
+            shutil.copyfile(PHONE_PHOTO, folder / f"in/{number}.jpg")
+        contenders = {name: contender(line) for name, line in _at_a_quarter((3024, 4032), count, "jpg").items()}
+        yield from race(f"{count} phone photos at 1/4", contenders, 3, targets={"threaded Pillow": 0.45})
 
 
 def several_outputs() -> Iterator[Row]:
@@ -138,15 +161,24 @@ def scans() -> Iterator[Row]:
             "SimpleITK linear": contender(f"{PYTHON} -c '{SIMPLEITK}'"),
             FLOOR: contender(f"{PYTHON} -c '{GZIP}'"),
         }
-        yield from race("512x512x300 CT, .nii.gz, to 1 mm", contenders, 3)
+        yield from race("512x512x300 CT, .nii.gz, to 1 mm", contenders, 3, targets={"SimpleITK linear": 0.4})
+
+
+def _one_small_job(folder: Path) -> str:
+    PIL.Image.fromarray(photo(600, 400)).save(folder / "small.png")
+    return f"{RESIZE} small.png -o out/small.png --scale 0.5"
 
 
 def start_up() -> Iterator[Row]:
     with workspace() as (folder, contender):
-        PIL.Image.fromarray(photo(600, 400)).save(folder / "small.png")
-        command = f"{RESIZE} small.png -o out/small.png --scale 0.5"
-        imports = {"importing numpy, typer, PIL": contender(f"{PYTHON} -c 'import numpy, typer, PIL.Image'")}
-        yield from race("one 600x400 PNG", {OURS: contender(command)} | imports, 20)
+        peer, imports = "importing numpy, typer, PIL", f"{PYTHON} -c 'import numpy, typer, PIL.Image'"
+        contenders = {OURS: contender(_one_small_job(folder)), peer: contender(imports)}
+        yield from race("one 600x400 PNG", contenders, 20, targets={peer: 1.35})
+
+
+def first_run() -> Iterator[Row]:
+    with workspace() as (folder, contender):
+        command = _one_small_job(folder)
         cold = contender(f"RESIZECLI_CACHE=out/cache {command}")
         yield from race("the first run ever", {OURS: cold, "a later run": contender(command)}, 2)
 

@@ -7,6 +7,7 @@ from functools import partial
 import cykooz_resizer as fir
 import numpy as np
 import PIL.Image
+import scipy.ndimage
 import SimpleITK
 import skimage.transform
 import tinybrain
@@ -15,9 +16,9 @@ import volresample
 from torch.nn import functional
 
 import resizecli
-from benchmarks.inputs import Array, atlas, ct, mixed_photos, photo
+from benchmarks.inputs import ATLAS, Array, atlas, ct, cut_out, is_at_hand, mixed_photos, photo
 from benchmarks.timing import FLOOR, OURS, Row, race
-from resizecli import imresize, imresize3
+from resizecli import compat, imresize, imresize3
 from resizecli.threads import usable_cores
 
 FIR = "fast_image_resize"
@@ -40,23 +41,28 @@ def _copy(array: Array, size: tuple[int, ...]) -> Callable:
     return partial(np.copyto, np.ones_like(source), source)
 
 
+def _picture(width: int, height: int, size: tuple[int, int], calls: int = 8, target: float | None = None) -> list[Row]:
+    array = photo(width, height)
+    tensor = torch.from_numpy(array).permute(2, 0, 1)[None]
+    contenders = {
+        OURS: partial(imresize, array, size=size),
+        FIR: _fast_image_resize(array, size),
+        "torch": partial(functional.interpolate, tensor, size, mode="bicubic", antialias=True),
+        "Pillow": partial(PIL.Image.fromarray(array).resize, size[::-1], PIL.Image.Resampling.BICUBIC),
+        FLOOR: _copy(array, size),
+    }
+    return race(f"RGB {width}x{height} to {size[1]}x{size[0]}", contenders, 4, calls, {FIR: target} if target else None)
+
+
 def pictures() -> Iterator[Row]:
-    for width, height, size in (
-        (2040, 1356, (339, 510)),
-        (4000, 3000, (810, 1080)),
-        (1920, 1080, (2160, 3840)),
-        (500, 375, (256, 341)),
-    ):
-        array = photo(width, height)
-        tensor = torch.from_numpy(array).permute(2, 0, 1)[None]
-        contenders = {
-            OURS: partial(imresize, array, size=size),
-            FIR: _fast_image_resize(array, size),
-            "torch": partial(functional.interpolate, tensor, size, mode="bicubic", antialias=True),
-            "Pillow": partial(PIL.Image.fromarray(array).resize, size[::-1], PIL.Image.Resampling.BICUBIC),
-            FLOOR: _copy(array, size),
-        }
-        yield from race(f"RGB {width}x{height} to {size[1]}x{size[0]}", contenders, rounds=4, calls=8)
+    yield from _picture(2040, 1356, (339, 510))
+    yield from _picture(4000, 3000, (810, 1080))
+    yield from _picture(1920, 1080, (2160, 3840))
+
+
+def small_pictures() -> Iterator[Row]:
+    yield from _picture(500, 375, (256, 341), calls=100, target=0.8)
+    yield from _picture(64, 64, (32, 32), calls=100, target=1.5)
 
 
 def new_sizes(count: int = 300) -> Iterator[Row]:
@@ -66,9 +72,9 @@ def new_sizes(count: int = 300) -> Iterator[Row]:
         size = tuple(256 * side // min(array.shape[:2]) for side in array.shape[:2])
         work.append((array, torch.from_numpy(array).permute(2, 0, 1)[None], size))
 
-    def ours() -> None:
+    def ours(**options: object) -> None:
         for array, _, size in work:
-            imresize(array, size=size, threads=1)
+            imresize(array, size=size, threads=1, **options)
 
     def theirs() -> None:
         for _, tensor, size in work:
@@ -80,7 +86,14 @@ def new_sizes(count: int = 300) -> Iterator[Row]:
 
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
-    yield from race(f"{count} pictures of new sizes, one thread", {OURS: ours, "torch": theirs, FLOOR: copies}, 5)
+    for how, options in (
+        ("", {}),
+        (", as Pillow", {"match": "pillow"}),
+        (", as torch", {"match": "torch", "kernel": "cubic", "antialias": True}),
+        (", as OpenCV", {"match": "opencv"}),
+    ):
+        contenders = {OURS: partial(ours, **options), "torch": theirs, FLOOR: copies}
+        yield from race(f"{count} pictures of new sizes, one thread{how}", contenders, 5, targets={"torch": 0.8})
     torch.set_num_threads(threads)
 
 
@@ -122,14 +135,19 @@ def volumes() -> Iterator[Row]:
 
 
 def labels() -> Iterator[Row]:
+    if not is_at_hand(ATLAS):
+        return
     array = atlas()
-    for kernel, how in (("linear", "as labels"), (None, "keeping each label's volume")):
+    for kernel, how, targets in (
+        ("linear", "as labels", {}),
+        (None, "keeping each label's volume", {"tinybrain": 3.0}),
+    ):
         contenders = {
             OURS: partial(imresize3, array, 1 / 2, labels=True, kernel=kernel),
             "tinybrain": partial(tinybrain.downsample_segmentation, array, (2, 2, 2)),
             FLOOR: _copy(array, ()),
         }
-        yield from race(f"an atlas of {'x'.join(map(str, array.shape))} halved, {how}", contenders, rounds=3, calls=3)
+        yield from race(f"an atlas of {'x'.join(map(str, array.shape))} halved, {how}", contenders, 3, 3, targets)
 
 
 def _through_image(image: resizecli.Image, **options: object) -> Callable:
@@ -151,12 +169,17 @@ def variants() -> Iterator[Row]:
             FLOOR: _copy(array, size),
         }
         yield from race(f"12 MP {name}", contenders, rounds=3, calls=5)
-    blended = _through_image(resizecli.open(rgba, axes="YXS"), size=size[::-1])
-    contenders = {OURS: blended, FIR: _fast_image_resize(rgba, size, alpha=True), FLOOR: _copy(rgba, size)}
-    yield from race("12 MP RGBA, premultiplied", contenders, rounds=3, calls=5)
     yield from race(
         "the int16 volume, Fortran order", _against_trilinear(np.asfortranarray(ct()), (358, 358, 200)), 3, 3
     )
+
+
+def premultiplied() -> Iterator[Row]:
+    rgb, size = photo(4000, 3000), (810, 1080)
+    for alpha, rgba in (("a cut-out", cut_out(4000, 3000)), ("all translucent", np.dstack([rgb, rgb[::-1, :, 0]]))):
+        blended = _through_image(resizecli.open(rgba, axes="YXS"), size=size[::-1])
+        contenders = {OURS: blended, FIR: _fast_image_resize(rgba, size, alpha=True), FLOOR: _copy(rgba, size)}
+        yield from race(f"12 MP RGBA, premultiplied, {alpha}", contenders, rounds=3, calls=5, targets={FIR: 1.5})
 
 
 def operators() -> Iterator[Row]:
@@ -208,6 +231,18 @@ def splines() -> Iterator[Row]:
     ours = partial(imresize3, scores, size=180, axes=(1, 2, 3), kernel="linear", match="nnunet", argmax_axis=0)
     contenders = {OURS: ours, "nnU-Net's steps": as_nnunet_exports}
     yield from race("20 classes of float16 96x96x96 to labels of 180x180x180", contenders, rounds=2)
+
+
+def long_line(length: int = 100_000) -> Iterator[Row]:
+    """Each call has a length of its own, as recordings do, so that no cache hides the cost of the tables."""
+    rounds, line = 5, np.random.default_rng(0).standard_normal(length)
+
+    def on_new_lengths(zoom: Callable) -> Callable:
+        lines = (line[shortfall:] for shortfall in range(rounds))
+        return lambda: zoom(next(lines), 0.5)
+
+    contenders = {OURS: on_new_lengths(compat.zoom), "SciPy": on_new_lengths(scipy.ndimage.zoom)}
+    yield from race(f"zoom of {length:,} samples in a line, halved", contenders, rounds, targets={"SciPy": 2.0})
 
 
 def scaling() -> Iterator[Row]:

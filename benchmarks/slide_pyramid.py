@@ -48,4 +48,4 @@ def slides(side: int = 20000) -> Iterator[Row]:
             run()
             sizes.append((folder / "out/slide.tif").stat().st_size)
         work = f"{side}x{side} JPEG TIFF, halved, to a pyramid ({sizes[0] / sizes[1]:.2f} of the peer's bytes)"
-        yield from race(work, contenders, 3)
+        yield from race(work, contenders, 3, targets={"libvips": 1.0})

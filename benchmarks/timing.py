@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 OURS = "resizecli"
@@ -18,14 +18,21 @@ class Row(NamedTuple):
     our_megabytes: float | None = None
     peer_megabytes: float | None = None
     floor_seconds: float | None = None
+    target: float | None = None  # the highest ratio that is good enough
 
     @property
     def ratio(self) -> float:
         return self.our_seconds / self.peer_seconds
 
 
-def race(work: str, contenders: dict[str, Callable[[], object]], rounds: int, calls: int = 1) -> list[Row]:
-    """A contender may return its peak memory in MB, as a float."""
+def race(
+    work: str,
+    contenders: Mapping[str, Callable[[], object]],
+    rounds: int,
+    calls: int = 1,
+    targets: Mapping[str, float] | None = None,
+) -> list[Row]:
+    """A contender may return its peak memory in MB, as a float. The targets go by the peers' names."""
     seconds = dict.fromkeys(contenders, math.inf)
     peaks: dict[str, float] = {}
     for _ in range(rounds):
@@ -40,4 +47,9 @@ def race(work: str, contenders: dict[str, Callable[[], object]], rounds: int, ca
                     peaks[name] = result
                 del result
     peers, floor = [name for name in contenders if name not in (OURS, FLOOR)], seconds.get(FLOOR)
-    return [Row(work, peer, seconds[OURS], seconds[peer], peaks.get(OURS), peaks.get(peer), floor) for peer in peers]
+    return [
+        Row(
+            work, peer, seconds[OURS], seconds[peer], peaks.get(OURS), peaks.get(peer), floor, (targets or {}).get(peer)
+        )
+        for peer in peers
+    ]
