@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from benchmarks.timing import OURS, Row, race
 
 PHOTO_SIZE, FIT = (4032, 3024), 1008
 SCAN_SHAPE, SCAN_AFFINE = (512, 512, 150), np.diag([0.7, 0.7, 2, 1])
+_NUMBERS = count()
 
 
 @contextmanager
@@ -26,8 +28,13 @@ def scratch() -> Iterator[Path]:
         yield Path(name)
 
 
+def beside(path: Path) -> Path:
+    """Return a new name for an output. Replacing a file would time the disk, as resizecli then waits for it."""
+    return path.with_stem(f"out{next(_NUMBERS)}")
+
+
 def job(path: Path, **options: Any) -> Callable[[], object]:
-    return lambda: resizecli.open(path).resize(**options).save(path.with_stem("out"), overwrite=True)
+    return lambda: resizecli.open(path).resize(**options).save(beside(path))
 
 
 def turned(size: tuple[int, int] = PHOTO_SIZE) -> Iterator[Row]:
@@ -40,7 +47,7 @@ def turned(size: tuple[int, int] = PHOTO_SIZE) -> Iterator[Row]:
 
 def _thumbnail_in_srgb(path: Path) -> None:
     small = pyvips.Image.thumbnail(str(path), FIT, output_profile="srgb")
-    small.write_to_file(str(path.with_stem("out")), Q=90)
+    small.write_to_file(str(beside(path)), Q=90)
 
 
 def colours(size: tuple[int, int] = PHOTO_SIZE) -> Iterator[Row]:
@@ -72,7 +79,7 @@ def _resample_with_simpleitk(scan: Path, grid: Path) -> None:
     place = (header.GetOrigin(), header.GetSpacing(), header.GetDirection())
     image = SimpleITK.ReadImage(scan)
     result = SimpleITK.Resample(image, header.GetSize(), SimpleITK.Transform(), SimpleITK.sitkLinear, *place)
-    SimpleITK.WriteImage(result, scan.with_stem("out"))
+    SimpleITK.WriteImage(result, beside(scan))
 
 
 def oblique(shape: tuple[int, int, int] = SCAN_SHAPE, onto: tuple[int, int, int] = (256, 256, 200)) -> Iterator[Row]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from itertools import product
 from operator import attrgetter, sub
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -74,6 +74,28 @@ def overlap(first: Region, second: Region) -> Region:
 def memory_order(array: Array) -> list[int]:
     """Return the axes, slowest first."""
     return sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+
+
+class Turn(NamedTuple):
+    """How a view shows its memory: which axes run backwards, and all the axes, slowest first."""
+
+    reversed_axes: tuple[int, ...]
+    order: tuple[int, ...]
+
+    @classmethod
+    def of(cls, array: Array, rank: int) -> "Turn":
+        """Find the turn of the first `rank` axes. Any others stay as they are."""
+        if array.flags.c_contiguous:
+            return cls((), tuple(range(rank)))
+        order = tuple(axis for axis in memory_order(array) if axis < rank)
+        return cls(tuple(axis for axis in order if array.strides[axis] < 0), order)
+
+    def undone(self, view: Array) -> Array:
+        return np.flip(view, self.reversed_axes).transpose(*self.order, *range(len(self.order), view.ndim))
+
+    def redone(self, stored: Array) -> Array:
+        own_order = map(self.order.index, range(len(self.order)))
+        return np.flip(stored.transpose(*own_order, *range(len(self.order), stored.ndim)), self.reversed_axes)
 
 
 def range_of(samples: Array) -> Array:

@@ -17,6 +17,7 @@ from resizecli.arrays import Array, DType, Region
 WARP_PHASES = 1024  # a warp's weights are tabulated at this many positions between two samples
 CURVE_SEGMENTS = 4096  # the number of straight pieces in an encoding curve
 EDGE_TOLERANCE = 1e-3  # in samples; headers hold positions as float32
+BEFORE_TRUNCATING = 1 + 1e-11  # This factor keeps a number whole that rounding errors left a little short.
 
 # Huge markers, such as the least float32, are printed to six digits and often pass through float32 on their way.
 _HUGE = 1e19
@@ -163,6 +164,7 @@ class Pass(NamedTuple):
     table: Table
     dtype: DType
     half_to_even: bool = False
+    truncates: bool = False  # it does the work of a `Truncate` that followed it
 
 
 class Recode(NamedTuple):
@@ -258,6 +260,7 @@ class Warp(NamedTuple):
     votes: bool = False
     ignored: float | None = None  # a label that gets no votes
     balance: Balance | None = None
+    truncates: bool = False  # as in a pass
 
 
 class Convert(NamedTuple):

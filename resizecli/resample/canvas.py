@@ -17,6 +17,7 @@ class OnCanvas(Resampler):
         self.inner, self.spans = inner, spans
         self.method, self.axes, self.voting_axes = inner.method, inner.axes, inner.voting_axes
         self.coarsest_step, self.inputs_per_output = inner.coarsest_step, inner.inputs_per_output
+        self.follows_memory = inner.follows_memory
         self.output_lengths = inner.output_lengths | {axis: len(span) for axis, span in spans.items()}
 
     @property

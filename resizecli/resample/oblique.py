@@ -9,7 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from resizecli.arrays import FLOAT64, Array, DType, Region, Shape
-from resizecli.backends.stages import WARP_PHASES, Chain, FillOutside, ObliqueAxisTaps, Pass, Stage, Table, Warp
+from resizecli.backends.stages import (
+    WARP_PHASES,
+    Chain,
+    FillOutside,
+    ObliqueAxisTaps,
+    Pass,
+    Stage,
+    Table,
+    Truncate,
+    Warp,
+)
 from resizecli.resample import filters, taps
 from resizecli.resample.convention import convention_of
 from resizecli.resample.grid import Grid
@@ -142,8 +152,11 @@ class Oblique(Resampler):
             return [recoding[0], *stages, recoding[1]] if recoding else stages
 
         stages = filtered(values, filtering)
-        # The warp fills with one number, and any later stage changes it.
-        if values.fill is not None and (isinstance(values.fill, tuple) or not isinstance(stages[-1], Warp)):
+        # The warp fills with one number, and any later stage changes it, unless it only drops a fraction.
+        last, fill = stages[-1], values.fill
+        if len(stages) > 2 and isinstance(stages[-2], Truncate) and not isinstance(fill, tuple) and not (fill or 0) % 1:
+            last = stages[-3]
+        if values.fill is not None and (isinstance(fill, tuple) or not isinstance(last, Warp)):
             stages.append(FillOutside(warp, values.fill))
         return stages
 

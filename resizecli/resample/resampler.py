@@ -54,6 +54,7 @@ class Resampler(ABC):
     voting_axes: tuple[int, ...]  # those along which labels vote
     coarsest_step: float  # how many inputs apart the outputs lie, along the axis that shrinks most
     inputs_per_output: float  # the volume of an output, in inputs
+    follows_memory = False  # its stages work in the order of memory, and need no copy of a turned input
 
     @property
     @abstractmethod

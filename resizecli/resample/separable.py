@@ -186,6 +186,7 @@ class Separable(Resampler):
         self.coarsest_step = max((abs(grid.step) for grid in grids), default=1)
         self.inputs_per_output = math.prod(abs(grid.step) for grid in grids)
         self.voting_axes = axes if len(axes) <= 3 else tuple(self.taps)
+        self.follows_memory = not (method.labels or is_custom)
         self._parts: dict[object, _Part] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -22,7 +22,7 @@ class Slot(Source):
 
     def hold(self, base: Source) -> None:
         """Take other samples of the same shape and type, so that whatever reads this one now reads those."""
-        self._base = self.copy_of = base
+        self._base, self.copy_of, self.is_turned = base, base, base.is_turned
         self._decoded: tuple[Array, list[Note]] | None = None
 
     def release(self) -> None:
@@ -92,6 +92,7 @@ class Shared(Source):
     def __init__(self, base: Source, resources: Resources) -> None:
         super().__init__(base.shape, base.dtype)
         self._base, self._cleanup, self.copy_of = base, ExitStack(), base
+        self.is_turned = base.is_turned
         self._notes: list[Note] = []
         self._resources = resources._replace(memory=resources.memory // 2, note=self._notes.append)
         self._in_memory = base.plan(self._resources, in_one_slab=True).memory <= self._resources.memory
@@ -107,7 +108,7 @@ class Shared(Source):
 
     def reader(self, demand: Demand, resources: Resources, cleanup: ExitStack) -> Reader:
         if self._read is None:
-            held = InMemory(self._base.read(self._resources)) if self._in_memory else self._stream
+            held = InMemory(self._base.read(self._resources, demand.takes_views)) if self._in_memory else self._stream
             self._read = held.reader(demand._replace(spills=True), self._resources, self._cleanup)
         for note in self._notes:
             resources.note(note)

@@ -37,6 +37,7 @@ class Demand(NamedTuple):
     in_order: bool = True  # they move forward through the source, in C order
     threads: int = 1
     spills: bool = False  # stored samples are first copied to a temporary file, which suits these regions
+    takes_views: bool = False  # the reader works in the order of memory, so turned samples need not be copied
 
 
 class Cost(NamedTuple):

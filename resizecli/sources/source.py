@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from resizecli.arrays import Array, DType, Region, Shape, cut, extent_of, index_of, whole
+from resizecli.arrays import Array, DType, Region, Shape, Turn, cut, extent_of, index_of, whole
 from resizecli.messages import Listener
 from resizecli.sources.planner import Cost, Cutting, CuttingSearch, Demand
-from resizecli.threads import read_ahead
+from resizecli.threads import for_each, read_ahead
 
 # Returns a region's samples in native byte order. The array may be a view of a cache, so it must not be changed.
 Reader = Callable[[Region], Array]
@@ -34,6 +34,7 @@ class Resources(NamedTuple):
     facts: dict[str, Array] | None = None  # about the whole image, shared by readers that each make a part of a result
 
 
+USUAL_PIECE = 1 << 17  # values
 UNLIMITED = Resources()
 UNSEEN = "unseen"  # the fact that lists the labels which no finished region has
 
@@ -42,6 +43,7 @@ class Source(ABC):
     """A shape and type known from headers, and a way to get any region of the values."""
 
     copy_of: "Source | None" = None  # set if this source only passes on the samples of that one
+    is_turned = False  # it gives a reader that takes views its samples in another order than C's
     _planned: tuple[object, Cutting] | None = None
 
     def __init__(self, shape: Shape, dtype: DType) -> None:
@@ -77,11 +79,12 @@ class Source(ABC):
             self._planned = limits, CuttingSearch(self.shape, self.dtype.itemsize, self.cost, *limits).search()
         return self._planned[1]
 
-    def read(self, resources: Resources = UNLIMITED) -> Array:
+    def read(self, resources: Resources = UNLIMITED, takes_views: bool = False) -> Array:
         """Return all the samples as one array."""
         cutting = self.plan(resources, in_one_slab=True)
+        demand = cutting.demand._replace(takes_views=True) if takes_views else cutting.demand
         with ExitStack() as cleanup:
-            return self._slab(self.reader(cutting.demand, resources, cleanup), whole(self.shape), cutting, resources)
+            return self._slab(self.reader(demand, resources, cleanup), whole(self.shape), cutting, resources)
 
     def slabs(self, resources: Resources = UNLIMITED) -> Iterator[tuple[Region, Array]]:
         """Yield regions whose values follow one another in C order. Run it to its end, where files are checked."""
@@ -138,23 +141,23 @@ class View(Source):
 
     def __init__(self, base: Source, shape: Shape, dtype: DType) -> None:
         super().__init__(shape, dtype)
-        self.base = base
+        self.base, self.is_turned = base, base.is_turned
 
     def _base_demand(self, demand: Demand) -> Demand:
         return demand
 
     @abstractmethod
-    def _memory(self, extent: Shape) -> int: ...
+    def _memory(self, demand: Demand) -> int: ...
 
     @abstractmethod
-    def _read(self, read_base: Reader, region: Region) -> Array: ...
+    def _read(self, read_base: Reader, threads: int, region: Region) -> Array: ...
 
     def cost(self, demand: Demand) -> Cost:
         memory, work = self.base.cost(self._base_demand(demand))
-        return Cost(memory + self._memory(demand.extent), work + demand.regions * self.bytes_in(demand.extent))
+        return Cost(memory + self._memory(demand), work + demand.regions * self.bytes_in(demand.extent))
 
     def reader(self, demand: Demand, resources: Resources, cleanup: ExitStack) -> Reader:
-        return partial(self._read, self.base.reader(self._base_demand(demand), resources, cleanup))
+        return partial(self._read, self.base.reader(self._base_demand(demand), resources, cleanup), resources.threads)
 
 
 class Rearranged(View):
@@ -169,6 +172,7 @@ class Rearranged(View):
         self._places = {axis: place for place, axis in enumerate(order) if axis is not None and base.shape[axis] > 1}
         self._reversed = tuple(axis for axis in reversed_axes if axis in self._places)
         self._moves = bool(self._reversed) or list(self._places) != sorted(self._places)
+        self.is_turned |= self._moves
 
     def _base_demand(self, demand: Demand) -> Demand:
         parts = {axis: demand.extent[place] for axis, place in self._places.items()}
@@ -177,10 +181,19 @@ class Rearranged(View):
         extent = tuple(parts.get(axis, 1) for axis in range(len(self.base.shape)))
         return demand._replace(extent=extent, in_order=in_order)
 
-    def _memory(self, extent: Shape) -> int:
-        return self.bytes_in(extent) if self._moves else 0
+    def _memory(self, demand: Demand) -> int:
+        is_only_viewed = demand.takes_views and demand.extent == self.shape
+        return self.bytes_in(demand.extent) if self._moves and not is_only_viewed else 0
 
-    def _read(self, read_base: Reader, region: Region) -> Array:
+    def reader(self, demand: Demand, resources: Resources, cleanup: ExitStack) -> Reader:
+        read = super().reader(demand, resources, cleanup)
+        if demand.takes_views or not self._moves:
+            return read
+        from resizecli.backends.cpu.turning import contiguous
+
+        return lambda region: contiguous(read(region), resources.threads)
+
+    def _read(self, read_base: Reader, threads: int, region: Region) -> Array:
         spans = list(whole(self.base.shape))
         for axis, place in self._places.items():
             span, length = region[place], self.base.shape[axis]
@@ -188,10 +201,7 @@ class Rearranged(View):
         samples = read_base(tuple(spans))
         if self._moves:
             order = [axis for axis in range(samples.ndim) if axis not in self._places] + list(self._places)
-            if order[-1] == samples.ndim - 1 not in self._reversed and samples.strides[-1] == samples.itemsize:
-                # NumPy moves whole pixels several times faster than their samples one by one.
-                samples = samples.view(f"V{samples.shape[-1] * samples.itemsize}")
-            samples = np.ascontiguousarray(np.flip(samples, self._reversed).transpose(order)).view(self.dtype)
+            samples = np.flip(samples, self._reversed).transpose(order)
         return samples.reshape(extent_of(region))
 
 
@@ -202,18 +212,19 @@ class Cropped(View):
         super().__init__(base, extent_of(region), base.dtype)
         self._region = region
 
-    def _memory(self, extent: Shape) -> int:
-        return 0 if self.shape[1:] == self.base.shape[1:] else self.bytes_in(extent)  # its user makes it contiguous
+    def _memory(self, demand: Demand) -> int:
+        # Its user makes it contiguous.
+        return 0 if self.shape[1:] == self.base.shape[1:] else self.bytes_in(demand.extent)
 
-    def _read(self, read_base: Reader, region: Region) -> Array:
+    def _read(self, read_base: Reader, threads: int, region: Region) -> Array:
         return read_base(tuple(own[part] for own, part in zip(self._region, index_of(region), strict=True)))
 
 
 class Mapped(View):
-    """A function of each value of `base`, or of each pixel.
+    """A function of each value of `base`, or of each pixel. Threads give it pieces that stay in their caches.
 
     With `channels`, the function takes all that lies beyond the first `rank` axes, and gives `channels` in its
-    place. `working_bytes` is what it holds for each value that it is given.
+    place. `working_bytes` is what it holds for each value that it is given, and `piece` is how many those should be.
     """
 
     def __init__(
@@ -225,20 +236,40 @@ class Mapped(View):
         rank: int | None = None,
         channels: Shape = (),
         working_bytes: int = 16,
+        piece: int = USUAL_PIECE,
     ) -> None:
         self._rank = len(base.shape) if rank is None else rank
         super().__init__(base, base.shape[: self._rank] + channels, np.dtype(dtype))
-        self._function, self._working_bytes = function, working_bytes
+        self._function, self._working_bytes, self._piece = function, working_bytes, piece
 
     def _base_demand(self, demand: Demand) -> Demand:
         return demand._replace(extent=demand.extent[: self._rank] + self.base.shape[self._rank :])
 
-    def _memory(self, extent: Shape) -> int:
-        given, made = (math.prod(extent[: self._rank] + shape[self._rank :]) for shape in (self.base.shape, self.shape))
-        return given * self._working_bytes + made * self.dtype.itemsize
+    def _memory(self, demand: Demand) -> int:
+        pixels = math.prod(demand.extent[: self._rank])
+        given, made = (pixels * math.prod(shape[self._rank :]) for shape in (self.base.shape, self.shape))
+        return min(given, demand.threads * self._piece) * self._working_bytes + made * self.dtype.itemsize
 
-    def _read(self, read_base: Reader, region: Region) -> Array:
-        grid = region[: self._rank]
-        result = np.asarray(self._function(read_base(grid + whole(self.base.shape[self._rank :]))), self.dtype)
-        pixels = grid + whole(self.shape[self._rank :])
-        return result.reshape(extent_of(pixels))[index_of(region, pixels)]
+    def _read(self, read_base: Reader, threads: int, region: Region) -> Array:
+        grid, channels = region[: self._rank], self.shape[self._rank :]
+        samples = read_base(grid + whole(self.base.shape[self._rank :]))
+        turn = Turn.of(samples, self._rank)
+        stored = turn.undone(samples)
+        lengths = stored.shape[: self._rank]
+        result = np.empty(lengths + channels, self.dtype)
+
+        def convert(part: Region) -> None:
+            result[index_of(part)] = np.reshape(self._function(stored[index_of(part)]), extent_of(part) + channels)
+
+        pixels = max(1, self._piece // math.prod(stored.shape[self._rank :]))
+        for_each(convert, list(cut(whole(lengths), _even_pieces(lengths, pixels))), threads)
+        return turn.redone(result)[index_of(region, grid + whole(channels))]
+
+
+def _even_pieces(shape: Shape, most: int) -> Shape:
+    """Return an extent of at most so many samples, which cuts `shape` into equal runs in C order."""
+    extent: Shape = ()
+    for length in reversed(shape):
+        extent = (-(-length // -(-length // most)), *extent)
+        most = max(1, most // length)
+    return extent

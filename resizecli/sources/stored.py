@@ -40,7 +40,7 @@ class InMemory(Source):
     def reader(self, demand: Demand, resources: Resources, cleanup: ExitStack) -> Reader:
         return lambda region: self._array[index_of(region)].astype(self.dtype, copy=False)
 
-    def read(self, resources: Resources = UNLIMITED) -> Array:
+    def read(self, resources: Resources = UNLIMITED, takes_views: bool = False) -> Array:
         return self._array.astype(self.dtype, copy=False)
 
 

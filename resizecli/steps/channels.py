@@ -9,10 +9,14 @@ from resizecli.arrays import Array
 from resizecli.messages import ResizeError, option
 from resizecli.model.raster import MOST_CHANNELS, Colour, Raster
 from resizecli.resample.convention import Convention, convention_named
+from resizecli.resample.grid import Grid
 from resizecli.sources.stored import InMemory
 from resizecli.steps import colour, pixels
+from resizecli.steps.mapping import resampler_along
 from resizecli.steps.nodata import marker_of
 from resizecli.steps.recipe import Recipe
+from resizecli.steps.resize import ResizePlan
+from resizecli.steps.values import resized_intensities
 
 
 def convert(image: Raster, recipe: Recipe) -> Raster:
@@ -39,6 +43,21 @@ def convert(image: Raster, recipe: Recipe) -> Raster:
         return new
 
     return replace(result, samples=pixels.map_pixels(image, marking, result.channels).samples, levels=())
+
+
+def convert_where_smaller(plan: ResizePlan) -> None:
+    """Convert a picture's colours after it is shrunk, as libvips does, or before it is enlarged."""
+    image, grids = plan.image, plan.remaining_grids or plan.mapping.grids
+    has_work = convert(image, plan.recipe).samples is not image.samples
+    if has_work and math.prod(len(grid.kept) for grid in grids.values()) < math.prod(
+        map(image.size.__getitem__, grids)
+    ):
+        shrunk = resized_intensities(image, replace(plan.recipe, fill=0.0), resampler_along(grids, image, plan.method))
+        image = replace(image, samples=shrunk, levels=())
+        plan.remaining_grids = {
+            axis: Grid.of_scale(len(grid.kept), len(grid.kept), 1.0) for axis, grid in grids.items()
+        }
+    plan.image = convert(image, plan.recipe)
 
 
 def with_wanted_channels(image: Raster, recipe: Recipe) -> Raster:

@@ -1,6 +1,7 @@
 """Conversions to sRGB, for when the description of a picture's colours cannot go with it."""
 
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from resizecli.model.raster import Metadata, Raster
 from resizecli.steps.pixels import COLOURS, DEPTHS, map_colours, map_pixels, mixed
 
 _PROFILE_SPACES = {"grey": b"GRAY", "rgb": b"RGB ", "cmyk": b"CMYK"}
+_CONVERTED_AT_A_TIME = 3 << 19  # values; Little CMS takes milliseconds to prepare for each call
 
 
 def stripped(image: Raster) -> Raster:
@@ -45,7 +47,7 @@ def to_srgb(image: Raster) -> Raster:
     """Convert an 8- or 16-bit picture that `differs_from_srgb`. Grey stays grey."""
     profile, grey = profile_of(image), image.colour == "grey"
     assert profile
-    converted = map_colours(image, lambda colours: _convert(colours, profile), 1 if grey else 3)
+    converted = map_colours(image, lambda colours: _convert(colours, profile), 1 if grey else 3, _CONVERTED_AT_A_TIME)
     return replace(undescribed(converted), colour="grey" if grey else "rgb")
 
 
@@ -94,11 +96,13 @@ def profile_of(image: Raster) -> bytes | None:
 def differs_from_srgb(image: Raster) -> bool:
     """Whether the values would look different without their profile, gamma and chromaticities."""
     profile = profile_of(image)
-    if profile is None:
-        return False
+    return profile is not None and _changes_colours(profile, COLOURS[str(image.colour)])
+
+
+@lru_cache(maxsize=8)  # The photos of a folder mostly share one profile.
+def _changes_colours(profile: bytes, channels: int) -> bool:
     import imagecodecs
 
-    channels = COLOURS[str(image.colour)]
     levels = np.array([0, 8, 32, 64, 128, 192, 255], np.uint8)
     probe = np.stack(np.meshgrid(*[levels] * channels), axis=-1).reshape(-1, channels)
     try:

@@ -14,7 +14,7 @@ from resizecli.resample import taps
 from resizecli.resample.convention import Convention, convention_of
 from resizecli.resample.grid import Grid, Scale
 from resizecli.resample.method import CustomKernel, Method
-from resizecli.resample.separable import separable
+from resizecli.resample.separable import Separable, separable
 from resizecli.resample.settings import check_length, grids_for_scale, grids_for_size, with_output_size
 from resizecli.steps.recipe import Recipe
 from resizecli.steps.resize import Mapping, ResizePlan
@@ -91,9 +91,8 @@ def heed_spacings(plan: ResizePlan) -> None:
 
 def choose_resampler(plan: ResizePlan) -> None:
     image, mapping, method = plan.image, plan.mapping, plan.method
-    if grids := plan.draft_grids or mapping.grids:
-        method = method.for_axes(map("XYZ".index, grids))
-        plan.resampler = separable(tuple(map(image.axes.index, grids)), tuple(grids.values()), method)
+    if grids := plan.remaining_grids or mapping.grids:
+        plan.resampler = resampler_along(grids, image, method)
     else:
         from resizecli.resample.oblique import Oblique
 
@@ -108,6 +107,12 @@ def choose_resampler(plan: ResizePlan) -> None:
 
         spans = {image.axes.index(mapping.origin_of(axis)): span for axis, span in mapping.canvas.items()}
         plan.resampler = OnCanvas(plan.resampler, spans)
+
+
+def resampler_along(grids: dict[str, Grid], image: Raster, method: Method) -> Separable:
+    return separable(
+        tuple(map(image.axes.index, grids)), tuple(grids.values()), method.for_axes(map("XYZ".index, grids))
+    )
 
 
 def _type_of_passes(image: Raster, recipe: Recipe) -> DType | None:

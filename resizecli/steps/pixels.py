@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from resizecli.arrays import Array, DType
 from resizecli.backends.stages import held
 from resizecli.model.raster import WHITE_IS_ZERO, Raster
-from resizecli.sources.source import Mapped, Source
+from resizecli.sources.source import USUAL_PIECE, Mapped, Source
 
 DEPTHS = (np.uint8, np.uint16)  # the types that pictures mostly have
 COLOURS = {"grey": 1, "rgb": 3, "cmyk": 4}  # how many channels each has, beside alpha
@@ -19,7 +19,11 @@ _WORKING_BYTES = 24  # three float64 temporaries for each sample
 
 
 def map_pixels(
-    image: Raster, function: Callable[[Array], Array], channels: int, dtype: DTypeLike | None = None
+    image: Raster,
+    function: Callable[[Array], Array],
+    channels: int,
+    dtype: DTypeLike | None = None,
+    piece: int = USUAL_PIECE,
 ) -> Raster:
     """Lazily apply a function from (pixels, old channels) to (pixels, `channels`)."""
     axes, old_channels = image.axes.removesuffix("S"), image.channels
@@ -32,6 +36,7 @@ def map_pixels(
             rank=len(axes),
             channels=(channels,) if channels > 1 else (),
             working_bytes=_WORKING_BYTES,
+            piece=piece,
         )
 
     return replace(image.through(mapped), axes=f"{axes}S" if channels > 1 else axes)
@@ -61,11 +66,11 @@ def with_opaque_alpha(image: Raster) -> Raster:
     return replace(widened, alpha=True)
 
 
-def map_colours(image: Raster, function: Callable[[Array], Array], channels: int) -> Raster:
+def map_colours(image: Raster, function: Callable[[Array], Array], channels: int, piece: int = USUAL_PIECE) -> Raster:
     """Apply a function to the colours as `map_pixels` does, and leave alpha alone."""
     if not image.alpha:
-        return map_pixels(image, function, channels)
-    return map_pixels(image, lambda old: np.hstack([function(old[:, :-1]), old[:, -1:]]), channels + 1)
+        return map_pixels(image, function, channels, piece=piece)
+    return map_pixels(image, lambda old: np.hstack([function(old[:, :-1]), old[:, -1:]]), channels + 1, piece=piece)
 
 
 def rescaled(array: Array, old_white: int, new_white: int) -> Array:

@@ -88,6 +88,13 @@ class Recipe:
         return bool(self.colour or self.window or isinstance(self.fill, tuple))
 
     @property
+    def filters_any_colours_alike(self) -> bool:
+        """Whether nothing before the canvas depends on the colours' space. A matched library has its own order."""
+        uses_values = self.window or self.linear_light or self.dtype or self.argmax or self.fill == "min"
+        adds_values = self.reference or self.output_size or self.padding == "zero"
+        return not (self.match or uses_values or adds_values or isinstance(self.kernel, CustomKernel))
+
+    @property
     def kernel_rank(self) -> int:
         """The number of axes that a custom kernel has, or the number of kernels that are named."""
         return len(self.kernel.shape if isinstance(self.kernel, CustomKernel) else kernel_names(self.kernel))

@@ -11,7 +11,7 @@ from itertools import accumulate, chain, pairwise, product
 
 import numpy as np
 
-from resizecli.arrays import Array, Region, Shape, cut, index_of, range_of, whole
+from resizecli.arrays import Array, Region, Shape, Turn, cut, index_of, range_of, whole
 from resizecli.backends.cpu.runner import run
 from resizecli.backends.stages import Marker
 from resizecli.resample.resampler import Inputs, Resampler
@@ -43,6 +43,8 @@ class Resampled(Source):
         self._costliest = costliest or steps
         self._rank = len(self.shape) - self._costliest.needs_whole_pixels  # the axes that regions may cut
         self._channels = whole(self.shape[self._rank :])
+        # Where the result is the smaller, it is turned in place of the input.
+        self._takes_views = base.is_turned and resampler.follows_memory and self.nbytes <= base.nbytes
         self._base_demands: dict[Demand, Demand] = {}  # of the readings so far
 
     def _whole_pixels(self, extent: Shape) -> Shape:
@@ -53,6 +55,7 @@ class Resampled(Source):
         return demand._replace(
             extent=self._resampler.input_extent(self._base.shape, extent),
             in_order=demand.in_order and self._resampler.reads_in_order(self._base.shape, extent),
+            takes_views=self._takes_views,
         )
 
     def cost(self, demand: Demand) -> Cost:
@@ -64,6 +67,8 @@ class Resampled(Source):
             from resizecli.backends.cpu.windows import poll_memory
 
             memory += poll_memory(extent, demand.threads)
+        if self._takes_views:
+            memory += outputs
         wraps = self._resampler.method.padding == "wrap" and needed.extent != self._base.shape
         if wraps or not _is_contiguous(needed.extent, self._base.shape):
             memory += inputs
@@ -94,6 +99,10 @@ class Resampled(Source):
             result = run(work.chain, gather(read_base, work.inputs), resources.threads)
             if watch:
                 watch(result)
+            if self._takes_views:
+                from resizecli.backends.cpu.turning import contiguous
+
+                result = contiguous(result, resources.threads)
             return result if region == pixels else result[index_of(region, pixels)]
 
         return read
@@ -198,6 +207,7 @@ def distinct(labels: Array) -> Array:
 def _is_opaque(pixels: Array) -> bool:
     if pixels.dtype.kind != "u" or pixels[..., ::16, ::16, -1].min() < np.iinfo(pixels.dtype).max:
         return False
+    pixels = Turn.of(pixels, pixels.ndim - 1).undone(pixels)
     if pixels.flags.c_contiguous and pixels.shape[-1] in (2, 4) and pixels.itemsize <= 2:
         # Taking whole pixels at a time is a vector loop.
         packed = pixels.view(f"u{pixels.shape[-1] * pixels.itemsize}").reshape(-1)

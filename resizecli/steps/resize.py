@@ -36,7 +36,7 @@ def _always(plan: "ResizePlan") -> bool:
 PREPARING: dict[str, Callable[[Raster, Recipe], object]] = {
     "selection.selected": lambda image, recipe: recipe.orient or recipe.region,
     "nodata.with_marker": lambda image, recipe: recipe.nodata is not None or _declares_marker(image),
-    "channels.convert": lambda image, recipe: recipe.may_change_channels or _has_indirect_colours(image),
+    "channels.convert": lambda image, recipe: _changes_channels(image, recipe) and not _may_wait(image, recipe),
 }
 
 # These steps follow. Each takes the `ResizePlan` that the earlier ones have left, and changes it.
@@ -55,6 +55,7 @@ RESIZING: dict[str, Callable[["ResizePlan"], object]] = {
     "mapping.refuse_sliver": _always,
     "mapping.heed_spacings": lambda plan: plan.image.geometry and len(plan.mapping.grids) == 3,
     "selection.start_from_level": lambda plan: plan.recipe.draft,
+    "channels.convert_where_smaller": lambda plan: _may_wait(plan.image, plan.recipe),
     "reference.add_missing_axes": lambda plan: plan.mapping.geometry,
     "mapping.choose_resampler": _always,
     # The samples of the result.
@@ -79,6 +80,19 @@ def _declares_marker(image: Raster) -> bool:
 
 def _has_indirect_colours(image: Raster) -> bool:
     return image.picture.palette is not None or image.picture.premultiplied
+
+
+def _changes_channels(image: Raster, recipe: Recipe) -> bool:
+    return recipe.may_change_channels or _has_indirect_colours(image)
+
+
+def _may_wait(image: Raster, recipe: Recipe) -> bool:
+    """Tell whether a change of colour may wait until a picture has been shrunk."""
+    if not (recipe.colour and image.colour and recipe.filters_any_colours_alike):
+        return False
+    has_gaps = image.nodata is not None or image.mask
+    is_plain = not (image.labels or image.guess or image.geometry or has_gaps or _has_indirect_colours(image))
+    return is_plain and image.samples.dtype.kind == "u"
 
 
 def _may_need_squaring(image: Raster, recipe: Recipe) -> bool:
@@ -134,7 +148,7 @@ class ResizePlan:
     recipe: Recipe
     method: Method
     mapping: Mapping
-    draft_grids: dict[str, Grid] | None = None  # the mapping's grids on the smaller level that a draft starts from
+    remaining_grids: dict[str, Grid] | None = None  # replace the mapping's, once a step has made the image smaller
     resampler: Resampler
     samples: Source  # of the result
     mask: Mask | None = None  # of the result

@@ -66,7 +66,9 @@ def start_from_level(plan: ResizePlan) -> None:
     averages = method.antialias and method.kernel != "gaussian" and not (method.labels or plan.recipe.linear_light)
     if averages and (level := nearest_level(plan.image, {axis: grid.step for axis, grid in grids.items()})):
         plan.image = replace(plan.image, samples=level.samples())
-        plan.draft_grids = {axis: _on_level(grid, level, axis, plan.image.size[axis]) for axis, grid in grids.items()}
+        plan.remaining_grids = {
+            axis: _on_level(grid, level, axis, plan.image.size[axis]) for axis, grid in grids.items()
+        }
 
 
 def nearest_level(image: Raster, steps: Mapping[str, float]) -> Level | None:

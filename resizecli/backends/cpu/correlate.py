@@ -12,6 +12,7 @@ import numpy as np
 from resizecli.arrays import FLOAT64, Array, DType, memory_order
 from resizecli.backends.cpu import native
 from resizecli.backends.cpu.program import BoundTable, FusedStage, Program
+from resizecli.backends.cpu.records import HALF_AWAY
 from resizecli.backends.stages import Correlate, Pass, Table
 from resizecli.threads import for_each
 
@@ -65,7 +66,7 @@ def _correlate_band(stage: Correlate, array: Array, footprints: dict[int, Table]
     offsets = sum(np.ix_(*(starts * padded.strides[axis] for axis, (_, starts) in paddings.items())))
     table = Table(np.reshape(offsets, (1, -1)), stage.kernel.reshape(1, -1))
     width = math.prod(result.shape[last:])
-    bound = BoundTable(table, table.indices, width, FLOAT64, result.dtype, half_to_even=False)
+    bound = BoundTable(table, table.indices, width, FLOAT64, result.dtype, HALF_AWAY)
 
     advances = [
         padded.strides[axis] * (min(stride_of[axis], footprints[axis].indices.shape[1]) if axis in footprints else 1)

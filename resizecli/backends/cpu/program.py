@@ -17,7 +17,17 @@ import numpy as np
 
 from resizecli.arrays import FLOAT64, UINT8, Array, DType, Shape
 from resizecli.backends.cpu import native
-from resizecli.backends.cpu.records import FRACTION_BITS, DigitRow, Memory, Schedule, Step, Taps
+from resizecli.backends.cpu.records import (
+    FRACTION_BITS,
+    HALF_AWAY,
+    HALF_TO_EVEN,
+    TOWARDS_ZERO,
+    DigitRow,
+    Memory,
+    Schedule,
+    Step,
+    Taps,
+)
 from resizecli.backends.stages import Pass, Recode, Table
 from resizecli.threads import for_each
 
@@ -61,6 +71,10 @@ def _shares_rows(table: Table) -> bool:
     return int(table.weights.shape[1]) >= _FEWEST_SHARED_TAPS
 
 
+def _rounding(stage: Pass) -> int:
+    return TOWARDS_ZERO if stage.truncates else HALF_TO_EVEN if stage.half_to_even else HALF_AWAY
+
+
 def _lanes_for(src: DType, dst: DType) -> int:
     return BYTE_LANES if src == dst == UINT8 else LANES
 
@@ -68,7 +82,7 @@ def _lanes_for(src: DType, dst: DType) -> int:
 class BoundTable:
     """A table, the quickest exact kernel that applies it to rows of `width` samples, and the memory that it reads."""
 
-    def __init__(self, table: Table, offsets: Array, width: int, src: DType, dst: DType, half_to_even: bool) -> None:
+    def __init__(self, table: Table, offsets: Array, width: int, src: DType, dst: DType, rounding: int) -> None:
         lanes = _lanes_for(src, dst)
         if width < lanes:
             lanes = NARROW_LANES if width >= NARROW_LANES else 1
@@ -77,10 +91,10 @@ class BoundTable:
         quick = None
         if table.is_copy and src == dst:
             self.kernel = native.address("weigh.copied", src.itemsize, lanes)
-        elif lanes == BYTE_LANES and not half_to_even and (quick := self._for_bytes(table, taps[2])):
+        elif lanes == BYTE_LANES and rounding == HALF_AWAY and (quick := self._for_bytes(table, taps[2])):
             self.kernel = quick[0]
         else:
-            types = (_type_name(src), _type_name(dst), int(half_to_even and dst.kind != "f"))
+            types = (_type_name(src), _type_name(dst), HALF_AWAY if dst.kind == "f" else rounding)
             fuses = lanes >= LANES and _has_exact_products(table, src)
             if lanes >= LANES and not fuses and src != FLOAT64 and _shares_rows(table):
                 self.kernel = native.address("weigh.exact_twins", *types)
@@ -149,7 +163,7 @@ class _PlaneStage:
             gather = native.address("transpose.strip", src.itemsize, lanes, 1)
             transposing = (lanes, gather, native.address("transpose.strip", stage.dtype.itemsize, lanes, 0))
         offsets = np.multiply(stage.table.indices, width * src.itemsize, order="C")
-        self._memory = bound = BoundTable(stage.table, offsets, width, src, stage.dtype, stage.half_to_even)
+        self._memory = bound = BoundTable(stage.table, offsets, width, src, stage.dtype, _rounding(stage))
         return Step(bound.kernel, bound.address, len(stage.table), width, lines, src_line, dst_line, *transposing)
 
 
@@ -205,7 +219,7 @@ class Program:
             width = (before[-1].dst_bytes if before else src_plane) // src.itemsize
             planes = lead.table.indices % (ring.slots * ring.group) if before else lead.table.indices
             offsets = np.multiply(planes, width * src.itemsize, order="C")
-            self._bound = BoundTable(lead.table, offsets, width, src, lead.dtype, lead.half_to_even)
+            self._bound = BoundTable(lead.table, offsets, width, src, lead.dtype, _rounding(lead))
             steps.append(Step(self._bound.kernel, self._bound.address, outputs, width, 1, 0, 0))
         steps += [stage.step for stage in after]
 

@@ -6,11 +6,13 @@ import numpy as np
 
 from resizecli.arrays import Array
 
+HALF_AWAY, HALF_TO_EVEN, TOWARDS_ZERO = range(3)  # the ways to round a sum
 MOST_DIGITS = 3  # a fourth costs as much as summing in float32
 FRACTION_BITS = 16  # guarded sums are fixed point with this many bits after the point
 
 # An output needs so much of its weight on real samples. Exactly half is common, and some weights are only float32.
 LEAST_REAL_SHARE = 0.5 - 1e-6
+INNER_RUN = 32  # outputs of an oblique grid whose weights are found together
 SUMS_BYTES = 32  # of the four sums that find an output among missing samples
 WHOLE_WEIGHT = 1 << 24  # of a window in a balanced vote
 TIE_BITS = 32  # of a score, below those of the weight
@@ -132,6 +134,8 @@ class ObliqueAxis(NamedTuple):
     offsets: int  # address of int64, in samples, for each position from -per_output to length + per_output
     presence: int  # address of float64: 0 where the padding holds no sample, else 1
     weights: int  # address of float64, a row for each of WARP_PHASES + 1 fractional positions
+    slopes: int  # address of float64: each of those rows, taken from the next
+    stride: int  # in samples
 
 
 class BlockAxis(NamedTuple):

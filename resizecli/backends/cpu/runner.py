@@ -1,7 +1,7 @@
 """Running a chain of stages on a NumPy array."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import groupby, product
 from typing import Any
@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from resizecli.arrays import FLOAT64, Array, DType, memory_order, range_of
+from resizecli.arrays import FLOAT64, Array, DType, Turn, memory_order, range_of
 from resizecli.backends import stages
 from resizecli.backends.cpu import native
 from resizecli.backends.cpu.program import Program
@@ -38,7 +38,7 @@ def run(chain: Chain, array: Array, threads: int) -> Array:
 
 def _runners(chain: Chain) -> list[Runner]:
     runners: list[Runner] = []
-    for fuses, group in groupby(chain.stages, lambda stage: isinstance(stage, Pass | Recode)):
+    for fuses, group in groupby(_with_early_truncation(chain.stages), lambda stage: isinstance(stage, Pass | Recode)):
         members: list[Any] = list(group)
         if fuses and any(isinstance(stage, Pass) for stage in members):
             runners.append(_Fused(members))
@@ -47,28 +47,59 @@ def _runners(chain: Chain) -> list[Runner]:
     return runners
 
 
+def _with_early_truncation(listed: Iterable[Stage]) -> list[Stage]:
+    """Have a filter drop its sums' fractions itself, which saves a whole array of them."""
+    kept: list[Stage] = []
+    for stage in listed:
+        kept.append(stage)
+        match kept:
+            case [*_, Pass() | stages.Warp(votes=False) as summing, stages.Truncate(), stages.Convert(dtype=dtype)]:
+                kept[-3:] = [summing._replace(dtype=dtype, truncates=True)]
+    return kept
+
+
 class _Fused:
     """Passes and recodings that run together band by band, so that no intermediate is ever whole."""
 
     def __init__(self, members: list[Pass | Recode]) -> None:
         self._members = members
         self._needs_channels_last = any(isinstance(stage, Recode) and stage.channels > 1 for stage in members)
-        self._programs: dict[object, tuple[Program, list[int]]] = {}
+        self._programs: dict[object, Callable[[Array], Array]] = {}
 
     def __call__(self, array: Array, threads: int) -> Array:
-        # Work in the order of memory, so that a Fortran-ordered or transposed array needs no copy.
-        keeps_order = array.flags.c_contiguous or self._needs_channels_last
-        order = tuple(range(array.ndim) if keeps_order else memory_order(array))
-        stored = np.ascontiguousarray(array.transpose(order))
-        key = (stored.shape, stored.dtype, order, threads)
-        if (kept := self._programs.get(key)) is None:
+        key = (array.shape, array.strides, array.dtype, threads)
+        if (program := self._programs.get(key)) is None:
             if len(self._programs) >= _MOST_PROGRAMS:  # Every length of a batch has its own program.
                 self._programs.clear()
-            members = [Pass(order.index(s.axis), *s[1:]) if isinstance(s, Pass) else s for s in self._members]
-            own_order = [order.index(axis) for axis in range(array.ndim)]
-            kept = self._programs[key] = Program(members, stored.shape, stored.dtype, threads), own_order
-        program, own_order = kept
-        return program(stored).transpose(own_order)
+            program = self._programs[key] = self._program_for(array, threads)
+        return program(array)
+
+    def _program_for(self, array: Array, threads: int) -> Callable[[Array], Array]:
+        """Work in the order of memory, so that a turned, reversed or Fortran-ordered array needs no copy."""
+        if array.flags.c_contiguous:
+            return Program(self._members, array.shape, array.dtype, threads)
+        turn, members = Turn.of(array, array.ndim - self._needs_channels_last), list[Pass | Recode]()
+        still_reversed, order = set(turn.reversed_axes), (*turn.order, array.ndim - 1)
+        for stage in self._members:
+            if isinstance(stage, Pass):
+                if stage.axis in still_reversed:
+                    still_reversed.remove(stage.axis)
+                    indices = array.shape[stage.axis] - 1 - stage.table.indices
+                    stage = stage._replace(table=Table(indices, stage.table.weights))
+                stage = stage._replace(axis=order.index(stage.axis))
+            members.append(stage)
+        program = Program(members, turn.undone(array).shape, array.dtype, threads)
+        of_result = turn._replace(reversed_axes=tuple(still_reversed))
+
+        def turned(view: Array) -> Array:
+            result = of_result.redone(program(np.ascontiguousarray(turn.undone(view))))
+            if not still_reversed:
+                return result
+            from resizecli.backends.cpu.turning import contiguous
+
+            return contiguous(result, threads)  # Many libraries refuse negative strides.
+
+        return turned
 
 
 def converted(array: Array, dtype: DType, half_to_even: bool = False) -> Array:
@@ -93,8 +124,8 @@ def _within_halves(floats: Array) -> Array:
 
 
 def truncated(floats: Array) -> Array:
-    """Drop the fractions, in place. A whole number that rounding errors left a little short stays whole."""
-    floats *= 1 + 1e-11
+    """Drop the fractions, in place."""
+    floats *= stages.BEFORE_TRUNCATING
     return np.trunc(floats, out=floats)
 
 

@@ -7,13 +7,29 @@ import numpy as np
 
 from resizecli.arrays import Array, DType, Shape, memory_order
 from resizecli.backends.cpu import native
-from resizecli.backends.cpu.records import BALLOT, BLOCK_BITS, Columns, Contest, Memory, ObliqueAxis, Tally, VoteAxis
+from resizecli.backends.cpu.records import (
+    BALLOT,
+    BLOCK_BITS,
+    FRACTION_BITS,
+    HALF_AWAY,
+    INNER_RUN,
+    TOWARDS_ZERO,
+    Columns,
+    Contest,
+    Memory,
+    ObliqueAxis,
+    Tally,
+    VoteAxis,
+)
 from resizecli.backends.stages import WARP_PHASES, Balance, Table, Vote, Warp
 from resizecli.threads import for_each
 
 _SHARES_PER_THREAD = 8  # windows differ in cost
 _POLLED_AT_A_TIME = 1 << 13  # outputs on each thread, or one row
 _BALLOTS_PER_OUTPUT = 3  # where there are more, fewer rows are polled at a time
+# Each size of window has its own kernel for the outputs that touch no edge.
+_MOST_INNER_TAPS, _WORTH_COMPILING = 32, 1 << 21
+_FEWEST_GUARDED_TAPS = 64
 _PLACE_BITS = 17  # of each axis, in a block's number
 
 Collector = Callable[[Array], None]  # takes ballots, and may change them
@@ -163,20 +179,29 @@ def warp(stage: Warp, values: Array, fill: Array | None, threads: int, collect: 
             offsets=memory(axis.indices * stride),
             presence=memory(axis.presence),
             weights=memory(axis.weights),
+            slopes=memory(np.diff(axis.weights, axis=0)),
+            stride=stride,
         )
         for axis, span, stride in zip(stage.taps, stage.outputs, _strides(shape), strict=True)
     ]
+    inner = margin = 0
     if stage.votes:
-        kernel = native.function(9, "oblique.voted", array.itemsize, election.is_balanced)
+        kernel = native.function(11, "oblique.voted", array.itemsize, election.is_balanced)
     else:
-        kernel = native.function(9, "oblique.summed", array.dtype.name, result.dtype.name, math.gcd(taps[2], 4))
+        types, rounding = (array.dtype.name, result.dtype.name), TOWARDS_ZERO if stage.truncates else HALF_AWAY
+        kernel = native.function(11, "oblique.summed", *types, math.gcd(taps[2], 4), rounding)
+        if max(taps) <= _MOST_INNER_TAPS and result.size * math.prod(taps) >= _WORTH_COMPILING:
+            margin = _float32_margin(stage, array)
+            inner = native.address("oblique.inner", *types, rounding, int(margin > 0), *taps)
     axes_at, fill_at = memory(axes), 0 if fill is None else memory(fill)
 
     def run(src: int, dst: int, item: int, rows: range) -> None:
-        scratch = np.empty(sum(taps))
+        scratch = np.empty((3 + 2 * sum(taps)) * INNER_RUN)
 
         def make(first: int, stop: int, tally: int) -> None:
-            kernel(src, dst, axes_at, first, stop, fill_at, stage.renormalises, scratch.ctypes.data, tally)
+            kernel(
+                src, dst, axes_at, first, stop, fill_at, stage.renormalises, scratch.ctypes.data, tally, inner, margin
+            )
 
         if stage.votes:
             election.hold(make, item, rows, _most_labels(array, shape, taps))
@@ -185,6 +210,20 @@ def warp(stage: Warp, values: Array, fill: Array | None, threads: int, collect: 
 
     _over_rows(run, array, result, math.prod(array.shape[:-3]), outputs[0] * outputs[1], threads)
     return np.moveaxis(result, (-3, -2, -1), stage.axes)
+
+
+def _float32_margin(stage: Warp, values: Array) -> int:
+    """Return a bound on the error of a warp's sums in float32, in fixed point, or 0 if they would not pay.
+
+    Each addition, each product and the rounding of each weight costs at most 2**-24 of the largest partial sum.
+    """
+    taps = [axis.weights.shape[1] for axis in stage.taps]
+    are_integers = values.dtype.kind in "iu" and values.itemsize <= 2 and stage.dtype.kind in "iu"
+    if stage.truncates or not are_integers or math.prod(taps) < _FEWEST_GUARDED_TAPS:
+        return 0
+    gain = math.prod(float(np.abs(axis.weights).sum(axis=1).max()) for axis in stage.taps)
+    largest = max(-int(values.min()), int(values.max())) * gain
+    return math.ceil((sum(taps) + 8) * largest * 2.0 ** (FRACTION_BITS - 24)) + 1
 
 
 def outputs_outside(stage: Warp, rank: int, threads: int) -> Array:

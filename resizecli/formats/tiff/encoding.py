@@ -53,8 +53,8 @@ class Tiled(View):
     def _base_demand(self, demand: Demand) -> Demand:
         return demand._replace(extent=tuple(map(len, self._base_region(whole(demand.extent)))))
 
-    def _memory(self, extent: Shape) -> int:
-        return self.bytes_in(self._whole_tiles(extent))
+    def _memory(self, demand: Demand) -> int:
+        return self.bytes_in(self._whole_tiles(demand.extent))
 
     def _whole_tiles(self, extent: Shape) -> Shape:
         return extent[: self._at + 2] + self.tile_shape
@@ -67,7 +67,7 @@ class Tiled(View):
         )
         return (*region[:at], *area, *whole(shape[at + 2 :]))
 
-    def _read(self, read_base: Reader, region: Region) -> Array:
+    def _read(self, read_base: Reader, threads: int, region: Region) -> Array:
         samples, (height, width) = read_base(self._base_region(region)), self._tile
         tiles = np.empty(self._whole_tiles(extent_of(region)), self.dtype)
         pages = (slice(None),) * self._at
@@ -95,10 +95,10 @@ class Recorded(View):
     def _base_demand(self, demand: Demand) -> Demand:
         return demand
 
-    def _memory(self, extent: Shape) -> int:
+    def _memory(self, demand: Demand) -> int:
         return 0
 
-    def _read(self, read_base: Reader, region: Region) -> Array:
+    def _read(self, read_base: Reader, threads: int, region: Region) -> Array:
         samples = read_base(region)
         flat_files.write_region(self._file, 0, self.shape, region, samples)
         return samples

@@ -1,6 +1,6 @@
 """Between up to `lanes` lines of an array and a strip, which holds them side by side: strip[column][lane].
 
-Lanes past the last line repeat it, so a short strip needs no code of its own.
+Lanes past the last line repeat it, so a short strip needs no code of its own. `planes` turns whole arrays.
 """
 
 from collections.abc import Callable
@@ -19,9 +19,12 @@ from resizecli.backends.cpu.loops.vectors import (
     emit_prefetch,
     emit_split,
     emit_store,
+    load,
+    store,
 )
 
 _SMALL_STRIP_BYTES, _BYTES_AHEAD = 64 << 10, 128
+_SQUARE = 64
 
 
 def _emit_transpose(builder: Any, registers: list[Any]) -> list[Any]:
@@ -92,5 +95,24 @@ def strip(size: int, lanes: int, into_strip: int) -> Callable[[int, int, int, in
                     pointer(strip, kind)[column * lanes + lane] = line[column]
                 else:
                     line[column] = pointer(strip, kind)[column * lanes + lane]
+
+    return kernel
+
+
+def planes(size: int) -> Callable[[int, int, int], None]:
+    """Copy pixels of `size` bytes with any strides into rows, a small square at a time so that both stay in cache."""
+
+    def kernel(layout: int, starts: int, count: int) -> None:
+        fields = pointer(layout, np.int64)
+        height, width, down, across, row_bytes = fields[0], fields[1], fields[2], fields[3], fields[4]
+        for plane in range(count):
+            src, dst = pointer(starts, np.int64)[2 * plane], pointer(starts, np.int64)[2 * plane + 1]
+            side = width if abs(across) < abs(down) else _SQUARE
+            for top in range(0, height, _SQUARE):
+                for square in range(-(-width // side)):
+                    for row in range(top, min(top + _SQUARE, height)):
+                        for column in range(square * side, min((square + 1) * side, width)):
+                            pixel = load(src + row * down + column * across, np.uint8, size)
+                            store(dst + row * row_bytes + column * size, pixel)
 
     return kernel

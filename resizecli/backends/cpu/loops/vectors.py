@@ -12,6 +12,8 @@ from numba.extending import models, register_model
 
 from resizecli.backends.cpu.loops.compiler import intrinsic
 from resizecli.backends.cpu.native import cpu
+from resizecli.backends.cpu.records import HALF_TO_EVEN, TOWARDS_ZERO
+from resizecli.backends.stages import BEFORE_TRUNCATING
 
 _FEATURES = cpu()[1].split(",")
 REGISTER_BYTES = 64 if "+avx512bw" in _FEATURES else 32 if "+avx2" in _FEATURES else 16
@@ -197,15 +199,16 @@ def vector_of(_: Any, values: Any) -> Any:
 
 
 @intrinsic
-def dot(_: Any, first: Any, second: Any) -> Any:
-    """The products of the lanes, added from first to last."""
+def add_dot(_: Any, total: Any, first: Any, second: Any, group: Any) -> Any:
+    """Add the products of the lanes to a number. Each `group` of them is added up first, from first to last."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        products = builder.fmul(*values)
+        products, size = builder.fmul(*values[1:3]), group.literal_value
         lanes = [builder.extract_element(products, ir.IntType(32)(lane)) for lane in range(first.lanes)]
-        return reduce(builder.fadd, lanes)
+        groups = (reduce(builder.fadd, lanes[start : start + size]) for start in range(0, first.lanes, size))
+        return reduce(builder.fadd, groups, values[0])
 
-    return first.element(first, second), generate
+    return first.element(first.element, first, second, group), generate
 
 
 @intrinsic
@@ -219,7 +222,7 @@ def square_root(_: Any, value: Any) -> Any:
 
 
 @intrinsic
-def narrow(_: Any, total: Any, kind: Any, half_to_even: Any) -> Any:
+def narrow(_: Any, total: Any, kind: Any, rounding: Any) -> Any:
     """float64 sums as `kind`. Integers are rounded and saturated, and NaN becomes 0."""
     target = kind.dtype
     result = Vector(target, total.lanes)
@@ -228,7 +231,9 @@ def narrow(_: Any, total: Any, kind: Any, half_to_even: Any) -> Any:
         value, floats = values[0], total.llvm
         if target not in types.integer_domain:
             return value if target == types.float64 else builder.fptrunc(value, result.llvm)
-        if half_to_even.literal_value:
+        if rounding.literal_value == TOWARDS_ZERO:
+            value = builder.fmul(value, _constant(floats, BEFORE_TRUNCATING))
+        elif rounding.literal_value == HALF_TO_EVEN:
             value = emit_call(builder, f"llvm.rint.{_suffix(floats)}", floats, value)
         else:
             half = _constant(floats, _JUST_UNDER_HALF)
@@ -245,4 +250,4 @@ def narrow(_: Any, total: Any, kind: Any, half_to_even: Any) -> Any:
             value = builder.select(builder.fcmp_ordered(comparison, value, bound), value, bound)
         return builder.trunc(builder.fptosi(value, Vector(types.int32, total.lanes).llvm), result.llvm)
 
-    return result(total, kind, half_to_even), generate
+    return result(total, kind, rounding), generate

@@ -58,7 +58,7 @@ def _rows(block: Block, lanes: int, src_size: int, dst_size: int) -> Kernel:
     return kernel
 
 
-def _exact_block(src_type: str, dst_type: str, half_to_even: int, lanes: int, fuses: int = 0) -> Block:
+def _exact_block(src_type: str, dst_type: str, rounding: int, lanes: int, fuses: int = 0) -> Block:
     src_kind, dst_kind = np.dtype(src_type).type, np.dtype(dst_type).type
     add = add_fused_product if fuses else add_product
 
@@ -69,7 +69,7 @@ def _exact_block(src_type: str, dst_type: str, half_to_even: int, lanes: int, fu
         for tap in range(output * per_output, (output + 1) * per_output):
             samples = load_streaming(src + pointer(offsets, np.int64)[tap], src_kind, lanes)
             total = add(total, samples, pointer(weights, np.float64)[tap])
-        store(dst, narrow(total, dst_kind, half_to_even))
+        store(dst, narrow(total, dst_kind, rounding))
 
     return block
 
@@ -88,13 +88,13 @@ def _lag(rows: Any, per_output: int) -> int:
     return per_output
 
 
-def exact(src_type: str, dst_type: str, half_to_even: int, lanes: int, fuses: int) -> Kernel:
+def exact(src_type: str, dst_type: str, rounding: int, lanes: int, fuses: int) -> Kernel:
     """MATLAB's own arithmetic. `fuses` is only for tables whose products are exact."""
-    block = _exact_block(src_type, dst_type, half_to_even, lanes, fuses)
+    block = _exact_block(src_type, dst_type, rounding, lanes, fuses)
     return _rows(block, lanes, np.dtype(src_type).itemsize, np.dtype(dst_type).itemsize)
 
 
-def exact_twins(src_type: str, dst_type: str, half_to_even: int) -> Kernel:
+def exact_twins(src_type: str, dst_type: str, rounding: int) -> Kernel:
     """The same for two outputs at a time, so that the rows which they share are loaded and widened once."""
     src_kind, dst_kind, lanes = np.dtype(src_type).type, np.dtype(dst_type).type, REGISTER_BYTES // 2
     src_size, dst_size = np.dtype(src_type).itemsize, np.dtype(dst_type).itemsize
@@ -119,8 +119,8 @@ def exact_twins(src_type: str, dst_type: str, half_to_even: int) -> Kernel:
                     other = add_product(other, samples, weights[second + tap - lag])
                 for tap in range(second + per_output - lag, second + per_output):
                     other = add_product(other, load_streaming(at + rows[tap], src_kind, lanes), weights[tap])
-                store(dst + (output * width + x) * dst_size, narrow(one, dst_kind, half_to_even))
-                store(dst + ((output + apart) * width + x) * dst_size, narrow(other, dst_kind, half_to_even))
+                store(dst + (output * width + x) * dst_size, narrow(one, dst_kind, rounding))
+                store(dst + ((output + apart) * width + x) * dst_size, narrow(other, dst_kind, rounding))
 
     return kernel
 
