@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
-from typing import Any, Generic, TypeVar
+from typing import TypeVar
 
 from resizecli import cgroups, forks
 
@@ -31,22 +31,6 @@ def _pool() -> ThreadPoolExecutor:
 
 
 forks.in_child(_pool.cache_clear)  # a forked child has none of the threads
-
-
-class cached_property(Generic[Result]):
-    """Like the one in functools, but with no lock, as in Python 3.12.
-
-    In 3.11, all instances share one lock. A child that is forked while another thread holds it waits for ever.
-    """
-
-    def __init__(self, function: Callable[[Any], Result]) -> None:
-        self._function, self.__doc__ = function, function.__doc__
-
-    def __get__(self, instance: object, owner: type | None = None) -> Result:
-        if instance is None:
-            return self  # type: ignore[return-value]
-        value: Result = vars(instance).setdefault(self._function.__name__, self._function(instance))
-        return value
 
 
 def _settle(futures: Iterable[Future[Result]]) -> None:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from fractions import Fraction
 from functools import partial
 from itertools import chain, product
@@ -11,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from resizecli.arrays import Array
+from resizecli.frozen import replace
 from resizecli.messages import ResizeError
 from resizecli.model.raster import Raster
 from resizecli.resample.convention import convention_named

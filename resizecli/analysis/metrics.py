@@ -6,13 +6,14 @@ finite, against anything else, counts as an error of the whole peak value.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from resizecli.arrays import Array
+from resizecli.frozen import replace
 from resizecli.messages import Note, Part, ResizeError, option
 from resizecli.model.raster import Raster
 from resizecli.model.units import Box

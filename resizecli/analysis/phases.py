@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import product
 
 import numpy as np
 
+from resizecli.frozen import replace
 from resizecli.messages import ResizeError
 from resizecli.model.raster import Raster
 from resizecli.sources.stored import InMemory

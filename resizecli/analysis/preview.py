@@ -3,7 +3,7 @@
 import colorsys
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
@@ -12,6 +12,7 @@ import PIL.ImageDraw
 import PIL.ImageFont
 
 from resizecli.arrays import Array
+from resizecli.frozen import replace
 from resizecli.model.raster import Raster
 from resizecli.sources.source import UNLIMITED, Resources
 from resizecli.sources.stored import InMemory

@@ -3,14 +3,19 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from resizecli.api.checks import as_array, is_compiling, is_tensor
+from resizecli.api.checks import as_array, is_compiling, is_tensor, plan_key
 from resizecli.api.plan import Plan, Scales, Sizes
+from resizecli.arrays import Shape
 from resizecli.messages import ResizeError
+from resizecli.resample.separable import is_worth_keeping
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
 _MOST_COLOURS = 4
+_MOST_PLANS = 32
+
+_plans: dict[bytes | None, Plan] = {}  # Checking the arguments takes longer than resizing a small picture.
 
 
 def imresize(
@@ -55,7 +60,7 @@ def imresize(
     }
     if not is_tensor(array):
         values = as_array(array)
-        return Plan(values.shape, **options)(values)
+        return (_plans.get(key := plan_key(values.shape, options)) or _new_plan(key, values.shape, options))(values)
     if is_compiling():
         from resizecli.api.tensors.compiled_calls import resize
     else:
@@ -104,6 +109,15 @@ def imresize3(
         dtype=dtype,
         threads=threads,
     )
+
+
+def _new_plan(key: bytes | None, shape: Shape, options: dict[str, Any]) -> Plan:
+    plan = Plan(shape, **options)
+    if key and is_worth_keeping(sum(shape) + sum(plan.shape)):
+        if len(_plans) >= _MOST_PLANS:
+            _plans.clear()
+        _plans[key] = plan
+    return plan
 
 
 def _picture_axes(shape: Sequence[int]) -> tuple[int, int]:

@@ -3,6 +3,7 @@
 import math
 import numbers
 import operator
+import pickle
 import sys
 from collections.abc import Sequence
 from fractions import Fraction
@@ -22,6 +23,14 @@ def check_fits(shape: tuple[int, ...], dtype: DType) -> None:
         np.empty(size if size > 1 << 30 else 0, np.uint8)
     except (MemoryError, ValueError) as error:
         raise ResizeError(f"a result of the shape {shape} needs {size / 1e9:,.0f} GB; check the scale") from error
+
+
+def plan_key(shape: tuple[int, ...], options: dict[str, Any]) -> bytes | None:
+    """Return what a plan is kept under. Pickle takes lists and arrays, and tells 1 from True."""
+    try:
+        return pickle.dumps((shape, *options.values()))
+    except (pickle.PicklingError, TypeError, AttributeError):  # The plan will say what is wrong.
+        return None
 
 
 def is_tensor(array: Any) -> bool:

@@ -4,7 +4,7 @@ import inspect
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -17,6 +17,7 @@ from resizecli.arrays import Array, DType
 from resizecli.failures import errors_prefixed_with
 from resizecli.formats import files, in_memory
 from resizecli.formats.interface import ReadOptions, WriteOptions
+from resizecli.frozen import cached_property, replace
 from resizecli.messages import Note, ResizeError, UsageError
 from resizecli.model.raster import Raster
 from resizecli.run import budget, options
@@ -30,7 +31,6 @@ from resizecli.steps.reference import reference_of
 from resizecli.steps.resize import ResizePlan, resize
 from resizecli.steps.survey import questions, survey, with_findings
 from resizecli.storage.write_rule import WriteRule
-from resizecli.threads import cached_property
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike

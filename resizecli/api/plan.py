@@ -1,16 +1,16 @@
 """A resize prepared for one shape, with its adjoint and its matrices."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from resizecli.api.checks import as_array, as_list, checked_axes, is_compiling, is_tensor, positive_number, whole_number
-from resizecli.api.resampling import best_classes, resample_array
+from resizecli.api.resampling import best_classes, resampling
 from resizecli.arrays import FLOAT64, Array, DType
 from resizecli.backends.cpu.runner import run
 from resizecli.backends.stages import Chain, Table
+from resizecli.frozen import replace
 from resizecli.messages import ResizeError, option
 from resizecli.resample.adjoint import adjoint_of, linear_tables
 from resizecli.resample.grid import Scale
@@ -97,6 +97,7 @@ class Plan:
             if output_size is not None:
                 grids = tuple(map(with_output_size, grids, scales, per_axis("output_size", output_size, whole_number)))
         self._resampler = separable(tuple(sorted(self._axes)), grids, method)
+        self._by_type: dict[DType, Callable[[Array, int], Array]] = {}
         self.shape = self._resampler.output_shape(self._input_shape)
         self._class_axis = None if argmax_axis is None else checked_axes([argmax_axis], len(self.shape))[0]
         if self._class_axis is not None:
@@ -118,7 +119,13 @@ class Plan:
         values, threads = _checked_shape(as_array(array), self._input_shape), self._threads or usable_cores()
         if self._class_axis is not None:
             return best_classes(values, self._resampler, self._class_axis, self._dtype, threads)
-        return resample_array(values, self._resampler, values.dtype if self._dtype is None else self._dtype, threads)
+        if (resample := self._by_type.get(src := values.dtype)) is None:
+            dst = src if self._dtype is None else self._dtype
+            resample = self._by_type[src] = resampling(values.shape, src, self._resampler, dst)
+        return resample(values, threads)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_by_type": {}}
 
     def _for_tensors(self) -> tuple[Separable, int | None, Any, int | None]:
         return self._resampler, self._class_axis, self._dtype, self._threads

@@ -3,17 +3,11 @@
 Its a**3 has the bits of the power function of Sun's fdlibm, which Java's StrictMath.pow also specifies. This is its
 algorithm and constants for the exponent 3: 2**(3 * log2(a)), carried in high and low parts. Both a * a * a and a
 correctly rounded cube change a few uint8 results in 100,000.
-
-The formulas take arrays, and `cpu/loops/cubic_table.py` compiles the same lines for `cubic_table`.
 """
-
-from array import array
 
 import numpy as np
 
 from resizecli.arrays import Array
-from resizecli.backends.cpu import native
-from resizecli.backends.stages import Table
 
 _LOG_SERIES = (
     5.99999999999994648725e-01,
@@ -35,20 +29,6 @@ _LOG2_OF_1_5 = (5.84962500721156181453e-01, 5.84962487220764160156e-01, 1.350039
 _TWO_THIRDS_OVER_LN2 = (9.61796693925975554329e-01, 9.61796700954437255859e-01, -7.02846165095275826516e-09)
 _LN2 = (6.93147180559945286227e-01, 6.93147182464599609375e-01, -1.90465429995776804525e-09)
 _TWO_TO_52 = 2.0**52  # adding it leaves a whole number in the low bits of a float
-_LANES = 16  # each weight takes a long chain of steps, so many must be under way to keep the CPU busy
-
-
-def cubic_table(inputs: int, outputs: int, scale: float, squeeze: float, taps: int) -> Table:
-    """Return the table with reflected edges, less the taps that no output uses. `squeeze` widens the filter.
-
-    One compiled loop builds it, since a dataset has a new size for each file.
-    """
-    count, scales = outputs * taps, array("d", (scale, squeeze))
-    memory = np.empty(2 * count + _LANES + taps, np.int64)
-    at, build = memory.ctypes.data, native.function(7, "cubic_table.build", _LANES)
-    build(scales.buffer_info()[0], inputs, outputs, taps, at, at + 8 * count, at + 8 * (2 * count + _LANES))
-    shape = outputs, int(memory[2 * count + _LANES])
-    return Table(np.ndarray(shape, np.int64, memory), np.ndarray(shape, np.float64, memory, 8 * count))
 
 
 def cubic(distance: Array) -> Array:

@@ -10,7 +10,6 @@ import stat
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -21,6 +20,7 @@ from resizecli.formats import files, registry
 from resizecli.formats.companions import found_beside, output_files
 from resizecli.formats.files import Input
 from resizecli.formats.interface import ReadOptions, WriteOptions
+from resizecli.frozen import cached_property, replace
 from resizecli.messages import Note, ResizeError, UsageError, command_text
 from resizecli.model.raster import Raster
 from resizecli.paths import refuse_special
@@ -31,7 +31,6 @@ from resizecli.run.search import Finder, Found
 from resizecli.run.task import Task
 from resizecli.sources.stored import InMemory
 from resizecli.storage.write_rule import WriteRule
-from resizecli.threads import cached_property
 
 _BLOCK_BYTES = 1 << 20
 _LONGEST_NAME = 1 << 16

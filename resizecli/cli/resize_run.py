@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import chain, islice, takewhile
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from resizecli.cli.report import Report
 from resizecli.failures import errors_prefixed_with
 from resizecli.formats import registry
 from resizecli.formats.files import Input, check_format_agrees, is_url, writable_format
+from resizecli.frozen import replace
 from resizecli.messages import UsageError, command_text, listing
 from resizecli.paths import fields_in, matches
 from resizecli.run.budget import default_budget

@@ -1,7 +1,6 @@
 """Stand-ins for SciPy's `zoom`, and for the functions that scikit-image and nnU-Net build on it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import reduce
 from typing import Any, cast
 
@@ -9,15 +8,18 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from resizecli.api.checks import as_array
-from resizecli.api.resampling import resample_array
+from resizecli.api.resampling import resampling
 from resizecli.arrays import FLOAT64, Array, DType, range_of
 from resizecli.backends.cpu.runner import converted, run, truncated
 from resizecli.backends.stages import Chain
+from resizecli.frozen import replace
 from resizecli.messages import ResizeError
 from resizecli.resample import taps
 from resizecli.resample.conventions.nnunet import ANISOTROPY_THRESHOLD, thick_axis
 from resizecli.resample.conventions.scipy import ENDS_OVERLAP, ORDERS
 from resizecli.resample.conventions.skimage import gaussian, gaussian_filter
+from resizecli.resample.filters import SPLINE_ORDERS, spline_prefilter
+from resizecli.resample.grid import Grid
 from resizecli.resample.method import Method
 from resizecli.resample.separable import separable
 from resizecli.resample.settings import grids_for_size
@@ -37,6 +39,9 @@ _SCIPY_PADDINGS = {
 }
 # scikit-image names its modes as `numpy.pad` does.
 _NUMPY_PADDINGS = {"constant": "zero", "edge": "replicate", "symmetric": "reflect", "reflect": "mirror", "wrap": "wrap"}
+_PADDING_MODES: dict[str, Any] = {padding: mode for mode, padding in _NUMPY_PADDINGS.items()}
+_LONG_LINE, _FEW_LINES, _BLOCK = 4096, 256, 128
+_MARGIN = 4  # coefficients past each end, which the outputs there reach
 
 
 def zoom(
@@ -255,8 +260,38 @@ def _to_shape(array: Array, shape: Sequence[int], method: Method, dtype: DTypeLi
     """Resize the last axes of an array, one for each length in `shape`."""
     first = array.ndim - len(shape)
     grids = grids_for_size(array.shape[first:], shape, method)
-    result = resample_array(array, separable(tuple(range(first, array.ndim)), grids, method), dtype, usable_cores())
+    if _is_long_line(array, grids, method):
+        array, grids = _coefficients(array, grids, method)
+        method = replace(method, prefilter=False)
+    resampler = separable(tuple(range(first, array.ndim)), grids, method)
+    result = resampling(array.shape, array.dtype, resampler, dtype)(array, usable_cores())
     return np.ascontiguousarray(result)  # The originals return C order.
+
+
+def _is_long_line(array: Array, grids: Sequence[Grid], method: Method) -> bool:
+    """Tell whether a spline's table would cost far more than the samples, as it does for a recording."""
+    changed = [grid for grid in grids if not grid.is_identity]
+    is_plain = method.match == "scipy" and method.prefilter and method.padding in _PADDING_MODES
+    is_long = len(changed) == 1 and min(changed[0].inputs, changed[0].outputs) > _LONG_LINE
+    return is_plain and is_long and method.kernel in SPLINE_ORDERS and array.size <= _FEW_LINES * changed[0].inputs
+
+
+def _coefficients(array: Array, grids: Sequence[Grid], method: Method) -> tuple[Array, tuple[Grid, ...]]:
+    """Prefilter the long axis. Return the spline's coefficients, and grids that pass over their margin.
+
+    The line is cut into overlapping blocks, which all take one short table.
+    """
+    place = next(place for place, grid in enumerate(grids) if not grid.is_identity)
+    grid, axis, weights = grids[place], place - len(grids), spline_prefilter(SPLINE_ORDERS[str(method.kernel)])
+    radius, length = len(weights) // 2, -(-(grid.inputs + 2 * _MARGIN) // _BLOCK) * _BLOCK
+    ends = (radius + _MARGIN, radius + length - grid.inputs - _MARGIN)
+    lines = np.pad(np.moveaxis(array, axis, -1), [(0, 0)] * (array.ndim - 1) + [ends], _PADDING_MODES[method.padding])
+    blocks = np.lib.stride_tricks.sliding_window_view(lines, _BLOCK + 2 * radius, -1)[..., ::_BLOCK, :].copy()
+    table = taps.sliding(weights, blocks.shape[-1], "zero", np.arange(_BLOCK) + radius)
+    chain = Chain(applying({array.ndim: table}, array.dtype, np.promote_types(array.dtype, FLOAT64), FLOAT64))
+    coefficients = np.moveaxis(run(chain, blocks, usable_cores()).reshape(*lines.shape[:-1], length), -1, axis)
+    moved = replace(grid, inputs=length, offset=grid.offset + _MARGIN)
+    return coefficients, (*grids[:place], moved, *grids[place + 1 :])
 
 
 def _add_constant(result: Array, weights_inside: Sequence[Array], constant: complex) -> None:

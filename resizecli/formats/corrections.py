@@ -1,11 +1,10 @@
 """Taking the user's word for an image's axes and spacing, in place of the file's. This follows every reader."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from resizecli.formats.interface import ReadOptions
 from resizecli.formats.volumes import affines
+from resizecli.frozen import replace
 from resizecli.messages import Note, ResizeError, option
 from resizecli.model.raster import MOST_CHANNELS, Raster
 from resizecli.model.space import Geometry

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -15,6 +14,7 @@ from typing import NamedTuple
 from resizecli.formats import companions, registry
 from resizecli.formats.interface import Destination, ReadOptions, WriteOptions, WritePlan
 from resizecli.formats.table import Format, UsualSuffix
+from resizecli.frozen import replace
 from resizecli.messages import ResizeError, UsageError, is_loss, missing_extra, option, parts_of
 from resizecli.metadata.carrying import has_oblong_pixels, made_true, permitted
 from resizecli.model.raster import MOST_CHANNELS, Companion, Raster, Stored

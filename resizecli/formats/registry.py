@@ -75,10 +75,13 @@ def store_format(folder: AnyPath) -> Format | None:
 def by_content(path: AnyPath) -> Format:
     """Return the format that a file or folder holds, whatever it is called."""
     name = str(path).rpartition(os.sep)[2]
-    if os.path.isdir(path):
-        return _of_folder(Path(path))
-    with open(path, "rb", buffering=0) as file:
-        start = file.read(4096)
+    try:
+        with open(path, "rb", buffering=0) as file:
+            start = file.read(4096)
+    except OSError:
+        if os.path.isdir(path):
+            return _of_folder(Path(path))
+        raise
     named, gzipped = by_name(name), start.startswith(GZIP_MAGIC)
     # Several unread kinds would pass for a TIFF or a JPEG, which is only their preview.
     if not named and (kind := table.by_name(name) or table.by_signature(start)):

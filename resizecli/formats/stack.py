@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 from resizecli.arrays import Array, Region
@@ -11,6 +10,7 @@ from resizecli.formats.corrections import in_index_order
 from resizecli.formats.interface import ReadOptions
 from resizecli.formats.slice_names import doubt_about
 from resizecli.formats.volumes.affines import unplaced
+from resizecli.frozen import replace
 from resizecli.messages import Note, ResizeError, Spelling
 from resizecli.model.raster import AxesGuess, Metadata, Raster
 from resizecli.sources.source import UNLIMITED, Resources

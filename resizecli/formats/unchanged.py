@@ -1,6 +1,5 @@
 """Outputs whose samples are the input's own. Those are copied and not encoded again, or in place are left alone."""
 
-from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
@@ -9,6 +8,7 @@ import numpy as np
 from resizecli.formats.interface import Destination, ReadOptions, WriteOptions
 from resizecli.formats.registry import split_name
 from resizecli.formats.table import Format
+from resizecli.frozen import replace
 from resizecli.messages import is_loss
 from resizecli.metadata import carrying
 from resizecli.model.raster import Raster

@@ -4,10 +4,10 @@ Most images have none, so the code for each kind of metadata is imported only wh
 """
 
 import re
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from resizecli.frozen import replace
 from resizecli.messages import HarmlessNote, Note, option
 from resizecli.metadata.privacy import EXIF_TAGS, Policy, is_caption
 from resizecli.model.raster import Block, OfOldGrid, Raster

@@ -3,10 +3,10 @@
 import binascii
 import re
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from itertools import islice, starmap
 
+from resizecli.frozen import replace
 from resizecli.messages import HarmlessNote
 from resizecli.metadata import exif, iptc
 from resizecli.metadata.privacy import is_caption

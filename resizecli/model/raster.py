@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from resizecli.arrays import Array
+from resizecli.frozen import cached_property, replace
 from resizecli.messages import Note, Part
 from resizecli.metadata.privacy import Policy
 from resizecli.model.space import Geometry, OnMap, Space, compose
 from resizecli.sources.source import Rearranged, Source
-from resizecli.threads import cached_property
 
 
 class AxesGuess(NamedTuple):

@@ -17,7 +17,7 @@ from resizecli.backends.stages import Table
 from resizecli.resample import filters, taps
 from resizecli.resample.grid import Grid, Scale
 from resizecli.resample.method import NEAREST, Method
-from resizecli.resample.taps import Window
+from resizecli.resample.taps import Sweep, Window
 
 _FILTERS = {
     "linear": filters.LINEAR,
@@ -139,21 +139,17 @@ class Convention:
         """Return about how many inputs one output uses, without building anything."""
         return math.ceil(2 * self.widened_filter(grid).radius) + 1
 
-    def quick_table(self, grid: Grid) -> Table | None:
-        """Return the whole compact table, if there is a quicker way to it than `table`. It must not be a copy."""
-        return None
-
     def table(self, grid: Grid, grids: Sequence[Grid], index: Array) -> Table:
         if self.method.kernel == "area":
             return self.area(grid, grids, index)
         return taps.to_table(self.window(grid, grids, index), grid.inputs, self.method.padding)
 
-    def window(self, grid: Grid, grids: Sequence[Grid], index: Array) -> Window:
+    def window(self, grid: Grid, grids: Sequence[Grid], index: Array) -> Window | Sweep:
         if self.method.kernel in NEAREST:
             picked = self.nearest(grid, grids, index) if grid.edges_meet else np.floor(grid.positions(index) + 0.5)
             return taps.picking(np.clip(picked, 0, grid.inputs - 1))
         centres = (index + 0.5) * grid.step if grid.edges_meet else grid.positions(index) + 0.5
-        return taps.centred_window(centres, self.filter(), self.stretch(grid) if self.method.antialias else 1)
+        return Sweep(centres, self.filter(), self.stretch(grid) if self.method.antialias else 1)
 
     def stretch(self, grid: Grid) -> float:
         """Return how much antialiasing widens the filter."""

@@ -7,7 +7,7 @@ makes an ordinary filter.
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from itertools import accumulate, repeat
 from operator import mul
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from resizecli.arrays import Array
-from resizecli.backends import matlab_cubic
+from resizecli.backends import polynomials
 
 SPLINE_ORDERS = {"bspline2": 2, "bspline": 3, "bspline4": 4, "bspline5": 5}
 SPLINE_POLES = {
@@ -33,6 +33,7 @@ _VOTING_RADIUS = 4  # a vote costs the product of its windows, and further weigh
 class Filter(NamedTuple):
     weigh: Callable[[Array], Array]
     radius: float
+    polynomial: str | None = None  # its name, if its table can be built by a compiled loop
 
     def stretched(self, factor: float) -> "Filter":
         return Filter(lambda distance: self.weigh(distance / factor), self.radius * factor)
@@ -43,20 +44,18 @@ def _each(function: Callable[[float], float], x: Array) -> Array:
     return np.fromiter(map(function, x.ravel().tolist()), float, x.size).reshape(x.shape)
 
 
-MATLAB_CUBIC = Filter(matlab_cubic.cubic, 2)
-LINEAR = Filter(lambda distance: np.maximum(1 - np.abs(distance), 0), 1)
+def _polynomial(name: str, radius: float) -> Filter:
+    return Filter(polynomials.BY_NAME[name], radius, name)
+
+
+MATLAB_CUBIC, LINEAR = _polynomial("matlab", 2), _polynomial("linear", 1)
 BOX = Filter(lambda distance: ((distance >= -0.5) & (distance < 0.5)).astype(float), 0.5)
 
 
 def cubic(sharpness: float) -> Filter:
     """Keys' cubic convolution; `sharpness` is its parameter a."""
-
-    def weigh(distance: Array) -> Array:
-        a = np.abs(distance)
-        outer = np.where(a < 2, (((a - 5) * a + 8) * a - 4) * sharpness, 0.0)
-        return np.where(a < 1, ((sharpness + 2) * a - (sharpness + 3)) * a * a + 1, outer)
-
-    return Filter(weigh, 2)
+    name = {-0.5: "keys50", -0.75: "keys75"}.get(sharpness)
+    return Filter(partial(polynomials.keys, sharpness), 2, name)
 
 
 def _mitchell(distance: Array) -> Array:
@@ -109,16 +108,7 @@ def gaussian(sigma: float, radius: float | None = None) -> Filter:
 
 def spline_basis(order: int) -> Filter:
     """Return the B-spline itself, which blurs."""
-    radius = (order + 1) / 2
-
-    def weigh(distance: Array) -> Array:
-        total = np.zeros(distance.shape)
-        for knot in range(order // 2 + 1):
-            inward = np.maximum(radius - knot - np.abs(distance), 0)
-            total += (-1) ** knot * math.comb(order + 1, knot) * math.prod(repeat(inward, order))
-        return total / math.factorial(order)
-
-    return Filter(weigh, radius)
+    return _polynomial(f"spline{order}", (order + 1) / 2)
 
 
 @cache

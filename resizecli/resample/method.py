@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
+from resizecli.frozen import replace
 from resizecli.messages import ResizeError
 from resizecli.resample import conventions
 

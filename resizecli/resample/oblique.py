@@ -20,6 +20,7 @@ from resizecli.backends.stages import (
     Truncate,
     Warp,
 )
+from resizecli.frozen import cached_property
 from resizecli.resample import filters, taps
 from resizecli.resample.convention import convention_of
 from resizecli.resample.grid import Grid
@@ -34,7 +35,6 @@ from resizecli.resample.resampler import (
     inputs_to_take,
 )
 from resizecli.resample.values import Recoding, ValueSteps, filtered, kernel_type, voted
-from resizecli.threads import cached_property
 
 _BYTES_PER_WEIGHT = 64  # while the table of phases is being built
 _PARALLEL = 1e-4  # the slope between planes that float32 headers can leave

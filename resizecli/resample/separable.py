@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 
 from resizecli.arrays import FLOAT32, FLOAT64, Array, DType, Region, Shape
 from resizecli.backends.stages import Chain, Correlate, Fill, Recode, Stage, Table, Vote
+from resizecli.frozen import cached_property, replace
 from resizecli.messages import ResizeError
 from resizecli.resample import filters
 from resizecli.resample.convention import Convention, convention_of
@@ -27,7 +27,6 @@ from resizecli.resample.resampler import (
 )
 from resizecli.resample.taps import UNFOLDED_TAPS, compact, folded, is_far_wider, kernel_footprint, used_columns
 from resizecli.resample.values import Recoding, ValueSteps, filtered, kernel_type, passes, voted
-from resizecli.threads import cached_property
 
 PIECE_TAPS = 1 << 18
 _BYTES_PER_TAP = 64  # while a table is being built or bound to a kernel
@@ -100,20 +99,16 @@ class AxisTaps:
     @cached_property
     def is_copy(self) -> bool:
         """Whether every output is a copy of one input."""
-        if self._is_custom or self._quick is not None or self._columns is not None:
+        if self._is_custom or self._columns is not None:
             return False
         return all(table.is_copy for table in self._all_rows())
-
-    @cached_property
-    def _quick(self) -> Table | None:
-        return None if self._is_custom or self._folds or self.is_long else self._convention.quick_table(self._computed)
 
     def _outputs(self, rows: range) -> Array:
         return np.arange(rows.start, rows.stop) + self.grid.kept.start
 
     def _computed_rows(self, start: int, stop: int) -> Table:
-        if self._quick is not None:
-            return self._quick if stop - start == self._computed.outputs else self._quick[start:stop]
+        if stop - start == self._computed.outputs <= self._piece_rows:
+            return self._compact(self._piece(0))
         size = self._piece_rows
         parts = [
             self._compact(self._piece(number))[max(start - number * size, 0) : stop - number * size]
@@ -395,10 +390,15 @@ def _stretches(grid: Grid, outputs: range, length: int) -> tuple[list[tuple[rang
     return [(range(start, stop), weight(start)) for start, stop in pairwise(edges)], per_output
 
 
+def is_worth_keeping(lengths: int) -> bool:
+    """Tell whether the tables are small for axes whose old and new lengths add up to so many samples."""
+    return lengths <= _MOST_REUSED_SAMPLES
+
+
 _reused = lru_cache(maxsize=32)(Separable)
 
 
 def separable(axes: tuple[int, ...], grids: tuple[Grid, ...], method: Method) -> Separable:
     """Return a resampler. Small ones are kept, since tables cost milliseconds and a folder's files share them."""
-    small = sum(grid.inputs + grid.outputs for grid in grids) <= _MOST_REUSED_SAMPLES
+    small = is_worth_keeping(sum(grid.inputs + grid.outputs for grid in grids))
     return (_reused if small else Separable)(axes, grids, method)

@@ -3,12 +3,12 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from fractions import Fraction
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from resizecli.frozen import replace
 from resizecli.messages import ResizeError
 from resizecli.resample.convention import convention_named, convention_of
 from resizecli.resample.grid import Grid, Scale

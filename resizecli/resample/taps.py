@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from resizecli.arrays import Array
+from resizecli.backends import polynomials
+from resizecli.backends.cpu import native
 from resizecli.backends.stages import Table
 from resizecli.messages import ResizeError
 from resizecli.resample.filters import Filter
@@ -17,6 +19,7 @@ from resizecli.resample.grid import Grid
 
 MAX_WINDOW = 1 << 24
 _TAPS_AT_A_TIME = 1 << 14
+_MANY_OUTPUTS = 256
 
 # MATLAB adds up repeated taps one by one, so folding changes last bits. It starts past both of these widths. The first
 # lets every kernel shrink an axis to one sample, and the second lets cubic shrink the thinnest a thousandfold.
@@ -35,6 +38,15 @@ class Window(NamedTuple):
 
     positions: Array
     weights: Array
+
+
+class Sweep(NamedTuple):
+    """A filter that is placed at each of `centres`. It stands for a window that has not been worked out yet."""
+
+    centres: Array
+    filter: Filter
+    stretch: float  # for MATLAB, the inverse of that
+    as_matlab: bool = False  # otherwise, as `centred_window` has it
 
 
 Rows = Callable[[Array], Table]  # gives the rows of a table, by their numbers
@@ -62,6 +74,24 @@ def centred_window(centres: Array, filter: Filter, stretch: float) -> Window:
     if filter.radius == 0.5:  # at the box's sharp ends, the window's own rounding decides
         weights *= (positions >= np.floor(centres - radius + 0.5)) & (positions < np.floor(centres + radius + 0.5))
     return Window(positions.astype(np.int64), weights)
+
+
+def _matlab_window(centres: Array, filter: Filter, squeeze: float) -> Window:
+    """Return the taps round `centres`, where input j is at j + 1. Rearranging any expression changes results."""
+    radius = filter.radius / squeeze
+    positions = spans(np.floor(centres - radius), window_length(radius))
+    distinct, repeats = _distinct_windows(centres, positions[:, 0])
+    weights = squeeze * weigh(filter, squeeze * (centres[distinct, None] - positions[distinct]))
+    return Window(positions.astype(np.int64) - 1, weights[repeats])
+
+
+def _distinct_windows(centres: Array, starts: Array) -> tuple[Array | slice, Array | slice]:
+    """Find the outputs whose distances to their taps differ, and which of those each output repeats."""
+    if len(centres) < _MANY_OUTPUTS:
+        return slice(None), slice(None)
+    floors = np.floor(centres)
+    _, distinct, repeats = np.unique((centres - floors) + 1j * (floors - starts), True, True)
+    return distinct, repeats
 
 
 def picking(positions: Array) -> Window:
@@ -116,7 +146,22 @@ def presence(positions: Array, length: int, padding: str) -> Array:
     return np.ones(positions.shape)
 
 
-def to_table(window: Window, length: int, padding: str, normalise: bool = True) -> Table:
+def _compiled_table(sweep: Sweep, length: int, padding: str) -> Table | None:
+    """Build a table several times sooner than NumPy does, since a dataset has a new size for each file."""
+    centres, filter, stretch, as_matlab = sweep
+    # The loop is not worth loading for one size, and a tensor on a GPU must not need the CPU's compiler.
+    if not (filter.polynomial and native.is_in_use()):
+        return None
+    radius, factor = (filter.radius / stretch, stretch) if as_matlab else (filter.radius * stretch, 1 / stretch)
+    taps = window_length(radius)
+    return polynomials.table_of(filter.polynomial, as_matlab, centres, radius, factor, taps, length, padding)
+
+
+def to_table(window: Window | Sweep, length: int, padding: str, normalise: bool = True) -> Table:
+    if isinstance(window, Sweep):
+        if (table := _compiled_table(window, length, padding)) is not None:
+            return table
+        window = (_matlab_window if window.as_matlab else centred_window)(*window[:3])
     positions, weights = window
     outside = (positions < 0) | (positions >= length)
     if padding == "exclude":
@@ -145,15 +190,15 @@ def overlaps(grid: Grid, index: Array) -> Window:
 
 def used_columns(tables: Iterable[Table]) -> Array | slice | None:
     """Return which columns hold a weight in any of `tables`, or None if no output has more than one weight."""
-    used: set[int] = set()
-    several = False
+    used, several = np.False_, False
     for table in tables:
         nonzero = table.weights != 0
-        used.update(nonzero.any(axis=0).nonzero()[0].tolist())
-        several = several or bool(np.count_nonzero(nonzero) > len(table) or (nonzero.sum(axis=1) > 1).any())
+        used = used | nonzero.any(axis=0)
+        several = several or bool(np.count_nonzero(nonzero) > len(nonzero) or (nonzero.sum(axis=1) > 1).any())
     if not several:
         return None
-    return slice(min(used), max(used) + 1) if len(used) == max(used) + 1 - min(used) else np.array(sorted(used))
+    first, *_, last = columns = used.nonzero()[0].tolist()
+    return slice(first, last + 1) if len(columns) == last + 1 - first else np.array(columns)
 
 
 def compact(table: Table, columns: Array | slice | None) -> Table:

@@ -4,7 +4,6 @@ import pickle
 import stat
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import islice
 from typing import Any
@@ -16,6 +15,7 @@ from resizecli.failures import describe
 from resizecli.formats import files, registry
 from resizecli.formats.files import Input
 from resizecli.formats.interface import Assignment
+from resizecli.frozen import replace
 from resizecli.messages import Note, ResizeError, ResumableError
 from resizecli.paths import replaces
 from resizecli.run import records

@@ -3,13 +3,13 @@
 import os
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from operator import itemgetter, methodcaller
 from pathlib import Path
 
 from resizecli import paths
 from resizecli.formats import companions, registry
+from resizecli.frozen import replace
 from resizecli.messages import ResizeError, UsageError
 from resizecli.run import budget
 from resizecli.run.jobs import Batch, Job, remake

@@ -3,7 +3,7 @@
 import os
 import traceback
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 from resizecli.failures import describe
 from resizecli.formats.files import Input
 from resizecli.formats.interface import RegionMaker
+from resizecli.frozen import replace
 from resizecli.messages import Note, ResizeError, ResumableError
 from resizecli.paths import replaces
 from resizecli.run.budget import MemoryGate, TooLargeError

@@ -1,7 +1,7 @@
 """Planning an input's outputs from its header, once for all the inputs that have the same one."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import fields, replace
+from dataclasses import fields
 from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from resizecli.formats import files, registry
 from resizecli.formats.files import Input
 from resizecli.formats.interface import ReadOptions
+from resizecli.frozen import replace
 from resizecli.messages import Note, ResizeError, option, parts_of
 from resizecli.model.raster import Raster
 from resizecli.run.budget import sample_memory

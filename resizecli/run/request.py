@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +13,13 @@ from resizecli.failures import errors_prefixed_with
 from resizecli.formats import files
 from resizecli.formats.files import Input
 from resizecli.formats.interface import ReadOptions, WriteOptions
+from resizecli.frozen import cached_property, replace
 from resizecli.messages import Part, ResizeError, UsageError, option, options
 from resizecli.paths import check_fields, fields_in, filled, matches, refuse_special
 from resizecli.resample.method import CustomKernel
 from resizecli.resample.settings import custom_kernel, kernel_names
 from resizecli.run.options import TARGETS
 from resizecli.steps.recipe import Recipe, Reference
-from resizecli.threads import cached_property
 
 _RECIPE_FIELDS = {field.name for field in fields(Recipe)}
 

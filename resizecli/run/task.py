@@ -5,6 +5,7 @@ from pathlib import Path
 
 from resizecli.formats import files
 from resizecli.formats.interface import Assignment, RegionMaker, WriteOptions, WritePlan
+from resizecli.frozen import cached_property
 from resizecli.messages import Listener, Note
 from resizecli.model.raster import Raster
 from resizecli.paths import AnyPath
@@ -13,7 +14,6 @@ from resizecli.sources.source import Resources, ignore
 from resizecli.storage.atomic import Output
 from resizecli.storage.partial import work_folder
 from resizecli.storage.write_rule import WriteRule
-from resizecli.threads import cached_property
 
 _SMALL_OUTPUT = 1 << 20  # bytes, for which the disk is not asked
 _MOST_GROWTH = 1000  # a store that grows by more is likelier a mistake than sparse

@@ -2,7 +2,6 @@
 
 import math
 from contextlib import ExitStack
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -10,6 +9,7 @@ from numpy.typing import DTypeLike
 from resizecli.arrays import Array, DType, Region, Shape, count_of
 from resizecli.backends.cpu.runner import run
 from resizecli.backends.stages import Argmax, Chain
+from resizecli.frozen import replace
 from resizecli.messages import ResizeError, option
 from resizecli.model.raster import Metadata
 from resizecli.resample.resampler import Resampler

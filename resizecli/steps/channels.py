@@ -1,11 +1,11 @@
 """The channels that a recipe asks for: `colour`, and those that its fill needs."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
 from resizecli.arrays import Array
+from resizecli.frozen import replace
 from resizecli.messages import ResizeError, option
 from resizecli.model.raster import MOST_CHANNELS, Colour, Raster
 from resizecli.resample.convention import Convention, convention_named

@@ -1,11 +1,11 @@
 """Conversions to sRGB, for when the description of a picture's colours cannot go with it."""
 
-from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 
 from resizecli.arrays import Array
+from resizecli.frozen import replace
 from resizecli.messages import ResizeError
 from resizecli.model.raster import Metadata, Raster
 from resizecli.steps.pixels import COLOURS, DEPTHS, map_colours, map_pixels, mixed

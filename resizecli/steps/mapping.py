@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
 
 from resizecli.arrays import Array, DType
+from resizecli.frozen import replace
 from resizecli.messages import Note, ResizeError, option
 from resizecli.model.raster import Raster
 from resizecli.resample import taps
@@ -118,21 +118,22 @@ def resampler_along(grids: dict[str, Grid], image: Raster, method: Method) -> Se
 def _type_of_passes(image: Raster, recipe: Recipe) -> DType | None:
     """Return the type that the passes both read and write, or None if they change it."""
     dtype = image.samples.dtype
-    is_kept = recipe.dtype in (None, dtype.name) and not (image.labels or recipe.linear_light or recipe.window)
-    return dtype if is_kept else None
+    changes_values = image.labels or recipe.linear_light or recipe.window
+    return None if changes_values or (recipe.dtype and recipe.dtype != dtype.name) else dtype
 
 
 def matrix_of(grids: dict[str, Grid], becomes: str, method: Method, dtype: DType | None) -> Array:
-    columns = ["XYZ".index(axis) for axis in becomes]
-    matrix = np.eye(4)[[*columns, 3]]
+    columns, matrix = [*map("XYZ".index, becomes), 3], [[0.0] * 4, [0.0] * 4, [0.0] * 4, [0.0] * 4]
+    for row, column in enumerate(columns):
+        matrix[row][column] = 1.0
     for (axis, grid), shift in zip(grids.items(), _kernel_shifts(grids, method), strict=True):
         convention = convention_along(axis, method)
         if dtype is None or not convention.skips_pass(grid, dtype):
             row = "XYZ".index(axis)
             # A single input whose corners are aligned has a step of 0, which no header can hold.
-            matrix[row, columns[row]] = grid.step or grid.inputs / grid.outputs
-            matrix[row, 3] = convention.true_offset(grid) + grid.kept.start * grid.step + shift
-    return matrix
+            matrix[row][columns[row]] = grid.step or grid.inputs / grid.outputs
+            matrix[row][3] = convention.true_offset(grid) + grid.kept.start * grid.step + shift
+    return np.array(matrix)
 
 
 def convention_along(axis: str, method: Method) -> Convention:

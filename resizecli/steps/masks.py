@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 import numpy as np
 
 from resizecli.arrays import Array, DType, Shape, cut, index_of, whole
+from resizecli.frozen import replace
 from resizecli.model.raster import MOST_CHANNELS, Raster
 from resizecli.sources.looking import blocks
 from resizecli.sources.source import Resources

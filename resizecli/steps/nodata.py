@@ -1,13 +1,13 @@
 """An image's marker of no data: which one applies, and what it becomes in the result."""
 
 import math
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from resizecli.arrays import Array, DType
 from resizecli.backends.stages import Marker, held, nearest_held
+from resizecli.frozen import replace
 from resizecli.messages import ResizeError, option
 from resizecli.model.raster import Raster
 from resizecli.resample.method import Method

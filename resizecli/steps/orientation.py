@@ -1,10 +1,9 @@
 """Turning a picture the way its orientation tag says."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from resizecli.arrays import Array
+from resizecli.frozen import replace
 from resizecli.model.raster import Metadata, Raster
 
 # The stored axes to reverse; orientations from 5 on then exchange the two.

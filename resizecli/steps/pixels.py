@@ -1,13 +1,13 @@
 """Changes of depth and channels, each pixel on its own."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from resizecli.arrays import Array, DType
 from resizecli.backends.stages import held
+from resizecli.frozen import replace
 from resizecli.model.raster import WHITE_IS_ZERO, Raster
 from resizecli.sources.source import USUAL_PIECE, Mapped, Source
 

@@ -1,9 +1,9 @@
 """The levels of a pyramid. Each is the one before it, halved with the filter of the run."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from fractions import Fraction
 
+from resizecli.frozen import replace
 from resizecli.model.raster import Raster
 from resizecli.resample.settings import kernel_names
 from resizecli.sources.source import Source

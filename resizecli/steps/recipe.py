@@ -1,9 +1,10 @@
 """Everything a user asked for that decides the samples."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
+from resizecli.frozen import replace
 from resizecli.messages import Note
 from resizecli.model.raster import Colour
 from resizecli.model.space import OnMap, Space

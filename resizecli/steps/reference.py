@@ -1,12 +1,12 @@
 """How another file's grid lies across an image."""
 
-from dataclasses import replace
 from itertools import product
 
 import numpy as np
 
 from resizecli.arrays import Array
 from resizecli.backends.stages import EDGE_TOLERANCE
+from resizecli.frozen import replace
 from resizecli.messages import Note, ResizeError, option, options
 from resizecli.model.raster import Raster
 from resizecli.model.space import Geometry, Space, solve

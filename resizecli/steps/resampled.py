@@ -45,18 +45,21 @@ class Resampled(Source):
         self._channels = whole(self.shape[self._rank :])
         # Where the result is the smaller, it is turned in place of the input.
         self._takes_views = base.is_turned and resampler.follows_memory and self.nbytes <= base.nbytes
-        self._base_demands: dict[Demand, Demand] = {}  # of the readings so far
+        self._base_demands: dict[Demand, Demand] = {}
 
     def _whole_pixels(self, extent: Shape) -> Shape:
         return extent[: self._rank] + self.shape[self._rank :]
 
     def _base_demand(self, demand: Demand) -> Demand:
+        if known := self._base_demands.get(demand):
+            return known
         extent = self._whole_pixels(demand.extent)
-        return demand._replace(
+        known = self._base_demands[demand] = demand._replace(
             extent=self._resampler.input_extent(self._base.shape, extent),
             in_order=demand.in_order and self._resampler.reads_in_order(self._base.shape, extent),
             takes_views=self._takes_views,
         )
+        return known
 
     def cost(self, demand: Demand) -> Cost:
         extent, needed = self._whole_pixels(demand.extent), self._base_demand(demand)
@@ -76,7 +79,7 @@ class Resampled(Source):
 
     def reader(self, demand: Demand, resources: Resources, cleanup: ExitStack) -> Reader:
         resampler, shape, steps = self._resampler, self._base.shape, self._steps
-        needed = self._base_demands.get(demand) or self._base_demands.setdefault(demand, self._base_demand(demand))
+        needed = self._base_demand(demand)
         without_facts = resources if resources.facts is None else resources._replace(facts=None)
         read_base = self._base.reader(needed, without_facts, cleanup)
         marker = steps.nodata and steps.nodata.marker

@@ -6,7 +6,7 @@ through mapping.py and values.py, and its samples are made in resampled.py.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache, partial
 from importlib import import_module
 from typing import Any
@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from resizecli.arrays import Array
+from resizecli.frozen import replace
 from resizecli.messages import Note, ResizeError
 from resizecli.model.raster import Mask, Raster
 from resizecli.model.space import Geometry, compose

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 
+from resizecli.frozen import replace
 from resizecli.messages import ResizeError, option
 from resizecli.model.raster import Level, Raster
 from resizecli.model.units import Box

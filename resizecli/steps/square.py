@@ -5,12 +5,12 @@ onto even ones, which include the planes of that grid, by one more tap table. Fr
 """
 
 import math
-from dataclasses import replace
 from itertools import pairwise, product
 
 import numpy as np
 
 from resizecli.arrays import Array
+from resizecli.frozen import replace
 from resizecli.messages import Note, ResizeError, option, options
 from resizecli.model.raster import Raster
 from resizecli.model.space import Geometry, Space, Uneven, solve

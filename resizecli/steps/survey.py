@@ -8,12 +8,12 @@ import math
 import os
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
+from resizecli.frozen import replace
 from resizecli.model.raster import AIR, MOST_CHANNELS, Raster
 from resizecli.resample.method import CustomKernel
 from resizecli.sources.looking import Slot, blocks

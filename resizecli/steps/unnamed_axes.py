@@ -1,7 +1,6 @@
 """Refusing work in which a guess would decide which axes are blended."""
 
-from dataclasses import replace
-
+from resizecli.frozen import replace
 from resizecli.messages import Part, ResizeError, option
 from resizecli.model.raster import Raster
 from resizecli.steps.recipe import Recipe

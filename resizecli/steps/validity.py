@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import replace
 
 import numpy as np
 
 from resizecli.arrays import UINT8, Array, Region, extent_of
 from resizecli.backends.cpu.runner import run
 from resizecli.backends.stages import Chain, Marker, Relabel, held
+from resizecli.frozen import replace
 from resizecli.messages import ResizeError, option
 from resizecli.model.raster import Mask, Raster
 from resizecli.model.space import solve

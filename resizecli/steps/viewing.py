@@ -1,7 +1,6 @@
 """Showing measurements, such as an X-ray's, through a window: on request, or for a format that cannot hold them."""
 
-from dataclasses import replace
-
+from resizecli.frozen import replace
 from resizecli.messages import option
 from resizecli.model.raster import WHITE_IS_ZERO, Raster
 from resizecli.steps.recipe import Recipe

@@ -14,13 +14,13 @@ import numpy as np
 from resizecli import __version__, forks
 from resizecli.formats import companions, registry
 from resizecli.formats.interface import RegionMaker
+from resizecli.frozen import cached_property
 from resizecli.messages import ResizeError
 from resizecli.model.raster import Companion
 from resizecli.paths import AnyPath
 from resizecli.storage import partial
 from resizecli.storage.partial import AnyPartial, PartialFolder, partial_path
 from resizecli.storage.write_rule import OutputExistsError, WriteRule, file_stamps, is_orphan, journal_path, stamp
-from resizecli.threads import cached_property
 
 _unfinished: "set[Output]" = set()
 _naming = threading.RLock()  # a signal handler may take it on the thread that holds it
@@ -107,10 +107,13 @@ class Output:
         """Start a file. The header is opened first and renamed last, so its lock keeps other runs from the output."""
         assert name is None or self.path.with_name(name) in (self._files[1:] if self._partials else self._files[:1])
         folder, separator, own_name = self._location.rpartition(os.sep)
-        if folder and not os.path.isdir(folder):
-            Path(folder).mkdir(parents=True, exist_ok=True)
+        final = folder + separator + (name or own_name)
         with self._changing:
-            self._partials.append(partial.Partial(folder + separator + (name or own_name)))
+            try:
+                self._partials.append(partial.Partial(final))
+            except (FileNotFoundError, NotADirectoryError):
+                Path(folder).mkdir(parents=True, exist_ok=True)
+                self._partials.append(partial.Partial(final))
             return self._partials[-1].file
 
     def keep_image(self) -> None:

@@ -12,12 +12,12 @@ from typing import NamedTuple, Self, TypeVar
 from resizecli import paths
 from resizecli.formats import companions, registry
 from resizecli.formats.files import Input, module_of
+from resizecli.frozen import cached_property
 from resizecli.messages import ResizeError, option
 from resizecli.metadata.privacy import Policy
 from resizecli.model.raster import Companion
 from resizecli.paths import AnyPath
 from resizecli.storage.partial import partial_path
-from resizecli.threads import cached_property
 
 File = TypeVar("File", Path, os.DirEntry[str])
 

@@ -1,10 +1,12 @@
 """Every kernel and schedule gives the plain reference's bits."""
 
+import dataclasses
 import math
 import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,12 +14,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from resizecli import imresize
-from resizecli.backends.cpu import program
+from resizecli.api import arrays
+from resizecli.backends.cpu import native, program
 from resizecli.backends.stages import Pass, Table
 from resizecli.resample.convention import convention_of
 from resizecli.resample.grid import Grid
+from resizecli.resample.method import PADDINGS
 from resizecli.resample.settings import resolve_method
-from resizecli.resample.taps import compact, used_columns
 from tests import reference
 from tests.support import ROOT, noise
 
@@ -52,6 +55,7 @@ def schedule(request, monkeypatch):
     from resizecli.resample import separable
 
     separable._reused.cache_clear()
+    arrays._plans.clear()
     if request.param:
         monkeypatch.setattr(program, "BAND_BYTES", 64)
         monkeypatch.setattr(program, "BYTES_PER_THREAD", 1)
@@ -147,18 +151,26 @@ def test_other_cpus(name, features):
     assert result.returncode == 0, result.stdout
 
 
-@settings(max_examples=300)
-@given(st.integers(1, 900), st.one_of(SCALES, st.floats(0.002, 9), st.fractions("1/64", 4, max_denominator=64)))
-def test_the_compiled_table_has_the_bits_of_the_plain_one(inputs, scale):
-    imresize(noise((3, 3), "u1"), 2)  # it is used once a kernel has been
-    convention = convention_of(resolve_method())
-    grid = Grid.of_scale(inputs, math.ceil(inputs * scale), float(scale))
-    plain = convention.table(grid, [grid], np.arange(grid.outputs))
-    plain, quick = compact(plain, used_columns([plain])), convention.quick_table(grid)
-    assert (quick is None) == (abs(scale - 1) <= 1e-6)
-    if quick is not None:
-        np.testing.assert_array_equal(quick.indices, plain.indices, strict=True)
-        assert quick.weights.tobytes() == plain.weights.tobytes()
+@pytest.mark.parametrize(
+    ("match", "kernel"),
+    [("matlab", "cubic"), ("matlab", "linear"), ("pillow", "cubic"), ("opencv", "cubic"), ("scipy", "bspline")],
+)
+@settings(max_examples=100)
+@given(
+    st.integers(1, 900),
+    st.one_of(SCALES, st.floats(0.002, 9), st.fractions("1/64", 4, max_denominator=64)),
+    st.sampled_from(PADDINGS),
+    st.booleans(),
+)
+def test_compiled_tables_have_the_bits_of_plain_ones(match, kernel, inputs, scale, padding, antialias):
+    method = resolve_method(match=match, kernel=kernel, padding=padding, antialias=antialias)
+    convention = convention_of(dataclasses.replace(method, prefilter=False))
+    grid, tables = Grid.of_scale(inputs, math.ceil(inputs * scale), float(scale)), []
+    for is_compiled in (False, True):
+        with mock.patch.object(native, "is_in_use", return_value=is_compiled):
+            tables.append(convention.table(grid, [grid], np.arange(grid.outputs)))
+    np.testing.assert_array_equal(tables[1].indices, tables[0].indices, strict=True)
+    assert tables[1].weights.tobytes() == tables[0].weights.tobytes()
 
 
 @pytest.mark.parametrize("taps", [1, 2, 3, 5, 8, 13, 32])

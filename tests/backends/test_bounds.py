@@ -39,8 +39,9 @@ def fenced(shape, dtype=float, *, at_end):
 
 
 def exercise(at_end):
+    import resizecli
     from resizecli import imresize
-    from resizecli.backends.cpu import program
+    from resizecli.backends.cpu import blending, program, turning
     from resizecli.backends.cpu.runner import run
     from resizecli.resample.oblique import Oblique
     from resizecli.resample.settings import resolve_method
@@ -66,6 +67,8 @@ def exercise(at_end):
     with (
         mock.patch.multiple(np, empty=empty, ascontiguousarray=contiguous),
         mock.patch.multiple(program, _scratch=scratch, BAND_BYTES=512, BYTES_PER_THREAD=1),
+        mock.patch.multiple(blending, _FEWEST_PIXELS=0),
+        mock.patch.multiple(turning, _FEW_BYTES=0),
     ):
         for trial in range(300):
             shape = random.choice([1, 2, 3, 5, 17, 33, 64, 70], 3)
@@ -76,6 +79,10 @@ def exercise(at_end):
             imresize(array, scales, axes=axes, padding=padding, threads=2, kernel=random.choice(["cubic", "nearest"]))
             imresize(array, scales, axes=axes, padding=padding, labels=True)
             imresize(array, 0.5, axes=axes, padding=padding, kernel=np.ones(random.integers(1, 6, len(axes))))
+            if trial % 10 == 0:
+                rgba = resizecli.open(contiguous(noise((*shape[:2], 4), "u1")), axes="YXS")
+                np.asarray(rgba.resize(scale=(scales[0], scales[-1]), padding=padding))
+                turning.contiguous(contiguous(array).transpose(random.permutation(3))[::-1], 2)
             if trial % 4 == 1:
                 method = resolve_method(padding=padding, labels=trial % 8 == 1)
                 placement = random.uniform(-1.5, 1.5, (3, 4))

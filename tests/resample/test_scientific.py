@@ -60,6 +60,17 @@ def test_zoom(pairs, order, mode, dtype, options):
     assert_agrees(compat.zoom(array, factors, order=order, mode=mode, **options), theirs, array, exact)
 
 
+@pytest.mark.parametrize("mode", [*SCIPY_MODES, "constant", "wrap"])
+@pytest.mark.parametrize(("order", "grid_mode"), [(2, False), (3, False), (3, True), (5, True)])
+@pytest.mark.parametrize(("shape", "factors", "dtype"), [((9001,), 0.5, "f8"), ((5000, 2), (1.37, 1), "i2")])
+def test_zoom_of_a_long_line(shape, factors, dtype, order, grid_mode, mode):
+    ndimage = pytest.importorskip("scipy.ndimage")
+    array, options = noise(shape, dtype), {"order": order, "mode": mode, "grid_mode": grid_mode}
+    with warnings.catch_warnings(action="ignore"):
+        theirs, exact = (ndimage.zoom(array, factors, kind, **options) for kind in (None, float))
+    assert_agrees(compat.zoom(array, factors, **options), theirs, array, exact)
+
+
 def test_zoom_takes_an_output_complex_values_and_masks():
     ndimage = pytest.importorskip("scipy.ndimage")
     array, output = noise((9, 8), "f8"), np.empty((14, 12), "f4")

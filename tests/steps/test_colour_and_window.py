@@ -41,6 +41,20 @@ def test_grey_is_otherwise_the_y_of_yiq_as_in_matlab():
     np.testing.assert_array_equal(resizecli.open(RGB).resize(colour="grey"), np.floor(RGB @ weights + 0.5))
 
 
+def test_colours_change_after_a_shrink_and_before_an_enlargement():
+    def grey(array):
+        return np.asarray(resizecli.open(array).resize(colour="grey"))
+
+    shrunk, enlarged = (np.asarray(resizecli.open(RGB).resize(scale=scale, colour="grey")) for scale in (0.3, 1.5))
+    np.testing.assert_array_equal(shrunk, grey(resizecli.imresize(RGB, 0.3)))
+    np.testing.assert_array_equal(enlarged, resizecli.imresize(grey(RGB), 1.5))
+
+
+def test_a_matched_library_changes_colours_first():
+    theirs = PIL.Image.fromarray(RGB).convert("L").resize((60, 45))
+    np.testing.assert_array_equal(resizecli.open(RGB).resize(size=(60, 45), colour="grey", match="pillow"), theirs)
+
+
 def test_alpha_is_otherwise_flattened_with_a_note():
     result = resizecli.open(PIL.Image.new("RGBA", (2, 2), (0, 100, 200, 51))).resize(colour="rgb")
     assert np.asarray(result)[0, 0].tolist() == [204, 224, 244]

@@ -1,12 +1,11 @@
 """`imresize` on a tensor. Plans are kept, since making one takes longer than a resize on a GPU."""
 
-import pickle
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from resizecli.api.checks import checked_axes
+from resizecli.api.checks import checked_axes, plan_key
 from resizecli.api.plan import Plan
 from resizecli.api.tensors.resizing import TensorResize
 from resizecli.api.tensors.running import plain_number
@@ -17,11 +16,8 @@ _plans: dict[bytes, TensorResize] = {}
 
 
 def resize(tensor: Tensor, options: dict[str, Any]) -> Tensor:
-    if torch.compiler.is_compiling() or not isinstance(tensor.numel(), int):  # Numbers may be symbolic.
-        return _planned(tensor, options)(tensor)
-    try:
-        key = pickle.dumps((tuple(tensor.shape), options))  # Pickle takes lists and arrays, and tells 1 from True.
-    except (pickle.PicklingError, TypeError, AttributeError):  # The plan will say what is wrong.
+    may_be_symbolic = torch.compiler.is_compiling() or not isinstance(tensor.numel(), int)
+    if may_be_symbolic or not (key := plan_key(tuple(tensor.shape), options)):
         return _planned(tensor, options)(tensor)
     if (planned := _plans.get(key)) is None:
         if len(_plans) >= _MOST_PLANS:

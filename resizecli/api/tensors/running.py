@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from resizecli.api.checks import check_fits
-from resizecli.api.resampling import resample_array, whole_work
+from resizecli.api.resampling import resampling, whole_work
 from resizecli.arrays import FLOAT32, FLOAT64, Array, DType, Shape
 from resizecli.backends.cpu.runner import run
 from resizecli.backends.stages import Chain, Table
@@ -157,7 +157,8 @@ def _forward(work: Work, resampler: Separable, backend: TorchBackend | None, thr
             return step if takes_all else lambda tensor: step(tensor[inputs])
 
     def on_the_cpu(tensor: Tensor) -> Tensor:
-        array = resample_array(_as_array(tensor), resampler, dst, threads or torch.get_num_threads())
+        values = _as_array(tensor)
+        array = resampling(values.shape, values.dtype, resampler, dst)(values, threads or torch.get_num_threads())
         return torch.from_numpy(array).to(work.device, work.dst)
 
     return on_the_cpu

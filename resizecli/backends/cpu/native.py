@@ -151,6 +151,7 @@ def _fingerprint() -> str:
         here / "records.py",
         here.parent / "stages.py",
         here.parent / "matlab_cubic.py",
+        here.parent / "polynomials.py",
         *sorted((here / "loops").glob("*.py")),
     ]
     numba = find_spec("numba")

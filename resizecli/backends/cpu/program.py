@@ -5,7 +5,6 @@ input planes. The leading pass sums planes of the ring into a band of output pla
 that band. Threads take shares of the bands in turn, and each has its own ring. `loops/driver.py` runs the schedule.
 """
 
-import ctypes
 import math
 import threading
 from array import array as packed
@@ -27,6 +26,7 @@ from resizecli.backends.cpu.records import (
     Schedule,
     Step,
     Taps,
+    address_of,
 )
 from resizecli.backends.stages import Pass, Recode, Table
 from resizecli.threads import for_each
@@ -230,18 +230,18 @@ class Program:
         self._records = packed("q", chain(schedule, *steps))
 
     def __call__(self, array: Array) -> Array:
-        result, counter = np.empty(self.shape, self.dtype), ctypes.c_int64()
-        # `ctypes.data` gives the same addresses, but through NumPy's Python code.
-        src, dst = array.__array_interface__["data"][0], result.__array_interface__["data"][0]
-        driver = native.function(5, "driver.bands")
-
-        def run(_: int) -> None:
-            scratch, start = _scratch(self._scratch_bytes)
-            driver(self._records.buffer_info()[0], src, dst, start, ctypes.addressof(counter))
-            del scratch
-
-        for_each(run, range(self._threads), self._threads)
+        result, counter = np.empty(self.shape, self.dtype), packed("q", (0,))
+        addresses = self._records.buffer_info()[0], address_of(array), address_of(result), counter.buffer_info()[0]
+        if self._threads == 1:
+            self._drive(addresses)
+        else:
+            for_each(self._drive, [addresses] * self._threads, self._threads)
         return result
+
+    def _drive(self, addresses: tuple[int, ...]) -> None:
+        scratch, start = _scratch(self._scratch_bytes)
+        native.function(5, "driver.bands")(*addresses, start)
+        del scratch
 
 
 def _lay_out(stages: list[FusedStage], shape: Shape, dtype: DType, most_bytes: int) -> _Layout:

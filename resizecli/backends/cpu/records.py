@@ -13,6 +13,7 @@ FRACTION_BITS = 16  # guarded sums are fixed point with this many bits after the
 # An output needs so much of its weight on real samples. Exactly half is common, and some weights are only float32.
 LEAST_REAL_SHARE = 0.5 - 1e-6
 INNER_RUN = 32  # outputs of an oblique grid whose weights are found together
+BLENDED_ROWS, BLENDED_COLUMNS = 4, 16  # of RGBA outputs and inputs that are filtered together
 SUMS_BYTES = 32  # of the four sums that find an output among missing samples
 WHOLE_WEIGHT = 1 << 24  # of a window in a balanced vote
 TIE_BITS = 32  # of a score, below those of the weight
@@ -96,6 +97,18 @@ class Schedule(NamedTuple):
     slot_bytes: int
     tap_groups: int  # address of int64: the group of each of the lead's taps
     taps_per_output: int
+
+
+class Blend(NamedTuple):
+    """The two passes over an RGBA picture."""
+
+    down: int  # this and the next are addresses of Taps
+    across: int
+    is_down_first: int
+    width: int  # of the input
+    outputs: int  # in a row
+    error: int  # a bound on a sum's error, in parts of 2**32 of the alpha under it
+    encode: int  # the kernel that stores an exact pixel
 
 
 class VoteAxis(NamedTuple):
@@ -199,6 +212,11 @@ class Contest(NamedTuple):
     cast: int = 0  # the kernel counts the ballots here, even if they have no room
 
 
+def address_of(array: Array) -> int:
+    address: int = array.__array_interface__["data"][0]  # `ctypes.data` is the same, but takes three calls of Python.
+    return address
+
+
 class Memory:
     """Gives the addresses of values as C-ordered arrays, which live as long as this does."""
 
@@ -207,4 +225,4 @@ class Memory:
 
     def __call__(self, values: Any) -> int:
         self._arrays.append(np.ascontiguousarray(values))
-        return self._arrays[-1].ctypes.data
+        return address_of(self._arrays[-1])

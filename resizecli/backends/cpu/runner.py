@@ -77,7 +77,7 @@ class _Fused:
     def _program_for(self, array: Array, threads: int) -> Callable[[Array], Array]:
         """Work in the order of memory, so that a turned, reversed or Fortran-ordered array needs no copy."""
         if array.flags.c_contiguous:
-            return Program(self._members, array.shape, array.dtype, threads)
+            return _quickest(self._members, array, threads)
         turn, members = Turn.of(array, array.ndim - self._needs_channels_last), list[Pass | Recode]()
         still_reversed, order = set(turn.reversed_axes), (*turn.order, array.ndim - 1)
         for stage in self._members:
@@ -88,7 +88,7 @@ class _Fused:
                     stage = stage._replace(table=Table(indices, stage.table.weights))
                 stage = stage._replace(axis=order.index(stage.axis))
             members.append(stage)
-        program = Program(members, turn.undone(array).shape, array.dtype, threads)
+        program = _quickest(members, turn.undone(array), threads)
         of_result = turn._replace(reversed_axes=tuple(still_reversed))
 
         def turned(view: Array) -> Array:
@@ -100,6 +100,15 @@ class _Fused:
             return contiguous(result, threads)  # Many libraries refuse negative strides.
 
         return turned
+
+
+def _quickest(members: list[Pass | Recode], array: Array, threads: int) -> Callable[[Array], Array]:
+    if isinstance(members[0], Recode):
+        from resizecli.backends.cpu.blending import Blending, can_blend
+
+        if can_blend(members, array.shape, array.dtype):
+            return Blending(members, array.shape, threads)
+    return Program(members, array.shape, array.dtype, threads)
 
 
 def converted(array: Array, dtype: DType, half_to_even: bool = False) -> Array:

@@ -1,13 +1,13 @@
 """The grid that parallel frames lie on (PS3.3, C.7.6.2)."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from resizecli.arrays import Array
 from resizecli.formats.dicom.frames import Frame
 from resizecli.formats.volumes import affines
+from resizecli.frozen import replace
 from resizecli.model.space import Geometry, Uneven
 
 _ROUNDING_MM = 0.02  # positions are decimal text, often with two places

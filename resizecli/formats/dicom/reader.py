@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from copy import copy
-from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -21,6 +20,7 @@ from resizecli.formats.dicom.stacks import groups_of
 from resizecli.formats.dicom.tiles import ASSUMED_DIRECTION
 from resizecli.formats.interface import ReadOptions
 from resizecli.formats.volumes import affines, fitting, gradients
+from resizecli.frozen import replace
 from resizecli.messages import Note, ResizeError, option
 from resizecli.model.raster import AIR, WHITE_IS_ZERO, Measurement, Metadata, Raster, bounds_of_modality
 from resizecli.sources.planner import Cost, Demand

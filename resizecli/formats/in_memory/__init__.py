@@ -11,7 +11,6 @@ export(image, read, options)
 
 import sys
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -22,6 +21,7 @@ from resizecli.arrays import Array
 from resizecli.formats.files import Input
 from resizecli.formats.interface import ReadOptions, WriteOptions
 from resizecli.formats.volumes import affines, fitting, npy
+from resizecli.frozen import replace
 from resizecli.messages import ResizeError
 from resizecli.model.raster import MOST_CHANNELS, Raster
 from resizecli.model.space import Geometry

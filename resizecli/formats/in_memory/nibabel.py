@@ -4,7 +4,6 @@ import math
 import os
 from collections.abc import Callable
 from copy import copy
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,7 @@ from resizecli.formats import files
 from resizecli.formats.in_memory import Reader, array_reader, checked_array, reader_of
 from resizecli.formats.interface import ReadOptions, WriteOptions
 from resizecli.formats.volumes import fitting, nifti, nifti_header
+from resizecli.frozen import replace
 from resizecli.messages import ResizeError
 from resizecli.model.raster import Raster
 from resizecli.sources.source import UNLIMITED, Resources, Source

@@ -1,7 +1,7 @@
 """AVIF. Pillow handles 8 bits, metadata and animation; imagecodecs handles 10 and 12 bits."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from io import BytesIO
 from pathlib import Path
@@ -14,6 +14,7 @@ from resizecli.arrays import Array
 from resizecli.failures import decoding, encoding
 from resizecli.formats.interface import Destination, ReadOptions, WriteOptions
 from resizecli.formats.pictures import avif_boxes, fitting, pillow, reading
+from resizecli.frozen import replace
 from resizecli.messages import Listener, ResizeError
 from resizecli.metadata import exif, profiles
 from resizecli.model.raster import FormatHeader, Picture, Raster

@@ -2,7 +2,6 @@
 
 import re
 import struct
-from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,6 +14,7 @@ from resizecli.failures import decoding
 from resizecli.formats.binary import take, unpack
 from resizecli.formats.interface import Destination, ReadOptions, WriteOptions
 from resizecli.formats.pictures import fitting, pillow, reading
+from resizecli.frozen import replace
 from resizecli.messages import ResizeError, damaged, truncated
 from resizecli.model.raster import Metadata, Picture, Raster
 from resizecli.sources.source import Resources

@@ -8,7 +8,7 @@ import re
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from io import BytesIO
 from pathlib import Path
@@ -24,6 +24,7 @@ from resizecli.formats.binary import decode_text, length_of, take, unpack
 from resizecli.formats.interface import Destination, ReadOptions, WriteOptions
 from resizecli.formats.pictures import fitting, reading
 from resizecli.formats.volumes.fitting import with_real_values
+from resizecli.frozen import replace
 from resizecli.messages import ResizeError, truncated
 from resizecli.metadata import profiles
 from resizecli.metadata.placement import placement_of

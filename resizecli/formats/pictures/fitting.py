@@ -1,13 +1,14 @@
 """Fitting any image into what a picture format can hold."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from resizecli.arrays import whole
 from resizecli.formats.interface import WriteOptions
 from resizecli.formats.pictures.reading import EMPTY_XMP, LABELS_IN_XMP, axes_for, noting_pixel_aspect
+from resizecli.frozen import replace
 from resizecli.messages import ResizeError, option
 from resizecli.metadata.carrying import has_oblong_pixels
 from resizecli.model.raster import Raster

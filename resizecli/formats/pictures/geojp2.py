@@ -2,7 +2,6 @@
 
 import re
 from contextlib import suppress
-from dataclasses import replace
 from io import BytesIO
 
 import numpy as np
@@ -11,6 +10,7 @@ import tifffile
 from resizecli.failures import decoding, hearing_warnings
 from resizecli.formats.tiff import geo
 from resizecli.formats.tiff.header import TiffHeader, header_of
+from resizecli.frozen import replace
 from resizecli.model.raster import Raster
 from resizecli.model.space import OnMap
 

@@ -1,6 +1,6 @@
 """JPEG. Of a file that holds several pictures (MPO, or a photo with a gain map), the first is the photo."""
 
-from dataclasses import replace
+import os
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -13,6 +13,7 @@ from resizecli.failures import encoding
 from resizecli.formats.binary import length_of
 from resizecli.formats.interface import Destination, ReadOptions, WriteOptions
 from resizecli.formats.pictures import fitting, jpeg_metadata, jpeg_segments, jpeg_stream, reading
+from resizecli.frozen import replace
 from resizecli.messages import Note, ResizeError, option
 from resizecli.metadata.carrying import LOST_VIDEO, announces_video
 from resizecli.model.raster import Colour, Level, Raster
@@ -34,7 +35,7 @@ _SAMSUNG_VIDEO = b"\x30\x0a"
 
 def read(path: Path, options: ReadOptions) -> Raster:
     with path.open("rb") as file:
-        segments = list(jpeg_segments.until_scan(file))
+        segments, file_bytes = list(jpeg_segments.until_scan(file)), os.fstat(file.fileno()).st_size
         metadata = jpeg_metadata.read_metadata(segments, path)
         has_video = metadata.exif is not None and _has_samsung_video(file, metadata.exif)
     frame = jpeg_segments.read_frame(segments)
@@ -44,7 +45,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
     dtype = np.dtype(np.uint8 if depth <= 8 else np.uint16)
     lossless, nbytes = frame.is_lossless, height * width * channels * dtype.itemsize
     # A progressive file's coefficients are all held until its last scan, and deep samples are spread in a copy.
-    working = path.stat().st_size + (0 if frame.marker in _BASELINE and depth == 8 else 2 * nbytes)
+    working = file_bytes + (0 if frame.marker in _BASELINE and depth == 8 else 2 * nbytes)
 
     def as_inks(array: Array) -> Array:
         return np.invert(array, out=array) if channels == 4 else array  # Adobe stores them inverted

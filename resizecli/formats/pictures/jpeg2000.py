@@ -3,7 +3,6 @@
 import math
 import struct
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from io import BytesIO
 from pathlib import Path
@@ -19,6 +18,7 @@ from resizecli.formats.binary import Box, boxes, find_boxes, length_of, pack_box
 from resizecli.formats.interface import Destination, ReadOptions, WriteOptions
 from resizecli.formats.pictures import fitting, jpeg_segments, reading
 from resizecli.formats.pictures.reading import dots_per_inch
+from resizecli.frozen import replace
 from resizecli.messages import Listener, ResizeError, damaged
 from resizecli.model.raster import Block, Colour, Metadata, OfOldGrid, Raster
 from resizecli.sources.source import Resources

@@ -28,12 +28,14 @@ _END_OF_SCAN = rb"\xff[^\0\xff\xd0-\xd7]"
 
 
 def read_metadata(segments: list[Segment], path: Path) -> Metadata:
-    exif_data = next(iter(contents(segments, _APP1, _EXIF)), None)
     dpi = None
     for jfif in contents(segments, _APP0, _JFIF):
         unit, x, y = struct.unpack_from(">2xBHH", jfif.ljust(7, b"\0"))
         if unit in (1, 2) and x and y:
             dpi = (float(x), float(y)) if unit == 1 else (x * 2.54, y * 2.54)
+    if max(segments)[0] <= _APP0:  # A dataset's pictures mostly have no other metadata.
+        return Metadata(dpi=dpi, blocks=partial(_blocks, path))
+    exif_data = next(iter(contents(segments, _APP1, _EXIF)), None)
     comment = b"\n".join(text.rstrip(b"\0") for text in contents(segments, _COMMENT, b"") if _is_text(text)).decode()
     xmp = next(iter(contents(segments, _APP1, _XMP)), None)
     parts = sorted(contents(segments, _APP1, _EXTENDED_XMP))
@@ -176,10 +178,11 @@ def pack(metadata: Metadata, jfif: bool) -> tuple[bytes, bytes]:
         segments.append((_APP1, _EXIF + metadata.exif))
     if metadata.xmp:
         segments += _xmp_segments(metadata.xmp)
-    parts = _split(metadata.icc or b"", _ICC_PART)
-    segments += [(_APP2, _ICC + bytes([number, len(parts)]) + part) for number, part in enumerate(parts, 1)]
-    comment = metadata.text.get("Comment", "").encode(errors="replace")
-    segments += [(_COMMENT, part) for part in _split(comment, _LONGEST)]
+    if metadata.icc:
+        parts = _split(metadata.icc, _ICC_PART)
+        segments += [(_APP2, _ICC + bytes([number, len(parts)]) + part) for number, part in enumerate(parts, 1)]
+    if comment := metadata.text.get("Comment"):
+        segments += [(_COMMENT, part) for part in _split(comment.encode(errors="replace"), _LONGEST)]
     if metadata.iptc:
         segments += _resource_segments(iptc.as_resource(metadata.iptc))
     blocks = metadata.blocks()

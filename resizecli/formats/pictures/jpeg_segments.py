@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from io import BytesIO
 from typing import BinaryIO, NamedTuple
 
-from resizecli.failures import check_count
+from resizecli.failures import MOST_PARTS, check_count
 from resizecli.formats.binary import take
 from resizecli.messages import Note, damaged, truncated
 
@@ -24,6 +24,7 @@ _ADOBE_RGB = b"Adobe\0\x64" + bytes(5)
 
 _MARKER_IN_SCAN = re.compile(rb"\xff[^\0\xff]")
 _MARKER_OF_SEGMENT = re.compile(rb"\xff[^\0\xff\xd0-\xd8]")
+_USUAL_MARKERS = {*range(0xC0, 0xD0), *range(0xDA, 0xFF)}  # each has a length
 _MOST_SCANS = 500  # as libjpeg-turbo advises, since each takes a pass over the picture and only a few bytes
 
 
@@ -119,16 +120,23 @@ def declared_rgb(data: bytes) -> bytes:
 
 def until_scan(file: BinaryIO) -> Iterator[Segment]:
     """Yield the segments up to the next scan's data, or to the end of the picture."""
-    marker = count = 0
-    while marker not in (_SCAN, _END):
-        check_count(count := count + 1, "segments")
-        marker = _next_marker(file)
-        yield marker, b"" if marker == _END else take(file, int.from_bytes(take(file, 2)) - 2)
+    for _ in range(MOST_PARTS):
+        start = file.read(4)
+        if len(start) == 4 and start[0] == 0xFF and start[1] in _USUAL_MARKERS:
+            marker, length = start[1], start[2] << 8 | start[3]
+        else:
+            file.seek(-len(start), os.SEEK_CUR)
+            marker = _next_marker(file)
+            length = 2 if marker == _END else int.from_bytes(take(file, 2))
+        yield marker, take(file, length - 2)
+        if marker in (_SCAN, _END):
+            return
+    check_count(MOST_PARTS + 1, "segments")
 
 
 def _next_marker(file: BinaryIO) -> int:
     """Read up to the next segment. Like decoders, this passes over the stray bytes that some cameras leave."""
-    data = take(file, 2)
+    data = take(file, 2).removeprefix(START) or take(file, 2)
     while not (found := _MARKER_OF_SEGMENT.search(data)):
         data = data[-1:] + take(file, 1) + file.read(1024)
     file.seek(found.end() - len(data), os.SEEK_CUR)

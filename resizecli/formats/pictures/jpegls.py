@@ -1,6 +1,5 @@
 """JPEG-LS, which is read but not written."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import imagecodecs
@@ -10,6 +9,7 @@ from resizecli.arrays import Array
 from resizecli.failures import decoding
 from resizecli.formats.interface import ReadOptions
 from resizecli.formats.pictures import jpeg_segments, reading
+from resizecli.frozen import replace
 from resizecli.messages import truncated
 from resizecli.model.raster import Raster
 from resizecli.sources.source import Resources

@@ -1,7 +1,6 @@
 """JPEG XL. imagecodecs codes the pixels; the container's boxes and the description of the colours are ours."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from io import BytesIO
 from pathlib import Path
@@ -15,6 +14,7 @@ from resizecli.failures import MOST_METADATA_BYTES, decoding, encoding
 from resizecli.formats.binary import Box, boxes, length_of, pack_box, take
 from resizecli.formats.interface import Destination, ReadOptions, WriteOptions
 from resizecli.formats.pictures import fitting, jpegxl_header, libjxl, reading
+from resizecli.frozen import replace
 from resizecli.messages import Note, ResizeError, option
 from resizecli.metadata import exif, profiles
 from resizecli.model.raster import UNREAD, Animation, Block, Metadata, Picture, Raster

@@ -4,7 +4,6 @@ import struct
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -13,6 +12,7 @@ from resizecli.failures import MOST_METADATA_BYTES
 from resizecli.formats.binary import decode_text
 from resizecli.formats.pictures.png_stream import CHANNELS, END, INDEXED, Chunk, PngHeader, pack
 from resizecli.formats.pictures.reading import LABELS_IN_TEXT, dots_per_inch
+from resizecli.frozen import replace
 from resizecli.messages import Note
 from resizecli.metadata import iptc, profiles
 from resizecli.metadata.carrying import trailer_of

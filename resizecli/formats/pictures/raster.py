@@ -8,7 +8,6 @@ import os
 import re
 import struct
 from collections.abc import Callable
-from dataclasses import replace
 from importlib import import_module
 from io import BytesIO
 from pathlib import Path
@@ -25,6 +24,7 @@ from resizecli.formats.binary import length_of, take, unpack
 from resizecli.formats.interface import ReadOptions
 from resizecli.formats.pictures import pillow, reading
 from resizecli.formats.table import PILLOW_PLUGINS
+from resizecli.frozen import replace
 from resizecli.messages import ResizeError, one_line, truncated
 from resizecli.model.raster import Colour, Metadata, Raster
 from resizecli.sources.source import Resources

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from resizecli.arrays import Array
 from resizecli.formats.interface import ReadOptions
+from resizecli.frozen import replace
 from resizecli.messages import Listener, ResizeError, option
 from resizecli.model.raster import Picture, Raster
 from resizecli.sources.source import Resources, Source

@@ -1,7 +1,6 @@
 """WebP, still and animated."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from io import BytesIO
 from pathlib import Path
@@ -17,6 +16,7 @@ from resizecli.failures import MOST_FRAMES, check_count, counted, decoding
 from resizecli.formats.binary import Box, length_of, unpack
 from resizecli.formats.interface import Destination, ReadOptions, WriteOptions
 from resizecli.formats.pictures import fitting, pillow, reading
+from resizecli.frozen import replace
 from resizecli.messages import Listener, ResizeError, damaged, truncated
 from resizecli.metadata import exif
 from resizecli.metadata.carrying import trailer_of

@@ -1,7 +1,6 @@
 """Reading an input's companion files, and making those of an output from them."""
 
 from contextlib import suppress
-from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from resizecli.formats.registry import by_content
 from resizecli.formats.sidecars import bids, maps
 from resizecli.formats.sidecars.change import Change
 from resizecli.formats.volumes import gradients
+from resizecli.frozen import replace
 from resizecli.messages import ResizeError
 from resizecli.metadata.carrying import notes_on_untrue
 from resizecli.model.raster import Companion, Kind, Mask, Raster

@@ -1,12 +1,13 @@
 """What a job has changed, as far as companion files must follow it."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from resizecli.arrays import Array
 from resizecli.formats.interface import WriteOptions
 from resizecli.formats.volumes import affines
+from resizecli.frozen import replace
 from resizecli.model.raster import Raster
 from resizecli.model.space import compose, solve
 

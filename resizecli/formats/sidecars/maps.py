@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from xml.etree.ElementTree import Element, ParseError, SubElement, fromstring, tostring
 
 import numpy as np
@@ -11,6 +10,7 @@ from resizecli.arrays import Array
 from resizecli.failures import errors_prefixed_with
 from resizecli.formats.companions import text_of
 from resizecli.formats.sidecars.change import Change
+from resizecli.frozen import replace
 from resizecli.messages import ResizeError
 from resizecli.model.raster import Companion, OfOldGrid, Raster
 from resizecli.model.space import OnMap, compose, solve

@@ -1,7 +1,5 @@
 """Fitting any image to a kind of TIFF. The result's header says which kind, for the writer."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from resizecli.formats.interface import WriteOptions
@@ -9,6 +7,7 @@ from resizecli.formats.tiff import geo, imagej, ome, tags
 from resizecli.formats.tiff.encoding import is_big, tile_of
 from resizecli.formats.tiff.header import Kind, TiffHeader, header_of, is_plain_picture
 from resizecli.formats.volumes import fitting
+from resizecli.frozen import replace
 from resizecli.messages import Part, ResizeError, option
 from resizecli.metadata import profiles
 from resizecli.model.raster import CHANNEL_NAMES, Raster

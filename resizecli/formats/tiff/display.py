@@ -1,7 +1,7 @@
 """From the samples that a page stores to the picture that it shows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,7 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffPage
 
 from resizecli.arrays import Array
 from resizecli.formats.tiff import geo
+from resizecli.frozen import replace
 from resizecli.messages import Note, ResizeError, damaged
 from resizecli.model.raster import Colour
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
 from xml.dom import Node, minidom
@@ -12,6 +12,7 @@ import numpy as np
 from resizecli.arrays import Array
 from resizecli.formats.tiff import geo
 from resizecli.formats.volumes import affines
+from resizecli.frozen import replace
 from resizecli.messages import Note
 from resizecli.metadata.privacy import Policy
 from resizecli.model.raster import Channel, FormatHeader, OfOldGrid, Raster

@@ -6,13 +6,13 @@ The keys and their defaults are those of ImageJ's FileSaver and FileOpener.
 import math
 import re
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from resizecli.formats.tiff.header import NO_UNITS, TiffHeader, geometry, measured, step, with_unit_warnings
 from resizecli.formats.volumes.text_headers import number
+from resizecli.frozen import replace
 from resizecli.model.raster import Raster, window_between
 from resizecli.model.units import millimetres, seconds
 

@@ -6,7 +6,7 @@ import math
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, cast
 
@@ -17,6 +17,7 @@ from resizecli.formats.binary import ends_early
 from resizecli.formats.tiff import geo, imagej, ome, tags
 from resizecli.formats.tiff.codecs import decodes_whole_page
 from resizecli.formats.tiff.header import Kind
+from resizecli.frozen import replace
 from resizecli.messages import Note, ResizeError, damaged
 
 # Instruments' dialects, whose axes tifffile knows.

@@ -3,13 +3,13 @@
 import math
 import re
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
 from itertools import product
 from xml.dom import minidom
 from xml.parsers import expat
 
 from resizecli.failures import MOST_LEVELS, check_count, decoding
 from resizecli.formats.tiff.header import TiffHeader, geometry, measured, step, with_unit_warnings
+from resizecli.frozen import replace
 from resizecli.messages import Note, damaged
 from resizecli.model.raster import Channel, Raster
 from resizecli.model.units import millimetres, seconds

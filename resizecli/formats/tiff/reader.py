@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from resizecli.formats.tiff.display import Display, colours, display
 from resizecli.formats.tiff.header import TiffHeader
 from resizecli.formats.tiff.layout import Layout, layout_of, open_file, opened, page_layout, stored_levels
 from resizecli.formats.tiff.samples import Opener, array_source, planes_source
+from resizecli.frozen import replace
 from resizecli.messages import Note, ResizeError, option
 from resizecli.model.raster import WHITE_IS_ZERO, AxesGuess, Level, Mask, Measurement, Picture, Raster
 from resizecli.sources.source import Mapped, Source

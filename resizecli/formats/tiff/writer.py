@@ -4,7 +4,6 @@ import json
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from tifffile import DATATYPE, EXTRASAMPLE, FILETYPE, TiffWriter, imagej_metadat
 from resizecli.formats.interface import Destination, WriteOptions, WritePlan
 from resizecli.formats.tiff import encoding, geo, imagej, ome, tags
 from resizecli.formats.tiff.header import TiffHeader, header_of
+from resizecli.frozen import replace
 from resizecli.messages import Note, ResizeError, option
 from resizecli.model.raster import Raster
 from resizecli.sources.source import Rearranged, Resources

@@ -5,13 +5,14 @@ the new format's order. If their axes are not known, whatever would need them is
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from resizecli.arrays import Array
 from resizecli.formats.volumes import affines, gradients, marks
+from resizecli.frozen import replace
 from resizecli.messages import Note, ResizeError, option
 from resizecli.model.raster import FormatHeader, Raster
 from resizecli.sources.source import Mapped

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from numpy.typing import DTypeLike
 from resizecli.arrays import Array
 from resizecli.formats.interface import WriteOptions
 from resizecli.formats.volumes import components, marks
+from resizecli.frozen import replace
 from resizecli.messages import ResizeError, option
 from resizecli.model.raster import AxisLayout, Raster
 from resizecli.sources.source import Mapped, Source

@@ -6,7 +6,6 @@ measurement frame, or else in its space, and so they stay true on any grid.
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ import numpy as np
 from resizecli.arrays import Array
 from resizecli.formats.companions import DIRECTED_FORMATS, text_of
 from resizecli.formats.sidecars.change import Change, unit_axes
+from resizecli.frozen import replace
 from resizecli.messages import ResizeError
 from resizecli.model.raster import Companion, Raster
 from resizecli.model.space import compose, solve

@@ -6,9 +6,9 @@ keys with text values. A header with no keys holds them as free text, such as `r
 
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 
 from resizecli.formats.volumes.text_headers import number, spell
+from resizecli.frozen import replace
 from resizecli.model.raster import Raster, bounds_of_modality
 
 PREFIX = "resizecli_"

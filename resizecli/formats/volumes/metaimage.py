@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -15,6 +15,7 @@ from resizecli.formats.interface import Destination, ReadOptions, WriteOptions
 from resizecli.formats.volumes import affines, components, fitting, gradients, marks, text_headers
 from resizecli.formats.volumes.components import Components, VolumeHeader
 from resizecli.formats.volumes.text_headers import integer, numbers, spell
+from resizecli.frozen import replace
 from resizecli.messages import ResizeError
 from resizecli.metadata.privacy import Policy
 from resizecli.model import units

@@ -5,7 +5,7 @@ import math
 import struct
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from resizecli.formats.binary import take, unpack
 from resizecli.formats.interface import Destination, ReadOptions, WriteOptions
 from resizecli.formats.volumes import affines, fitting, marks
 from resizecli.formats.volumes.components import VolumeHeader
+from resizecli.frozen import replace
 from resizecli.messages import Note, ResizeError, damaged, option
 from resizecli.metadata.privacy import Policy
 from resizecli.model.raster import Measurement, Raster

@@ -6,7 +6,6 @@ The samples bypass mrcfile, so that they are read and written by region.
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +16,7 @@ from resizecli.formats import raw, registry
 from resizecli.formats.interface import Destination, ReadOptions, WriteOptions
 from resizecli.formats.volumes import affines, fitting, marks, mrc_header
 from resizecli.formats.volumes.mrc_header import STACK, VOLUME, VOLUME_STACK, Fields, MrcHeader
+from resizecli.frozen import replace
 from resizecli.messages import Note, ResizeError, damaged, option
 from resizecli.model.raster import AxesGuess, Measurement, Raster
 from resizecli.sources.source import Cropped, Mapped, Resources, Source, regrouped

@@ -6,7 +6,7 @@ along x, and b lies in the plane of x and y. Columns, rows and sections each fol
 
 import itertools
 import struct
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, BinaryIO, NamedTuple, Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from mrcfile.dtypes import HEADER_DTYPE
 from resizecli.arrays import Array, DType
 from resizecli.formats import raw
 from resizecli.formats.volumes import affines
+from resizecli.frozen import replace
 from resizecli.messages import Note, ResizeError, damaged
 from resizecli.metadata.privacy import Policy
 from resizecli.model.raster import FormatHeader, Raster

@@ -8,7 +8,6 @@ import math
 import os
 import struct
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -22,6 +21,7 @@ from resizecli.formats import companions, raw, registry
 from resizecli.formats.interface import Destination, ReadOptions, WriteOptions
 from resizecli.formats.volumes import affines, components, fitting, marks, nifti_header
 from resizecli.formats.volumes.nifti_header import Fields, NiftiHeader
+from resizecli.frozen import replace
 from resizecli.messages import Note, ResizeError, damaged
 from resizecli.model.raster import Measurement, Raster, window_between
 from resizecli.model.units import seconds

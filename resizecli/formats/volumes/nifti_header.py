@@ -4,7 +4,7 @@ import itertools
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from resizecli.arrays import Array
 from resizecli.failures import check_count
 from resizecli.formats.volumes import affines, components, fitting, marks
 from resizecli.formats.volumes.components import Components, Kind, VolumeHeader
+from resizecli.frozen import replace
 from resizecli.messages import Note
 from resizecli.metadata.privacy import Policy
 from resizecli.model.raster import NOT_NEGATIVE, Bounds, Raster

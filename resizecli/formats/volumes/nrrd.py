@@ -1,7 +1,6 @@
 """NRRD: .nrrd, or .nhdr with its data beside it."""
 
 import math
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from resizecli.formats.interface import Destination, ReadOptions, WriteOptions
 from resizecli.formats.volumes import affines, components, fitting, marks, nrrd_header, text_headers
 from resizecli.formats.volumes.nrrd_header import ABOUT_VALUES, NrrdHeader
 from resizecli.formats.volumes.text_headers import integer, numbers, spell
+from resizecli.frozen import replace
 from resizecli.messages import Note, ResizeError
 from resizecli.model.raster import Measurement, Raster
 from resizecli.sources.source import Resources, Source

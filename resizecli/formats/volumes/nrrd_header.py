@@ -6,7 +6,7 @@ pynrrd's parser drops text that is not ASCII and confuses keys with fields, so i
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -18,6 +18,7 @@ from resizecli.formats import companions
 from resizecli.formats.volumes import affines, components, gradients, marks, text_headers
 from resizecli.formats.volumes.components import Components, Kind, VolumeHeader
 from resizecli.formats.volumes.text_headers import integer, number, numbers
+from resizecli.frozen import replace
 from resizecli.messages import Note, ResizeError
 from resizecli.metadata.privacy import Policy
 from resizecli.model.raster import MOST_CHANNELS, AxesGuess, OfOldGrid, Raster

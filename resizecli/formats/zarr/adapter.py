@@ -4,7 +4,6 @@ OME-Zarr has time, one axis of channels, and two or three of space, in that orde
 """
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from resizecli.formats.volumes import fitting
 from resizecli.formats.zarr import ngff
 from resizecli.formats.zarr.ngff import ZarrHeader
 from resizecli.formats.zarr.reader import label_image, read_group
+from resizecli.frozen import replace
 from resizecli.messages import option
 from resizecli.model import units
 from resizecli.model.raster import CHANNEL_NAMES, Raster

@@ -1,7 +1,6 @@
 """What a new store will hold: its metadata, and its arrays with the samples of each. This needs only headers."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +14,7 @@ from resizecli.formats.zarr.chunks import ZarrSamples
 from resizecli.formats.zarr.location import Json, Location
 from resizecli.formats.zarr.ngff import Axis, ZarrHeader
 from resizecli.formats.zarr.nodes import StoredArray
+from resizecli.frozen import replace
 from resizecli.messages import ResizeError, option
 from resizecli.metadata.carrying import permitted
 from resizecli.model import units

@@ -5,7 +5,6 @@ import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, suppress
-from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -19,6 +18,7 @@ from resizecli.formats.zarr.chunks import ZarrSamples, notes_on_chunks
 from resizecli.formats.zarr.location import Json, Location
 from resizecli.formats.zarr.ngff import Axis, ZarrHeader
 from resizecli.formats.zarr.nodes import Node, StoredArray, parsing, read_node, stored_array
+from resizecli.frozen import replace
 from resizecli.messages import Note, ResizeError, option
 from resizecli.model import units
 from resizecli.model.raster import MOST_CHANNELS, AxesGuess, Level, Measurement, Raster

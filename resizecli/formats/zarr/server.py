@@ -24,8 +24,8 @@ from urllib.parse import SplitResult, quote, unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 from resizecli import __version__
+from resizecli.frozen import cached_property
 from resizecli.messages import ResumableError, one_line
-from resizecli.threads import cached_property
 
 _PATIENCE_SECONDS = 30
 _LEAST_BYTES = 100_000  # that an unfinished answer must bring in that time

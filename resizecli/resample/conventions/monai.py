@@ -27,7 +27,7 @@ class Monai(Convention):
     def respaced(self, inputs: int, old: float, new: float) -> Grid:
         return Grid(inputs, self.length(inputs, old / new), new / old, 0.0, old / new)
 
-    def window(self, grid: Grid, grids: Sequence[Grid], index: Array) -> taps.Window:
+    def window(self, grid: Grid, grids: Sequence[Grid], index: Array) -> taps.Window | taps.Sweep:
         if self.method.kernel in NEAREST:  # torch's grid_sample rounds half to even
             return taps.picking(np.clip(np.rint(grid.positions(index)), 0, grid.inputs - 1))
         return super().window(grid, grids, index)

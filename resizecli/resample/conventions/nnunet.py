@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
+from resizecli.frozen import replace
 from resizecli.resample.convention import Offer
 from resizecli.resample.conventions import skimage
 from resizecli.resample.method import Method

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
 
 from resizecli.arrays import Array
+from resizecli.frozen import replace
 from resizecli.resample import taps
 from resizecli.resample.convention import Convention, Offer
 from resizecli.resample.grid import Grid, Scale
@@ -30,7 +30,7 @@ class Onnx(Convention):
     def stretch(self, grid: Grid) -> float:
         return max(1 / grid.scale, 1)  # aligning the corners changes the step, but not the filter's width
 
-    def window(self, grid: Grid, grids: Sequence[Grid], index: Array) -> taps.Window:
+    def window(self, grid: Grid, grids: Sequence[Grid], index: Array) -> taps.Window | taps.Sweep:
         if self.method.kernel != "nearest":
             return super().window(grid, grids, index)
         positions = (index + 0.5) / grid.scale - 0.5 if grid.edges_meet else grid.positions(index)

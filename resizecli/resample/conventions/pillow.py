@@ -1,12 +1,12 @@
 """Pillow's Image.resize, checked against 13.0."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from resizecli.arrays import Array, DType
 from resizecli.backends.stages import Table
+from resizecli.frozen import replace
 from resizecli.resample import filters
 from resizecli.resample.convention import Convention, Offer, fixed_point_grey, running_nearest
 from resizecli.resample.grid import Grid

@@ -57,11 +57,11 @@ class SciPy(Convention):
             basis = taps.centred_window(positions + 0.5, filters.spline_basis(order), 1)
             of_coefficients = taps.to_table(basis, length, padding)
             return taps.composed(of_coefficients, _reflecting_prefilter(length, order), positions, length)
-        window = taps.centred_window(positions + 0.5, self.filter(), 1)
         if order > 1 and self.method.prefilter and (rule := _RULES_BEYOND.get(padding)):
+            window = taps.centred_window(positions + 0.5, self.filter(), 1)
             padded = taps.padded_indices(window.positions + _SPARE_SAMPLES, length + 2 * _SPARE_SAMPLES, rule)
-            window = window._replace(positions=padded - _SPARE_SAMPLES)
-        return taps.to_table(window, length, padding)
+            return taps.to_table(window._replace(positions=padded - _SPARE_SAMPLES), length, padding)
+        return taps.to_table(taps.Sweep(positions + 0.5, self.filter(), 1), length, padding)
 
 
 def _reflecting_prefilter(length: int, order: int) -> taps.Rows:

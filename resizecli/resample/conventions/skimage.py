@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from resizecli.arrays import Array, DType
 from resizecli.backends.stages import Table
+from resizecli.frozen import replace
 from resizecli.resample import filters, taps
 from resizecli.resample.convention import ClipScope, Offer
 from resizecli.resample.conventions import scipy

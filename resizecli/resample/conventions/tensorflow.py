@@ -29,13 +29,13 @@ class TensorFlow(Convention):
     def nearest(self, grid: Grid, grids: Sequence[Grid], index: Array) -> Array:
         return np.asarray(np.floor(_centres(grid, index)))
 
-    def window(self, grid: Grid, grids: Sequence[Grid], index: Array) -> taps.Window:
+    def window(self, grid: Grid, grids: Sequence[Grid], index: Array) -> taps.Window | taps.Sweep:
         if self.method.kernel not in ("linear", "cubic") or self.method.antialias or not grid.edges_meet:
             return super().window(grid, grids, index)
         positions = (_centres(grid, index) - np.float32(0.5)).astype(float)
         if self.method.kernel == "cubic":
             positions = np.rint(positions * _CUBIC_PHASES) / _CUBIC_PHASES
-        return taps.centred_window(positions + 0.5, self.filter(), 1)
+        return taps.Sweep(positions + 0.5, self.filter(), 1)
 
 
 def _centres(grid: Grid, index: Array) -> Array:

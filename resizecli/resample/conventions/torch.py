@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from resizecli.arrays import Array, DType
 from resizecli.backends.stages import Table
+from resizecli.frozen import replace
 from resizecli.resample import filters, taps
 from resizecli.resample.convention import Convention, Offer
 from resizecli.resample.grid import Grid
@@ -83,11 +83,14 @@ class Torch(Convention):
 
     def weight_bits(self, dtype: DType, pieces: Iterable[Table]) -> int | None:
         # It takes the most fraction bits that keep the largest weight an int16.
-        largest = max(taps.merged(piece).weights.max() for piece in pieces)
+        largest = max(self._merged(piece).weights.max() for piece in pieces)
         return next((bits for bits in range(22) if 0.5 + largest * 2 ** (bits + 1) >= 2**15), 22)
 
     def fixed_point(self, table: Table, bits: int) -> Table:
-        return taps.fixed_point(taps.merged(table), bits)
+        return taps.fixed_point(self._merged(table), bits)
+
+    def _merged(self, table: Table) -> Table:
+        return table if self.method.padding == "exclude" else taps.merged(table)  # Then no input has two weights.
 
 
 def _is_small_picture(grids: Sequence[Grid]) -> bool:

@@ -56,7 +56,7 @@ def _fill_ring(schedule_at: int, item: int, start: int, count: int, src: int, sc
 def bands() -> Callable[..., None]:
     """Run a program. Each thread calls this once, and they take shares from one counter."""
 
-    def kernel(schedule_at: int, source: int, result: int, scratch: int, counter: int) -> None:
+    def kernel(schedule_at: int, source: int, result: int, counter: int, scratch: int) -> None:
         schedule = read_schedule(schedule_at, 0)
         shares = -(-schedule.outputs // schedule.share)
         for slot in range(schedule.slots):

@@ -25,7 +25,7 @@ def _black_and_span(dtype: str) -> tuple[int, int]:
 
 
 @intrinsic
-def _premultiplied(_: Any, stored: Any, per_level: Any) -> Any:
+def premultiplied(_: Any, stored: Any, per_level: Any) -> Any:
     """Whole pixels of unsigned RGBA as fractions, with the colours multiplied by alpha."""
     result = Vector(per_level, stored.lanes)
 
@@ -57,7 +57,7 @@ def decode(src_type: str, dst_type: str, channels: int, alpha: int, curved: int)
             for start in range(0, in_vectors, _LANES):
                 store(
                     dst + start * real_size,
-                    _premultiplied(load_streaming(src + start * src_size, src_kind, _LANES), per_level),
+                    premultiplied(load_streaming(src + start * src_size, src_kind, _LANES), per_level),
                 )
         for pixel in range(in_vectors // channels, width // channels):
             start = pixel * channels
