@@ -19,9 +19,8 @@ from resizecli.resample.conventions.nnunet import ANISOTROPY_THRESHOLD, thick_ax
 from resizecli.resample.conventions.scipy import ENDS_OVERLAP, ORDERS
 from resizecli.resample.conventions.skimage import gaussian, gaussian_filter
 from resizecli.resample.filters import SPLINE_ORDERS, spline_prefilter
-from resizecli.resample.grid import Grid
 from resizecli.resample.method import Method
-from resizecli.resample.separable import separable
+from resizecli.resample.separable import Separable, separable
 from resizecli.resample.settings import grids_for_size
 from resizecli.resample.values import applying, checked_type
 from resizecli.threads import usable_cores
@@ -260,29 +259,28 @@ def _to_shape(array: Array, shape: Sequence[int], method: Method, dtype: DTypeLi
     """Resize the last axes of an array, one for each length in `shape`."""
     first = array.ndim - len(shape)
     grids = grids_for_size(array.shape[first:], shape, method)
-    if _is_long_line(array, grids, method):
-        array, grids = _coefficients(array, grids, method)
-        method = replace(method, prefilter=False)
     resampler = separable(tuple(range(first, array.ndim)), grids, method)
+    if _is_long_line(array, resampler):
+        array, resampler = _prefiltered(array, resampler)
     result = resampling(array.shape, array.dtype, resampler, dtype)(array, usable_cores())
     return np.ascontiguousarray(result)  # The originals return C order.
 
 
-def _is_long_line(array: Array, grids: Sequence[Grid], method: Method) -> bool:
+def _is_long_line(array: Array, resampler: Separable) -> bool:
     """Tell whether a spline's table would cost far more than the samples, as it does for a recording."""
-    changed = [grid for grid in grids if not grid.is_identity]
-    is_plain = method.match == "scipy" and method.prefilter and method.padding in _PADDING_MODES
-    is_long = len(changed) == 1 and min(changed[0].inputs, changed[0].outputs) > _LONG_LINE
-    return is_plain and is_long and method.kernel in SPLINE_ORDERS and array.size <= _FEW_LINES * changed[0].inputs
+    method, grids = resampler.method, [each.grid for each in resampler.taps.values()]
+    is_spline = method.match == "scipy" and method.prefilter and method.kernel in SPLINE_ORDERS
+    is_long = len(grids) == 1 and min(grids[0].inputs, grids[0].outputs) > _LONG_LINE
+    return is_spline and is_long and method.padding in _PADDING_MODES and array.size <= _FEW_LINES * grids[0].inputs
 
 
-def _coefficients(array: Array, grids: Sequence[Grid], method: Method) -> tuple[Array, tuple[Grid, ...]]:
-    """Prefilter the long axis. Return the spline's coefficients, and grids that pass over their margin.
+def _prefiltered(array: Array, resampler: Separable) -> tuple[Array, Separable]:
+    """Return the coefficients of the spline along the one axis that changes, and the resampler that evaluates it.
 
     The line is cut into overlapping blocks, which all take one short table.
     """
-    place = next(place for place, grid in enumerate(grids) if not grid.is_identity)
-    grid, axis, weights = grids[place], place - len(grids), spline_prefilter(SPLINE_ORDERS[str(method.kernel)])
+    ((axis, own),), method = resampler.taps.items(), resampler.method
+    grid, weights = own.grid, spline_prefilter(SPLINE_ORDERS[str(method.kernel)])
     radius, length = len(weights) // 2, -(-(grid.inputs + 2 * _MARGIN) // _BLOCK) * _BLOCK
     ends = (radius + _MARGIN, radius + length - grid.inputs - _MARGIN)
     lines = np.pad(np.moveaxis(array, axis, -1), [(0, 0)] * (array.ndim - 1) + [ends], _PADDING_MODES[method.padding])
@@ -291,7 +289,7 @@ def _coefficients(array: Array, grids: Sequence[Grid], method: Method) -> tuple[
     chain = Chain(applying({array.ndim: table}, array.dtype, np.promote_types(array.dtype, FLOAT64), FLOAT64))
     coefficients = np.moveaxis(run(chain, blocks, usable_cores()).reshape(*lines.shape[:-1], length), -1, axis)
     moved = replace(grid, inputs=length, offset=grid.offset + _MARGIN)
-    return coefficients, (*grids[:place], moved, *grids[place + 1 :])
+    return coefficients, separable((axis,), (moved,), replace(method, prefilter=False))
 
 
 def _add_constant(result: Array, weights_inside: Sequence[Array], constant: complex) -> None:

@@ -190,7 +190,8 @@ def overlaps(grid: Grid, index: Array) -> Window:
 
 def used_columns(tables: Iterable[Table]) -> Array | slice | None:
     """Return which columns hold a weight in any of `tables`, or None if no output has more than one weight."""
-    used, several = np.False_, False
+    used: Array = np.zeros(1, bool)
+    several = False
     for table in tables:
         nonzero = table.weights != 0
         used = used | nonzero.any(axis=0)

@@ -45,7 +45,9 @@ def test_colours_change_after_a_shrink_and_before_an_enlargement():
     def grey(array):
         return np.asarray(resizecli.open(array).resize(colour="grey"))
 
-    shrunk, enlarged = (np.asarray(resizecli.open(RGB).resize(scale=scale, colour="grey")) for scale in (0.3, 1.5))
+    shrunk, enlarged = (
+        np.asarray(resizecli.open(RGB, axes="YXS").resize(scale=scale, colour="grey")) for scale in (0.3, 1.5)
+    )
     np.testing.assert_array_equal(shrunk, grey(resizecli.imresize(RGB, 0.3)))
     np.testing.assert_array_equal(enlarged, resizecli.imresize(grey(RGB), 1.5))
 

@@ -179,7 +179,7 @@ def _mend_borders(stage: SkipNodata, samples: Array, missing: Array, threads: in
         starts = [array.transpose(*batch, *blocks)[item].ctypes.data for array in (stored, missing, mended)]
         places, means = np.empty(len(listed) * block_outputs, np.int64), np.empty(len(listed) * block_outputs)
         scratch = [own(np.empty(size, np.uint8)) for size in scratch_sizes]
-        record = np.array(Mending(*starts, own(marks), *scratch, own(places), own(means)))
+        record = np.array(Mending._make([*starts, own(marks), *scratch, own(places), own(means), 0]), np.int64)
         kernel(own(record), axes, own(listed), len(listed))
         if found := Mending(*record.tolist()).found:
             values = run(stage.finish, means[:found].reshape(*[1] * (rank - 1), found), 1)

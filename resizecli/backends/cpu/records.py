@@ -178,7 +178,7 @@ class Mending(NamedTuple):
     back: int
     places: int  # int64: where in the result each of the means belongs
     means: int  # float64
-    found: int = 0  # the kernel counts the means here
+    found: int  # the kernel counts the means here
 
 
 class Tally(NamedTuple):

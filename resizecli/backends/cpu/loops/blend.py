@@ -35,7 +35,7 @@ from resizecli.backends.cpu.records import BLENDED_COLUMNS, BLENDED_ROWS, Blend,
 read_blend, read_taps = record_reader(Blend), record_reader(Taps)
 
 _LANES = REGISTER_BYTES // 2  # two registers of float32
-_COLUMN_BYTES = 16 * BLENDED_ROWS
+_COLUMN_LANES, _COLUMN_BYTES = 4 * BLENDED_ROWS, 16 * BLENDED_ROWS
 _PER_LEVEL = np.float32(1) / np.float32(255)
 _ROUNDING_ERROR = 1e-4  # of dividing by alpha and scaling, in levels
 
@@ -162,10 +162,10 @@ def rows() -> Callable[..., None]:
                 peaks = pointer(peaks_at + 4 * x, np.float32)
                 _sum_columns(src + 4 * x, rows, weights, listed, sums + x * _COLUMN_BYTES, peaks, scratch)
             for output in range(outputs):
-                total, reach = splat(0, np.float32, 4 * BLENDED_ROWS), np.float32(0)
+                total, reach = splat(0, np.float32, _COLUMN_LANES), np.float32(0)
                 for tap in range(output * taps, (output + 1) * taps):
                     share, column = pointer(shares, np.float32)[tap], columns[tap]
-                    own = load(sums + column * (_COLUMN_BYTES // 4), np.float32, 4 * BLENDED_ROWS)
+                    own = load(sums + column * (_COLUMN_BYTES // 4), np.float32, _COLUMN_LANES)
                     total = add_fused_product(total, own, share)
                     reach += abs(share) * pointer(peaks_at + column, np.float32)[0]
                 result = dst + 4 * (group * outputs + output)
