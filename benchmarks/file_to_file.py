@@ -30,7 +30,7 @@ def scratch() -> Iterator[Path]:
 
 def beside(path: Path) -> Path:
     """Return a new name for an output. Replacing a file would time the disk, as resizecli then waits for it."""
-    return path.with_stem(f"out{next(_NUMBERS)}")
+    return path.with_name(f"{next(_NUMBERS)}{path.name}")
 
 
 def job(path: Path, **options: Any) -> Callable[[], object]:

@@ -1,5 +1,6 @@
 """Each option, from file to file in one process, beside the plain resize of the same file."""
 
+import shutil
 from collections.abc import Iterator
 from contextlib import chdir
 from functools import partial
@@ -10,7 +11,7 @@ import numpy as np
 import PIL.Image
 
 import resizecli
-from benchmarks.file_to_file import PHOTO_SIZE, SCAN_AFFINE, scratch, write_oblique_grid
+from benchmarks.file_to_file import PHOTO_SIZE, SCAN_AFFINE, beside, scratch, write_oblique_grid
 from benchmarks.inputs import PORTRAIT, ct, cut_out, display_p3, organs, write_photo, write_scan
 from benchmarks.timing import OURS, Row, race
 from resizecli.resample import method
@@ -84,8 +85,8 @@ def _run(path: Path, keywords: Keywords) -> None:
     calls: dict[str, Keywords] = {"open": {}, "resize": {}, "save": {}}
     for name, value in keywords.items():
         calls[OPTIONS[name].calls[0]][name] = value
-    out = f"out.{keywords.get('format', path.suffix[1:])}"
-    resizecli.open(path, **calls["open"]).resize(**calls["resize"]).save(out, overwrite=True, **calls["save"])
+    out = beside(Path("out", f"a.{keywords.get('format', path.suffix[1:])}"))
+    resizecli.open(path, **calls["open"]).resize(**calls["resize"]).save(out, **calls["save"])
 
 
 def _survey(what: str, path: Path, plain: Keywords, cases: tuple[Keywords, ...], rounds: int) -> Iterator[Row]:
@@ -95,6 +96,7 @@ def _survey(what: str, path: Path, plain: Keywords, cases: tuple[Keywords, ...],
         spelt = ", ".join(f"{name}={value}" for name, value in case.items() if value is not None)
         with chdir(path.parent):
             rows = race(f"{what}: {spelt}", contenders, rounds)
+        shutil.rmtree(path.with_name("out"))
         yield from rows
 
 

@@ -1,7 +1,7 @@
 """The words for arrays and their parts, which every layer shares."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import product
 from operator import attrgetter, sub
 from typing import Any, NamedTuple
@@ -101,3 +101,11 @@ class Turn(NamedTuple):
 def range_of(samples: Array) -> Array:
     """Return the least and the greatest value, passing over NaN."""
     return np.array([np.fmin.reduce(samples, None), np.fmax.reduce(samples, None)])
+
+
+def extremes(samples: Array, axes: Collection[int]) -> list[Array]:
+    """Return the least and the greatest values along some axes, which keep a length of 1. NaN is passed over."""
+    ends = [samples, samples]
+    for axis in filter(axes.__contains__, memory_order(samples)):  # NumPy is quick only while the rows are long.
+        ends = [extreme.reduce(end, axis, keepdims=True) for extreme, end in zip((np.fmin, np.fmax), ends, strict=True)]
+    return ends

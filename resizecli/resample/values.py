@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from resizecli.arrays import FLOAT32, FLOAT64, UINT8, Array, DType, Region, Shape, index_of
+from resizecli.arrays import FLOAT32, FLOAT64, UINT8, Array, DType, Region, Shape, extremes, index_of
 from resizecli.backends import stages
 from resizecli.backends.stages import Chain, Clamp, Convert, Marker, Pass, Recode, Stage, Table, Vote, Warp
 from resizecli.messages import ResizeError
@@ -34,8 +34,8 @@ class Ranges:
         low, high = np.full((2, *(1 if axis in axes else length for axis, length in enumerate(shape))), np.nan)
         for region, samples in parts:
             index = index_of(tuple(range(1) if axis in axes else span for axis, span in enumerate(region)))
-            for ends, extreme in ((low, np.fmin), (high, np.fmax)):
-                ends[index] = extreme(ends[index], extreme.reduce(samples, axes, keepdims=True))
+            least, greatest = extremes(samples, axes)
+            low[index], high[index] = np.fmin(low[index], least), np.fmax(high[index], greatest)
         return cls(low, high)
 
     def within(self, other: "Ranges | None") -> "Ranges":

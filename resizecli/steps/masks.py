@@ -15,6 +15,7 @@ from resizecli.steps.recipe import Recipe
 
 _CORNER = 16  # samples along each side
 _PIECE = 1 << 16  # samples that are counted at once
+_MOST_LOOKED_UP = 1 << 12  # Smaller labels are found in a table, and need no sorting.
 _ENOUGH_EDGES_TO_DOUBT, _ENOUGH_EDGES_TO_TRUST = 1 << 15, 1 << 24
 _GREATEST_BACKGROUND = 255  # a few values that are all greater are a blank scan, and no classes
 _EDGES_OF_A_PALETTE = 0.2  # their greatest share of all pairs; a dithered photo has more
@@ -61,22 +62,27 @@ class Tally:
         self._pairs += labels.size - labels.size // np.take(labels.shape, self._plane)
         self.changes += bool(labels.flat[0] != self._last)
         self._last = labels.flat[-1]
-        if not labels.any():
+        flat = labels.ravel()
+        if not (foreground := np.count_nonzero(flat)):
             self.values.add(0)
             return True
         sides = [np.zeros((2, 0), labels.dtype)]
         for place, axis in enumerate(self._plane):
-            before, after = (labels[(*[slice(None)] * axis, part)] for part in (slice(-1), slice(1, None)))
-            is_edge, is_foreground = before != after, before != 0
-            between = int(np.count_nonzero(is_edge & is_foreground & (after != 0)))
-            inside = int(np.count_nonzero(is_foreground > is_edge))
+            step = math.prod(labels.shape[axis + 1 :])
+            is_edge = np.empty(labels.shape, bool)
+            np.not_equal(flat[:-step], flat[step:], out=is_edge.reshape(-1)[:-step])
+            np.moveaxis(is_edge, axis, 0)[-1] = False
+            at = np.flatnonzero(is_edge)
+            before, after = flat[at], flat[at + step]
+            between = int(np.count_nonzero(np.logical_and(before, after)))
+            inside = int(foreground - np.count_nonzero(labels.take(-1, axis)) - np.count_nonzero(before))
             if between > _MUCH_NOISE + 2 * inside:
                 return False
             self._inside, self._between = self._inside + inside, self._between + between
-            sides.append(np.array([before[is_edge], after[is_edge]]))
+            sides.append(np.array([before, after]))
             self._edges[place] += sides[-1].shape[1]
         edges = np.hstack(sides)
-        self._add_values(labels.ravel(), edges)
+        self._add_values(flat, edges)
         if self._channel is not None:
             self._add_colours(edges, self._channel)
         return True
@@ -89,9 +95,8 @@ class Tally:
     def _add_values(self, labels: Array, sides: Array) -> None:
         """Count the values of a piece. `sides` has the two values of each of its edges."""
         starts = np.flatnonzero(np.concatenate([[True], labels[1:] != labels[:-1]]))  # runs are far fewer to sort
-        values, runs = np.unique(labels[starts], return_inverse=True)
-        areas = np.bincount(runs, np.diff(starts, append=len(labels)))
-        places = np.searchsorted(values, sides)
+        values, runs, places = _numbered(labels[starts], sides)
+        areas = np.bincount(runs, np.append(starts[1:], len(labels)) - starts)
         outlines = np.bincount(places.ravel(), minlength=len(values))
         foreground = values != 0
         self._sightings += int(foreground.sum())
@@ -154,6 +159,17 @@ class Tally:
         # A gradient, a depth map and a photo in a few levels have flat patches too, but most of their steps are low.
         may_be_layers = len(self.values) <= MANY_VALUES and self.share_of_edges <= _EDGES_OF_LAYERS
         return self._patches >= _MOSTLY * self._sightings and (may_be_layers or not self._is_gentle)
+
+
+def _numbered(labels: Array, others: Array) -> tuple[Array, Array, Array]:
+    """Return the values of some labels in order, and the places among those of the labels and of others like them."""
+    if labels.itemsize > 1 and labels.max() >= _MOST_LOOKED_UP:
+        values, places = np.unique(labels, return_inverse=True)
+        return values, places, np.searchsorted(values, others)
+    numbers = labels.astype(np.intp)
+    occurs = np.bincount(numbers) > 0
+    place_of = occurs.cumsum() - 1
+    return np.flatnonzero(occurs).astype(labels.dtype), place_of[numbers], place_of[others.astype(np.intp)]
 
 
 def with_missing(image: Raster, recipe: Recipe) -> Raster:

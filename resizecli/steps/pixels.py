@@ -35,7 +35,7 @@ def map_pixels(
             samples.dtype if dtype is None else dtype,
             rank=len(axes),
             channels=(channels,) if channels > 1 else (),
-            working_bytes=_WORKING_BYTES,
+            working_bytes=_WORKING_BYTES if piece == USUAL_PIECE else 4,
             piece=piece,
         )
 

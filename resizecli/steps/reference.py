@@ -200,8 +200,8 @@ def _boxes_meet(matrix: Array, lengths: list[int], outputs: list[int]) -> bool:
     """Return whether the input's extent meets the hull of the output positions, by the separating axis test."""
     ours = np.array(list(product(*((-0.5 - EDGE_TOLERANCE, n - 0.5 + EDGE_TOLERANCE) for n in lengths))))
     theirs = np.array(list(product(*((0, m - 1) for m in outputs)))) @ matrix[:3, :3].T + matrix[:3, 3]
-    edges = [*np.eye(3), *matrix[:3, :3].T]
-    normals = np.array([np.cross(first, second) for first, second in product(edges, edges)]).T
+    edges = np.vstack([np.eye(3), matrix[:3, :3].T])
+    normals = np.cross(edges[:, None], edges).reshape(-1, 3).T
     a, b = ours @ normals, theirs @ normals
     return bool(((a.min(axis=0) <= b.max(axis=0)) & (b.min(axis=0) <= a.max(axis=0))).all())
 

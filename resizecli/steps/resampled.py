@@ -11,7 +11,7 @@ from itertools import accumulate, chain, pairwise, product
 
 import numpy as np
 
-from resizecli.arrays import Array, Region, Shape, Turn, cut, index_of, range_of, whole
+from resizecli.arrays import Array, Region, Shape, Turn, cut, extremes, index_of, range_of, whole
 from resizecli.backends.cpu.runner import run
 from resizecli.backends.stages import Marker
 from resizecli.resample.resampler import Inputs, Resampler
@@ -21,6 +21,8 @@ from resizecli.sources.source import UNLIMITED, Reader, Resources, Source
 
 Rule = Callable[[ValueSteps, "Statistics"], ValueSteps]  # completes the value steps with what only the samples tell
 Watcher = Callable[["Statistics"], AbstractContextManager[Callable[[Array], None]]]  # sees each region of a result
+
+_TURNED_COPY_WORK = 3  # for each byte, beside 1 for filtering it
 
 
 class Resampled(Source):
@@ -70,8 +72,8 @@ class Resampled(Source):
             from resizecli.backends.cpu.windows import poll_memory
 
             memory += poll_memory(extent, demand.threads)
-        if self._takes_views:
-            memory += outputs
+        if self._takes_views:  # A part of a turned input is seldom one piece of memory, and so is copied.
+            memory, work = memory + outputs, work + _TURNED_COPY_WORK * demand.regions * inputs * (demand.regions > 1)
         wraps = self._resampler.method.padding == "wrap" and needed.extent != self._base.shape
         if wraps or not _is_contiguous(needed.extent, self._base.shape):
             memory += inputs
@@ -179,8 +181,8 @@ class Statistics:
     @_fact
     def ranges_with_alpha(self) -> Array:
         """The range of the colours and the range of alpha, which is the last channel."""
-        ends = np.array([(range_of(pixels[..., :-1]), range_of(pixels[..., -1])) for pixels in self._real_regions()])
-        return np.array([range_of(ends[:, 0]), range_of(ends[:, 1])])
+        ends = np.array([extremes(pixels, range(pixels.ndim - 1)) for pixels in self._real_regions()])
+        return np.array([range_of(ends[..., :-1]), range_of(ends[..., -1])])
 
     def ranges_along(self, axes: tuple[int, ...], shape: Shape, extent: Shape) -> Ranges:
         """Return the ranges along some axes of an image of `shape`, whose regions have this `extent`."""
@@ -203,7 +205,7 @@ class Statistics:
 
 def distinct(labels: Array) -> Array:
     flat = labels.ravel(order="K")
-    changes = flat[1:][flat[1:] != flat[:-1]]  # The starts of runs are far fewer to sort.
+    changes = flat[1:][np.flatnonzero(flat[1:] != flat[:-1])]  # The starts of runs are far fewer to sort.
     return np.unique(np.concatenate([flat[:1], changes]))
 
 

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from functools import partial
+from typing import BinaryIO
 
 import numpy as np
 
@@ -128,18 +129,26 @@ class _Store:
     """A list of ballots, which moves to a temporary file once it takes over `memory` bytes."""
 
     def __init__(self, memory: int) -> None:
-        self.length, self._memory = 0, memory
-        self._file = tempfile.SpooledTemporaryFile()  # noqa: SIM115
+        self.length = 0
+        self._file: BinaryIO | None = None
+        self._held = np.empty(memory // BALLOT.itemsize, BALLOT)  # Pages that are never written cost nothing.
 
     def close(self) -> None:
-        with suppress(OSError):  # a write that failed is tried again, and has already been reported
-            self._file.close()
+        self._held = np.empty(0, BALLOT)
+        if self._file:
+            with suppress(OSError):  # a write that failed is tried again, and has already been reported
+                self._file.close()
 
     def write(self, start: int, ballots: Array) -> None:
-        self.length = max(self.length, start + len(ballots))
+        before, self.length = self.length, max(self.length, start + len(ballots))
+        if not self._file and self.length <= len(self._held):
+            self._held[start : start + len(ballots)].view(np.int64)[:] = ballots.view(np.int64)
+            return
         try:
-            if self.length * BALLOT.itemsize > self._memory:
-                self._file.rollover()
+            if not self._file:
+                self._file = tempfile.TemporaryFile()  # noqa: SIM115
+                self._file.write(self._held[:before].view(np.uint8).data)
+                self._held = np.empty(0, BALLOT)
             self._file.seek(start * BALLOT.itemsize)
             self._file.write(ballots.view(np.uint8).data)
             self._file.flush()
@@ -148,5 +157,7 @@ class _Store:
             raise ResizeError(f"{cause}; set TMPDIR to a folder with room") from error
 
     def read(self, start: int, stop: int) -> Array:
+        if not self._file:
+            return self._held[start : min(stop, self.length)]
         self._file.seek(start * BALLOT.itemsize)
         return np.frombuffer(self._file.read((stop - start) * BALLOT.itemsize), BALLOT)

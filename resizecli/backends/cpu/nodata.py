@@ -20,33 +20,37 @@ from resizecli.threads import for_each
 
 Run = Callable[[Chain, Array, int], Array]
 
-_SEARCHED_AT_A_TIME = 1 << 19  # samples, which stay in the cache
+_SEARCHED_AT_A_TIME = 1 << 17  # samples, which stay in the cache
 _SHORTEST_BLOCK = {1: 64, 2: 16, 3: 8}  # outputs along each axis, by the number of axes that are resized
 _OUTPUTS_PER_TASK = 1 << 17
 
 
 def skip(stage: SkipNodata, samples: Array, threads: int, run: Run) -> Array:
-    if (missing := _find_missing(stage.marker, samples, threads)) is None:
+    if (found := _find_missing(stage.marker, samples, threads)) is None:
         return _kept_clear(stage, run(stage.plain, samples, threads))
-    return (_mend_borders if stage.is_separable else _filter_sums)(stage, np.asarray(samples), missing, threads, run)
+    return (_mend_borders if stage.is_separable else _filter_sums)(stage, np.asarray(samples), found, threads, run)
 
 
-def _find_missing(marker: Marker, samples: Array, threads: int) -> Array | None:
-    """Return which samples are missing or infinite, or None if none is."""
+class _Missing(NamedTuple):
+    samples: Array  # whether each is missing or infinite
+    has_infinities: bool
+
+
+def _find_missing(marker: Marker, samples: Array, threads: int) -> _Missing | None:
     order = memory_order(samples)
     stored, missing = samples.transpose(order), np.zeros([samples.shape[axis] for axis in order], bool)
     cuts_pixels = marker.spares_alpha and order[0] == samples.ndim - 1
-    step, found = len(stored) if cuts_pixels else max(1, _SEARCHED_AT_A_TIME // stored[0].size), []
+    step, infinite = len(stored) if cuts_pixels else max(1, _SEARCHED_AT_A_TIME // stored[0].size), []
     own_order = np.argsort(order)
 
     def search(start: int) -> None:
-        own = marker.unusable_in(stored[start : start + step].transpose(own_order))
+        own = marker.unusable_in(piece := stored[start : start + step].transpose(own_order))
         if own.any():  # Pages that are never written cost nothing.
             missing[start : start + step] = own.transpose(order)
-            found.append(start)
+            infinite.append(piece.dtype.kind == "f" and np.isinf(np.asarray(piece)).any())
 
     for_each(search, range(0, len(stored), step), threads)
-    return missing.transpose(own_order) if found else None
+    return _Missing(missing.transpose(own_order), any(infinite)) if infinite else None
 
 
 def _kept_clear(stage: SkipNodata, result: Array) -> Array:
@@ -55,7 +59,8 @@ def _kept_clear(stage: SkipNodata, result: Array) -> Array:
     return result
 
 
-def _filter_sums(stage: SkipNodata, samples: Array, missing: Array, threads: int, run: Run) -> Array:
+def _filter_sums(stage: SkipNodata, samples: Array, found: _Missing, threads: int, run: Run) -> Array:
+    missing = found.samples
     zeroed = np.where(missing, 0, samples)
     result = run(stage.plain, zeroed, threads)
     reach = run(stage.reach, missing.view(np.uint8), threads)
@@ -70,8 +75,9 @@ def _filter_sums(stage: SkipNodata, samples: Array, missing: Array, threads: int
     np.divide(sums, share, out=sums, where=is_real)
     np.copyto(result, run(stage.finish, sums, threads), where=reach > 0)
     _kept_clear(stage, result)[(reach > 0) & ~is_real] = stage.written.value
-    if samples.dtype.kind == result.dtype.kind == "f" and (is_infinite := np.isinf(samples) & missing).any():
-        leaning = run(stage.reach, np.where(is_infinite, np.sign(samples), 0).astype(np.int8), threads)
+    if found.has_infinities and result.dtype.kind == "f":
+        signs = np.where(np.isinf(samples) & missing, np.sign(samples), 0)
+        leaning = run(stage.reach, signs.astype(np.int8), threads)
         np.copyto(result, np.copysign(np.inf, leaning), "same_kind", ~is_real & (2 * np.abs(leaning) > reach))
     return result
 
@@ -137,12 +143,13 @@ def _without_idle_taps(stage: stages.Stage) -> stages.Stage:
     return stage._replace(table=Table(np.where(weights == 0, heaviest, indices), weights))
 
 
-def _mend_borders(stage: SkipNodata, samples: Array, missing: Array, threads: int, run: Run) -> Array:
+def _mend_borders(stage: SkipNodata, samples: Array, found: _Missing, threads: int, run: Run) -> Array:
+    missing = found.samples
     is_float, order = samples.dtype.kind == "f", memory_order(missing)
     plain = Chain(map(_without_idle_taps, stage.plain.stages)) if is_float else stage.plain
     with np.errstate(all="ignore"):  # Whatever a missing sample spoils is made again.
         result = _kept_clear(stage, run(plain, samples, threads))
-    has_infinities = is_float and result.dtype.kind == "f"
+    has_infinities = found.has_infinities and result.dtype.kind == "f"
     marks = np.array(
         [stage.written.value, np.inf, -np.inf] if has_infinities else [stage.written.value] * 3, result.dtype
     )
@@ -163,27 +170,29 @@ def _mend_borders(stage: SkipNodata, samples: Array, missing: Array, threads: in
     counting = Chain(Pass(axis, blocks[axis].inputs, FLOAT64) for axis in slowest_first)
     counts = run(counting, missing.view(np.uint8), threads).transpose(*batch, *blocks)
     is_empty = counts == math.prod(np.ix_(*(own.inputs.weights.sum(axis=1) for own in blocks.values())))
-    if has_infinities and np.isinf(stored).any():
+    if has_infinities:
         is_empty[...] = False
 
     memory, (first, second, third) = Memory(), blocks.values()
     strides = [(stored.strides[axis] // stored.itemsize, mended.strides[axis] // mended.itemsize) for axis in blocks]
     axes = memory([own.record(*pair, memory) for own, pair in zip(blocks.values(), strides, strict=True)])
-    lines = max(second.length, second.inputs.indices.shape[1]) * max(third.length, third.inputs.indices.shape[1])
-    scratch_sizes = [SUMS_BYTES * count for count in (first.inputs.indices.shape[1], *[lines * first.length] * 2)]
-    block_outputs = first.length * second.length * third.length
+    rows, columns, planes = (own.inputs.indices.shape[1] for own in blocks.values())
+    area = first.length * second.length
+    block_outputs = area * third.length
+    counts_of_sums = rows * columns, max(first.length * columns, block_outputs), area * planes
+    scratch_sizes = [SUMS_BYTES * (count + 4) for count in counts_of_sums]
     kernel, flat = native.function(4, "nodata.blocks", dtype.name, result.itemsize), result.ravel("K")
 
     def mend(task: tuple[tuple[int, ...], Array]) -> None:
         (item, listed), own = task, Memory()
         starts = [array.transpose(*batch, *blocks)[item].ctypes.data for array in (stored, missing, mended)]
         places, means = np.empty(len(listed) * block_outputs, np.int64), np.empty(len(listed) * block_outputs)
-        scratch = [own(np.empty(size, np.uint8)) for size in scratch_sizes]
+        scratch = [own(np.zeros(size, np.uint8)) for size in scratch_sizes]
         record = np.array(Mending._make([*starts, own(marks), *scratch, own(places), own(means), 0]), np.int64)
         kernel(own(record), axes, own(listed), len(listed))
-        if found := Mending(*record.tolist()).found:
-            values = run(stage.finish, means[:found].reshape(*[1] * (rank - 1), found), 1)
-            flat[(starts[2] - flat.ctypes.data) // flat.itemsize + places[:found]] = _kept_clear(stage, values).ravel()
+        if count := Mending(*record.tolist()).found:
+            values = run(stage.finish, means[:count].reshape(*[1] * (rank - 1), count), 1)
+            flat[(starts[2] - flat.ctypes.data) // flat.itemsize + places[:count]] = _kept_clear(stage, values).ravel()
 
     tasks, step = [], max(1, _OUTPUTS_PER_TASK // block_outputs)
     for item in product(*map(range, counts.shape[:-3])):

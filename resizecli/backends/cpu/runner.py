@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import lru_cache, partial, reduce
 from itertools import groupby, product
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -22,6 +22,8 @@ Runner = Callable[[Array, int], Array]
 _ONE_ROW = Table.picking(np.zeros(1))
 _MOST_PROGRAMS = 16
 _GREATEST_HALF = 65504
+_PIECE = 1 << 17  # values
+_OF_SINGLE_VALUES = (stages.Convert, stages.Multiply, stages.Truncate, stages.Window)
 _SCORED_COLUMNS = 1 << 14  # a block of so many keeps its best scores in the cache
 
 _prepared: WeakKeyDictionary[Chain, list[Runner]] = WeakKeyDictionary()
@@ -38,13 +40,43 @@ def run(chain: Chain, array: Array, threads: int) -> Array:
 
 def _runners(chain: Chain) -> list[Runner]:
     runners: list[Runner] = []
-    for fuses, group in groupby(_with_early_truncation(chain.stages), lambda stage: isinstance(stage, Pass | Recode)):
+    for kind, group in groupby(_with_early_truncation(chain.stages), _kind_of):
         members: list[Any] = list(group)
-        if fuses and any(isinstance(stage, Pass) for stage in members):
+        if kind == "filters" and any(isinstance(stage, Pass) for stage in members):
             runners.append(_Fused(members))
+        elif kind == "single values":
+            runners.append(partial(_piece_by_piece, members))
         else:
             runners += [partial(_apply, stage) for stage in members]
     return runners
+
+
+def _kind_of(stage: Stage) -> str:
+    if isinstance(stage, Pass | Recode):
+        return "filters"
+    is_plain_clamp = isinstance(stage, stages.Clamp) and stage.low.size == 1
+    return "single values" if is_plain_clamp or isinstance(stage, _OF_SINGLE_VALUES) else "other"
+
+
+def _piece_by_piece(members: list[Stage], array: Array, threads: int) -> Array:
+    """Share out stages that treat each value alone, in pieces that stay in the cache from one stage to the next."""
+
+    def through_all(piece: Array) -> Array:
+        return reduce(lambda values, stage: _apply(stage, values, 1), members, piece)
+
+    order = memory_order(array)
+    if array.size <= 2 * _PIECE or not (stored := array.transpose(order)).flags.c_contiguous:
+        return through_all(array)
+    flat = stored.reshape(*[1] * (array.ndim - 1), -1)
+    first = through_all(flat[..., :_PIECE])
+    result = flat if np.may_share_memory(first, flat) else np.empty(flat.shape, first.dtype)
+    result[..., :_PIECE] = first
+
+    def convert(start: int) -> None:
+        result[..., start : start + _PIECE] = through_all(flat[..., start : start + _PIECE])
+
+    for_each(convert, range(_PIECE, array.size, _PIECE), threads)
+    return result.reshape(stored.shape).transpose(np.argsort(order))
 
 
 def _with_early_truncation(listed: Iterable[Stage]) -> list[Stage]:
@@ -121,7 +153,13 @@ def converted(array: Array, dtype: DType, half_to_even: bool = False) -> Array:
         source, target = np.iinfo(array.dtype), np.iinfo(dtype)
         return array.clip(max(source.min, target.min), min(source.max, target.max)).astype(dtype)
     floats = array.astype(np.promote_types(array.dtype, np.float32), copy=False)  # Kernels take no half floats.
-    return _as_one_row(floats, [Pass(0, _ONE_ROW, dtype, half_to_even)])
+    row = np.ascontiguousarray(floats).reshape(1, -1)
+    return _rounding(row.size, row.dtype, dtype, half_to_even)(row).reshape(array.shape)
+
+
+@lru_cache(maxsize=8)
+def _rounding(count: int, src: DType, dst: DType, half_to_even: bool) -> Program:
+    return Program([Pass(0, _ONE_ROW, dst, half_to_even)], (1, count), src, 1)
 
 
 def _within_halves(floats: Array) -> Array:
@@ -138,18 +176,14 @@ def truncated(floats: Array) -> Array:
     return np.trunc(floats, out=floats)
 
 
-def _as_one_row(array: Array, members: list[Pass | Recode]) -> Array:
-    row = np.ascontiguousarray(array).reshape(1, -1)
-    return Program(members, row.shape, row.dtype, 1)(row).reshape(array.shape)
-
-
 def _apply(stage: Stage, array: Array, threads: int) -> Array:
     """Run a stage that is not fused with others."""
     match stage:
         case Chain():
             return run(stage, array, threads)
         case Recode():
-            return _as_one_row(array, [Pass(0, _ONE_ROW, array.dtype), stage])
+            row = np.ascontiguousarray(array).reshape(1, -1)
+            return Program([Pass(0, _ONE_ROW, array.dtype), stage], row.shape, row.dtype, 1)(row).reshape(array.shape)
         case stages.Vote() | stages.Warp() | stages.FillOutside():
             return _over_windows(stage, array, threads)
         case stages.Correlate():

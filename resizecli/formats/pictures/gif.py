@@ -84,7 +84,7 @@ def read(path: Path, options: ReadOptions) -> Raster:
                 return
             layers = ((frame, frame.colours(file)) for frame in frames)
             for canvas in reading.composite(layers, (height, width, 4)):
-                yield np.ascontiguousarray(canvas[..., :channels])
+                yield canvas if channels == 4 else np.stack(np.unstack(canvas, axis=2)[:3], axis=2)
 
     working = width * height * (36 if len(frames) > 1 else 14)
     samples = reading.frames_source((height, width, channels), np.uint8, decoded, len(frames), working)
@@ -105,9 +105,10 @@ def _read_table(file: BinaryIO, flags: int, otherwise: Array) -> Array:
 
 
 def _read_pieces(file: BinaryIO) -> bytes:
-    data = bytearray()
-    while length := take(file, 1)[0]:
-        data += take(file, length)
+    data, length = bytearray(), take(file, 1)[0]
+    while length:
+        data += take(file, length + 1)
+        length = data.pop()
     return bytes(data)
 
 

@@ -252,8 +252,8 @@ def adjust() -> Callable[..., None]:
                 ballot = read_ballot(ballots, first + own)
                 need = ballot.leads[0] + biases[ballot.rivals[0]]
                 for place in range(1, RIVALS):
-                    if ballot.rivals[place] != _NO_RIVAL:
-                        need = max(need, ballot.leads[place] + biases[ballot.rivals[place]])
+                    known = place * (ballot.rivals[place] != _NO_RIVAL)  # A branch here is often mispredicted.
+                    need = max(need, ballot.leads[known] + biases[ballot.rivals[known]])
                 needs[own] = need
                 own, wins, weight = own + 1, wins + (biases[entrant] > need), weight + ballot.weight
             totals = read_totals(totals_at, entrant)

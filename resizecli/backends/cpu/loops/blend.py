@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import types
 from numba.cpython.unsafe.numbers import trailing_zeros
 
@@ -22,13 +21,12 @@ from resizecli.backends.cpu.loops.vectors import (
     add_fused_product,
     add_product,
     emit_call,
-    emit_split,
-    emit_store,
     load,
     load_streaming,
     narrow,
     splat,
     store,
+    store_parts,
 )
 from resizecli.backends.cpu.records import BLENDED_COLUMNS, BLENDED_ROWS, Blend, Taps
 
@@ -77,19 +75,13 @@ def _greater(_: Any, first: Any, second: Any) -> Any:
 
 
 @intrinsic
-def _store_pixels(_: Any, address: Any, apart: Any, pixels: Any, as_bytes: Any) -> Any:
-    """Store each pixel so many bytes after the last."""
+def _as_bytes(_: Any, levels: Any) -> Any:
+    words, result = Vector(types.int32, levels.lanes), Vector(types.uint8, levels.lanes)
 
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
-        at, distance, vector = values[:3]
-        if as_bytes.literal_value:
-            words = builder.fptosi(vector, ir.VectorType(ir.IntType(32), pixels.lanes))
-            vector = builder.trunc(words, ir.VectorType(ir.IntType(8), pixels.lanes))
-        for pixel in emit_split(builder, vector, 4):
-            emit_store(builder, at, pixel)
-            at = builder.add(at, distance)
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.trunc(builder.fptosi(values[0], words.llvm), result.llvm)
 
-    return types.void(types.int64, types.int64, pixels, as_bytes), generate
+    return result(levels), generate
 
 
 @inline
@@ -127,10 +119,10 @@ def _sum_columns(src: int, rows: Any, weights: Any, listed: int, sums: int, peak
             a, b = add_fused_product(a, pixels, weights[at]), add_fused_product(b, pixels, weights[at + 1])
             c, d = add_fused_product(c, pixels, weights[at + 2]), add_fused_product(d, pixels, weights[at + 3])
         at = sums + start // 4 * _COLUMN_BYTES
-        _store_pixels(at, _COLUMN_BYTES, a, False)
-        _store_pixels(at + 16, _COLUMN_BYTES, b, False)
-        _store_pixels(at + 32, _COLUMN_BYTES, c, False)
-        _store_pixels(at + 48, _COLUMN_BYTES, d, False)
+        store_parts(at, _COLUMN_BYTES, a, 4, _LANES)
+        store_parts(at + 16, _COLUMN_BYTES, b, 4, _LANES)
+        store_parts(at + 32, _COLUMN_BYTES, c, 4, _LANES)
+        store_parts(at + 48, _COLUMN_BYTES, d, 4, _LANES)
 
 
 @inline
@@ -169,9 +161,7 @@ def rows() -> Callable[..., None]:
                     total = add_fused_product(total, own, share)
                     reach += abs(share) * pointer(peaks_at + column, np.float32)[0]
                 result = dst + 4 * (group * outputs + output)
-                _store_pixels(scratch, 4, _rounded(total), True)
-                for row in range(count):
-                    pointer(result, np.uint32)[row * outputs] = pointer(scratch, np.uint32)[row]
+                store_parts(result, 4 * outputs, _as_bytes(_rounded(total)), 4, count)
                 doubtful = _doubts(total, reach * unit) & ((1 << 4 * count) - 1)
                 while doubtful:
                     row = trailing_zeros(doubtful) >> 2

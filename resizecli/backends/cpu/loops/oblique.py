@@ -15,6 +15,8 @@ from resizecli.backends.stages import EDGE_TOLERANCE, WARP_PHASES
 
 read_axis = record_reader(ObliqueAxis)
 
+_BAND_LINES = 8
+
 # Writes one output. It is given src, dst, the axes' taps, their offsets, their weights, the nearest sample, whether x
 # is inside, the tally, and the output's index in its region.
 Combine = Callable[[int, int, Any, Any, Any, int, bool, int, Any], None]
@@ -101,9 +103,12 @@ def _rows(combine: Combine, dst_size: int) -> Callable[..., None]:
         z, y, x = read_axis(axes, 0), read_axis(axes, 1), read_axis(axes, 2)
         taps = (z.per_output, y.per_output, x.per_output)
         weights = (scratch, scratch + 8 * taps[0], scratch + 8 * (taps[0] + taps[1]))
-        for row in range(first, stop):
-            plane, line = divmod(row, y.outputs)
-            k, j = plane + z.first_output, line + y.first_output
+        for number in range(first, stop):
+            # Rows go a few lines at a time through all the planes, whose inputs are then still in the cache.
+            band, within = divmod(number, z.outputs * _BAND_LINES)
+            plane, line = divmod(within, min(_BAND_LINES, y.outputs - band * _BAND_LINES))
+            line += band * _BAND_LINES
+            row, k, j = plane * y.outputs + line, plane + z.first_output, line + y.first_output
             column = -1
             while (column := column + 1) < x.outputs:
                 output, i = dst + (row * x.outputs + column) * dst_size, column + x.first_output

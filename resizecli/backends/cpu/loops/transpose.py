@@ -101,6 +101,8 @@ def strip(size: int, lanes: int, into_strip: int) -> Callable[[int, int, int, in
 
 def planes(size: int) -> Callable[[int, int, int], None]:
     """Copy pixels of `size` bytes with any strides into rows, a small square at a time so that both stay in cache."""
+    word = min(8, 1 << size.bit_length() - 1)
+    kind = np.dtype(f"u{word}").type
 
     def kernel(layout: int, starts: int, count: int) -> None:
         fields = pointer(layout, np.int64)
@@ -112,7 +114,9 @@ def planes(size: int) -> Callable[[int, int, int], None]:
                 for square in range(-(-width // side)):
                     for row in range(top, min(top + _SQUARE, height)):
                         for column in range(square * side, min((square + 1) * side, width)):
-                            pixel = load(src + row * down + column * across, np.uint8, size)
-                            store(dst + row * row_bytes + column * size, pixel)
+                            start, end = src + row * down + column * across, dst + row * row_bytes + column * size
+                            store(end, load(start, kind, 1))
+                            if size > word:  # Two words that overlap move a pixel of any other size.
+                                store(end + size - word, load(start + size - word, kind, 1))
 
     return kernel

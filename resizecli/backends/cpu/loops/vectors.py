@@ -144,6 +144,20 @@ def store(_: Any, address: Any, vector: Any) -> Any:
     return types.void(types.int64, vector), generate
 
 
+@intrinsic
+def store_parts(_: Any, address: Any, apart: Any, vector: Any, lanes: Any, most: Any) -> Any:
+    """Store up to `most` parts of so many lanes, each `apart` bytes after the last."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        at = values[0]
+        for number, part in enumerate(emit_split(builder, values[2], lanes.literal_value)):
+            with builder.if_then(builder.icmp_signed(">", values[4], values[4].type(number)), likely=True):
+                emit_store(builder, at, part)
+            at = builder.add(at, values[1])
+
+    return types.void(types.int64, types.int64, vector, lanes, types.int64), generate
+
+
 def _emit_factors(builder: Any, total: Vector, samples: Vector, values: Any) -> tuple[Any, Any]:
     """Return the samples and the weight as vectors of the total's type."""
     _, widened, weight = values
@@ -176,12 +190,13 @@ def add_fused_product(_: Any, total: Any, samples: Any, weight: Any) -> Any:
 
 @intrinsic
 def add_lane_products(_: Any, total: Any, samples: Any, weights: Any) -> Any:
-    """`add_product` with a weight for each lane."""
+    """`add_product` with a weight for each lane. Fewer weights are repeated."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.fadd(values[0], builder.fmul(*values[1:]))
+        repeated = emit_join(builder, [values[2]] * (total.lanes // weights.lanes))
+        return builder.fadd(values[0], builder.fmul(values[1], repeated))
 
-    return total(total, total, total), generate
+    return total(total, total, weights), generate
 
 
 @intrinsic
