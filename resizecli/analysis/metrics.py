@@ -6,14 +6,13 @@ finite, against anything else, counts as an error of the whole peak value.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from resizecli.arrays import Array
-from resizecli.frozen import replace
+from resizecli.frozen import record, replace
 from resizecli.messages import Note, Part, ResizeError, option
 from resizecli.model.raster import Raster
 from resizecli.model.units import Box
@@ -36,7 +35,7 @@ _SAME_PLACE = 0.01  # of a sample
 _UNIT_RANGE = 2  # floats that stay below this run from 0 to 1, with room for overshoot
 
 
-@dataclass(frozen=True)
+@record()
 class Comparison:
     differing: int
     total: int
@@ -81,7 +80,7 @@ def difference_picture(a: Raster, b: Raster, luma: bool = False, border: int = 0
     return Raster(InMemory(picture), "YX", "png", colour="grey")
 
 
-@dataclass(frozen=True)
+@record()
 class _Side:
     """Stored values, with the spatial axes last, and the way to real ones."""
 
@@ -94,7 +93,7 @@ class _Side:
         return (stored.astype(np.float64, order="C") * self.slope + self.intercept) / self.divisor
 
 
-@dataclass(frozen=True)
+@record()
 class _Pair:
     a: _Side
     b: _Side

@@ -3,7 +3,6 @@
 import colorsys
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
@@ -12,7 +11,7 @@ import PIL.ImageDraw
 import PIL.ImageFont
 
 from resizecli.arrays import Array
-from resizecli.frozen import replace
+from resizecli.frozen import record, replace
 from resizecli.model.raster import Raster
 from resizecli.sources.source import UNLIMITED, Resources
 from resizecli.sources.stored import InMemory
@@ -33,7 +32,7 @@ _WINDOW_PERCENTILES = (0.5, 99.5)
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
-@dataclass(frozen=True)
+@record()
 class _View:
     """Which of the image's axes run across and down a thumbnail."""
 

@@ -5,7 +5,6 @@ They are plain data, so that any back end can run them. They lie between the mat
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from itertools import product
 from typing import Any, Literal, NamedTuple
 
@@ -13,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from resizecli.arrays import Array, DType, Region
+from resizecli.frozen import record
 
 WARP_PHASES = 1024  # a warp's weights are tabulated at this many positions between two samples
 CURVE_SEGMENTS = 4096  # the number of straight pieces in an encoding curve
@@ -26,7 +26,7 @@ _SIX_DIGITS = 1e-5
 FillValue = float | tuple[float, ...]  # a tuple has a value for each channel, along the last axis
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Table:
     """Output i is the sum, left to right, of weights[i, t] * input[indices[i, t]]."""
 

@@ -1,11 +1,12 @@
 """What a format's module is given, and what it gives back. `table.Format` lists its functions."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Protocol
 
 from resizecli.arrays import Array, Region, Shape
+from resizecli.frozen import record
 from resizecli.messages import Note
 from resizecli.metadata.privacy import Policy
 from resizecli.sources.planner import Cutting
@@ -13,7 +14,7 @@ from resizecli.sources.source import Resources
 from resizecli.steps.recipe import Recipe
 
 
-@dataclass(frozen=True)
+@record()
 class ReadOptions:
     auto_orient: bool = True
     labels: bool = False  # keep a palette's indices and the stored values of 1- to 4-bit greys
@@ -25,7 +26,7 @@ class ReadOptions:
     slices_are_listed: bool = False  # the user has chosen each of them, so their names may have gaps
 
 
-@dataclass(frozen=True)
+@record()
 class WriteOptions:
     quality: int | None = None  # 1 to 100
     compression: int | None = None  # 0 (none) to 9 (smallest)

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from resizecli.arrays import Array
-from resizecli.frozen import cached_property, replace
+from resizecli.frozen import cached_property, record, replace
 from resizecli.messages import Note, Part
 from resizecli.metadata.privacy import Policy
 from resizecli.model.space import Geometry, OnMap, Space, compose
@@ -89,7 +89,7 @@ class OfOldGrid(str):
 UNREAD = Block(OfOldGrid("metadata that could not be read"), b"", None)  # It may hold a location.
 
 
-@dataclass(frozen=True)
+@record()
 class Metadata:
     """What picture formats carry from one to another."""
 
@@ -106,7 +106,7 @@ class Metadata:
     size: tuple[int, int] | None = field(default=None, compare=False)  # the stored picture's, which EXIF counts in
 
 
-@dataclass(frozen=True)
+@record()
 class Animation:
     durations: tuple[float, ...]  # milliseconds, one for each frame along T
     plays: int  # 0 is for ever
@@ -217,7 +217,7 @@ class Measurement(NamedTuple):
 _PLAIN_PICTURE, _PLAIN_MEASUREMENT = Picture(), Measurement()
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Raster:
     """An image inside the package. Everything but the values of `samples` comes from headers.
 

@@ -1,11 +1,11 @@
 """Where samples lie in the world."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from resizecli.arrays import Array
+from resizecli.frozen import record
 
 
 class Uneven(NamedTuple):
@@ -44,7 +44,7 @@ class OnMap(NamedTuple):
         return Geometry(affine)
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Geometry:
     affine: Array  # 4x4, from the index (x, y, z, 1) to RAS millimetres, whatever the file's own space and unit
     placed: bool = True  # False when the file records only a spacing, and no origin or direction

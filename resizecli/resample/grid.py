@@ -1,17 +1,17 @@
 """Where outputs sit along one axis."""
 
-from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
 
 from resizecli.arrays import Array
 from resizecli.backends.stages import EDGE_TOLERANCE
+from resizecli.frozen import record
 
 Scale = float | Fraction
 
 
-@dataclass(frozen=True)
+@record()
 class Grid:
     """Output i sits at the input position `offset + i * step`, where input j sits at j."""
 
@@ -75,7 +75,7 @@ class Grid:
         return mask
 
 
-@dataclass(frozen=True)
+@record()
 class UnevenGrid(Grid):
     """Evenly spaced outputs among inputs that are not. `step` is the most inputs that lie between two outputs."""
 

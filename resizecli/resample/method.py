@@ -2,11 +2,10 @@
 
 import os
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from resizecli.frozen import replace
+from resizecli.frozen import record, replace
 from resizecli.messages import ResizeError
 from resizecli.resample import conventions
 
@@ -52,7 +51,7 @@ class CustomKernel(NamedTuple):
         return np.frombuffer(self.float64_bytes).reshape(self.shape)
 
 
-@dataclass(frozen=True)
+@record()
 class Method:
     """Complete settings; `settings.resolve_method` fills in a convention's defaults."""
 

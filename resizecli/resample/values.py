@@ -1,7 +1,6 @@
 """The stages round the filter itself: changes of type, alpha, linear light, nodata and clamping."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -10,6 +9,7 @@ import numpy as np
 from resizecli.arrays import FLOAT32, FLOAT64, UINT8, Array, DType, Region, Shape, extremes, index_of
 from resizecli.backends import stages
 from resizecli.backends.stages import Chain, Clamp, Convert, Marker, Pass, Recode, Stage, Table, Vote, Warp
+from resizecli.frozen import record
 from resizecli.messages import ResizeError
 
 Recoding = tuple[Recode, Recode]
@@ -21,7 +21,7 @@ Filtering = Callable[[DType, DType, Recoding | None], list[Stage]]
 _PREMULTIPLIED_MODES = {2: ("LA", "La"), 4: ("RGBA", "RGBa")}  # Pillow's, by the number of channels
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Ranges:
     """The least and the greatest value in each part of an array, shaped to broadcast over it."""
 

@@ -3,7 +3,6 @@
 import os
 import traceback
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -11,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from resizecli.failures import describe
 from resizecli.formats.files import Input
 from resizecli.formats.interface import RegionMaker
-from resizecli.frozen import replace
+from resizecli.frozen import record, replace
 from resizecli.messages import Note, ResizeError, ResumableError
 from resizecli.paths import replaces
 from resizecli.run.budget import MemoryGate, TooLargeError
@@ -56,7 +55,7 @@ class ClusterError(ResumableError):
     """A fault of a cluster itself. Unlike any other, it ends the run."""
 
 
-@dataclass(frozen=True)
+@record()
 class Batch:
     """What all the jobs of a run share."""
 

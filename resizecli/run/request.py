@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from resizecli.failures import errors_prefixed_with
 from resizecli.formats import files
 from resizecli.formats.files import Input
 from resizecli.formats.interface import ReadOptions, WriteOptions
-from resizecli.frozen import cached_property, replace
+from resizecli.frozen import cached_property, record, replace
 from resizecli.messages import Part, ResizeError, UsageError, option, options
 from resizecli.paths import check_fields, fields_in, filled, matches, refuse_special
 from resizecli.resample.method import CustomKernel
@@ -31,7 +31,7 @@ _WORK_WITHOUT_TARGET = (
 _BLACK = (0, 0, 0, 255)
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Request:
     """All that a user asked for of one output: how to read an input, resize it, and write the result."""
 

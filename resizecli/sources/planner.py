@@ -7,7 +7,6 @@ in C order, and a store takes blocks of whole chunks. The planner asks the sourc
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple
 
@@ -55,17 +54,21 @@ class Cutting(NamedTuple):
 _Series = Iterator[Cutting]  # whose regions become ever smaller
 
 
-@dataclass
 class CuttingSearch:
     """The search for one result's cutting."""
 
-    shape: Shape
-    itemsize: int
-    cost: Callable[[Demand], Cost]
-    budget: int
-    threads: int
-    in_one_slab: bool  # the writer's unit is the whole result
-    chunk: Shape  # the unit of a store; empty for a file
+    def __init__(
+        self,
+        shape: Shape,
+        itemsize: int,
+        cost: Callable[[Demand], Cost],
+        budget: int,
+        threads: int,
+        in_one_slab: bool,  # the writer's unit is the whole result
+        chunk: Shape,  # the unit of a store; empty for a file
+    ) -> None:
+        self.shape, self.itemsize, self.cost, self.budget = shape, itemsize, cost, budget
+        self.threads, self.in_one_slab, self.chunk = threads, in_one_slab, chunk
 
     def search(self) -> Cutting:
         """Return the best cutting within the budget, or the one that needs the least memory if none fits."""

@@ -1,10 +1,9 @@
 """Everything a user asked for that decides the samples."""
 
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from resizecli.frozen import replace
+from resizecli.frozen import record, replace
 from resizecli.messages import Note
 from resizecli.model.raster import Colour
 from resizecli.model.space import OnMap, Space
@@ -31,7 +30,7 @@ class Reference(NamedTuple):
     on_map: OnMap | None = None
 
 
-@dataclass(frozen=True)
+@record()
 class Recipe:
     target: Target | None = None
     values: tuple[Scale | None, ...] = ()  # one for all axes, or X, Y and perhaps Z; a spacing is in mm

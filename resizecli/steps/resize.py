@@ -6,7 +6,7 @@ through mapping.py and values.py, and its samples are made in resampled.py.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache, partial
 from importlib import import_module
 from typing import Any
@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from resizecli.arrays import Array
-from resizecli.frozen import replace
+from resizecli.frozen import record, replace
 from resizecli.messages import Note, ResizeError
 from resizecli.model.raster import Mask, Raster
 from resizecli.model.space import Geometry, compose
@@ -101,7 +101,7 @@ def _may_need_squaring(image: Raster, recipe: Recipe) -> bool:
     return bool(image.geometry and (image.geometry.uneven or may_square_shear))
 
 
-@dataclass(eq=False)
+@record(eq=False)
 class Mapping:
     """Where each output sample lies in the input. The taps, the header and the JSON all come from this one value."""
 

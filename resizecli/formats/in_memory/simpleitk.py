@@ -1,7 +1,6 @@
 """SimpleITK's images, whose world is LPS."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -12,13 +11,14 @@ from resizecli.formats.files import check_even
 from resizecli.formats.in_memory import Reader
 from resizecli.formats.interface import ReadOptions, WriteOptions
 from resizecli.formats.volumes import affines, components, fitting, marks
+from resizecli.frozen import record
 from resizecli.messages import ResizeError
 from resizecli.model.raster import Measurement, Raster
 from resizecli.sources.stored import Decoded
 from resizecli.steps.pixels import real_values
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class SimpleItkHeader(components.ComponentsHeader):
     """The place of the dimensions beyond the third, which a resize leaves as they are, and what the channels are."""
 

@@ -1,7 +1,6 @@
 """AVIF. Pillow handles 8 bits, metadata and animation; imagecodecs handles 10 and 12 bits."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 from io import BytesIO
 from pathlib import Path
@@ -14,7 +13,7 @@ from resizecli.arrays import Array
 from resizecli.failures import decoding, encoding
 from resizecli.formats.interface import Destination, ReadOptions, WriteOptions
 from resizecli.formats.pictures import avif_boxes, fitting, pillow, reading
-from resizecli.frozen import replace
+from resizecli.frozen import record, replace
 from resizecli.messages import Listener, ResizeError
 from resizecli.metadata import exif, profiles
 from resizecli.model.raster import FormatHeader, Picture, Raster
@@ -34,7 +33,7 @@ _SPEED = 6
 _SRGB = (1, 13)
 
 
-@dataclass(frozen=True)
+@record()
 class AvifHeader(FormatHeader):
     depth: int
 

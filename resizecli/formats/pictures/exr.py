@@ -8,7 +8,6 @@ import re
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from functools import partial
 from io import BytesIO
 from pathlib import Path
@@ -24,7 +23,7 @@ from resizecli.formats.binary import decode_text, length_of, take, unpack
 from resizecli.formats.interface import Destination, ReadOptions, WriteOptions
 from resizecli.formats.pictures import fitting, reading
 from resizecli.formats.volumes.fitting import with_real_values
-from resizecli.frozen import replace
+from resizecli.frozen import record, replace
 from resizecli.messages import ResizeError, truncated
 from resizecli.metadata import profiles
 from resizecli.metadata.placement import placement_of
@@ -53,7 +52,7 @@ class _Channel(NamedTuple):
     down: int
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class ExrHeader(FormatHeader):
     attributes: dict[str, Any]
     types: dict[str, DType]  # of this page's channels, in its order

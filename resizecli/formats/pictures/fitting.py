@@ -1,14 +1,13 @@
 """Fitting any image into what a picture format can hold."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from resizecli.arrays import whole
 from resizecli.formats.interface import WriteOptions
 from resizecli.formats.pictures.reading import EMPTY_XMP, LABELS_IN_XMP, axes_for, noting_pixel_aspect
-from resizecli.frozen import replace
+from resizecli.frozen import record, replace
 from resizecli.messages import ResizeError, option
 from resizecli.metadata.carrying import has_oblong_pixels
 from resizecli.model.raster import Raster
@@ -17,7 +16,7 @@ from resizecli.steps import colour, pixels
 from resizecli.steps.orientation import slice_facing_z
 
 
-@dataclass(frozen=True)
+@record()
 class Abilities:
     """What a format holds beyond one frame of 8-bit RGB."""
 

@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Container, Iterator
-from dataclasses import dataclass
 from functools import partial
 from io import BytesIO
 from pathlib import Path
@@ -17,6 +16,7 @@ from resizecli.failures import MOST_FRAMES, check_count, decoding
 from resizecli.formats.binary import decode_text, take, unpack
 from resizecli.formats.interface import Destination, ReadOptions, WriteOptions
 from resizecli.formats.pictures import fitting, reading
+from resizecli.frozen import record
 from resizecli.messages import Listener, ResizeError, damaged, truncated
 from resizecli.metadata.carrying import trailer_of
 from resizecli.model.raster import Animation, Block, Metadata, Picture, Raster
@@ -31,7 +31,7 @@ _SPARE_PIXELS = 1 << 22  # a frame may overhang the canvas, and is then cropped
 _GREYS = np.arange(256, dtype=np.uint8).repeat(3).reshape(256, 3)
 
 
-@dataclass(frozen=True)
+@record()
 class _Frame(reading.Patch):
     palette: Array
     interlaced: int

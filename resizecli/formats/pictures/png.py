@@ -4,7 +4,7 @@ import math
 import os
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from fractions import Fraction
 from functools import partial
 from io import BytesIO
@@ -21,7 +21,7 @@ from resizecli.formats.binary import unpack_start
 from resizecli.formats.interface import Destination, ReadOptions, WriteOptions
 from resizecli.formats.pictures import fitting, png_stream, reading
 from resizecli.formats.pictures.png_stream import END, GREY, IHDR, INDEXED, SIGNATURE, Chunk, PngHeader, pack
-from resizecli.frozen import replace
+from resizecli.frozen import record, replace
 from resizecli.messages import Listener, Note, ResizeError, damaged
 from resizecli.metadata.carrying import trailer_of
 from resizecli.model.raster import Animation, Metadata, Picture, Raster
@@ -51,7 +51,7 @@ _AFTER_IHDR = len(SIGNATURE) + 12 + IHDR.size
 _NO_METADATA = Metadata()
 
 
-@dataclass(frozen=True)
+@record()
 class _Frame(reading.Patch):
     chunks: list[Chunk] = field(default_factory=list)
 

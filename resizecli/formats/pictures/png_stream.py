@@ -2,7 +2,6 @@
 
 import struct
 import zlib
-from dataclasses import dataclass
 from io import BytesIO
 from typing import Any, BinaryIO, NamedTuple
 
@@ -12,6 +11,7 @@ import numpy as np
 from resizecli.arrays import Array
 from resizecli.failures import MOST_FRAMES, check_count, decoding, encoding, hearing_warnings
 from resizecli.formats.binary import take, unpack
+from resizecli.frozen import record
 from resizecli.messages import Listener, Note, damaged
 from resizecli.model.raster import FormatHeader, Raster
 
@@ -91,7 +91,7 @@ def without_metadata(data: bytes) -> bytes:
     return SIGNATURE + b"".join(data[chunk.start - 8 : chunk.end] for chunk in chunks) + END
 
 
-@dataclass(frozen=True)
+@record()
 class PngHeader(FormatHeader):
     width: int
     height: int

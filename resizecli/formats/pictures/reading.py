@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -10,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from resizecli.arrays import Array
 from resizecli.formats.interface import ReadOptions
-from resizecli.frozen import replace
+from resizecli.frozen import record, replace
 from resizecli.messages import Listener, ResizeError, option
 from resizecli.model.raster import Picture, Raster
 from resizecli.sources.source import Resources, Source
@@ -127,7 +126,7 @@ def noting_pixel_aspect(image: Raster, across: float, down: float) -> Raster:
     return image.noting("pixels-not-square", "its pixels are not square, and the output does not say so; ", *_RESHAPE)
 
 
-@dataclass(frozen=True)
+@record()
 class Patch:
     """The part of a frame that a GIF or an APNG stores."""
 

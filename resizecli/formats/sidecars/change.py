@@ -1,20 +1,20 @@
 """What a job has changed, as far as companion files must follow it."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
 from resizecli.arrays import Array
 from resizecli.formats.interface import WriteOptions
 from resizecli.formats.volumes import affines
-from resizecli.frozen import replace
+from resizecli.frozen import record, replace
 from resizecli.model.raster import Raster
 from resizecli.model.space import compose, solve
 
 _TOLERANCE = 1e-4  # in radians; headers hold their directions in 32 bits
 
 
-@dataclass(frozen=True)
+@record()
 class Change:
     original: Raster  # as its file gave it
     resized: Raster

@@ -1,7 +1,7 @@
 """From the samples that a page stores to the picture that it shows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffPage
 
 from resizecli.arrays import Array
 from resizecli.formats.tiff import geo
-from resizecli.frozen import replace
+from resizecli.frozen import record, replace
 from resizecli.messages import Note, ResizeError, damaged
 from resizecli.model.raster import Colour
 
@@ -35,7 +35,7 @@ _D50 = np.array([0.96422, 1.0, 0.82521])
 _BAND_PIXELS = 1 << 18
 
 
-@dataclass(frozen=True)
+@record()
 class Display:
     """How to turn a page's stored samples into those shown. Pages that can be stacked have equal ones."""
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from typing import Any, Literal
 from xml.dom import Node, minidom
@@ -12,7 +12,7 @@ import numpy as np
 from resizecli.arrays import Array
 from resizecli.formats.tiff import geo
 from resizecli.formats.volumes import affines
-from resizecli.frozen import replace
+from resizecli.frozen import record, replace
 from resizecli.messages import Note
 from resizecli.metadata.privacy import Policy
 from resizecli.model.raster import Channel, FormatHeader, OfOldGrid, Raster
@@ -28,7 +28,7 @@ _ABOUT_VALUES = ("min", "max", "Ranges", "cf", "c0", "c1", "c2", "c3", "c4", "vu
 _ITEMS_ABOUT_VALUES = ("role:scale", "role:offset", "role:unittype")  # of GDAL's metadata
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class TiffHeader(FormatHeader):
     kind: Kind
     axes: str

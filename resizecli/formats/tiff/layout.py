@@ -6,7 +6,7 @@ import math
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any, cast
 
@@ -17,7 +17,7 @@ from resizecli.formats.binary import ends_early
 from resizecli.formats.tiff import geo, imagej, ome, tags
 from resizecli.formats.tiff.codecs import decodes_whole_page
 from resizecli.formats.tiff.header import Kind
-from resizecli.frozen import replace
+from resizecli.frozen import record, replace
 from resizecli.messages import Note, ResizeError, damaged
 
 # Instruments' dialects, whose axes tifffile knows.
@@ -25,7 +25,7 @@ SLIDES = ("svs", "scn", "qpi", "ndpi", "bif", "philips", "avs")
 _DIALECTS = ("lsm", "fluoview", "stk", "sis", "scanimage", "nih", "mdgel", *SLIDES)
 
 
-@dataclass(frozen=True)
+@record()
 class Run:
     """The samples of `count` pages that lie end to end from `page` on. Only the first needs a directory."""
 
@@ -38,7 +38,7 @@ class Run:
         return self.page.keyframe
 
 
-@dataclass(frozen=True)
+@record()
 class Layout:
     kind: Kind
     runs: list[Run]

@@ -5,14 +5,13 @@ the new format's order. If their axes are not known, whatever would need them is
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from resizecli.arrays import Array
 from resizecli.formats.volumes import affines, gradients, marks
-from resizecli.frozen import replace
+from resizecli.frozen import record, replace
 from resizecli.messages import Note, ResizeError, option
 from resizecli.model.raster import FormatHeader, Raster
 from resizecli.sources.source import Mapped
@@ -100,7 +99,7 @@ class VolumeHeader(FormatHeader):
         return ()
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class ComponentsHeader(VolumeHeader):
     """A header that only describes components. It stands in for a file's once they are converted for another format."""
 

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -15,7 +14,7 @@ from resizecli.formats.interface import Destination, ReadOptions, WriteOptions
 from resizecli.formats.volumes import affines, components, fitting, gradients, marks, text_headers
 from resizecli.formats.volumes.components import Components, VolumeHeader
 from resizecli.formats.volumes.text_headers import integer, numbers, spell
-from resizecli.frozen import replace
+from resizecli.frozen import record, replace
 from resizecli.messages import ResizeError
 from resizecli.metadata.privacy import Policy
 from resizecli.model import units
@@ -40,7 +39,7 @@ _REWRITTEN = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@record()
 class MetaImageHeader(VolumeHeader):
     fields: Mapping[str, str]
 

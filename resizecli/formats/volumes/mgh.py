@@ -5,7 +5,6 @@ import math
 import struct
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from resizecli.formats.binary import take, unpack
 from resizecli.formats.interface import Destination, ReadOptions, WriteOptions
 from resizecli.formats.volumes import affines, fitting, marks
 from resizecli.formats.volumes.components import VolumeHeader
-from resizecli.frozen import replace
+from resizecli.frozen import record, replace
 from resizecli.messages import Note, ResizeError, damaged, option
 from resizecli.metadata.privacy import Policy
 from resizecli.model.raster import Measurement, Raster
@@ -35,7 +34,7 @@ _NO_POSITION = Note("no-position", "it has no position or orientation")
 _CODES = {name: code for code, name in _TYPES.items()}
 
 
-@dataclass(frozen=True)
+@record()
 class MghHeader(VolumeHeader):
     labels: bool
     freedom: int

@@ -6,7 +6,6 @@ along x, and b lies in the plane of x and y. Columns, rows and sections each fol
 
 import itertools
 import struct
-from dataclasses import dataclass
 from typing import Any, BinaryIO, NamedTuple, Self
 
 import numpy as np
@@ -16,7 +15,7 @@ from mrcfile.dtypes import HEADER_DTYPE
 from resizecli.arrays import Array, DType
 from resizecli.formats import raw
 from resizecli.formats.volumes import affines
-from resizecli.frozen import replace
+from resizecli.frozen import record, replace
 from resizecli.messages import Note, ResizeError, damaged
 from resizecli.metadata.privacy import Policy
 from resizecli.model.raster import FormatHeader, Raster
@@ -42,7 +41,7 @@ _DIVISIONS = ("mx", "my", "mz")
 _TOLERANCE = 1e-3  # in voxels
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class MrcHeader(FormatHeader):
     fields: Fields
     order: str = "<"  # of the file's bytes

@@ -4,7 +4,6 @@ import itertools
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +13,7 @@ from resizecli.arrays import Array
 from resizecli.failures import check_count
 from resizecli.formats.volumes import affines, components, fitting, marks
 from resizecli.formats.volumes.components import Components, Kind, VolumeHeader
-from resizecli.frozen import replace
+from resizecli.frozen import record, replace
 from resizecli.messages import Note
 from resizecli.metadata.privacy import Policy
 from resizecli.model.raster import NOT_NEGATIVE, Bounds, Raster
@@ -62,7 +61,7 @@ _OFFSETS = ("qoffset_x", "qoffset_y", "qoffset_z")
 _QUATERNION = ("quatern_b", "quatern_c", "quatern_d")
 
 
-@dataclass(frozen=True)
+@record()
 class NiftiHeader(VolumeHeader):
     fields: Fields
     extensions: tuple[Extension, ...]

@@ -6,7 +6,6 @@ pynrrd's parser drops text that is not ASCII and confuses keys with fields, so i
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -18,7 +17,7 @@ from resizecli.formats import companions
 from resizecli.formats.volumes import affines, components, gradients, marks, text_headers
 from resizecli.formats.volumes.components import Components, Kind, VolumeHeader
 from resizecli.formats.volumes.text_headers import integer, number, numbers
-from resizecli.frozen import replace
+from resizecli.frozen import record, replace
 from resizecli.messages import Note, ResizeError
 from resizecli.metadata.privacy import Policy
 from resizecli.model.raster import MOST_CHANNELS, AxesGuess, OfOldGrid, Raster
@@ -72,7 +71,7 @@ _VECTOR_KINDS = ("vector", "covariant-vector", "normal", "2-vector", "3-vector",
 _MATRIX_KIND = re.compile(r"([23])d(-masked)?(-symmetric)?-matrix")
 
 
-@dataclass(frozen=True)
+@record()
 class NrrdHeader(VolumeHeader):
     fields: Mapping[str, str]
     keys: Mapping[str, str]

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from resizecli.arrays import Array, DType
 from resizecli.formats.zarr.location import Json
 from resizecli.formats.zarr.nodes import Node
-from resizecli.frozen import replace
+from resizecli.frozen import record, replace
 from resizecli.messages import ResizeError
 from resizecli.metadata.privacy import Policy
 from resizecli.model.raster import CHANNEL_NAMES, Channel, Colour, FormatHeader, Raster, window_between
@@ -61,7 +61,7 @@ class Axis(NamedTuple):
         return self._replace(scale=self.scale * step, translation=self.translation + self.scale * offset)
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class ZarrHeader(FormatHeader):
     node: Node
     axes: Mapping[str, Axis]  # by letter, for the full-size level
