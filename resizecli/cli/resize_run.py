@@ -152,7 +152,7 @@ def _jobs_into_folder(
     if registry.store_format(Path(output)):
         raise UsageError(f"-o {output} is a store, but here it must be a folder for the outputs")
     naming = Naming(output, values.get("name", DEFAULT_NAME), batch.requests)
-    jobs = ((job, item.named) for item in found for job in naming.jobs(item))
+    jobs = ((job, item) for item in found for job in naming.jobs(item))
     if is_one_file and len(batch.requests) == 1:
         return [job for job, _ in jobs]  # one job can clash with no other
     from resizecli.run.job_list import JobList

@@ -153,13 +153,13 @@ def _unzipped(start: bytes) -> bytes:
         raise ResizeError("its gzip stream is damaged; get a fresh copy") from error
 
 
-def own_suffixes(path: AnyPath) -> tuple[str, ...]:
+def own_suffixes(path: AnyPath, is_file: bool = False) -> tuple[str, ...]:
     """Return the suffix for an output in this file's format, and then those to fall back on.
 
     The first is the file's own, unless that says nothing of its format or the format is not written.
     """
     named = by_file_name(path)
-    if named and (not os.path.isdir(path) or store_format(path) is named):
+    if named and (is_file or not os.path.isdir(path) or store_format(path) is named):
         return named.written_as or split_name(str(path).rpartition(os.sep)[2])[1], *named.fallbacks
     format = by_content(path)
     if format.suffix_by_content:

@@ -9,11 +9,13 @@ from pathlib import Path
 
 from resizecli import paths
 from resizecli.formats import companions, registry
+from resizecli.formats.files import Input
 from resizecli.frozen import replace
 from resizecli.messages import ResizeError, UsageError
 from resizecli.run import budget
 from resizecli.run.jobs import Batch, Job, remake
 from resizecli.run.scheduler import interruptibly
+from resizecli.run.search import Found
 from resizecli.storage.write_rule import WriteRule
 
 # Paths that may be one file share a key, so the database finds the few pairs that need a closer look.
@@ -39,12 +41,12 @@ _FileRow = tuple[bytes | str, int, bytes, bool, int]
 class JobList:
     """Every job, in a temporary database so that a million of them take no more memory than a few. Iterate once.
 
-    Each job comes with whether the user named its input. An input may have several jobs.
+    Each job comes with how its input was found. An input may have several jobs.
     `pass_over` is told of each input that is dropped as an earlier run's output, and why.
     """
 
     def __init__(
-        self, jobs: Iterable[tuple[Job, bool]], batch: Batch, threads: int, pass_over: Callable[[Path, str], None]
+        self, jobs: Iterable[tuple[Job, Found]], batch: Batch, threads: int, pass_over: Callable[[Path, str], None]
     ) -> None:
         import sqlite3
 
@@ -73,30 +75,35 @@ class JobList:
         return int(self._database.execute("select count(*) from jobs").fetchone()[0])
 
     def __iter__(self) -> Iterator[Job]:
-        return map(pickle.loads, map(itemgetter(0), self._sorted))
+        return map(_unpacked, map(itemgetter(0), self._sorted))
 
-    def _fill(self, jobs: Iterable[tuple[Job, bool]]) -> None:
+    def _fill(self, jobs: Iterable[tuple[Job, Found]]) -> None:
         database = self._database
         database.executescript(_TABLES)
         shared = {file for request in self._batch.requests for file in request.files}
         reads: list[_FileRow] = []
         writes: list[_FileRow] = []
         last, owner = None, 0
-        for job, named in jobs:
+        names_others = any(request.like_template for request in self._batch.requests)
+        for job, found in jobs:
             source, output = job.source, job.destination
             is_first = last is None or source.location != last.location  # It has no owner yet, since it is its own.
+            location = _blob(source.location)
             real_source = source.location if source.is_url else self._real_name(source.location)
-            names = output and _blob(f"{real_source}\0{self._real_name(output)}\0{job.request}\0{source.series}")
-            row = (_blob(source.location), pickle.dumps(job), named, None if is_first else owner, names)
+            real_output = output and self._real_name(output)
+            names = output and _blob(f"{real_source}\0{real_output}\0{job.request}\0{source.series}")
+            row = (location, _packed(job), found.named, None if is_first else owner, names)
             if not ((added := database.execute(_ADD_JOB, row)).rowcount and (number := added.lastrowid)):
                 continue
-            if is_first:
-                owner = number
+            owner = number if is_first else owner
+            if is_first and found.is_plain and not self._overwrite:
+                reads.append((_blob(paths.folded(real_source)), owner, location, True, owner))
+            elif is_first:
                 reads += self._rows_of(self._files_read(job), owner, owner, has_header=True, follows_links=True)
-            for path in () if source == last else self._batch.other_files(source):
+            for path in self._batch.other_files(source) if (source.slices or names_others) and source != last else ():
                 if path not in shared:
                     reads += self._rows_of(companions.input_files(path), owner, owner, follows_links=True)
-            is_unread = companions.may_have_parts(source.location) and companions.lacks_header(Path(source.location))
+            is_unread = not found.is_plain and companions.lacks_header(Path(source.location))
             if output and not is_unread:
                 files = companions.output_files(job.path) if companions.may_have_parts(output) else [output]
                 writes += self._rows_of(files, number, owner, has_header=True, follows_links=False)
@@ -145,8 +152,7 @@ class JobList:
         return rows
 
     def _job(self, number: int) -> Job:
-        job: Job = pickle.loads(self._database.execute("select job from jobs where id = ?", (number,)).fetchone()[0])
-        return job
+        return _unpacked(self._database.execute("select job from jobs where id = ?", (number,)).fetchone()[0])
 
     def _refuse_shared_outputs(self) -> None:
         for first, second, file, other in self._database.execute(
@@ -213,6 +219,15 @@ class JobList:
                     WriteRule(True, job.source, others).check(job.path)
                 except ResizeError as error:
                     raise UsageError(*error.args) from error
+
+
+def _packed(job: Job) -> bytes:
+    return pickle.dumps((job.source[:], job[1:]))  # Plain tuples take a fifth of the time that named ones do.
+
+
+def _unpacked(data: bytes) -> Job:
+    source, rest = pickle.loads(data)
+    return Job(Input(*source), *rest)
 
 
 def _input_name(job: Job) -> str:

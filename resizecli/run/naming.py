@@ -55,7 +55,7 @@ class Naming:
         for number, request in enumerate(self._requests):
             needs_header = self._target_fields - {"factor"} if request.recipe.target == "scale" else self._target_fields
             try:
-                suffix = output_suffix(source, request) if "ext" in self._fields else ""
+                suffix = output_suffix(source, request, found.is_plain) if "ext" in self._fields else ""
                 resized = _resized(source, request) if needs_header else None
             except Exception as error:
                 jobs.append(Job(source, None, describe(error, source.location), number))
@@ -74,14 +74,14 @@ class Naming:
         return jobs
 
 
-def output_suffix(source: Input, request: Request) -> str:
+def output_suffix(source: Input, request: Request, is_file: bool = False) -> str:
     """Return the suffix of an output whose name does not give one: that of --format, or else the input's own.
 
     An input whose format is not written gets the first of that format's stand-ins that holds the result.
     """
     if request.suffix:
         return request.suffix
-    usual, *fallbacks = source.own_suffixes()
+    usual, *fallbacks = registry.own_suffixes(source.location, is_file) if is_file else source.own_suffixes()
     if fallbacks:
         with suppress(Exception):  # its job will say what is wrong with it
             result = _resized(source, request).image

@@ -34,6 +34,7 @@ class Found(NamedTuple):
     error: str | None = None
     holds_series: bool = False  # it is a folder of DICOM files
     nested: bool = False  # such a folder lies below the one that was named
+    is_plain: bool = False  # its folder lists it as a file that is no link, and its format has no other parts
     unread: bool = False  # the error is that it was found in a folder, and is of a kind that is not read
 
     @classmethod
@@ -151,7 +152,7 @@ class Finder:
                 elif format.shares(entry.name) and not registry.has_signature(location, format):
                     self.pass_over(location, _NO_IMAGE)
                 elif not format.has_parts:
-                    yield Found(Input(location, entry.name), subfolder)
+                    yield Found(Input(location, entry.name), subfolder, is_plain=is_file)
                 elif not _header_of(path := folder / entry.name):
                     data_files.update(companions.data_files(path))
                     yield Found.at(path, subfolder)
