@@ -65,6 +65,11 @@ def for_each(function: Callable[[Item], object], items: Sequence[Item], threads:
         raise
 
 
+def start(function: Callable[[], object]) -> None:
+    """Call a function on a spare thread, and do not wait for it."""
+    _pool().submit(function)
+
+
 def ordered_map(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
     """Like `map`, working on up to `threads` items ahead of the consumer."""
     if threads == 1:

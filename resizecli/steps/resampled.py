@@ -11,7 +11,9 @@ from itertools import accumulate, chain, pairwise, product
 
 import numpy as np
 
+from resizecli import threads
 from resizecli.arrays import Array, Region, Shape, Turn, cut, extremes, index_of, range_of, whole
+from resizecli.backends.cpu import native
 from resizecli.backends.cpu.runner import run
 from resizecli.backends.stages import Marker
 from resizecli.resample.resampler import Inputs, Resampler
@@ -22,6 +24,7 @@ from resizecli.sources.source import UNLIMITED, Reader, Resources, Source
 Rule = Callable[[ValueSteps, "Statistics"], ValueSteps]  # completes the value steps with what only the samples tell
 Watcher = Callable[["Statistics"], AbstractContextManager[Callable[[Array], None]]]  # sees each region of a result
 
+_SLOW_TO_READ = 4 << 20  # bytes
 _TURNED_COPY_WORK = 3  # for each byte, beside 1 for filtering it
 
 
@@ -82,6 +85,8 @@ class Resampled(Source):
     def reader(self, demand: Demand, resources: Resources, cleanup: ExitStack) -> Reader:
         resampler, shape, steps = self._resampler, self._base.shape, self._steps
         needed = self._base_demand(demand)
+        if resources.threads > 1 and self._base.nbytes > _SLOW_TO_READ and not native.is_in_use():
+            threads.start(native.prepare)
         without_facts = resources if resources.facts is None else resources._replace(facts=None)
         read_base = self._base.reader(needed, without_facts, cleanup)
         marker = steps.nodata and steps.nodata.marker

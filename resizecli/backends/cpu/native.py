@@ -40,6 +40,13 @@ def is_in_use() -> bool:
     return bool(_addresses)
 
 
+def prepare() -> None:
+    """Do what the first kernel needs, which takes as long as decoding a photo. It will report any failure itself."""
+    with suppress(Exception), forks.postponed:
+        _fingerprint()
+        _engine()
+
+
 def _llvm() -> Any:
     try:
         import llvmlite.binding
