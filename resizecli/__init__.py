@@ -1,6 +1,6 @@
 """Exact, fast resizing of pictures and medical volumes.
 
-open                 a file, an array, or a nibabel, Pillow or SimpleITK image, as an Image to resize and save
+open                 a file, its bytes, an array, or another library's image, as an Image to resize and save
 imresize, imresize3  an array or a torch tensor, by default exactly as MATLAB does
 plan                 a reusable resize for arrays of one shape, with its adjoint and matrices
 compat               a module of stand-ins for the functions of SciPy, scikit-image, torch and nnU-Net

@@ -12,3 +12,4 @@ def _choices(option):
 
 
 KERNELS, PADDINGS, MATCHES = map(_choices, ("kernel", "padding", "match"))
+KERNELS = tuple(name for name in KERNELS if name != "sum")  # It takes no other setting, and has tests of its own.

@@ -77,7 +77,7 @@ def run_uncaptured(arguments):
 
 
 def run(*arguments, status=0, cwd=".", new_process=False, **options):
-    """Run the command, and check its exit status and that it shows no traceback.
+    """Run the command, and check its exit status and that it shows no traceback. A status of None lets files fail.
 
     Starting Python takes far longer than most commands do, so the command runs in this process. It gets one of its own
     with `new_process`, or with an option of `subprocess.run` such as `env` or `input`.
@@ -94,7 +94,7 @@ def run(*arguments, status=0, cwd=".", new_process=False, **options):
             result = subprocess.CompletedProcess(arguments, returned, output(), messages())
     result.stderr = result.stderr.decode()
     assert "Traceback" not in result.stderr
-    assert result.returncode == status, result.stderr
+    assert result.returncode in ((0, 1) if status is None else (status,)), result.stderr
     return result
 
 

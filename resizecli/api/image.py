@@ -18,15 +18,16 @@ from resizecli.failures import errors_prefixed_with
 from resizecli.formats import files, in_memory
 from resizecli.formats.interface import ReadOptions, WriteOptions
 from resizecli.frozen import cached_property, replace
-from resizecli.messages import Note, ResizeError, UsageError
+from resizecli.messages import Note, ResizeError, UsageError, for_python
 from resizecli.model.raster import Raster
 from resizecli.run import budget, options
 from resizecli.run.request import Request, read_options, resolve_request, write_options
 from resizecli.run.task import Task
 from resizecli.sources.looking import Slot, least_memory
 from resizecli.sources.source import Resources
+from resizecli.steps.foreground import foreground_of
 from resizecli.steps.pixels import real_values
-from resizecli.steps.recipe import Recipe
+from resizecli.steps.recipe import Foreground, Recipe, Reference
 from resizecli.steps.reference import reference_of
 from resizecli.steps.resize import ResizePlan, resize
 from resizecli.steps.survey import questions, survey, with_findings
@@ -52,8 +53,9 @@ def open(
 ) -> "Image":
     """Open a picture, stack or volume. Only a file's header is read until the samples are needed.
 
-    `source` is a path (a file, a Zarr store or its URL, or a DICOM folder), a nibabel, Pillow or SimpleITK image, or
-    an array. A picture is turned upright as its orientation tag says, unless `auto_orient` is False.
+    `source` is a path (a file, a Zarr store or its URL, or a DICOM folder), a file's bytes, an open binary file, a
+    nibabel, Pillow, SimpleITK, MONAI or TorchIO image, or an array. A picture is turned upright as its orientation
+    tag says, unless `auto_orient` is False.
 
     stack          `source` is a folder or a list of files, which in natural order are the slices of one volume.
     series         Which series of a DICOM folder: its number, or part of its description.
@@ -97,7 +99,7 @@ def _taking_options(call: options.Call) -> Callable[[Method], Method]:
         fixed = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
         keywords = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in table]
         method.__signature__ = signature.replace(parameters=fixed + keywords)
-        lines = (f"{name:<15}{each.help}" for name, each in table.items())
+        lines = (f"{name:<18}{each.help}" for name, each in table.items())
         method.__doc__ = inspect.cleandoc(method.__doc__ or "") + "\n\n" + "\n".join(lines)
         return method
 
@@ -111,8 +113,9 @@ def _checked(call: options.Call, given: Mapping[str, Any]) -> dict[str, Any]:
     given = {aliases.get(name, name): value for name, value in given.items()}
     for name in given:
         if name not in table:
-            belongs = f"; it is for {options.OPTIONS[name].calls[0]}()" if name in options.OPTIONS else ""
-            raise TypeError(f"{call}() got an unexpected keyword argument {name!r}{belongs}")
+            known = options.OPTIONS.get(name)
+            advice = f"; it is for {known.calls[0]}()" if known else for_python(options.instead_of(name))
+            raise TypeError(f"{call}() got an unexpected keyword argument {name!r}{advice}")
     return options.parsed(given, table)
 
 
@@ -205,22 +208,27 @@ class Image:
         """Return this image resized. Nothing is computed yet.
 
         The keywords are the command's options, and obey its rules. Each takes the command's text or a Python
-        value: a number, a Fraction, or a tuple with x first. `like` also takes anything that `open` does, and
-        `kernel` an array. Give one target: scale, size, fit, cover, short_side, spacing or like.
+        value: a number, a Fraction, or a tuple with x first. `like` and `crop_to` also take anything that `open`
+        does, and `kernel` an array. Give one target: scale, size, fit, cover, short_side, area, buckets, spacing
+        or like.
         """
         values = {"auto_orient": self._reading.auto_orient} | _checked("resize", given)
         paths: tuple[Path, ...] = ()
-        if not isinstance(values.get("like", ""), str):
-            like = values["like"]
-            with errors_prefixed_with("like"):
-                reference = like if isinstance(like, Image) else open(like, auto_orient=values["auto_orient"])
-            values["like"], paths = reference_of(reference._outline, "the reference"), reference._files
+        for name in ("like", "crop_to"):
+            if not isinstance(values.get(name, ""), str):
+                with errors_prefixed_with(name):
+                    other = values[name]
+                    other = other if isinstance(other, Image) else open(other, auto_orient=values["auto_orient"])
+                    values[name] = other._as_reference() if name == "like" else other._as_foreground()
+                paths += other._files
+        if self._origin.labels is False and not (self._requests or "masks" in values):
+            values.setdefault("labels", False)
         if self._requests and (late := values.keys() & {"axes", "input_spacing"}):
             raise ResizeError(f"{min(late)} applies only to open, or to the first resize")
         request = resolve_request(values, self._reading)
-        if request.like_template or request.masks:
+        if request.templates or request.masks:
             if not self._origin.input:
-                what = "masks" if request.masks else "a template in like"
+                what = "masks" if request.masks else f"a template in {request.templates[0][0]}"
                 raise ResizeError(f"{what} needs an image that was opened from a file")
             request = request.for_input(self._origin.input)
         request = replace(request, files=tuple(path.absolute() for path in (*request.files, *paths)))
@@ -250,7 +258,7 @@ class Image:
         image = self._surveyed(limits)
         if not self._requests and (writing.pyramid or image.hides_labels):  # labels matter even with no resize
             image = self._with_findings([resize(image, Recipe())], _resources(limits)) or image
-        task = Task(self._original, image, destination.name, writing, _resources(limits))
+        task = Task(self._original, self._as_written(image), destination.name, writing, _resources(limits))
         with self._making(limits) as resources:
             task.check(destination)
             task.run(destination, rule, resources.note)
@@ -269,7 +277,7 @@ class Image:
     @quiet_libraries()
     def to_nibabel(self, *, keep_metadata: bool = False) -> Any:
         """Return the nibabel image that loading the command's NIfTI output would give."""
-        return in_memory.export("nibabel", self._raster, self._read, WriteOptions(keep_metadata=keep_metadata))
+        return in_memory.export("nibabel", self._written, self._read, WriteOptions(keep_metadata=keep_metadata))
 
     def to_pillow(self, *, keep_metadata: bool = False) -> Any:
         """Return a Pillow image, with the colour profile and EXIF in its `info`. What Pillow cannot hold is refused."""
@@ -277,7 +285,7 @@ class Image:
 
     def to_simpleitk(self) -> Any:
         """Return a SimpleITK image of real values, with its spacing, origin and direction."""
-        return in_memory.export("simpleitk", self._raster, self._read, WriteOptions())
+        return in_memory.export("simpleitk", self._written, self._read, WriteOptions())
 
     @cached_property
     @quiet_libraries()
@@ -320,6 +328,17 @@ class Image:
     def _raster(self) -> Raster:
         return self._surveyed(self._limits)
 
+    @property
+    def _written(self) -> Raster:
+        return self._as_written(self._raster)
+
+    def _as_written(self, image: Raster) -> Raster:
+        """Leave out the axis of one channel that MONAI and TorchIO give to every image."""
+        if not self._origin.is_tensor:
+            return image
+        kept = [at for at, axis in enumerate(image.axes) if axis != "C" or image.samples.shape[at] > 1]
+        return image.arranged(image.axis_layout(kept))
+
     def _surveyed(self, limits: Mapping[str, int]) -> Raster:
         """Return the image, once a survey has said what its values are."""
         if "_decided" not in vars(self):
@@ -340,6 +359,13 @@ class Image:
             return None
         as_labels = partial(self._read_header, replace(self._reading, labels=True))
         return with_findings(image, found, recipe, as_labels)
+
+    def _as_reference(self) -> Reference:
+        return reference_of(self._outline, "the reference")
+
+    def _as_foreground(self) -> Foreground:
+        with self._making(self._limits) as resources:
+            return foreground_of(self._raster, "the mask", resources)
 
     def _planned(self) -> "Image":
         """Plan now, so that a mistake is reported by the call that made it."""

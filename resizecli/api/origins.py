@@ -3,7 +3,11 @@
 An origin is read again for each resize, because options such as `labels` change how it is read.
 """
 
+import io
 import os
+import shutil
+import tempfile
+import weakref
 from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
@@ -13,9 +17,13 @@ import numpy as np
 
 from resizecli import paths
 from resizecli.api.checks import as_array
-from resizecli.formats import files, in_memory, series, slice_names
+from resizecli.formats import files, in_memory, registry, series, slice_names
 from resizecli.formats.files import Input
+from resizecli.formats.in_memory.tensors import placed_tensor
+from resizecli.formats.interface import ReadOptions
+from resizecli.frozen import replace
 from resizecli.messages import ResizeError, listing
+from resizecli.model.raster import Raster
 from resizecli.run import options, parsing
 from resizecli.storage.write_rule import Snapshot
 
@@ -26,6 +34,8 @@ class Origin(NamedTuple):
     read: in_memory.Reader
     input: Input | None = None  # what the samples come from, unless they are in memory
     snapshot: Snapshot = Snapshot()  # of its files, when it was opened
+    is_tensor: bool = False  # it is MONAI's or TorchIO's
+    labels: bool | None = None  # whether its library calls it a label map
 
     @classmethod
     def of_input(cls, read: in_memory.Reader, source: Input) -> "Origin":
@@ -45,10 +55,16 @@ class Origin(NamedTuple):
 
 def origin_of(source: Any, axes: str | None, affine: Any, spacing: Any) -> Origin:
     """Return the origin of whatever was given to `open`."""
+    if placed := placed_tensor(source):
+        origin = _array_origin(placed.tensor, axes or placed.axes, placed.affine if affine is None else affine, spacing)
+        read = partial(_read_as_labels, origin.read) if placed.labels else origin.read
+        return Origin(read, is_tensor=True, labels=placed.labels)
     if not describes_itself(source):
         return _array_origin(source, axes, affine, spacing)
     if isinstance(source, str | os.PathLike):
         origin = _input_origin(Input.at(source).absolute())  # The current folder may change before it is read.
+    elif _is_encoded(source):
+        origin = Origin(_CopyOfFile(source).read)
     else:
         read, file = in_memory.open_image(source)
         origin = Origin.of_input(read, file) if file else Origin(read)
@@ -58,8 +74,46 @@ def origin_of(source: Any, axes: str | None, affine: Any, spacing: Any) -> Origi
 
 
 def describes_itself(source: Any) -> bool:
-    """Tell whether `source` is a path or another library's image, rather than an array."""
-    return isinstance(source, str | os.PathLike) or in_memory.library_of(source) is not None
+    """Tell whether `source` is a path, a file's contents or another library's image, rather than an array."""
+    return isinstance(source, str | os.PathLike) or _is_encoded(source) or in_memory.library_of(source) is not None
+
+
+def _is_encoded(source: Any) -> bool:
+    is_flat_view = isinstance(source, memoryview) and source.shape == (source.nbytes,)
+    is_file = hasattr(source, "read") and not hasattr(source, "__array__")
+    return isinstance(source, bytes | bytearray) or is_flat_view or is_file
+
+
+class _CopyOfFile:
+    """Bytes or an open file, copied to a disk since codecs seek. The copy lasts as long as this object."""
+
+    def __init__(self, contents: Any, name: str = "") -> None:
+        file = contents if hasattr(contents, "read") else io.BytesIO(contents)
+        if isinstance(file, io.TextIOBase):
+            raise ResizeError("this file is open as text; open it with the mode 'rb'")
+        if getattr(file, "seekable", bool)():
+            file.seek(0)
+        # Some formats are known only by their suffix.
+        name = name or "file" + registry.split_name(os.path.basename(str(getattr(file, "name", ""))))[1]
+        self._path = Path(tempfile.mkdtemp(prefix="resizecli-"), name)
+        weakref.finalize(self, _remove_own, self._path.parent, os.getpid())
+        with self._path.open("wb") as copy:
+            shutil.copyfileobj(file, copy)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _CopyOfFile, (self._path.read_bytes(), self._path.name)
+
+    def read(self, reading: ReadOptions) -> Raster:
+        return files.read_uncorrected(Input.at(self._path), reading)
+
+
+def _remove_own(folder: Path, process: int) -> None:
+    if os.getpid() == process:  # A forked worker shares the folder with its parent.
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _read_as_labels(read: in_memory.Reader, reading: ReadOptions) -> Raster:
+    return replace(read(reading), labels=True)
 
 
 def stack_origin(source: Any) -> Origin:

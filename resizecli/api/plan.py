@@ -17,7 +17,7 @@ from resizecli.resample.grid import Scale
 from resizecli.resample.method import DEFAULT_SIGMA, CustomKernel
 from resizecli.resample.separable import Separable, separable
 from resizecli.resample.settings import grids_for_scale, grids_for_size, resolve_method, with_output_size
-from resizecli.resample.values import applying, checked_type, kernel_type
+from resizecli.resample.values import applying, checked_type, kernel_type, type_of_sums
 from resizecli.threads import usable_cores
 
 if TYPE_CHECKING:
@@ -120,7 +120,8 @@ class Plan:
         if self._class_axis is not None:
             return best_classes(values, self._resampler, self._class_axis, self._dtype, threads)
         if (resample := self._by_type.get(src := values.dtype)) is None:
-            dst = src if self._dtype is None else self._dtype
+            own = type_of_sums(checked_type(src)) if self._resampler.method.sums else src
+            dst = own if self._dtype is None else self._dtype
             resample = self._by_type[src] = resampling(values.shape, src, self._resampler, dst)
         return resample(values, threads)
 

@@ -8,7 +8,7 @@ import typer
 
 from resizecli import __version__
 from resizecli.cli import console
-from resizecli.cli.option_table import Command
+from resizecli.cli.option_table import Command, summary_of
 from resizecli.messages import ResizeError, UsageError, for_command
 
 COMMANDS = ("resize", "info", "preview", "compare", "identify", "blocks")
@@ -38,9 +38,9 @@ def _app(names: tuple[str, ...]) -> typer.Typer:
     for name in names:
         command = getattr(import_module(f"{__package__}.{name}"), name)
         if isinstance(command, typer.Typer):
-            app.add_typer(command, name=name)
+            app.add_typer(command, name=name, short_help=command.info.help)
         else:
-            app.command(cls=Command)(command)
+            app.command(cls=Command, short_help=summary_of(command))(command)
     return app
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, Typer
 
 from resizecli.cli import console
-from resizecli.cli.option_table import Command
+from resizecli.cli.option_table import Command, summary_of
 from resizecli.failures import errors_prefixed_with
 from resizecli.formats import registry
 from resizecli.messages import ResizeError, UsageError
@@ -25,7 +25,6 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace existing outputs
 _PHASE = re.compile(r"(.*)_phase(\d+)of(\d+(?:x\d+)*)")
 
 
-@blocks.command(cls=Command)
 def split(
     source: Annotated[str, Argument(metavar="INPUT", help="A picture or volume.")],
     output_name: Annotated[str, Option("-o", "--output", metavar="OUT", help="A folder, or a file for all phases.")],
@@ -57,7 +56,6 @@ def split(
         save(part, destination, rule)
 
 
-@blocks.command(cls=Command)
 def merge(
     source: Annotated[Path, Argument(metavar="INPUT", help="The folder or file that split wrote.")],
     output_name: Annotated[str, Option("-o", "--output", metavar="OUT", help="A file, or a folder for it.")],
@@ -127,3 +125,7 @@ def _keeps_samples(name: str) -> bool:
 
 def _spelt(block: dict[str, int]) -> str:
     return "x".join(str(block[axis]) for axis in sorted(block))
+
+
+for _command in (split, merge):
+    blocks.command(cls=Command, short_help=summary_of(_command))(_command)

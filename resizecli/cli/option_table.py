@@ -9,7 +9,7 @@ import typer
 from typer.core import TyperCommand, TyperOption
 
 from resizecli.messages import UsageError
-from resizecli.run.options import Option
+from resizecli.run.options import Option, instead_of
 
 
 def with_options(
@@ -53,11 +53,22 @@ def _negated(given: bool | None) -> bool | None:
     return False if given else None
 
 
+def summary_of(command: Callable[..., object]) -> str:
+    """Return the first paragraph of a command's help, which a list of commands would otherwise cut short."""
+    return inspect.cleandoc(command.__doc__ or "").partition("\n\n")[0]
+
+
 class Command(TyperCommand):
     """A command that lists its options under their headings, and lets no value of an option overrule another."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        given = self._every_value(ctx, args)
+        try:
+            given = self._every_value(ctx, args)
+        except typer.TyperException as error:
+            guess = getattr(error, "option_name", "")
+            if self.name == "resize" and (advice := instead_of(guess)):
+                raise UsageError(f"there is no option {guess}", *advice) from error
+            raise
         rest = super().parse_args(ctx, args)
         for flag in () if ctx.resilient_parsing else self.params:
             if isinstance(flag, TyperOption) and not flag.multiple:

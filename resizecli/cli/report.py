@@ -78,7 +78,7 @@ class Report(ExitStack):
             self._bar.update(self._bar.task_ids[0], completed=self.counts.total() + self._shares)
 
     def add(self, outcome: Outcome) -> None:
-        self.counts[outcome.status] += 1
+        self.counts["copied" if outcome.job.is_copy and outcome.status == "ok" else outcome.status] += 1
         self._masks += outcome.is_mask and outcome.status == "ok"
         if self._batch.details or outcome.error or outcome.notes:
             self._tell(outcome)
@@ -92,16 +92,18 @@ class Report(ExitStack):
             from resizecli.run.records import recipe_record
 
             request = self._batch.requests[outcome.job.request]
-            is_labels = bool(request.recipe.labels)
+            has_recipe = not (outcome.details or outcome.job.is_copy or outcome.status == "skipped")
+            method = request.recipe.method(bool(request.recipe.labels))
             record = {
                 "input": source,
                 "series": outcome.job.source.series or None,
                 "output": destination,
                 "status": outcome.status,
+                "copy": outcome.job.is_copy,
                 "error": outcome.error,
                 "notes": list(map(command_text, outcome.notes)),
                 "note_codes": [note.code for note in outcome.notes],
-                "recipe": None if outcome.details else recipe_record(request, request.recipe.method(is_labels)),
+                "recipe": recipe_record(request, method) if has_recipe else None,
             }
             console.output_json(record | (outcome.details or {}))
         source = outcome.job.source.shown(source)
@@ -126,7 +128,8 @@ class Report(ExitStack):
         parts = [f"{'would resize' if self._dry_run else 'resized'} {console.counted(self.counts['ok'], 'file')}"]
         if self._masks:
             parts[0] += f" ({self._masks:,} as {'a mask' if self._masks == 1 else 'masks'})"
-        parts += [f"{self.counts[status]:,} {status}" for status in ("skipped", "failed") if self.counts[status]]
+        words = {"copied": "to copy" if self._dry_run else "copied", "skipped": "skipped", "failed": "failed"}
+        parts += [f"{self.counts[status]:,} {word}" for status, word in words.items() if self.counts[status]]
         if passed_over:
             parts.append(f"{passed_over:,} passed over")
         if repeats:
@@ -141,7 +144,7 @@ def _explain_wait() -> None:
 
 def _plan(outcome: Outcome, in_full: bool) -> str:
     if not outcome.details or "input_size" not in outcome.details:
-        return outcome.status
+        return "a copy" if outcome.job.is_copy and outcome.status == "ok" else outcome.status
     details, recipe = outcome.details, outcome.details["recipe"]
     parts = [f"{'x'.join(map(str, details['input_size']))} to {'x'.join(map(str, details['size']))} {details['dtype']}"]
     if in_full:

@@ -10,20 +10,27 @@ from resizecli.messages import UsageError, option
 from resizecli.paths import TARGET_FIELDS, fields_in
 from resizecli.run import options
 from resizecli.run.options import Option
-from resizecli.run.parsing import as_is
+from resizecli.run.parsing import as_is, pattern
 
 _BATCHES = (
     Option(
         "name",
-        "Output names in a folder (default {stem}{ext}); also {width}, {height}, {factor}, {series}.",
+        "Output names in a folder (default {stem}{ext}); also {dir}, {width}, {height}, {factor}, {series}.",
         as_is,
         "TEMPLATE",
     ),
     Option("recursive", "Look in subfolders, and mirror the tree.", short="-r"),
     options.EXCLUDE,
+    Option(
+        "copy",
+        "Copy the other files that match, such as '*.txt', as they are; it may be repeated.",
+        pattern,
+        "PATTERN",
+        adds_up=True,
+    ),
     Option("files_from", "Take inputs from a list; - is standard input.", as_is, "FILE"),
     Option("null", "The list is NUL-separated.", short="-0", needs=("files_from",)),
-    Option("skip_existing", "Leave existing outputs, to resume a run.", excludes=("overwrite",)),
+    Option("skip_existing", "Leave outputs that are whole and up to date. With --overwrite, make the others again."),
     Option("dry_run", "Say what would be written, from headers alone."),
     Option("scheduler", "Run on this Dask scheduler's workers.", as_is, "ADDRESS"),
 )
@@ -40,7 +47,8 @@ _USES_BESIDE_TARGETS = {
     "match": ("pyramid", "colour", "dtype", "window", "fill"),
     "draft": (),
 }
-_GROUPS = options.GROUPS | {"Batches": _BATCHES, "Messages": _MESSAGES}
+_EVERYDAY = dict(list(options.GROUPS.items())[:3]) | {"Batches": _BATCHES}
+_GROUPS = _EVERYDAY | options.GROUPS | {"Messages": _MESSAGES}
 
 
 @with_options(_GROUPS, repeatable=options.TARGETS)
@@ -77,7 +85,7 @@ def resize(
 
 def _refuse_idle_options(values: dict[str, Any]) -> None:
     """Refuse options for a filter that will not run. In Python, a later `save` may still make a pyramid with them."""
-    has_target = any(each.name in values for each in options.TARGETS)
+    has_target = "deoblique" in values or any(each.name in values for each in options.TARGETS)
     for name, others in () if has_target else _USES_BESIDE_TARGETS.items():
         if name in values and values.keys().isdisjoint(others):
             raise UsageError(option(name), " applies only with a target, such as --scale or --size")

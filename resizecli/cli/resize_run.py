@@ -18,7 +18,7 @@ from resizecli.paths import fields_in, matches
 from resizecli.run.budget import default_budget
 from resizecli.run.jobs import Batch, Job
 from resizecli.run.naming import DEFAULT_NAME, Naming, check_written_suffix, output_suffix
-from resizecli.run.request import Request, resolve_request, with_median_spacing
+from resizecli.run.request import Request, resolve_request
 from resizecli.run.scheduler import scheduled
 from resizecli.run.search import Finder, Found
 from resizecli.threads import usable_cores
@@ -36,9 +36,14 @@ def run_resize(names: list[str], output: str, targets: Sequence[Values]) -> int:
 
     with Pipes() as pipes:
         tell = console.tell if values.get("verbose") else None
-        finder = Finder(values.get("recursive", False), Path(output), values.get("exclude", ()), tell)
+        finder = Finder(
+            values.get("recursive", False), Path(output), values.get("exclude", ()), tell, values.get("copy", ())
+        )
         listed = listed_names(values["files_from"], values.get("null", False)) if "files_from" in values else ()
         found: Iterable[Found] = finder.inputs(map(pipes.source, chain(names, listed)), values)
+        templates = (values.get("name", ""), *(template for _, template in requests[0].templates))
+        if any("dir" in fields_in(template) for template in templates):
+            found = (_with_folder(item, pipes) for item in found)
         if "masks" in values:
             found = _checking_masks(found, values["masks"], advice)
         if any(request.recipe.spacing_rule == "median" for request in requests):
@@ -60,6 +65,14 @@ def run_resize(names: list[str], output: str, targets: Sequence[Values]) -> int:
         if output != "-":
             report.summarise(finder.passed_over)
     return 1 if report.counts["failed"] else 0
+
+
+def _with_folder(found: Found, pipes: Pipes) -> Found:
+    """Give an input its value of {dir}: where it lies under the folder that was named, or else as it was named."""
+    source = found.input
+    is_listed = found.named and not source.is_url and pipes.shown(source.location) == source.location
+    folder = os.path.dirname(source.location) if is_listed else found.subfolder
+    return found._replace(input=source._replace(folder="" if folder == os.curdir else folder))
 
 
 def _checking_masks(found: Iterable[Found], patterns: Sequence[str], advice: list[str]) -> Iterator[Found]:
@@ -96,9 +109,10 @@ def _run(jobs: Collection[Job], batch: Batch, values: Values, pipes: Pipes, outp
 
 def _with_median(request: Request, found: Iterable[Found], advice: list[str]) -> Request:
     if request.recipe.spacing_rule == "median":
-        request = with_median_spacing(request, (item.input for item in found if not item.error))
-        spacing = "x".join(f"{step:.7g}" if step else "" for step in request.recipe.values)
-        advice.append(f"the median spacing is {spacing} mm; to use it again, give --spacing {spacing}")
+        from resizecli.run.median import with_median_spacing
+
+        request, line = with_median_spacing(request, (item.input for item in found if not (item.error or item.is_copy)))
+        advice.append(line)
     return request
 
 
@@ -107,7 +121,8 @@ def _batch(requests: Sequence[Request], values: Values, names_output: bool) -> B
     return Batch(
         tuple(each for request in requests for each in _in_each_format(request, values, chosen)),
         budget=values.get("max_memory") or (0 if values.get("scheduler") else default_budget()),
-        existing="overwrite" if values.get("overwrite") else "skip" if values.get("skip_existing") else "refuse",
+        overwrite=values.get("overwrite", False),
+        skip_existing=values.get("skip_existing", False),
         dry_run=values.get("dry_run", False),
         details=any(values.get(name) for name in ("json", "verbose", "dry_run")),
     )
@@ -172,8 +187,8 @@ def _refusing_file_name(found: Iterable[Found], output: str, values: Values) -> 
 
 
 def _only_job(found: Iterable[Found], output: str, values: Values, batch: Batch, pipes: Pipes) -> Job:
-    if "name" in values:
-        raise UsageError("--name applies only when -o is a folder")
+    for name in values.keys() & {"name", "copy"}:
+        raise UsageError(f"--{name} applies only when -o is a folder")
     if len(batch.requests) > 1:
         raise UsageError(f"-o {output} takes one target and one format; for several, name a folder")
     (request,) = batch.requests

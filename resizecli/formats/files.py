@@ -45,6 +45,7 @@ class Input(NamedTuple):
     one_of_several: bool = False  # the folder holds other series of images
     slices: tuple[Path, ...] = ()  # in order, as absolute paths; with a series, the files that it is among
     listed: bool = False  # the user has chosen each slice
+    folder: str = ""  # its value for the field `dir`, if a template needs one
 
     @classmethod
     def at(cls, place: str | os.PathLike[str]) -> "Input":
@@ -79,9 +80,10 @@ class Input(NamedTuple):
         return f"{name} (series {self.series})" if self.one_of_several else name
 
     def fields(self, template: str) -> dict[str, str]:
-        """Return its values for the fields `stem`, `ext` and `series` of a template."""
+        """Return its values for the fields `stem`, `ext`, `series` and `dir` of a template."""
         stem, suffix = registry.split_name(self.name if self.name not in ("", "..") else self.path.resolve().name)
         fields = {"stem": stem, "ext": suffix, "series": self.series or stem}
+        fields["dir"] = self.folder or "." * (template[:6] == "{dir}/")  # No folder must not mean the root.
         if self.one_of_several and "series" not in fields_in(template):
             fields["stem"] += f"_{self.series}"  # any template then tells a folder's series apart
         return fields

@@ -165,7 +165,7 @@ def _with_picture_metadata(image: Raster, lost: list[str]) -> Raster:
     from resizecli.metadata.placement import placement_of
 
     new, placement = image.metadata, placement_of(image)
-    if new.dpi and has_oblong_pixels(image) and image.geometry is None:
+    if new.dpi and has_oblong_pixels(image) and not (image.geometry or new.has_new_dpi):
         # Such a DPI gives the picture its shape. Rounding the size to whole pixels is no stretch.
         stretch = abs(placement.scales[1] / placement.scales[0])
         if abs(stretch - 1) > 1 / min(placement.size):
@@ -180,7 +180,7 @@ def _with_picture_metadata(image: Raster, lost: list[str]) -> Raster:
         from resizecli.metadata import xmp_packet, xmp_placement
 
         try:
-            xmp = xmp_placement.made_true(new, placement, new.dpi != image.metadata.dpi, lost)
+            xmp = xmp_placement.made_true(new, placement, new.has_new_dpi or new.dpi != image.metadata.dpi, lost)
         except xmp_packet.UnreadableError as error:
             xmp, image = None, image.noting("metadata-dropped", f"{error}, and so left out: its XMP")
         new = replace(new, xmp=xmp, extended_xmp=None)

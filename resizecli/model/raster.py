@@ -97,6 +97,7 @@ class Metadata:
     exif: bytes | None = None  # starting at the TIFF header
     xmp: bytes | None = None
     dpi: tuple[float, float] | None = None
+    has_new_dpi: bool = False  # it was the target of a resize, and so is true of the result
     gamma: float | None = None  # as in PNG's gAMA: 0.45455 for a display gamma of 2.2
     chromaticities: tuple[float, ...] | None = None  # x and y of white, red, green and blue
     text: Mapping[str, str] = field(default_factory=dict)

@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import Mapping
+from fractions import Fraction
 from typing import NamedTuple
+
+INCH = 25.4  # millimetres
 
 # SI's prefixes, as powers of ten. Keys are case-folded, which makes the micro sign a Greek mu.
 _NAMES = {
@@ -27,7 +30,7 @@ _MILLIMETRES = {
     **_prefixed(_NAMES, "metre", 3),
     "micron": 1e-3,
     **dict.fromkeys(("a", "å", "ang", "angstrom", "angstroem", "ångstrom", "ångström"), 1e-7),
-    **dict.fromkeys(("in", "inch", "inches"), 25.4),
+    **dict.fromkeys(("in", "inch", "inches"), INCH),
     **dict.fromkeys(("ft", "foot", "feet"), 304.8),
     **dict.fromkeys(("yd", "yard"), 914.4),
     **dict.fromkeys(("mi", "mile"), 1609344.0),
@@ -61,7 +64,7 @@ class TypedLength(float):
 
     @classmethod
     def of(cls, number: float, unit: str) -> "TypedLength":
-        length = cls(number * (millimetres(unit or "mm") or 0))
+        length = cls(INCH / number if unit == "dpi" and number else number * (millimetres(unit or "mm") or 0))
         length.number, length.unit = number, unit
         return length
 
@@ -99,3 +102,9 @@ class Box(NamedTuple):
 
     def __str__(self) -> str:
         return "x".join(map(str, self.size)) + "".join(f"+{start}" for start in self.start)
+
+
+class Aspect(NamedTuple):
+    """The ratios between the sides of a box, x first."""
+
+    shares: tuple[Fraction, ...]

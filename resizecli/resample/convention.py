@@ -25,6 +25,7 @@ _FILTERS = {
     "nearest": filters.BOX,
     "nearest-exact": filters.BOX,
     "area": filters.BOX,
+    "sum": filters.BOX,
     "hamming": filters.HAMMING,
     **{f"lanczos{lobes}": filters.lanczos(lobes) for lobes in (2, 3, 4, 5)},
     "mitchell": filters.MITCHELL,
@@ -62,6 +63,7 @@ class Convention:
     takes_custom_kernels = False
     premultiplies: Literal["as floats", "as bytes"] | None = None  # None filters alpha like any other channel
     manages_colour = True  # changing channels applies profiles and flattens alpha, rather than dropping both
+    reads_bytes = False  # asked for RGB or grey, its reader keeps only the high byte of 16 bits
     works_in_float64 = False  # it converts integers to doubles from 0 to 1, and back at the end
     truncates = False  # it drops the fraction of an integer result
     clips_to_range_of: ClipScope = None  # with nearest across slices, each is a channel
@@ -102,7 +104,8 @@ class Convention:
     def respaced(self, inputs: int, old: float, new: float) -> Grid:
         """Return the grid for a new spacing. Without a library's rule, the spacing is exact and the middle stays."""
         scale = old / new
-        outputs = max(1, round(inputs * scale))
+        # A sum would lose whatever its outputs did not reach.
+        outputs = max(1, math.ceil(inputs * scale * (1 - 1e-7)) if self.method.sums else round(inputs * scale))
         fits_exactly = math.isclose(scale, outputs / inputs, rel_tol=1e-7)
         return Grid.centred(inputs, outputs, outputs / inputs if fits_exactly else scale)
 
@@ -130,7 +133,7 @@ class Convention:
 
     def widened_filter(self, grid: Grid) -> filters.Filter:
         """Return about what each output is filtered with, by distances in input samples."""
-        stretch = max(1, abs(grid.step)) if self.method.kernel == "area" else 1
+        stretch = max(1, abs(grid.step)) if self.method.kernel in ("area", "sum") else 1
         filter = self.filter().stretched(max(stretch, self.stretch(grid) * self.method.antialias))
         taps.window_length(filter.radius)  # This refuses an absurd radius.
         return filter
@@ -142,6 +145,8 @@ class Convention:
     def table(self, grid: Grid, grids: Sequence[Grid], index: Array) -> Table:
         if self.method.kernel == "area":
             return self.area(grid, grids, index)
+        if self.method.kernel == "sum":
+            return taps.to_table(taps.overlaps(grid, index), grid.inputs, "exclude", normalise=False)
         return taps.to_table(self.window(grid, grids, index), grid.inputs, self.method.padding)
 
     def window(self, grid: Grid, grids: Sequence[Grid], index: Array) -> Window | Sweep:

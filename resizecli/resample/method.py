@@ -16,7 +16,7 @@ DEFAULT_SIGMA = 2.0
 NEAREST = ("nearest", "nearest-exact")
 KERNELS = (
     *("cubic", "linear", "nearest", "box", "lanczos2", "lanczos3", "gaussian"),
-    *("hamming", "nearest-exact", "lanczos4", "area", "mitchell", "lanczos5"),
+    *("hamming", "nearest-exact", "lanczos4", "area", "sum", "mitchell", "lanczos5"),
     *("bspline", "bspline2", "bspline4", "bspline5"),
 )
 PADDINGS = ("reflect", "mirror", "replicate", "wrap", "zero", "exclude")
@@ -75,12 +75,16 @@ class Method:
     @property
     def edge_rule(self) -> str:
         """The padding that the kernel really sees. An area holds only the samples that there are."""
-        return "exclude" if self.kernel == "area" else self.padding
+        return "exclude" if self.kernel in ("area", "sum") else self.padding
+
+    @property
+    def sums(self) -> bool:
+        return "sum" in self.all_kernels
 
     @property
     def sums_to_one(self) -> bool:
         """Whether each output's weights add up to 1."""
-        return self.padding != "zero" and isinstance(self.kernel, str)
+        return self.padding != "zero" and isinstance(self.kernel, str) and not self.sums
 
     def along(self, place: int) -> "Method":
         """Return the settings of one axis. An axis beyond those with a kernel is a single slice's, and is copied."""

@@ -58,7 +58,7 @@ class AxisTaps:
             self.window = method.kernel.shape[place]
         else:
             self.window = 1 if convention.copies(grid, grids) else convention.window_length(grid)
-        self._folds = not self._is_custom and is_far_wider(self.window, grid.inputs)
+        self._folds = not (self._is_custom or method.kernel == "sum") and is_far_wider(self.window, grid.inputs)
         if self._folds:
             self.window = grid.inputs
         self._piece_rows = max(1, PIECE_TAPS // self.window)

@@ -45,6 +45,11 @@ def resolve_method(
         if labels or align_corners or antialias is not None or not convention.takes_custom_kernels:
             raise ResizeError("a custom kernel is used as given, without labels, antialias, align corners or match")
         antialias = False
+    if "sum" in names:
+        if labels:
+            raise ResizeError("labels cannot be added up, so the kernel sum is not for a label map")
+        if match != "matlab" or align_corners or padding is not None or antialias is not None:
+            raise ResizeError("the kernel sum follows the overlaps, without antialias, padding, align corners or match")
     if antialias and resolved in NEAREST and not convention.can_antialias_nearest:
         raise ResizeError(f"{match}'s {resolved} has no antialiasing; use the box kernel")
     if antialias is None:
@@ -61,7 +66,7 @@ def resolve_method(
         sigma=float(sigma),
         align_corners=bool(align_corners) or convention.aligns_corners,
         labels=bool(labels),
-        rounds_once=rounds_once,
+        rounds_once=rounds_once or "sum" in names,
         kernels=tuple(names) if len(names) > 1 else (),
         keeps_volumes=bool(labels and is_default and antialias),
     )

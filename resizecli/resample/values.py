@@ -146,6 +146,11 @@ def checked_type(dtype: Any) -> DType:
     return checked
 
 
+def type_of_sums(dtype: DType) -> DType:
+    """Return the float type that holds every value of `dtype`, and the fractions that sharing them makes."""
+    return np.promote_types(dtype, FLOAT32)
+
+
 @cache
 def kernel_type(dtype: DType) -> DType:
     """Return the type that kernels see in place of `dtype`."""

@@ -244,7 +244,7 @@ def _do_once(jobs: list[Job], old_input: _Identity, worker: Worker, threads: int
     if in_place and _identity_and_size(source)[0] not in (old_input, None):  # It is replaced last, so all are done.
         return [_outcome_of_finished(job, batch) for job in jobs]
     outcomes = {}
-    for job in jobs if batch.existing != "overwrite" and not batch.dry_run else ():
+    for job in jobs if not (batch.overwrite or batch.dry_run) else ():
         # The output was not there when the job was sent. Its bytes tell a dead worker's file from someone else's.
         if is_finished(job.path) and (outcome := remake(job, batch, threads, worker.gate)):
             remove_leftovers(job.path)

@@ -13,7 +13,7 @@ from resizecli.formats.files import Input
 from resizecli.frozen import replace
 from resizecli.messages import ResizeError, UsageError
 from resizecli.run import budget
-from resizecli.run.jobs import Batch, Job, remake
+from resizecli.run.jobs import Batch, Job, outcome_without_work, remake
 from resizecli.run.scheduler import interruptibly
 from resizecli.run.search import Found
 from resizecli.storage.write_rule import WriteRule
@@ -51,16 +51,16 @@ class JobList:
         import sqlite3
 
         self._batch, self._threads = batch, threads
-        self._overwrite = batch.existing == "overwrite"
+        self._overwrite = batch.overwrite
         self._real_folder = lru_cache(maxsize=64)(paths.real_folder)
         self._real_name = lru_cache(maxsize=4)(self._find_real_name)
         self._database = sqlite3.connect("")
         try:
             self._fill(jobs)
-            if batch.existing != "skip":
+            if not batch.skip_existing:
                 self._refuse_shared_outputs()
             self._drop_earlier_outputs(pass_over)
-            if batch.existing == "skip":
+            if batch.skip_existing:
                 self._refuse_shared_outputs()
             self._refuse_replaced_inputs()
             # Sorting needs room too, so it is done here.
@@ -84,7 +84,7 @@ class JobList:
         reads: list[_FileRow] = []
         writes: list[_FileRow] = []
         last, owner = None, 0
-        names_others = any(request.like_template for request in self._batch.requests)
+        names_others = any(request.templates for request in self._batch.requests)
         for job, found in jobs:
             source, output = job.source, job.destination
             is_first = last is None or source.location != last.location  # It has no owner yet, since it is its own.
@@ -181,7 +181,7 @@ class JobList:
             if not self._is_one_name(file, found):
                 continue
             # A name does not tell an earlier output from an original. That matters once it is to be replaced.
-            if self._overwrite and not self._is_up_to_date(self._job(writer)):
+            if self._overwrite and not self._loses_nothing(self._job(writer)):
                 raise UsageError(
                     f"{_path(found)} is both an input and another input's output; "
                     "choose another -o or --name, or remove it if an earlier run made it"
@@ -192,9 +192,12 @@ class JobList:
             database.execute(f"delete from {table} where owner in earlier_outputs")
         database.execute("delete from jobs where owner in earlier_outputs or id in earlier_outputs")
 
-    def _is_up_to_date(self, job: Job) -> bool:
+    def _loses_nothing(self, job: Job) -> bool:
+        """Tell whether a job will leave its output as it is, or write the very same bytes."""
         threads, memory, *_ = budget.resources_within(self._threads, self._batch.budget)
         batch = replace(self._batch, budget=memory)
+        if batch.skip_existing and (outcome := outcome_without_work(job, batch, batch.rule_for(job))):
+            return outcome.status == "skipped"
         return interruptibly(lambda: remake(job, batch, threads, budget.MemoryGate(memory))) is not None
 
     def _refuse_replaced_inputs(self) -> None:
@@ -214,7 +217,7 @@ class JobList:
                     raise UsageError(
                         f"{_path(read)} is both an input and another input's output; choose another -o or --name"
                     )
-            if self._overwrite and job.destination:
+            if self._overwrite and job.destination and not job.is_copy:
                 try:
                     WriteRule(True, job.source, others).check(job.path)
                 except ResizeError as error:

@@ -11,15 +11,15 @@ from resizecli.failures import describe
 from resizecli.formats.files import Input
 from resizecli.formats.interface import RegionMaker
 from resizecli.frozen import record, replace
-from resizecli.messages import Note, ResizeError, ResumableError
+from resizecli.messages import Note, ResizeError, ResumableError, option
 from resizecli.paths import replaces
 from resizecli.run.budget import MemoryGate, TooLargeError
 from resizecli.run.planning import OutputPlan, Planner, Wanted
 from resizecli.run.request import Request
 from resizecli.sources.source import Resources, ignore
 from resizecli.steps.survey import Findings, questions, survey
-from resizecli.storage.atomic import remove_leftovers
-from resizecli.storage.write_rule import OutputExistsError, WriteRule, check_has_companions, is_finished
+from resizecli.storage.atomic import Output, remove_leftovers
+from resizecli.storage.write_rule import OutputExistsError, WriteRule, is_finished
 
 _MEMORY_OF, _RESIZE_OF = attrgetter("plan.task.needs.memory"), attrgetter("plan.resized")
 
@@ -31,6 +31,7 @@ class Job(NamedTuple):
     destination: str | None
     error: str | None = None  # found while listing
     request: int = 0  # its place in `Batch.requests`
+    is_copy: bool = False  # the source is no image, and is copied as it is
 
     @property
     def path(self) -> Path:
@@ -61,7 +62,8 @@ class Batch:
 
     requests: tuple[Request, ...]  # one for each output that every input gets: a target, in a format
     budget: int
-    existing: Literal["refuse", "overwrite", "skip"] = "refuse"
+    overwrite: bool = False
+    skip_existing: bool = False  # outputs that are whole and up to date are left
     dry_run: bool = False
     details: bool = True  # outcomes describe their jobs, for --json, -v and --dry-run
 
@@ -69,14 +71,16 @@ class Batch:
         """Return the files that an input's jobs read, beside its own path."""
         found = list(source.slices)
         for request in self.requests:
-            found += request.files_for(source) if request.like_template else request.files
+            found += request.files_for(source) if request.templates else request.files
         return list(dict.fromkeys(found))
 
     def rule_for(self, job: Job) -> WriteRule:
+        if job.is_copy:  # It has no companions, so its rule has no source.
+            return WriteRule(self.overwrite, other_inputs=[job.source.path])
         request = self.requests[job.request]
         suffixes = list(filter(None, map(attrgetter("suffix"), self.requests)))
         settings = request.recipe, request.reading
-        return WriteRule(self.existing == "overwrite", job.source, self.other_files(job.source), settings, suffixes)
+        return WriteRule(self.overwrite, job.source, self.other_files(job.source), settings, suffixes)
 
 
 def outcome_without_work(job: Job, batch: Batch, rule: WriteRule) -> Outcome | None:
@@ -84,16 +88,50 @@ def outcome_without_work(job: Job, batch: Batch, rule: WriteRule) -> Outcome | N
     if job.error or job.destination is None:
         return Outcome(job, "failed", job.error)
     try:
-        if batch.existing == "skip" and is_finished(path := job.path):
-            check_has_companions(path, job.source, batch.requests[job.request].writing.policy)
-            if not batch.dry_run:
-                remove_leftovers(path)
+        is_own_copy = job.is_copy and replaces(job.path, job.source.path)
+        if is_own_copy or (batch.skip_existing and _is_up_to_date(job, batch)):
             return Outcome(job, "skipped")
         rule.check(job.destination)
-    except ResizeError as error:
-        could_skip = isinstance(error, OutputExistsError) and error.path == job.path
+    except Exception as error:
+        could_skip = isinstance(error, OutputExistsError) and error.path == job.path and not batch.skip_existing
         return Outcome(job, "failed", describe(error, job.source.location) + " or --skip-existing" * could_skip)
     return None
+
+
+def _is_up_to_date(job: Job, batch: Batch) -> bool:
+    """Tell whether a job's output is there and needs no work. Refuse one that does, unless it may be replaced."""
+    from resizecli.run import resuming
+
+    path, source, request = job.path, job.source, batch.requests[job.request]
+    if not is_finished(path):
+        return False
+    if not batch.dry_run:
+        remove_leftovers(path)
+    is_in_place = WriteRule(True, source).is_in_place(path)  # Then nothing tells a finished file from an original.
+    if is_in_place and request.recipe.target == "scale":
+        raise ResizeError("in place, nothing tells whether it has been scaled already; choose another output")
+    if is_in_place and batch.overwrite:
+        return False
+    if job.is_copy:
+        fault = resuming.fault_of_copy(path, source.path)
+    else:
+        fault = resuming.fault_of_output(path, source, request, batch.other_files(source), batch.budget)
+    if fault and not batch.overwrite:
+        raise ResizeError(f"{path} exists, but {fault}; make it again with ", option("overwrite", True))
+    return not fault
+
+
+def _copy(job: Job, rule: WriteRule, is_dry: bool) -> Outcome:
+    import shutil
+
+    try:
+        with job.source.path.open("rb") as file:
+            if not is_dry:
+                with Output(job.path, rule) as output:
+                    shutil.copyfileobj(file, output.open())
+    except Exception as error:
+        return _failure(job, error)
+    return Outcome(job, "ok")
 
 
 class _Work:
@@ -140,6 +178,8 @@ class Worker:
                 rule = self.batch.rule_for(job)
                 if outcome := outcome_without_work(job, self.batch, rule):
                     decided.append(outcome)
+                elif job.is_copy:
+                    decided.append(_copy(job, rule, self.batch.dry_run))
                 else:
                     works.append(_Work(job, rule))
             # Most files are what their headers say, so they are planned again only if a survey disagrees.

@@ -4,7 +4,8 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import PurePath
+from functools import lru_cache
+from pathlib import Path, PurePath
 
 from resizecli.failures import describe
 from resizecli.formats import files, registry, table
@@ -22,7 +23,7 @@ from resizecli.steps.recipe import Recipe
 from resizecli.steps.resize import ResizePlan, resize
 
 DEFAULT_NAME = "{stem}{ext}"
-_FIELDS = ("stem", "ext", "series", *TARGET_FIELDS)
+_FIELDS = ("stem", "ext", "series", "dir", *TARGET_FIELDS)
 _SUFFIX = re.compile(r"\.[a-z][a-z0-9]{0,5}", re.IGNORECASE)  # so out_0.5 and 1.5mm have none
 # People hope for one such file from many inputs too.
 _COLLECTIONS = (".pdf", ".svg", ".mp4", ".mov", ".avi", ".mkv", ".webm", ".zip", ".tar", ".gz", ".npz", ".mat", ".pt")
@@ -50,6 +51,10 @@ class Naming:
         source, subfolder, jobs, fitted = found.input, found.subfolder, [], set()
         if found.error:
             return [Job(source, None, found.error)]
+        if found.is_copy:
+            return [Job(source, name, is_copy=True) for name in self._names_of_copy(found)]
+        if "dir" in self._fields:
+            subfolder = ""
         if found.nested and "stem" not in self._fields and "series" in self._fields:
             subfolder = os.path.join(subfolder, source.name)  # neighbouring folders have series of one name
         for number, request in enumerate(self._requests):
@@ -61,17 +66,40 @@ class Naming:
                 jobs.append(Job(source, None, describe(error, source.location), number))
                 continue
             fields = source.fields(self._template) | {"ext": suffix}
+            if source.folder:
+                fields["dir"] = _inside(source.folder)
             if self._target_fields:
                 fields |= _target_fields(request.recipe, resized)
             name = filled(self._template, fields)
-            name = str(PurePath(name)) if "/" in name or os.sep in name else name
-            if resized and request.recipe.target == "fit":
-                # A picture that is smaller than several boxes fits each of them alike, and is written once.
+            name = _inside(name) if "/" in name or os.sep in name else name
+            if resized and (request.recipe.target in ("fit", "area") or request.recipe.enlarge is False):
+                # A picture that is smaller than several targets stays as it is for each, and is written once.
                 if (result := (name, *resized.mapping.size.values())) in fitted:
                     continue
                 fitted.add(result)
             jobs.append(Job(source, prefix_of(self._folder, subfolder) + name, None, number))
         return jobs
+
+    def _names_of_copy(self, found: Found) -> list[str]:
+        """Return where a file is copied to. A caption goes with each output of the image that has its stem."""
+        source, (stem, suffix) = found.input, os.path.splitext(found.input.name)
+        image = self._template != DEFAULT_NAME and _images_by_stem(source.path.parent).get(stem)
+        if not image:
+            return [prefix_of(self._folder, _inside(source.folder or found.subfolder)) + source.name]
+        partner = Input.at(source.path.with_name(image))._replace(folder=source.folder)
+        outputs = filter(None, (job.destination for job in self.jobs(Found(partner, found.subfolder))))
+        return list(dict.fromkeys(registry.split_name(output)[0] + suffix for output in outputs))
+
+
+@lru_cache(maxsize=1)
+def _images_by_stem(folder: Path) -> dict[str, str]:
+    return {registry.split_name(name)[0]: name for name in sorted(os.listdir(folder)) if registry.by_name(name)}
+
+
+def _inside(path: str) -> str:
+    """Return a path without the parts that would lead out of a folder."""
+    pure = PurePath(path)
+    return os.sep.join(part for part in pure.parts if part not in (pure.anchor, os.pardir))
 
 
 def output_suffix(source: Input, request: Request, is_file: bool = False) -> str:

@@ -10,7 +10,7 @@ from fractions import Fraction
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-from resizecli.messages import UsageError, option, options
+from resizecli.messages import Part, UsageError, option, options
 from resizecli.resample import method
 from resizecli.run import parsing
 
@@ -42,22 +42,42 @@ TARGETS = (
     Option("scale", "Multiply the size by 0.5, 1/3, 50% or 0.5x0.5x1.", parsing.scale, "S"),
     Option("size", "Make it exactly 640x480 or 128x128x64; 640x keeps the aspect ratio.", parsing.size, "WxH"),
     Option("fit", "Take the largest size inside this box.", parsing.size, "WxH"),
-    Option("cover", "Fill this box, and crop the centre.", parsing.full_size, "WxH"),
+    Option("cover", "Fill this box, and crop the centre; 16:9 only crops.", parsing.full_size_or_aspect, "WxH"),
     Option("short_side", "Make the shortest side N, and keep the aspect ratio.", parsing.short_side, "N"),
+    Option("area", "Take the largest size with at most so many samples: 1MP, 1024x1024 or 60000.", parsing.area, "N"),
+    Option("buckets", "Cover the box that is nearest in aspect: 1024x1024,1216x832.", parsing.buckets, "WxH,..."),
     Option(
         "spacing",
-        "Space the samples by 1, 0.8x0.8x3 or 0.5um; by the median of all inputs; or by each one's finest.",
+        "Space the samples by 1, 0.8x0.8x3, 0.5um or 150dpi; by the median of all inputs; or by each one's finest.",
         parsing.spacing_or_rule,
         "MM",
     ),
     Option(
         "like",
-        "Take this image's shape and its place in the world. {stem} in its name stands for the input's.",
+        "Take this image's shape and its place in the world, or with a spacing, its field of view. "
+        "{stem} in its name stands for the input's.",
         parsing.as_is,
         "REF",
         takes_objects=True,
     ),
 )
+LIMITS = (
+    Option(
+        "max_side",
+        "With a short side, keep the longest side within N, as torchvision's max_size does.",
+        parsing.side,
+        "N",
+        needs=("short_side",),
+    ),
+    Option(
+        "enlarge",
+        "Let a fit or an area make the image larger; or leave the size as it is where any target would.",
+        switch="either",
+        needs=("fit", "area"),
+    ),
+    Option("output_size", "Keep the scale, and crop or fill to this size.", parsing.full_size, "WxH", needs=("scale",)),
+)
+CANVASES = ("canvas", "crop_to_multiple", "pad_to_multiple")
 READING = (
     _for_open(
         "stack",
@@ -78,28 +98,54 @@ READING = (
     ),
 )
 GRID = (
-    Option("auto_orient", "Pictures are turned upright first, unless this is switched off.", switch="off"),
-    Option("orient", "Permute and flip a volume's axes to RAS, LIA or the like.", parsing.orientation, "CODE"),
-    Option("region", "Keep only this box of the input: 640x480+100+50.", parsing.box, "WxH+X+Y"),
-    Option("modcrop", "Crop the input to a multiple of N.", parsing.whole_number(1), "N"),
-    Option("enlarge", "Let a fit make the image larger.", needs=("fit",)),
-    Option("output_size", "Keep the scale, and crop or fill to this size.", parsing.full_size, "WxH", needs=("scale",)),
-    Option("canvas", "Last, crop or pad to exactly this size.", parsing.size, "WxH"),
+    Option(
+        "canvas",
+        "Last, crop or pad to exactly this size; 1:1 only pads.",
+        parsing.size_or_aspect,
+        "WxH",
+        excludes=CANVASES[1:],
+    ),
+    Option("crop_to_multiple", "Last, crop each side to a multiple of N.", parsing.size, "N", excludes=CANVASES[2:]),
+    Option("pad_to_multiple", "Last, pad each side to a multiple of N.", parsing.size, "N"),
     Option(
         "gravity",
         "Where a canvas or a cover is anchored: centre (default), top, bottom-left and so on, start or end.",
         parsing.gravity,
         "PLACE",
-        needs=("canvas", "cover"),
+        needs=(*CANVASES, "cover", "buckets"),
     ),
     Option(
         "fill",
         "What goes outside the input: a number, white, #727272, 114,114,114, transparent, min or edge. "
-        "The default is air round a CT, missing data if there is any, or else 0.",
+        "The default is air round a CT, missing data if there is any, or else 0. "
+        "A colour is also what alpha is flattened onto.",
         parsing.fill,
         "VALUE",
-        needs=("canvas", "like", "output_size", "spacing", "match"),
     ),
+    Option("region", "Keep only this box of the input: 640x480+100+50.", parsing.box, "WxH+X+Y"),
+    Option(
+        "crop_to",
+        "Keep only the box round this mask's foreground. {stem} in its name stands for the input's.",
+        parsing.as_is,
+        "MASK",
+        excludes=("region",),
+        takes_objects=True,
+    ),
+    Option(
+        "margin",
+        "Keep so much more round the foreground: in mm, or in samples if there is no spacing.",
+        parsing.margin,
+        "MM",
+        needs=("crop_to",),
+    ),
+    Option("modcrop", "Crop the input to a multiple of N.", parsing.whole_number(1), "N"),
+    Option("orient", "Permute and flip a volume's axes to RAS, LIA or the like.", parsing.orientation, "CODE"),
+    Option(
+        "deoblique",
+        "Resample a tilted volume onto the world's own axes.",
+        excludes=("like", "modcrop", "align_corners", "kernel_file"),
+    ),
+    Option("auto_orient", "Pictures are turned upright first, unless this is switched off.", switch="off"),
 )
 FILTERING = (
     Option(
@@ -202,11 +248,12 @@ RESOURCES = (
 )
 GROUPS = {
     "Target (give one; repeat it for several outputs)": TARGETS,
-    "Reading": READING,
-    "Turning, cropping and padding": GRID,
-    "Filtering": FILTERING,
-    "Values": VALUES,
+    "Limits on the target": LIMITS,
     "Writing": WRITING,
+    "Cropping, padding and turning": GRID,
+    "Values": VALUES,
+    "Filtering": FILTERING,
+    "Reading": READING,
     "Threads and memory": RESOURCES,
 }
 # The commands that search folders take this. Python is given its files one by one.
@@ -218,6 +265,36 @@ EXCLUDE = Option(
     adds_up=True,
 )
 OPTIONS = {each.name: each for group in GROUPS.values() for each in group}
+
+# What other programs call our options, and examples of those that do the same here.
+_GUESSES = {
+    "width w": [("size", "640x")],
+    "height H": [("size", "x480")],
+    "resize dimensions shape geometry s": [("size", "640x480"), ("fit", "640")],
+    "max_size max long_side longest_side thumbnail": [("fit", "1024"), ("max_side", "1333")],
+    "max_width": [("fit", "640x")],
+    "max_height": [("fit", "x480")],
+    "min_size shortest_side": [("short_side", "256")],
+    "crop": [("cover", "640x480"), ("region", "640x480+100+50"), ("canvas", "224"), ("crop_to", "mask.nii.gz")],
+    "center_crop centre_crop pad extent letterbox": [("canvas", "224")],
+    "aspect ratio square": [("cover", "16:9"), ("canvas", "1:1")],
+    "percent factor zoom": [("scale", "50%")],
+    "dpi density": [("spacing", "150dpi")],
+    "voxel_size resolution": [("spacing", "1")],
+    "reference ref": [("like", "ct.nii.gz")],
+    "filter method interpolation interp mode order": [("kernel", "linear")],
+    "background": [("fill", "white")],
+    "grey gray grayscale greyscale": [("colour", "grey")],
+    "threads workers": [("jobs", "4")],
+    "force f": [("overwrite", True)],
+}
+
+
+def instead_of(guess: str) -> list[Part]:
+    """Return the words that name our options for one that people guess, or none if it is no known guess."""
+    name = guess.lstrip("-").replace("-", "_")
+    examples: Any = next((ours for theirs, ours in _GUESSES.items() if name in theirs.split()), ())
+    return [part for at, example in enumerate(examples) for part in (" or " if at else "; use ", option(*example))]
 
 
 def options_of(call: Call) -> dict[str, Option]:
@@ -268,6 +345,8 @@ def as_text(name: str, value: Any) -> str:
     if isinstance(value, tuple | list) and value:
         if name == "region":
             return _box_as_text(value)
+        if name == "buckets" and all(isinstance(each, tuple | list | str) for each in value):
+            return ",".join(as_text("size", each) for each in value)
         if None in value and name == "scale":
             raise UsageError(option(name), " leaves a value out; give 1 to keep an axis as it is")
         return "x".join(_spelt(name, value))

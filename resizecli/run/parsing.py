@@ -10,10 +10,11 @@ from contextlib import suppress
 from fractions import Fraction
 
 from resizecli.messages import Part, UsageError, option
-from resizecli.model.units import Box, TypedLength, millimetres
+from resizecli.model.units import Aspect, Box, TypedLength, millimetres
 from resizecli.resample.method import choice
 
 _NUMBER = r"\+?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?"
+_SAMPLES = r"\s*(px|pixels?|vox(els?)?|samples?)"
 _MOST_CHARACTERS = 200
 _TYPES = (*(f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("u", "")), "float32", "float64")
 _FILL_WORDS: dict[str, tuple[int, ...] | str | None] = {"edge": None, "min": "min", "transparent": (0, 0, 0, 0)}
@@ -109,18 +110,70 @@ def full_size(name: str, text: str) -> tuple[int, ...]:
     return tuple(filter(None, sizes))
 
 
+def _aspect(name: str, text: str) -> Aspect:
+    parts = re.split(r"\s*:\s*", text.strip())
+    if len(text) > _MOST_CHARACTERS or len(parts) > 3 or not all(re.fullmatch(_NUMBER, part) for part in parts):
+        raise _refusal(name, text, " is not an aspect ratio; write it like 1:1, 16:9 or 1.91:1")
+    _check_positive(name, text, *map(Fraction, parts))
+    return Aspect(tuple(map(Fraction, parts)))
+
+
+def size_or_aspect(name: str, text: str) -> tuple[int | None, ...] | Aspect:
+    return _aspect(name, text) if ":" in text else size(name, text)
+
+
+def full_size_or_aspect(name: str, text: str) -> tuple[int, ...] | Aspect:
+    return _aspect(name, text) if ":" in text else full_size(name, text)
+
+
+def area(name: str, text: str) -> tuple[int]:
+    """Parse a number of samples, which may be given in millions or as a size."""
+    if millions := re.fullmatch(rf"({_NUMBER})\s*(?:m|mp|mpx|mpix|megapixels?)", text.strip().lower()):
+        count = Fraction(millions[1]) * 1_000_000
+    elif "," not in text and re.fullmatch(r"[\d\sx×*()\[\]]+(\.0)?(px)?", text.strip().lower()):
+        count = Fraction(math.prod(full_size(name, text)))
+    else:
+        raise _refusal(name, text, " is not a number of samples; write it like 1.5MP, 1024x1024 or 60000")
+    if not 1 <= count < 1e30:
+        raise _refusal(name, text, " is less than one sample, or more than any image has")
+    return (int(count),)
+
+
+def buckets(name: str, text: str) -> tuple[tuple[int, ...], ...]:
+    """Parse sizes with commas or spaces between them."""
+    cleaned = re.sub(r"\s*[x×*]\s*", "x", text.strip().lower())
+    boxes = tuple(full_size(name, each) for each in re.split(r"[\s,;]+", cleaned.strip(",;")))
+    if {len(box) for box in boxes} not in ({2}, {3}):
+        raise _refusal(name, text, " is not a list of sizes; write it like 1024x1024,1216x832,832x1216")
+    return boxes
+
+
+def margin(name: str, text: str) -> tuple[TypedLength | None, ...]:
+    """Parse lengths, which may be 0, or counts of samples with the unit px."""
+    in_samples = re.search(_SAMPLES, text.lower())
+    bare = re.sub(_SAMPLES, "", text.lower())
+    lengths = _lengths(name, bare, " is not a margin; write it like 10, 10x10x0, 2cm or 8px")
+    if any(each is not None and (each.unit == "dpi" or not math.isfinite(each)) for each in lengths):
+        raise _refusal(name, text, " is not a length")
+    return tuple(TypedLength.of(each.number, "px") if in_samples and each else each for each in lengths)
+
+
 def spacing(name: str, text: str) -> tuple[float | None, ...]:
-    """Parse lengths into millimetres. A unit after the last value serves those without one."""
-    _refuse_decimal_comma(name, text)
-    matches = [re.fullmatch(rf"(?:({_NUMBER})(\D+)?)?", part) for part in _split(name, text)]
-    found = [match for match in matches if match and millimetres(match[2] or "mm")]
-    if len(found) < len(matches):
-        advice = "write it like 1, 0.8x0.8x3 or 0.5um (nm, um, mm, cm, m)"
-        raise _refusal(name, text, f" is not a positive spacing; {advice}")
-    last_unit = [match[2] for match in found if match[1]][-1] or ""
-    steps = tuple(TypedLength.of(float(m[1]), m[2] or last_unit) if m[1] else None for m in found)
+    advice = "write it like 1, 0.8x0.8x3, 0.5um (nm, um, mm, cm, m) or 150dpi"
+    steps = _lengths(name, text, f" is not a positive spacing; {advice}")
     _check_positive(name, text, *steps)
     return steps
+
+
+def _lengths(name: str, text: str, refusal: str) -> tuple[TypedLength | None, ...]:
+    """Parse lengths into millimetres. A unit after the last value serves those without one."""
+    _refuse_decimal_comma(name, text)
+    matches = [re.fullmatch(rf"(?:({_NUMBER})(\D+)?)?", part.replace("ppi", "dpi")) for part in _split(name, text)]
+    found = [match for match in matches if match and (match[2] == "dpi" or millimetres(match[2] or "mm"))]
+    if len(found) < len(matches):
+        raise _refusal(name, text, refusal)
+    last_unit = [match[2] for match in found if match[1]][-1] or ""
+    return tuple(TypedLength.of(float(m[1]), m[2] or last_unit) if m[1] else None for m in found)
 
 
 def memory(name: str, text: str) -> int:
@@ -205,11 +258,15 @@ def series(name: str, text: str) -> tuple[int | str, ...]:
     return (text.strip(),)
 
 
-def short_side(name: str, text: str) -> tuple[int, ...]:
+def short_side(name: str, text: str) -> tuple[int]:
+    return (side(name, text),)
+
+
+def side(name: str, text: str) -> int:
     sides = full_size(name, text)
     if len(sides) > 1:
         raise _refusal(name, text, " has several values; give one length")
-    return sides
+    return sides[0]
 
 
 def orientation(name: str, text: str) -> str:

@@ -113,7 +113,7 @@ class Planner:
         resized = resize_prepared(opened.prepared, recipe)
         task = Task(opened.original, resized.image, wanted.name, writing, Resources(threads, self._budget))
         notes, details = task.image.notes, None
-        if wanted.request.like_template and recipe.reference:
+        if recipe.reference and not wanted.request.recipe.reference:
             notes += recipe.reference.notes
         if not request.format_is_chosen:
             notes += _check_unchosen_format(resized.image, task.image, source, wanted.name)
@@ -143,8 +143,8 @@ def _kind_of(image: Raster, source: Input, request: Request, outputs: Sequence[W
     """Return all that planning some outputs looks at, or None if they need something that only this image has."""
     metadata, samples, outline = image.metadata, image.samples, [request, threads, registry.split_name(source.name)[1]]
     has_own_metadata = metadata.exif or metadata.xmp or metadata.iptc or metadata.text
-    # These take its levels, its blocks of metadata, or a reference of its own.
-    takes_more = request.recipe.draft or request.writing.keep_metadata or outputs[0].request.like_template
+    # These take its levels, its blocks of metadata, or a reference or mask of its own.
+    takes_more = request.recipe.draft or request.writing.keep_metadata or outputs[0].request.templates
     if has_own_metadata or image.geometry or takes_more or source.is_url or files.may_have_companions(image):
         return None
     for wanted in outputs:

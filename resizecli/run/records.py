@@ -10,7 +10,9 @@ from resizecli.messages import command_text
 from resizecli.model.raster import Raster
 from resizecli.model.space import compose, solve
 from resizecli.resample.method import CustomKernel, Method
+from resizecli.run.options import CANVASES
 from resizecli.run.request import Request
+from resizecli.steps.recipe import Recipe
 from resizecli.steps.resize import ResizePlan
 from resizecli.steps.values import fill_of
 
@@ -51,18 +53,23 @@ def _position(image: Raster) -> dict[str, Any]:
 def recipe_record(request: Request, method: Method, result: Raster | None = None) -> dict[str, Any]:
     """Describe a request. With a `result`, it has what was decided for that image."""
     recipe, writing = request.recipe, request.writing
-    values = [str(value) if isinstance(value, Fraction) else value for value in recipe.values]
-    target = recipe.reference.name if recipe.reference else request.like_template or recipe.spacing_rule or values
+    templates, canvas = dict(request.templates), recipe.canvas
     fill = fill_of(result, recipe) if result else recipe.fill
     kernel = method.kernel.array.tolist() if isinstance(method.kernel, CustomKernel) else method.kernel
     return {
-        **({recipe.target: target} if recipe.target else {}),
+        **_target_record(recipe, recipe.reference.name if recipe.reference else templates.get("like")),
         "output_size": recipe.output_size,
-        "enlarge": recipe.enlarge,
+        "max_side": recipe.max_side,
+        "enlarge": bool(recipe.enlarge),
+        "no_enlarge": recipe.enlarge is False,
         "orient": recipe.orient,
+        "deoblique": recipe.deoblique,
         "region": recipe.region and str(recipe.region),
+        "crop_to": recipe.crop_to.grid.name if recipe.crop_to else templates.get("crop_to"),
+        "margin": [each if each is None else f"{each.number:g}{each.unit}" for each in recipe.margin] or None,
         "modcrop": recipe.modcrop,
-        "canvas": recipe.canvas,
+        **dict.fromkeys(CANVASES),
+        **({"canvas": _aspect(canvas)} if recipe.canvas_rule == "aspect" else {recipe.canvas_rule: canvas}),
         "gravity": recipe.gravity,
         "match": method.match,
         "kernel": ",".join(method.kernels) or kernel,
@@ -94,6 +101,21 @@ def recipe_record(request: Request, method: Method, result: Raster | None = None
         "pyramid": writing.pyramid,
         "chunks": writing.chunks,
     }
+
+
+def _target_record(recipe: Recipe, like: str | None) -> dict[str, Any]:
+    """Describe the target by the options that give it."""
+    record: dict[str, Any] = {"like": like} if like else {}
+    if recipe.target == "aspect":
+        record["cover"] = _aspect(recipe.values)
+    elif recipe.target and recipe.target != "like":
+        values = [str(value) if isinstance(value, Fraction) else value for value in recipe.values]
+        record[recipe.target] = recipe.spacing_rule or recipe.buckets or values
+    return record
+
+
+def _aspect(shares: Any) -> str:
+    return ":".join(f"{float(share):g}" for share in shares)
 
 
 def _finite_or_text(value: Any) -> Any:

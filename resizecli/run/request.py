@@ -1,33 +1,34 @@
 """Parsed options, resolved once into the frozen values that the pipeline and the formats take."""
 
 import os
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from resizecli.failures import errors_prefixed_with
-from resizecli.formats import files
 from resizecli.formats.files import Input
 from resizecli.formats.interface import ReadOptions, WriteOptions
 from resizecli.frozen import cached_property, record, replace
 from resizecli.messages import Part, ResizeError, UsageError, option, options
+from resizecli.model.units import Aspect
 from resizecli.paths import check_fields, fields_in, filled, matches, refuse_special
 from resizecli.resample.method import CustomKernel
 from resizecli.resample.settings import custom_kernel, kernel_names
-from resizecli.run.options import TARGETS
-from resizecli.steps.recipe import Recipe, Reference
+from resizecli.run.options import CANVASES, TARGETS
+from resizecli.steps.recipe import Recipe
 
 _RECIPE_FIELDS = {field.name for field in fields(Recipe)}
 
 
 _WORK_WITHOUT_TARGET = (
-    *("orient", "region", "modcrop", "canvas", "colour", "window", "argmax"),
-    *("strip", "strip_location", "pyramid", "chunks", "stack", "input_spacing", "axes"),
+    *("orient", "deoblique", "region", "crop_to", "modcrop", *CANVASES, "colour", "window", "argmax"),
+    *("format", "strip", "strip_location", "pyramid", "chunks", "stack", "input_spacing", "axes"),
 )
+_FILLING = ("canvas", "pad_to_multiple", "like", "deoblique", "output_size", "spacing", "match")
+# Sums follow from overlaps alone, and are no values of the input.
+_NOT_WITH_SUMS = ("clamp", "linear_light", "window", "draft", "argmax", "deoblique")
+_IMAGE_FIELDS = {"like": "reference", "crop_to": "crop_to"}  # the recipe's, for each option that names an image
 _BLACK = (0, 0, 0, 255)
 
 
@@ -41,7 +42,7 @@ class Request:
     suffix: str | None = None  # from --format
     format_is_chosen: bool = True  # and not just taken from the input
     files: tuple[Path, ...] = ()  # those that the recipe was read from, which no output may replace
-    like_template: str | None = None  # names a reference for each input; `for_input` reads it
+    templates: tuple[tuple[str, str], ...] = ()  # options that name a file for each input, which `for_input` reads
     folder: Path = Path()  # where a relative template starts
     stack: bool = False  # this and `series` are as they were asked for; each Input has the result
     series: tuple[int | str, ...] = ()
@@ -49,24 +50,26 @@ class Request:
 
     def files_for(self, source: Input) -> tuple[Path, ...]:
         """Return the files that the recipe of an input is read from."""
-        like = Input.at(self._like_name(source)).files if self.like_template else ()
-        return (*self.files, *(self.folder / file for file in like))
+        named = (file for name in self._names_for(source).values() for file in Input.at(name).files)
+        return (*self.files, *(self.folder / file for file in named))
 
     def for_input(self, source: Input) -> "Request":
-        """Return the request for one input: as a mask or not, and with the reference that a template names."""
+        """Return the request for one input: as a mask or not, and with the files that its templates name."""
         request = self
         if self.masks:
             request = self._for_labels if matches(source.as_matched, self.masks) else self._for_intensities
-        if not self.like_template:
+        if not self.templates:
             return request
-        recipe = replace(request.recipe, reference=_reference(self._like_name(source), self.folder, self.reading))
-        reading = _with_rank(request.reading, recipe.rank)
-        return replace(self, recipe=recipe, reading=reading, files=self.files_for(source), like_template=None)
+        recipe = replace(request.recipe, **_read_images(self._names_for(source), self.folder, self.reading))
+        reading, writing = _with_rank(request.reading, recipe.rank), replace(self.writing, recipe=recipe)
+        return replace(
+            self, recipe=recipe, reading=reading, writing=writing, files=self.files_for(source), templates=()
+        )
 
     @cached_property
     def _for_labels(self) -> "Request":
         """The request without the options that are for the other inputs, since no label map can take them."""
-        kernel = None if isinstance(self.recipe.kernel, CustomKernel) else self.recipe.kernel
+        kernel = None if self.recipe.sums or isinstance(self.recipe.kernel, CustomKernel) else self.recipe.kernel
         recipe = replace(self.recipe, labels=True, kernel=kernel, window=None, linear_light=False, colour=None)
         return replace(self, recipe=recipe, reading=replace(self.reading, labels=True))
 
@@ -74,9 +77,8 @@ class Request:
     def _for_intensities(self) -> "Request":
         return replace(self, recipe=replace(self.recipe, labels=False))
 
-    def _like_name(self, source: Input) -> str:
-        template = self.like_template or ""
-        return filled(template, source.fields(template))
+    def _names_for(self, source: Input) -> dict[str, str]:
+        return {name: filled(template, source.fields(template)) for name, template in self.templates}
 
     def absolute(self) -> "Request":
         """Return the request with paths that do not depend on the current folder."""
@@ -84,7 +86,7 @@ class Request:
 
 
 def resolve_request(values: Mapping[str, Any], opened: ReadOptions | None = None) -> Request:
-    """Resolve what `options.parsed` returned. A `like` is a file's name, a template or a Reference.
+    """Resolve what `options.parsed` returned. A `like` or a `crop_to` is a name, a template, or what is read from one.
 
     `opened` is how an Image has been read so far.
     """
@@ -97,38 +99,25 @@ def resolve_request(values: Mapping[str, Any], opened: ReadOptions | None = None
         raise UsageError(option("masks"), " and ", option("labels", values["labels"]), " cannot be used together")
     if "sigma" in values and "gaussian" not in method.all_kernels:
         raise UsageError(option("sigma"), " applies only with ", option("kernel", "gaussian"))
+    if method.sums and (other := next(filter(values.get, _NOT_WITH_SUMS), None)):
+        raise UsageError(option("kernel", "sum"), " and ", option(other), " cannot be used together")
+    _check_limits(request.recipe, values)
     fill = request.recipe.fill
+    if "fill" in values and not isinstance(fill, tuple) and not any(map(values.get, _FILLING)):
+        raise UsageError(option("fill"), " applies only with ", options(_FILLING, " or "))
     if isinstance(fill, tuple) and fill[3] < 255 and (others := values.keys() & {"colour", "window"}):
         raise UsageError("a transparent fill needs alpha, which ", option(min(others)), " leaves out")
     return request
 
 
-def with_median_spacing(request: Request, inputs: Iterable[Input]) -> Request:
-    """Return the request with the median along each axis, over the inputs whose headers give a spacing."""
-    from resizecli.steps.selection import oriented
-
-    spacings: dict[str, list[float]] = {axis: [] for axis in "XYZ"}
-    uneven = set()
-    for source in inputs:
-        with suppress(ResizeError, OSError):  # its own job will say what is wrong
-            image = files.read(source, request.reading)
-            if request.recipe.orient:
-                image = oriented(image, request.recipe.orient)
-            if image.geometry and image.geometry.uneven:
-                uneven.add(image.geometry.uneven.axis)
-            for axis, step in image.geometry.spacing.items() if image.geometry else ():
-                if axis in image.size:
-                    spacings[axis].append(step)
-    if not spacings["X"] and "X" not in uneven:
-        raise ResizeError(option("spacing", "median"), " needs an input that records its spacing")
-    # The figures that are printed are the ones that are used. Headers hold about seven.
-    values = tuple(
-        float(f"{np.median(steps):.7g}") if steps else None
-        for axis, steps in spacings.items()
-        if steps or axis in uneven
-    )
-    recipe = replace(request.recipe, values=values, spacing_rule=None)
-    return replace(request, recipe=recipe, writing=replace(request.writing, recipe=recipe))
+def _check_limits(recipe: Recipe, values: Mapping[str, Any]) -> None:
+    if recipe.max_side and recipe.max_side < values["short_side"][0]:
+        sides = option("max_side", recipe.max_side), " is less than ", option("short_side", values["short_side"][0])
+        raise UsageError(*sides, "; to limit only the longest side, use ", option("fit", recipe.max_side))
+    if recipe.enlarge is False and (other := next((name for name in ("like", "output_size") if name in values), None)):
+        raise UsageError(option("enlarge", False), " and ", option(other), " cannot be used together")
+    if recipe.enlarge is False and not recipe.target:
+        raise UsageError(option("enlarge", False), " applies only with a target, such as ", option("short_side"))
 
 
 def read_options(values: Mapping[str, Any]) -> ReadOptions:
@@ -147,37 +136,58 @@ def write_options(values: Mapping[str, Any], recipe: Recipe) -> WriteOptions:
 
 
 def _request(values: Mapping[str, Any], opened: ReadOptions) -> Request:
-    target, like = _target(values), values.get("like")
+    target = _target(values)
     reading = read_options({"axes": opened.axes, "input_spacing": opened.input_spacing, **values})
-    settings = {name: value for name, value in values.items() if name in _RECIPE_FIELDS}
-    names = [values["kernel_file"]] if "kernel_file" in values else []
-    template = like if isinstance(like, str) and fields_in(like) and not os.path.lexists(like) else None
-    if template:
-        check_fields(option("like", template), template, ("stem", "ext", "series"))
-    elif isinstance(like, str):
-        settings["reference"] = _reference(like, Path(), reading)
-        names.append(like)
-    elif like is not None:
-        settings["reference"] = like
-    elif target:
-        settings["spacing_rule" if isinstance(values[target], str) else "values"] = values[target]
+    settings = {name: value for name, value in values.items() if name in _RECIPE_FIELDS} | _sizes(values, target)
+    images = {name: values[name] for name in _IMAGE_FIELDS if name in values}
+    templates = {name: value for name, value in images.items() if _is_template(value)}
+    for name, template in templates.items():
+        check_fields(option(name, template), template, ("stem", "ext", "series", "dir"))
+    named = {name: value for name, value in images.items() if isinstance(value, str) and name not in templates}
+    settings |= {_IMAGE_FIELDS[name]: None if isinstance(value, str) else value for name, value in images.items()}
+    settings |= _read_images(named, Path(), reading) if named else {}
+    names = [*([values["kernel_file"]] if "kernel_file" in values else []), *named.values()]
     if kernels := kernel_names(values.get("kernel")):
         settings["kernel"] = ",".join(kernels)
     elif "kernel_file" in values or "kernel" in values:
         settings["kernel"] = _custom_kernel(values, target)
     if "window" in values:
         settings.setdefault("fill", _BLACK)  # a real value of 0 is seldom black
-    recipe = Recipe(target, fill_given="fill" in values, **settings)
+    recipe = Recipe(fill_given="fill" in values, **settings)
     return Request(
         recipe,
         _with_rank(reading, recipe.rank),
         write_options(values, recipe),
         files=tuple(file for name in names for file in Input.at(name).files),
-        like_template=template,
+        templates=tuple(templates.items()),
         stack=values.get("stack", False),
         series=values.get("series", ()),
         masks=values.get("masks", ()),
     )
+
+
+def _read_images(names: Mapping[str, str], folder: Path, reading: ReadOptions) -> dict[str, Any]:
+    from resizecli.run.other_images import other_images
+
+    return other_images(names, folder, reading)
+
+
+def _is_template(value: object) -> bool:
+    return isinstance(value, str) and bool(fields_in(value)) and not os.path.lexists(value)
+
+
+def _sizes(values: Mapping[str, Any], target: str | None) -> dict[str, Any]:
+    """Return the recipe's fields for the target and the canvas."""
+    settings: dict[str, Any] = {"target": target}
+    if target and isinstance(values[target], Aspect):
+        settings |= {"target": "aspect", "values": values[target].shares}
+    elif target not in (None, "like", "buckets"):
+        settings["spacing_rule" if isinstance(values[target], str) else "values"] = values[target]
+    for name in values.keys() & CANVASES:
+        is_aspect = isinstance(values[name], Aspect)
+        settings["canvas"] = values[name].shares if is_aspect else values[name]
+        settings["canvas_rule"] = "aspect" if is_aspect else name
+    return settings
 
 
 def _with_rank(reading: ReadOptions, rank: int) -> ReadOptions:
@@ -188,7 +198,8 @@ def _with_rank(reading: ReadOptions, rank: int) -> ReadOptions:
 def _target(values: Mapping[str, Any]) -> Any:
     names = [each.name for each in TARGETS]
     given = [name for name in names if name in values]
-    if len(given) == 1 or (not given and any(values.get(name) for name in _WORK_WITHOUT_TARGET)):
+    has_other_work = not given and any(map(values.get, _WORK_WITHOUT_TARGET))
+    if len(given) == 1 or given == ["spacing", "like"] or has_other_work:
         return next(iter(given), None)
     parts: list[Part] = ["give exactly one of ", options(names, ", ")]
     if given:
@@ -196,16 +207,6 @@ def _target(values: Mapping[str, Any]) -> Any:
     if given == ["scale", "size"]:
         parts += ["; to keep a scale and reach a size, use ", option("output_size")]
     raise UsageError(*parts)
-
-
-def _reference(name: str, folder: Path, reading: ReadOptions) -> Reference:
-    from resizecli.steps.reference import reference_of
-
-    with errors_prefixed_with(name):
-        source = Input.at(name if files.is_url(name) else folder / name)
-        refuse_special(*source.files)
-        own = ReadOptions(auto_orient=reading.auto_orient, labels=reading.labels)  # the rest describes the input
-        return reference_of(files.read_header(source, own), name)
 
 
 def _custom_kernel(values: Mapping[str, Any], target: str | None) -> CustomKernel:

@@ -4,7 +4,7 @@ import errno
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import chain
+from itertools import chain, repeat, tee
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,6 +35,7 @@ class Found(NamedTuple):
     holds_series: bool = False  # it is a folder of DICOM files
     nested: bool = False  # such a folder lies below the one that was named
     is_plain: bool = False  # its folder lists it as a file that is no link, and its format has no other parts
+    is_copy: bool = False  # it is no image, and --copy matches it
     unread: bool = False  # the error is that it was found in a folder, and is of a kind that is not read
 
     @classmethod
@@ -51,25 +52,27 @@ class Finder:
         avoided: Path | None = None,
         exclude: Sequence[str] = (),
         tell: Callable[[str], object] | None = None,
+        copy: Sequence[str] = (),
     ) -> None:
-        self._recursive, self._exclude, self._tell = recursive, exclude, tell
+        self._recursive, self._exclude, self._tell, self._copy = recursive, exclude, tell, copy
         self._avoided = avoided.stat() if avoided and os.path.isdir(avoided) else None
         self._followed = Counter[str]()  # how often each link has led to a folder
         self.passed_over = 0
         self.notes: dict[object, str] = {}  # what is told even without -v; the first of each kind
         self.notes |= {("exclude", pattern): f"--exclude {pattern} matches nothing" for pattern in exclude}
+        self.notes |= {("copy", pattern): f"--copy {pattern} matches no file that is not an image" for pattern in copy}
 
     def find(self, sources: Iterable[Input], *, in_order: bool = False) -> Iterator[Found]:
         """Yield the inputs that these files, folders and URLs stand for. Those of a folder are sorted if `in_order`."""
         excluded, took_any = None, False
-        for source in sources:
+        for source, subfolder in _with_own_names(sources) if self._recursive else zip(sources, repeat("")):
             # The folders in a file's path count too, so that a list from `find` is treated as its tree would be.
             is_file = self._exclude and not (source.is_url or os.path.isdir(source.location))
             if self._exclude and self._is_excluded(source.as_matched, *(source.path.parents if is_file else ())):
                 excluded = source
             else:
                 took_any = True
-                found = [Found(source, named=True)] if source.is_url else self._named(source.path)
+                found = [Found(source, named=True)] if source.is_url else self._named(source.path, subfolder)
                 yield from sorted(found, key=lambda item: Path(item.input.location)) if in_order else found
         if excluded and not took_any:
             yield Found(excluded, error="--exclude leaves out every input that was named")
@@ -91,8 +94,11 @@ class Finder:
         if self._tell:
             self._tell(f"passed over {what}: {why}")
 
-    def _named(self, path: Path) -> Iterator[Found]:
-        if not os.path.isdir(path):
+    def _named(self, path: Path, subfolder: str) -> Iterator[Found]:
+        is_other = self._copy and os.path.isfile(path) and not (registry.by_name(path.name) or _header_of(path))
+        if is_other and self._is_copied(path):
+            yield Found.at(path, named=True, is_copy=True)
+        elif not os.path.isdir(path):
             yield Found.at(_header_of(path) or path, named=True, error=_fault_of_named(path))
         elif registry.store_format(path):
             yield Found.at(path, named=True)
@@ -100,7 +106,7 @@ class Finder:
             yield Found.at(path, named=True, error=str(kind.refusal))
         else:
             found = False
-            for item in self._walk(path, "", []):
+            for item in self._walk(path, subfolder, []):
                 found = True
                 yield item
             if not found:
@@ -150,7 +156,7 @@ class Finder:
                 elif not (format := registry.by_name(entry.name)) or format.reads_folders:
                     undecided.append(entry.name)
                 elif format.shares(entry.name) and not registry.has_signature(location, format):
-                    self.pass_over(location, _NO_IMAGE)
+                    yield from self._other(folder / entry.name, subfolder, _NO_IMAGE)
                 elif not format.has_parts:
                     yield Found(Input(location, entry.name), subfolder, is_plain=is_file)
                 elif not _header_of(path := folder / entry.name):
@@ -161,14 +167,19 @@ class Finder:
             if path in data_files or any(companions.images_of(path)):
                 continue
             try:
-                format = self._format_of(path)
+                answer = self._format_of(path)
             except (OSError, ResizeError) as error:
                 is_unread = isinstance(error, table.UnreadError)
-                yield Found.at(path, subfolder, error=describe(error, path), unread=is_unread)
+                if is_unread and self._is_copied(path):
+                    yield Found.at(path, subfolder, is_copy=True)
+                else:
+                    yield Found.at(path, subfolder, error=describe(error, path), unread=is_unread)
                 continue
-            if format and format.reads_folders:
+            if isinstance(answer, str):
+                yield from self._other(path, subfolder, answer)
+            elif answer.reads_folders:
                 has_series = True
-            elif format:
+            else:
                 yield Found.at(path, subfolder)
         if has_series:
             # The reader would list the folder anew, so it is told which files are left if some are excluded.
@@ -191,13 +202,12 @@ class Finder:
         else:
             self.pass_over(path, "it is a folder, which -r would look in")
 
-    def _format_of(self, path: Path) -> Format | None:
-        """Return the format of a file whose name does not make it an input, or else pass it over."""
+    def _format_of(self, path: Path) -> Format | str:
+        """Return the format of a file whose name does not make it an input, or else why it is none."""
         if not os.path.exists(path):
             raise ResizeError("this symbolic link is broken, or loops")
         if path.name.lower().endswith(_GDAL_SUFFIXES):
-            self.pass_over(path, "it belongs to another image")
-            return None
+            return "it belongs to another image"
         try:
             format = registry.by_name(path.name) or registry.by_content(path)
             if format.signature_weak and not files.lacks_extra(format):
@@ -205,12 +215,21 @@ class Finder:
         except table.UnreadError:
             raise
         except (OSError, ResizeError) as error:
-            self.pass_over(path, describe(error, path) if isinstance(error, OSError) else _NO_IMAGE)
-            return None
-        if path.name == "DICOMDIR":
-            self.pass_over(path, _NO_IMAGE)
-            return None
-        return format
+            return describe(error, path) if isinstance(error, OSError) else _NO_IMAGE
+        return _NO_IMAGE if path.name == "DICOMDIR" else format
+
+    def _other(self, path: Path, subfolder: str, why: str) -> Iterator[Found]:
+        """Yield a file that is no image if it is to be copied, or else pass it over."""
+        if self._is_copied(path):
+            yield Found.at(path, subfolder, is_copy=True)
+        else:
+            self.pass_over(path, why)
+
+    def _is_copied(self, path: Path) -> bool:
+        matching = [pattern for pattern in self._copy if paths.matches(path, [pattern])]
+        for pattern in matching:
+            self.notes.pop(("copy", pattern), None)
+        return bool(matching)
 
     def _is_excluded(self, path: str, *folders: Path) -> bool:
         """Tell whether a pattern matches a path or one of these folders above it, and if so pass it over."""
@@ -221,6 +240,24 @@ class Finder:
         if matching:
             self.pass_over(path, f"it matches --exclude {matching[0]}")
         return bool(matching)
+
+
+def _with_own_names(sources: Iterable[Input]) -> Iterator[tuple[Input, str]]:
+    """Pair each source with the subfolder of its outputs. Each of several folders keeps its name, as with `cp -r`."""
+    sources = iter(sources)
+    for first in sources:
+        if not _is_tree(first):
+            yield first, ""
+            continue
+        rest, ahead = tee(sources)
+        are_several = any(map(_is_tree, ahead))
+        del ahead  # It would hold on to all the rest.
+        for each in chain([first], rest):
+            yield each, os.path.basename(os.path.abspath(each.location)) if are_several and _is_tree(each) else ""
+
+
+def _is_tree(source: Input) -> bool:
+    return not source.is_url and os.path.isdir(source.location) and not registry.store_format(source.path)
 
 
 def _suggesting_exclude(found: Found) -> Found:
@@ -282,6 +319,9 @@ def _by_series(found: Iterable[Found], finder: Finder, wanted: Sequence[int | st
 
     unmatched, names, first = list(wanted), dict[str, None](), None
     for item in found:
+        if item.is_copy:
+            yield item
+            continue
         first, source = first or item, item.input
         if wanted and item.named and not (item.error or source.is_url) and series.is_dicom(source.path):
             item = item._replace(holds_series=True)  # one file may hold several, as a localiser does
@@ -334,7 +374,7 @@ def _stacked(found: Iterable[Found], for_each_folder: bool, has_list: bool) -> I
         group = Path(item.input.location).parent if for_each_folder else None
         if item.error and not (for_each_folder and is_volume):
             incomplete.add(group)
-        if item.error or is_volume:
+        if item.error or is_volume or item.is_copy:
             yield item
         else:
             groups.setdefault(group, []).append(item)

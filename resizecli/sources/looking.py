@@ -3,8 +3,9 @@
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack
+from operator import itemgetter
 
-from resizecli.arrays import Array, Shape, count_of, cut, whole
+from resizecli.arrays import Array, Region, Shape, count_of, cut, whole
 from resizecli.messages import Note
 from resizecli.sources.planner import Cost, Demand, squarer, thinner
 from resizecli.sources.source import Reader, Resources, Source
@@ -59,9 +60,15 @@ def least_memory(source: Source) -> int:
 
 def blocks(source: Source, resources: Resources, extent: Shape | None = None) -> Iterator[Array]:
     """Yield all the samples, in blocks of an `extent` that by default depends on neither the memory nor the threads."""
+    return map(itemgetter(1), regions(source, resources, extent))
+
+
+def regions(source: Source, resources: Resources, extent: Shape | None = None) -> Iterator[tuple[Region, Array]]:
+    """Yield each of the `blocks` with its place."""
     demand = (Demand(extent) if extent else _cheapest_demand(source))._replace(threads=resources.threads)
     with source.open(demand, Resources(resources.threads, resources.memory)) as read:
-        yield from map(read, cut(whole(source.shape), demand.extent))
+        for region in cut(whole(source.shape), demand.extent):
+            yield region, read(region)
 
 
 def _cheapest_demand(source: Source) -> Demand:

@@ -8,7 +8,7 @@ from resizecli.arrays import Array
 from resizecli.frozen import replace
 from resizecli.messages import ResizeError, option
 from resizecli.model.raster import MOST_CHANNELS, Colour, Raster
-from resizecli.resample.convention import Convention, convention_named
+from resizecli.resample.convention import convention_named
 from resizecli.resample.grid import Grid
 from resizecli.sources.stored import InMemory
 from resizecli.steps import colour, pixels
@@ -17,6 +17,10 @@ from resizecli.steps.nodata import marker_of
 from resizecli.steps.recipe import Recipe
 from resizecli.steps.resize import ResizePlan
 from resizecli.steps.values import resized_intensities
+
+
+def first_frame(image: Raster, recipe: Recipe) -> Raster:
+    return pixels.first_frame(image, ", so that every output is one picture")
 
 
 def convert(image: Raster, recipe: Recipe) -> Raster:
@@ -76,7 +80,7 @@ def with_wanted_channels(image: Raster, recipe: Recipe) -> Raster:
     if recipe.colour or fill or (recipe.window and not _channel_axes(image)):
         image = _as_picture(image, recipe)
     if recipe.colour:
-        image = _in_colour(image, recipe.colour, convention_named(recipe.method(image.labels).match))
+        image = _in_colour(image, recipe.colour, recipe)
     return _able_to_show(image, fill, keeps_grey=recipe.colour == "grey") if fill else image
 
 
@@ -110,7 +114,7 @@ def _as_picture(image: Raster, recipe: Recipe) -> Raster:
     return replace(image.arranged(layout), colour="rgb" if channels > 2 else "grey", alpha=channels % 2 == 0)
 
 
-def _in_colour(image: Raster, wanted: Colour, convention: type[Convention]) -> Raster:
+def _in_colour(image: Raster, wanted: Colour, recipe: Recipe) -> Raster:
     if image.colour is None or image.labels:
         channels = math.prod(image.samples.shape[at] for at in _channel_axes(image))
         if channels == pixels.COLOURS[wanted]:
@@ -125,6 +129,12 @@ def _in_colour(image: Raster, wanted: Colour, convention: type[Convention]) -> R
     if image.samples.dtype.kind == "c":
         raise ResizeError("complex values are not colours; leave out ", option("colour"))
     before, is_light = image.colour, colour.is_linear_light(image)
+    convention = convention_named(recipe.method(image.labels).match)
+    keeps_depth = recipe.dtype or recipe.window or image.nodata is not None
+    is_from_file = image.stored and not image.bare
+    if convention.reads_bytes and is_from_file and image.samples.dtype == np.uint16 and not keeps_depth:
+        image = pixels.map_values(image, lambda samples: samples >> 8, np.uint8)
+        image = image.noting("depth-scaled", "16 bits are cut to 8, as the matched library reads them")
     if convention.manages_colour:
         if image.colour == "cmyk":
             image = colour.to_rgb(image)
@@ -133,7 +143,8 @@ def _in_colour(image: Raster, wanted: Colour, convention: type[Convention]) -> R
                 raise ResizeError(f"the colour profile of {image.samples.dtype} values cannot be converted to sRGB")
             image = colour.to_srgb(image).noting("colours-converted", "colours are converted to sRGB")
         if image.alpha:
-            image = pixels.flattened(image).noting("alpha-flattened", "alpha is flattened onto white")
+            needs_colours = (image.colour, wanted) == ("grey", "rgb") and not _is_grey(recipe.paper)
+            image = pixels.flattened(pixels.grey_as_rgb(image) if needs_colours else image, recipe.paper)
     else:
         if image.alpha:
             image = replace(pixels.map_pixels(image, lambda old: old[:, :-1], image.channels - 1), alpha=False)

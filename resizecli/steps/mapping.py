@@ -1,27 +1,24 @@
 """The steps that resolve a target to a mapping, and choose the resampler that follows it."""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Iterator
 
 import numpy as np
 
 from resizecli.arrays import Array, DType
-from resizecli.frozen import replace
 from resizecli.messages import Note, ResizeError, option
 from resizecli.model.raster import Raster
 from resizecli.resample import taps
 from resizecli.resample.convention import Convention, convention_of
-from resizecli.resample.grid import Grid, Scale
+from resizecli.resample.grid import Grid
 from resizecli.resample.method import CustomKernel, Method
 from resizecli.resample.separable import Separable, separable
-from resizecli.resample.settings import check_length, grids_for_scale, grids_for_size, with_output_size
+from resizecli.resample.settings import check_length
 from resizecli.steps.recipe import Recipe
 from resizecli.steps.resize import Mapping, ResizePlan
+from resizecli.steps.sizes import canvas_sides, start_for_gravity, target_grids
 
 _LONGEST_CROPPED, _MOST_CROPPED_AWAY = 1 << 22, 16  # samples, and times what is read or kept
-
-Value = TypeVar("Value")
 
 
 def choose_method(plan: ResizePlan) -> None:
@@ -51,16 +48,14 @@ def mapping_for(image: Raster, recipe: Recipe, method: Method) -> Mapping:
 
 def add_canvas(plan: ResizePlan) -> None:
     """Find what the canvas covers of the target, along each axis that it changes. It may reach past the target."""
-    image, recipe, size = plan.image, plan.recipe, plan.mapping.size
-    # Only an axis that had one sample from the start is a single slice's.
-    counted = {axis: max(length, image.size.get(axis, 1)) for axis, length in size.items()}
-    for axis, side in _by_axis(image, counted, "canvas", recipe.canvas or (), plan.method).items():
-        if side and side != size[axis]:
+    recipe, size = plan.recipe, plan.mapping.size
+    for axis, side in canvas_sides(plan.image, size, recipe, plan.method).items():
+        if side != size[axis]:
             check_length(side)
             margin = size[axis] - side
             # As torchvision's CenterCrop has it: a crop rounds half to even, and a pad puts the odd sample last.
             centred = round(margin / 2) if margin > 0 else -(-margin // 2)
-            start = _start_for_gravity(recipe, axis, margin, centred)
+            start = start_for_gravity(recipe, axis, margin, centred)
             plan.mapping.canvas[axis] = range(start, start + side)
 
 
@@ -83,7 +78,8 @@ def heed_spacings(plan: ResizePlan) -> None:
     if np.count_nonzero(image.geometry.affine[:3, :3]) > 3:  # lengths of oblique float32 vectors are a little off
         old = [float(f"{step:.6g}") for step in old]
     new = [step * abs(plan.mapping.grids[axis].step) for axis, step in zip("XYZ", old, strict=True)]
-    if recipe.target == "spacing" and len(recipe.values) in (1, 3):  # the rule takes what was asked for
+    # The rule takes what was asked for.
+    if recipe.target == "spacing" and len(recipe.values) in (1, 3) and recipe.enlarge is not False:
         new = [float(recipe.values[at % len(recipe.values)] or old[at]) for at in range(3)]
     if all(new):
         plan.method = convention_of(plan.method).for_spacings(old, new)
@@ -155,86 +151,3 @@ def _kernel_notes(grids: dict[str, Grid], method: Method) -> Iterator[Note]:
     shifts = sorted(zip(grids, _kernel_shifts(grids, method), strict=True))
     if moves := ", ".join(f"{shift:+.3g} along {axis}" for axis, shift in shifts if abs(shift) > 0.01):
         yield Note("kernel-shift", f"the kernel's centre of mass shifts the result, in input samples: {moves}")
-
-
-def target_grids(image: Raster, recipe: Recipe, method: Method) -> dict[str, Grid]:
-    """Return the grids by axis letter, in the image's pass order."""
-    if recipe.target == "spacing":
-        from resizecli.steps import spacing
-
-        spacing.check_target(image, recipe)
-    name, typed = recipe.target or "scale", recipe.values or (None,)
-    if name == "spacing" and len(typed) == 3 and image.space.is_placed and "Z" not in image.size:
-        typed = typed[:2]  # a lone slice among volumes, such as a localizer, has no z to respace
-    values = _by_axis(image, image.size, name, typed, method)
-    lengths = [_modcropped(image.size[axis], recipe.modcrop) for axis in values]
-    given, method = list(values.values()), method.for_axes(map("XYZ".index, values))
-    grids: Sequence[Grid]
-    if recipe.target is None:
-        grids = [Grid.of_scale(length, length, 1.0) for length in lengths]
-    elif recipe.target == "scale":
-        scales = [scale or 1.0 for scale in given]
-        grids = grids_for_scale(lengths, scales, method)
-        if recipe.output_size:
-            sizes = _by_axis(image, image.size, "output_size", recipe.output_size, method)
-            grids = list(map(with_output_size, grids, scales, [sizes.get(axis, 1) for axis in values]))
-    elif recipe.target == "spacing":
-        grids = spacing.respaced_grids(image, values, lengths, recipe, method)
-    elif recipe.target in ("fit", "cover"):
-        grids = _grids_for_box(lengths, values, recipe, method)
-    elif recipe.target == "short_side":
-        grids = grids_for_size(lengths, [int(given[0] or 0) * length // min(lengths) for length in lengths], method)
-    else:
-        grids = grids_for_size(lengths, [None if size is None else float(size) for size in given], method)
-    return {
-        axis: replace(grid, crop=grid.kept) if grid.inputs < image.size[axis] else grid
-        for axis, grid in zip(values, grids, strict=True)
-    }
-
-
-def _start_for_gravity(recipe: Recipe, axis: str, margin: int, centred: int) -> int:
-    return {"start": 0, "centre": centred, "end": margin}[recipe.gravity["XYZ".index(axis)]]
-
-
-def _by_axis(
-    image: Raster, size: dict[str, int], name: str, values: Sequence[Value], method: Method
-) -> dict[str, Value]:
-    """Give each axis its value of the option `name`, in the image's pass order."""
-    letters = list(size)
-    kernel_rank = len(method.kernel.shape) if isinstance(method.kernel, CustomKernel) else None
-    if len(letters) == 3 and len(values) < 3 and kernel_rank != 3:
-        # A single slice stays one, whichever way it faces.
-        letters = [axis for axis in letters if size[axis] > 1]
-        letters = letters if len(letters) > 1 else ["X", "Y"] if size["Z"] == 1 else list(size)
-    if len(values) not in (1, len(letters)):
-        typed = ["" if value is None else f"{float(value):g}" for value in values]  # type: ignore[arg-type]
-        unchanged = {"scale": "1", "spacing": "", "canvas": ""}.get(name, str(size.get("Z", "")))
-        example = "x".join([*typed, unchanged][: len(letters)])
-        kind = "a volume" if len(letters) == 3 else "a picture" if len(letters) == 2 else "a line"
-        takes = f"{kind} takes one or {len(letters)}" if len(letters) > 1 else f"{kind} takes one"
-        if len(letters) == 2 and "Z" not in size and image.axes.strip("XYS") and not image.bare:
-            takes = f"its axes {image.axes[:: -1 if image.column_major else 1]} have no Z"
-        raise ResizeError(option(name), f" has {len(values)} values, but {takes}; try ", option(name, example))
-    return {axis: values[letters.index(axis) % len(values)] for axis in image.pass_order if axis in letters}
-
-
-def _modcropped(length: int, multiple: int | None) -> int:
-    if multiple and length < multiple:
-        raise ResizeError(option("modcrop", multiple), f" leaves nothing of an axis of {length} samples")
-    return length - length % (multiple or 1)
-
-
-def _grids_for_box(lengths: list[int], box: dict[str, Scale | None], recipe: Recipe, method: Method) -> Sequence[Grid]:
-    # Each ratio is a side over a length. Whole numbers keep them exact, and are much quicker than Fractions.
-    ratios = [(int(side), length) for side, length in zip(box.values(), lengths, strict=True) if side]
-    common = math.prod(lengths)
-    if recipe.target == "fit" and not recipe.enlarge:
-        ratios.append((1, 1))
-    new, old = (max if recipe.target == "cover" else min)(ratios, key=lambda ratio: ratio[0] * (common // ratio[1]))
-    sizes = [max(1, (2 * length * new + old) // (2 * old)) for length in lengths]
-    grids = list(grids_for_size(lengths, sizes, method))
-    for at, (axis, side) in enumerate(box.items() if recipe.target == "cover" else ()):
-        if side and (margin := sizes[at] - int(side)):
-            start = _start_for_gravity(recipe, axis, margin, centred=margin // 2)
-            grids[at] = replace(grids[at], crop=range(start, start + grids[at].outputs - margin))
-    return grids

@@ -1,4 +1,4 @@
-"""Turning a picture the way its orientation tag says."""
+"""Rearranging an image's spatial axes, as to turn a picture the way its orientation tag says."""
 
 import numpy as np
 
@@ -64,3 +64,11 @@ def turned(image: Raster, origins: str, reversed_axes: str) -> Raster:
     origin_of = dict(zip("XYZ", origins, strict=True))
     layout = [(axis, image.axes.index(origin_of[axis]) if axis in "XYZ" else at) for at, axis in enumerate(image.axes)]
     return image.moved(index_map).arranged(layout, [image.axes.index(axis) for axis in reversed_axes])
+
+
+def with_spatial_axes(image: Raster, spatial: str) -> Raster:
+    """Add or remove axes of length 1, so that the image's spatial axes are these."""
+    layout = image.axis_layout([at for at, axis in enumerate(image.axes) if axis in spatial or axis not in "XYZ"])
+    slowest = min(at for at, (axis, _) in enumerate(layout) if axis in "XYZ")
+    layout[slowest:slowest] = [(axis, None) for axis in "ZYX" if axis in spatial and axis not in image.axes]
+    return image.arranged(layout)

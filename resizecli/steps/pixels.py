@@ -1,15 +1,15 @@
-"""Changes of depth and channels, each pixel on its own."""
+"""Changes of depth, channels and frames, which leave each pixel in its place."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from resizecli.arrays import Array, DType
+from resizecli.arrays import Array, DType, whole
 from resizecli.backends.stages import held
 from resizecli.frozen import replace
 from resizecli.model.raster import WHITE_IS_ZERO, Raster
-from resizecli.sources.source import USUAL_PIECE, Mapped, Source
+from resizecli.sources.source import USUAL_PIECE, Cropped, Mapped, Source
 
 DEPTHS = (np.uint8, np.uint16)  # the types that pictures mostly have
 COLOURS = {"grey": 1, "rgb": 3, "cmyk": 4}  # how many channels each has, beside alpha
@@ -128,16 +128,36 @@ def eight_bit(image: Raster) -> Raster:
     return map_pixels(image, lambda old: rescaled(old, 65535, 255), image.channels, np.uint8)
 
 
-def flattened(image: Raster) -> Raster:
-    """Remove alpha, leaving the picture as it is seen on white."""
+def shares_of(rgb: Sequence[int], image: Raster) -> list[float]:
+    """Return an 8-bit colour in the image's own channels, each from 0 to 1."""
+    shares = [value / 255 for value in rgb]
+    if image.colour == "cmyk":
+        brightest = max(shares)
+        return [*((brightest - value) / (brightest or 1) for value in shares), 1 - brightest]
+    if image.colour == "rgb":
+        return shares
+    return [shares[0] if len(set(rgb)) == 1 else float(LUMA @ shares) / 1000]
+
+
+def flattened(image: Raster, rgb: Sequence[int], why: str = "") -> Raster:
+    """Remove alpha, with a note, leaving the picture as it is seen on an 8-bit colour."""
     top = white(image.samples.dtype)
-    paper = 0 if image.colour == "cmyk" else top
+    paper = np.multiply(shares_of(rgb, image), top)
 
     def flatten(old: Array) -> Array:
-        blended: Array = paper + (old[:, :-1] - np.float64(paper)) * (old[:, -1:] / top)
+        blended: Array = paper + (old[:, :-1] - paper) * (old[:, -1:] / top)
         return blended if old.dtype.kind == "f" else np.rint(blended)
 
-    return replace(map_pixels(image, flatten, image.channels - 1), alpha=False)
+    name = "white" if min(rgb) == 255 else f"#{bytes(rgb).hex()}"
+    flat = replace(map_pixels(image, flatten, image.channels - 1), alpha=False)
+    return flat.noting("alpha-flattened", f"alpha is flattened onto {name}{why}")
+
+
+def first_frame(image: Raster, why: str) -> Raster:
+    """Return an animation's first frame, with a note."""
+    first = image.through(lambda samples: Cropped(samples, whole((1, *samples.shape[1:]))))
+    first = first.arranged(first.axis_layout(range(1, len(image.axes)))).with_picture(animation=None)
+    return first.noting("frames-dropped", f"only the first frame is kept{why}")
 
 
 def grey_as_rgb(image: Raster) -> Raster:

@@ -67,9 +67,10 @@ def halved(image: Raster, chunk: Mapping[str, int], recipe: Recipe, keeps_extent
 def _kernel(image: Raster, recipe: Recipe) -> str | None:
     """Return the run's kernel, or None for the default where the run's cannot halve its result.
 
-    A custom kernel is made for one scale, and the kernel of an argmax was for scores, which are now labels.
+    A custom kernel is made for one scale, and the kernel of an argmax was for scores, which are now labels. Viewers
+    show all levels alike, so those of a sum are means.
     """
-    names = [] if recipe.argmax else kernel_names(recipe.kernel)
+    names = [] if recipe.argmax else ["area" if name == "sum" else name for name in kernel_names(recipe.kernel)]
     if len(names) > 1:  # a format may have added or dropped an axis of length 1
         names = [*names, "nearest"][: len(image.size)]
     return ",".join(names) or None

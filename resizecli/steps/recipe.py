@@ -3,16 +3,18 @@
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from resizecli.frozen import record, replace
+from resizecli.arrays import Array
+from resizecli.frozen import cached_property, record, replace
 from resizecli.messages import Note
 from resizecli.model.raster import Colour
 from resizecli.model.space import OnMap, Space
-from resizecli.model.units import Box
+from resizecli.model.units import Box, TypedLength
 from resizecli.resample.grid import Scale
 from resizecli.resample.method import DEFAULT_SIGMA, CustomKernel, Method
 from resizecli.resample.settings import kernel_names, resolve_method
 
-Target = Literal["scale", "size", "fit", "cover", "spacing", "like", "short_side"]
+Target = Literal["scale", "size", "fit", "cover", "aspect", "buckets", "short_side", "area", "spacing", "like"]
+CanvasRule = Literal["canvas", "aspect", "crop_to_multiple", "pad_to_multiple"]
 Anchor = Literal["start", "centre", "end"]
 FillChoice = float | tuple[int, ...] | Literal["min"] | None  # a real value, 8-bit RGBA, or None to repeat the edge
 
@@ -30,19 +32,34 @@ class Reference(NamedTuple):
     on_map: OnMap | None = None
 
 
+@record(eq=False)
+class Foreground:
+    """Where a mask is not background."""
+
+    grid: Reference
+    ends: Array  # the index (x, y, z) of each row's first and last sample in the foreground
+
+
 @record()
 class Recipe:
     target: Target | None = None
     values: tuple[Scale | None, ...] = ()  # one for all axes, or X, Y and perhaps Z; a spacing is in mm
-    reference: Reference | None = None
+    buckets: tuple[tuple[int, ...], ...] = ()  # in place of values
+    reference: Reference | None = None  # with the target `spacing`, it is respaced first
     output_size: tuple[int, ...] | None = None
-    enlarge: bool = False
+    max_side: int | None = None
+    enlarge: bool | None = None  # None lets every target enlarge but a fit and an area
     spacing_rule: Literal["finest", "median"] | None = None  # in place of values
+    along_stored_axes: bool = False  # the values are for the axes as they were before `orient`
 
     orient: str | None = None
+    deoblique: bool = False
     region: Box | None = None
+    crop_to: Foreground | None = None
+    margin: tuple[TypedLength | None, ...] = ()
     modcrop: int | None = None
-    canvas: tuple[int | None, ...] | None = None
+    canvas: tuple[Scale | None, ...] | None = None  # its sides, or what its rule makes them from
+    canvas_rule: CanvasRule = "canvas"
     gravity: tuple[Anchor, ...] = ("centre",) * 3  # for x, y and z
 
     match: str | None = None  # None follows MATLAB, but labels keep their volumes and quantities their bounds
@@ -78,6 +95,24 @@ class Recipe:
         )
         return replace(method, keeps_volumes=False) if self.match and labels else method
 
+    def onto(self, reference: Reference) -> "Recipe":
+        """Return the recipe with a grid in place of the target that it was worked out from."""
+        return replace(self, target="like", values=(), output_size=None, enlarge=None, reference=reference)
+
+    @cached_property
+    def sums(self) -> bool:
+        return "sum" in kernel_names(self.kernel)
+
+    @cached_property
+    def is_in_dpi(self) -> bool:
+        return any(isinstance(value, TypedLength) and value.unit == "dpi" for value in self.values)
+
+    @property
+    def paper(self) -> tuple[int, ...]:
+        """The 8-bit colour that alpha is flattened onto."""
+        fill = self.fill if self.fill_given else None
+        return fill[:3] if isinstance(fill, tuple) and fill[3] == 255 else (255, 255, 255)
+
     @property
     def needs_own_grid(self) -> bool:
         """Whether it has an option that counts the input's samples, and so has no meaning on another grid."""
@@ -91,7 +126,7 @@ class Recipe:
     def filters_any_colours_alike(self) -> bool:
         """Whether nothing before the canvas depends on the colours' space. A matched library has its own order."""
         uses_values = self.window or self.linear_light or self.dtype or self.argmax or self.fill == "min"
-        adds_values = self.reference or self.output_size or self.padding == "zero"
+        adds_values = self.reference or self.output_size or self.padding == "zero" or self.sums
         return not (self.match or uses_values or adds_values or isinstance(self.kernel, CustomKernel))
 
     @property
@@ -105,9 +140,11 @@ class Recipe:
         return max(
             2,
             len(self.values),
+            len(self.buckets[0]) if self.buckets else 0,
             len(self.output_size or ()),
             len(self.canvas or ()),
             len(self.region.size) if self.region else 0,
             len(self.reference.space.size) if self.reference else 0,
+            len(self.crop_to.grid.space.size) if self.crop_to else 0,
             self.kernel_rank,
         )

@@ -13,25 +13,52 @@ from resizecli.model.space import Geometry, Space, solve
 from resizecli.resample.grid import Grid
 from resizecli.resample.method import Method
 from resizecli.steps.mapping import convention_along, mapping_for, matrix_of
+from resizecli.steps.orientation import with_spatial_axes
 from resizecli.steps.recipe import Recipe, Reference
 from resizecli.steps.resize import Mapping, ResizePlan
-from resizecli.steps.selection import with_spatial_axes
+from resizecli.steps.sizes import target_space
 from resizecli.steps.spacing import check_reference
 
 _WORLDS_AXES = (np.eye(3).tolist(), np.diag([-1, -1, 1]).tolist())  # RAS and LPS
 
 
-def map_onto_reference(plan: ResizePlan) -> None:
-    """Map onto the reference's grid. If the two share neither a place, a map nor a unit, take only its size."""
-    image, recipe, other = plan.image, plan.recipe, plan.recipe.reference
+def respace(plan: ResizePlan) -> None:
+    """Give the recipe the reference's axes and field of view, at the spacing that it asks for."""
+    other = plan.recipe.reference
     assert other
+    if not other.space.geometry:
+        raise ResizeError(f"{other.name} records no spacing, so it has no field of view for ", option("spacing"))
+    space = target_space(other.space, plan.recipe, plan.method)
+    assert space.geometry
+    on_map = other.on_map and other.on_map.moved(solve(other.space.geometry.affine, space.geometry.affine))
+    plan.recipe = plan.recipe.onto(other._replace(space=space, on_map=on_map))
+
+
+def map_onto_reference(plan: ResizePlan) -> None:
+    assert plan.recipe.reference
+    plan.mapping = _mapping_onto(plan.image, plan.recipe.reference, plan.recipe, plan.method)
+
+
+def positions_in(image: Raster, other: Reference) -> Array:
+    """Return the 4x4 map from the other grid's index (x, y, z, 1) to a position in the image."""
     if image.space.is_placed and other.space.is_placed:
-        plan.mapping = _onto_placed(image, other, recipe, plan.method)
-    elif _are_maps(image, other) or _relative_spacings(image, other):
-        plan.mapping = _onto_unplaced(image, other, recipe, plan.method)
-    else:
-        by_size = replace(recipe, target="size", values=_shared_size(image, other))
-        plan.mapping = mapping_for(image, by_size, plan.method)
+        check_reference(image.space, other)
+        return _placement(image.space, other.space)
+    partners = _partners(image, other)
+    matrix = np.eye(4)
+    if not other.bare or any(image.size[axis] != other.space.size[partner] for axis, partner in partners.items()):
+        matrix = _mapping_onto(image, other, Recipe(), Recipe().method(labels=False)).matrix
+    own_axes = {partner: axis for axis, partner in partners.items()}
+    return matrix[:, [*("XYZ".index(own_axes.get(axis, axis)) for axis in "XYZ"), 3]]
+
+
+def _mapping_onto(image: Raster, other: Reference, recipe: Recipe, method: Method) -> Mapping:
+    """Map onto the reference's grid. If the two share neither a place, a map nor a unit, take only its size."""
+    if image.space.is_placed and other.space.is_placed:
+        return _onto_placed(image, other, recipe, method)
+    if _are_maps(image, other) or _relative_spacings(image, other):
+        return _onto_unplaced(image, other, recipe, method)
+    return mapping_for(image, replace(recipe, target="size", values=_shared_size(image, other)), method)
 
 
 def add_missing_axes(plan: ResizePlan) -> None:

@@ -2,7 +2,7 @@
 
 A step's module is imported only when the step is chosen. To add a step, write its function and give it a row.
 A plain resize takes the rows that are `_always` chosen, `map_onto_target` and `filter_intensities`. So it leads
-through mapping.py and values.py, and its samples are made in resampled.py.
+through mapping.py, sizes.py and values.py, and its samples are made in resampled.py.
 """
 
 from collections.abc import Callable
@@ -35,8 +35,9 @@ def _always(plan: "ResizePlan") -> bool:
 # These steps come before the target, and all targets share them. Each takes an image and a recipe, and returns a view.
 # `selected` stays first, since a store's label images and the survey of a region repeat it on their own.
 PREPARING: dict[str, Callable[[Raster, Recipe], object]] = {
-    "selection.selected": lambda image, recipe: recipe.orient or recipe.region,
+    "selection.selected": lambda image, recipe: recipe.orient or recipe.region or recipe.crop_to,
     "nodata.with_marker": lambda image, recipe: recipe.nodata is not None or _declares_marker(image),
+    "channels.first_frame": lambda image, recipe: recipe.colour and image.picture.animation,
     "channels.convert": lambda image, recipe: _changes_channels(image, recipe) and not _may_wait(image, recipe),
 }
 
@@ -47,11 +48,15 @@ RESIZING: dict[str, Callable[["ResizePlan"], object]] = {
     "resize.resize_further_pages": lambda plan: plan.image.further_pages,
     "mapping.choose_method": _always,
     "values.check": lambda plan: plan.recipe.window or plan.recipe.linear_light or plan.image.samples.dtype.kind == "c",
+    "sums.take_amounts": lambda plan: plan.recipe.sums,
+    "spacing.turn_values": lambda plan: plan.recipe.along_stored_axes,
+    "reference.respace": lambda plan: plan.recipe.reference and plan.recipe.target == "spacing",
     "square.square_target": lambda plan: _may_need_squaring(plan.image, plan.recipe),
     # Where each output lies in the input.
     "mapping.check_kernel_count": lambda plan: plan.method.kernels,
     "reference.map_onto_reference": lambda plan: plan.recipe.reference,
     "mapping.map_onto_target": lambda plan: not plan.recipe.reference,
+    "sums.reach_every_input": lambda plan: plan.recipe.sums,
     "mapping.add_canvas": lambda plan: plan.recipe.canvas,
     "mapping.refuse_sliver": _always,
     "mapping.heed_spacings": lambda plan: plan.image.geometry and len(plan.mapping.grids) == 3,
@@ -69,6 +74,7 @@ RESIZING: dict[str, Callable[["ResizePlan"], object]] = {
     # From here on, `plan.image` is the result.
     "resize.move_onto_target": _always,
     "reference.take_geometry": lambda plan: plan.mapping.geometry,
+    "spacing.take_dpi": lambda plan: plan.recipe.is_in_dpi,
     "viewing.describe_windowed": lambda plan: plan.recipe.window,
     "values.note_unreachable_fill": lambda plan: plan.image.measurement.rescale != (1, 0) and plan.mapping.fills,
     "resize.add_header_notes": lambda plan: plan.image.header,
@@ -98,7 +104,7 @@ def _may_wait(image: Raster, recipe: Recipe) -> bool:
 
 def _may_need_squaring(image: Raster, recipe: Recipe) -> bool:
     may_square_shear = recipe.target == "spacing" or image.measurement.shear == "gantry"
-    return bool(image.geometry and (image.geometry.uneven or may_square_shear))
+    return recipe.deoblique or bool(image.geometry and (image.geometry.uneven or may_square_shear))
 
 
 @record(eq=False)

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from resizecli.frozen import replace
 from resizecli.messages import ResizeError, option
 from resizecli.model.raster import Level, Raster
-from resizecli.model.units import Box
+from resizecli.model.units import Box, TypedLength
 from resizecli.resample.grid import Grid
 from resizecli.sources.source import Cropped, Source
-from resizecli.steps.orientation import turned
+from resizecli.steps.orientation import turned, with_spatial_axes
 from resizecli.steps.recipe import Recipe
 from resizecli.steps.resize import ResizePlan, index_map_of
 
@@ -18,18 +18,38 @@ _SAME_STEP = 1 + 1e-6  # a step that comes from two spacings may be a little sho
 
 
 def selected(image: Raster, recipe: Recipe) -> Raster:
-    """Orient the image, and then keep only the region."""
+    """Orient the image, and keep only the region. A mask goes with the image as stored, so its box is cut first."""
+    if recipe.crop_to:
+        from resizecli.steps.foreground import box_round
+
+        image = cropped(image, box_round(recipe.crop_to, image, _margins(image, recipe)))
     if recipe.orient:
         image = oriented(image, recipe.orient)
     return cropped(image, recipe.region) if recipe.region else image
 
 
-def oriented(image: Raster, wanted: str) -> Raster:
-    """Permute and flip the axes, so that x, y and z point most nearly as the three letters say."""
+def _margins(image: Raster, recipe: Recipe) -> dict[str, TypedLength | None]:
+    """Return the margin along each stored axis. Several values are for the axes of the result."""
+    if len(recipe.margin) < 2:
+        return dict.fromkeys(image.size, next(iter(recipe.margin), None))
+    if len(recipe.margin) != len(image.size):
+        cause = f" has {len(recipe.margin)} values, but it is {image.size_as_text}; give one, or one for each axis"
+        raise ResizeError(option("margin"), cause)
+    return dict(zip(axis_origins(image, recipe.orient) if recipe.orient else "XYZ", recipe.margin, strict=False))
+
+
+def axis_origins(image: Raster, wanted: str) -> str:
+    """Return the image's axes that become x, y and z in an orientation."""
     if not (image.geometry and image.geometry.placed):
         raise ResizeError("it records no orientation, so ", option("orient"), " cannot apply")
     pointing = dict(zip(image.geometry.orientation, "XYZ", strict=True))
-    origins = "".join(pointing.get(letter) or pointing[_OPPOSITES[letter]] for letter in wanted)
+    return "".join(pointing.get(letter) or pointing[_OPPOSITES[letter]] for letter in wanted)
+
+
+def oriented(image: Raster, wanted: str) -> Raster:
+    """Permute and flip the axes, so that x, y and z point most nearly as the three letters say."""
+    origins = axis_origins(image, wanted)
+    pointing = image.geometry.orientation if image.geometry else ""
     reversed_axes = "".join(axis for axis, letter in zip(origins, wanted, strict=True) if letter not in pointing)
     result = turned(with_spatial_axes(image, "XYZ"), origins, reversed_axes)
     # A single slice needs a z only if its normal has turned into x or y.
@@ -50,14 +70,6 @@ def cropped(image: Raster, box: Box) -> Raster:
     region = tuple(spans.get(axis, range(n)) for axis, n in zip(image.axes, image.samples.shape, strict=True))
     levels = tuple(_cropped_level(level, image.axes, spans) for level in image.levels)
     return image.moved(index_map, samples=Cropped(image.samples, region), levels=levels)
-
-
-def with_spatial_axes(image: Raster, spatial: str) -> Raster:
-    """Add or remove axes of length 1, so that the image's spatial axes are these."""
-    layout = image.axis_layout([at for at, axis in enumerate(image.axes) if axis in spatial or axis not in "XYZ"])
-    slowest = min(at for at, (axis, _) in enumerate(layout) if axis in "XYZ")
-    layout[slowest:slowest] = [(axis, None) for axis in "ZYX" if axis in spatial and axis not in image.axes]
-    return image.arranged(layout)
 
 
 def start_from_level(plan: ResizePlan) -> None:

@@ -1,19 +1,24 @@
-"""Targets that are given as a spacing, and the mistakes of units that spacings invite."""
+"""Targets that are given as a spacing or a DPI, and the mistakes of units that spacings invite."""
 
 import math
 from collections.abc import Collection, Iterable, Mapping
 
+import numpy as np
+
+from resizecli.frozen import replace
 from resizecli.messages import Part, ResizeError, option
 from resizecli.model.raster import Raster
 from resizecli.model.space import Space
-from resizecli.model.units import TypedLength, millimetres
+from resizecli.model.units import INCH, TypedLength, millimetres
 from resizecli.resample.convention import convention_of
 from resizecli.resample.grid import Grid, Scale
 from resizecli.resample.method import Method
 from resizecli.resample.settings import check_length
 from resizecli.steps.recipe import Recipe, Reference
+from resizecli.steps.resize import ResizePlan
 
 _SAME_SPACING = 1e-6  # headers hold spacings as float32
+_DPI_ROUNDING = 0.03  # PNG and BMP hold whole dots per metre
 
 # Neighbouring units are a factor of 1000 apart. These are ratios of the new spacing to the old.
 _COARSEST_WITHOUT_UNIT = 200
@@ -25,26 +30,67 @@ _FEWEST_SAMPLES = 4  # of the coarser grid, across the whole of the finer one
 _UNITS = {unit: millimetres(unit) or 1.0 for unit in ("A", "nm", "um", "mm", "m", "km")}
 
 
-def check_target(image: Raster, recipe: Recipe) -> None:
-    """Refuse an image with no spacing, and `20x` on a microscope's, which would mean 20 mm along x alone."""
+def checked_values(image: Raster, recipe: Recipe) -> tuple[Scale | None, ...]:
+    """Return the spacings that apply to an image, or refuse one that records none."""
+    values = recipe.values or (None,)
+    if recipe.is_in_dpi:
+        if not _known_spacing(image, recipe):
+            advice = "use ", option("scale"), ", or give it, as with ", option("input_spacing", "600dpi")
+            raise ResizeError("the file records no DPI; ", *advice)
+        return (values[0], values[-1], None)[: len(image.size)]  # The pages of a stack stay as they are.
     if not image.geometry:
-        raise _no_spacing("")
+        raise _no_spacing(", but only a DPI" if image.metadata.dpi else "", image)
+    _refuse_magnification(image.geometry.spacing, recipe)
+    # A lone slice among volumes, such as a localizer, has no z to respace.
+    return values[:2] if len(values) == 3 and image.space.is_placed and "Z" not in image.size else values
+
+
+def _refuse_magnification(old: Mapping[str, float], recipe: Recipe) -> None:
+    """Refuse `20x` on a microscope's image, which would mean 20 mm along x alone."""
     given = [value for value in recipe.values if value]
     if not (len(recipe.values) == 2 and len(given) == 1 and _lack_unit(given)):
         return
-    if given[0] > _LEAST_FOR_MAGNIFICATION * image.geometry.spacing.get("X", math.inf):
+    if given[0] > _LEAST_FOR_MAGNIFICATION * old.get("X", math.inf):
         advice = "did you mean ", option("spacing", f"{_MICRONS_AT_1X / given[0]:.3g}um"), "?"
         raise ResizeError(option("spacing", _spelt(recipe.values)), " is a magnification and not a length; ", *advice)
+
+
+def turn_values(plan: ResizePlan) -> None:
+    """Give each axis of an oriented image the spacing that was meant for the stored axis that it comes from."""
+    values = (*plan.recipe.values, None)[:3]
+    stored_axes = np.abs(plan.image.to_input[:3, :3]).argmax(axis=0)
+    plan.recipe = replace(plan.recipe, values=tuple(values[at] for at in stored_axes), along_stored_axes=False)
+
+
+def take_dpi(plan: ResizePlan) -> None:
+    """Give the result the DPI that its samples now have."""
+    from resizecli.metadata import exif
+
+    image, grids = plan.image, plan.mapping.grids
+    spacing = _known_spacing(image, plan.recipe)  # A geometry has moved with the samples, and a DPI has not.
+    steps = {axis: step * (1 if image.geometry else grids[axis].step) for axis, step in spacing.items()}
+    across, down = (float(f"{INCH / steps.get(axis, steps['X']):.7g}") for axis in "XY")
+    tags = image.metadata.exif and exif.with_dpi(image.metadata.exif, (across, down))
+    plan.image = image.with_metadata(dpi=(across, down), exif=tags, has_new_dpi=True)
+
+
+def _known_spacing(image: Raster, recipe: Recipe) -> dict[str, float]:
+    """Return the image's spacing. A DPI counts as one only beside another, since most are made up."""
+    if image.geometry or not (recipe.is_in_dpi and image.metadata.dpi):
+        return image.geometry.spacing if image.geometry else {}
+    whole = (round(dpi) if abs(dpi - round(dpi)) < _DPI_ROUNDING < dpi else dpi for dpi in image.metadata.dpi)
+    return {axis: INCH / dpi for axis, dpi in zip("XY", whole, strict=True)}
 
 
 def respaced_grids(
     image: Raster, wanted: dict[str, Scale | None], lengths: list[int], recipe: Recipe, method: Method
 ) -> list[Grid]:
-    known = image.geometry.spacing if image.geometry else {}
+    known = _known_spacing(image, recipe)
     missing = [axis for axis, value in wanted.items() if (value or recipe.spacing_rule) and not known.get(axis, 0) > 0]
     if missing:
-        raise _no_spacing(f" along {' and '.join(sorted(missing))}" if known else "")
-    _check_spacing(image, recipe, wanted)
+        raise _no_spacing(f" along {' and '.join(sorted(missing))}" if known else "", image)
+    if not recipe.is_in_dpi:
+        _check_spacing(image, recipe, wanted)
     old, new = [known.get(axis, 0) for axis in wanted], list(wanted.values())
     # The median of a single image is its own spacing, so that rule leaves it as it is.
     if recipe.spacing_rule == "finest":
@@ -52,8 +98,8 @@ def respaced_grids(
     return [_respaced(*axis, method) for axis in zip(lengths, old, new, strict=True)]
 
 
-def _no_spacing(where: str) -> ResizeError:
-    targets = option("scale"), " or ", option("size")
+def _no_spacing(where: str, image: Raster) -> ResizeError:
+    targets = option("scale"), " or ", option("spacing", "150dpi") if image.metadata.dpi else option("size")
     return ResizeError(
         f"the file records no spacing{where}; use ", *targets, ", or give it with ", option("input_spacing")
     )

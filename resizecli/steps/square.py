@@ -1,4 +1,4 @@
-"""Slices that are unevenly spaced or tilted, sampled by their true positions onto square axes.
+"""Slices that are unevenly spaced or tilted, sampled by their true positions onto square axes or the world's own.
 
 A target becomes a reference grid that has square axes and holds the whole volume. Uneven slices are then interpolated
 onto even ones, which include the planes of that grid, by one more tap table. From there on it is any other `--like`.
@@ -19,10 +19,9 @@ from resizecli.resample.convention import convention_of
 from resizecli.resample.grid import UnevenGrid
 from resizecli.resample.method import NEAREST, Method
 from resizecli.resample.separable import separable
-from resizecli.sources.stored import InMemory
-from resizecli.steps.mapping import target_grids
 from resizecli.steps.recipe import Recipe, Reference
 from resizecli.steps.resize import ResizePlan, index_map_of
+from resizecli.steps.sizes import target_space
 from resizecli.steps.values import resized_intensities
 
 # Even slices are at most this many times closer than the median gap, for one close pair and for a run of thin slices.
@@ -100,17 +99,21 @@ def _goes_by_position(image: Raster, recipe: Recipe, method: Method) -> bool:
 def square_target(plan: ResizePlan) -> None:
     """Give the image even slices, and the recipe a square grid in place of its target."""
     recipe, method = plan.recipe, plan.method
+    turns = recipe.deoblique and _is_oblique(plan.image)
     plan.by_position = _goes_by_position(plan.image, recipe, method)
     plan.image = image = _with_even_part(plan.image)
-    if not _goes_by_position(image, recipe, method):
+    if not (turns or _goes_by_position(image, recipe, method)):
         return
     assert image.geometry
     uneven = image.geometry.uneven
     if uneven:
         _check_whole(image, uneven, recipe.region)
-    if recipe.target == "spacing" or not uneven:
-        reference = _square_reference(image, recipe, method)
-        plan.recipe = recipe = replace(recipe, target="like", values=(), output_size=None, reference=reference)
+    if turns or recipe.target == "spacing" or not uneven:
+        if recipe.needs_own_grid:
+            refused = options(["modcrop", "align_corners", "kernel_file"], ", ")
+            raise ResizeError("its slices are sampled by their true positions, so none of these can apply: ", refused)
+        space = target_space(_upright_space(image) if turns else _square_space(image), recipe, method)
+        plan.recipe = recipe = recipe.onto(Reference("its square grid", space))
     if not (recipe.reference and recipe.reference.space.is_placed):
         check_even(image)
     if uneven:
@@ -167,11 +170,8 @@ def _smallest_gap(sites: Array) -> float:
     return float(max(for_run, np.median(gaps) / _FINEST_FOR_RUN))
 
 
-def _square_reference(image: Raster, recipe: Recipe, method: Method) -> Reference:
-    """Return the grid that the target gives to a square box round the volume. The slices keep their plane."""
-    if recipe.needs_own_grid:
-        refused = options(["modcrop", "align_corners", "kernel_file"], ", ")
-        raise ResizeError("its slices are sampled by their true positions, so none of these can apply: ", refused)
+def _square_box(image: Raster) -> tuple[Array, Array]:
+    """Return an affine with square axes in which the slices keep their plane, and the image's last index."""
     assert image.geometry
     axis, ends = _stacked_axis(image), np.subtract(image.space.lengths, 1.0)
     at, box = "XYZ".index(axis), image.geometry.affine.copy()
@@ -180,19 +180,52 @@ def _square_reference(image: Raster, recipe: Recipe, method: Method) -> Referenc
         sites = _sites(image, image.geometry.uneven)
         ends[at] = sites[-1]
         box[:3, at] *= sites[-1] / round(sites[-1] / _smallest_gap(sites))
-    to_box = solve(box, image.geometry.affine)[:3]
-    corners = np.array([(to_box * [*corner, 1]).sum(axis=1) for corner in product(*((0, end) for end in ends))])
-    first, last = np.floor(corners.min(axis=0) + _ROUNDING), np.ceil(corners.max(axis=0) - _ROUNDING)
-    size = dict(zip("XYZ", map(int, last - first + 1), strict=True))
+    return box, ends
 
-    shape = [size.get(letter, length) for letter, length in zip(image.axes, image.samples.shape, strict=True)]
-    square = Geometry(box).moved(index_map_of(offsets=first))
-    grids = target_grids(replace(image, samples=InMemory(np.broadcast_to(0, shape)), geometry=square), recipe, method)
-    steps = [grids[letter].step if letter in grids else 1 for letter in "XYZ"]
-    starts = {letter: grid.offset + grid.kept.start * grid.step for letter, grid in grids.items()}
-    offsets = [starts.get(letter, 0) for letter in "XYZ"]
-    size |= {letter: len(grid.kept) for letter, grid in grids.items()}
-    return Reference("its square grid", Space(size, square.moved(index_map_of(steps, offsets))))
+
+def _extremes_in(box: Array, image: Raster, ends: Array, reach: float) -> tuple[Array, Array]:
+    """Return the least and the greatest index in a box of the image's corners, which lie `reach` past its samples."""
+    assert image.geometry
+    to_box = solve(box, image.geometry.affine)[:3]
+    corners = product(*((-reach, end + reach) for end in ends))
+    in_box = np.array([(to_box * [*corner, 1]).sum(axis=1) for corner in corners])
+    return in_box.min(axis=0), in_box.max(axis=0)
+
+
+def _square_space(image: Raster) -> Space:
+    """Return a square grid round the volume, on which the slices keep their plane."""
+    box, ends = _square_box(image)
+    low, high = _extremes_in(box, image, ends, reach=0)
+    first, last = np.floor(low + _ROUNDING), np.ceil(high - _ROUNDING)
+    size = dict(zip("XYZ", map(int, last - first + 1), strict=True))
+    return Space(size, Geometry(box).moved(index_map_of(offsets=first)))
+
+
+def _upright_space(image: Raster) -> Space:
+    """Return a grid along the world's axes that holds the whole volume, with its spacings and its centre."""
+    assert image.geometry
+    square, ends = _square_box(image)
+    box = np.eye(4)
+    box[:3, :3] = _world_axes(image.geometry) * np.linalg.norm(square[:3, :3], axis=0)
+    low, high = _extremes_in(box, image, ends, reach=0.5)
+    lengths = np.ceil(high - low - _ROUNDING)
+    lengths += (lengths - image.space.lengths) % 2  # The samples near the centre then stay nearly where they were.
+    first = (low + high - (lengths - 1)) / 2
+    return Space(dict(zip("XYZ", map(int, lengths), strict=True)), Geometry(box).moved(index_map_of(offsets=first)))
+
+
+def _world_axes(geometry: Geometry) -> Array:
+    """Return, as columns, the directions of the world's axes that x, y and z are nearest to."""
+    signed = np.vstack([np.eye(3), 0 - np.eye(3)])
+    return signed[list(map("RASLPI".index, geometry.orientation))].T
+
+
+def _is_oblique(image: Raster) -> bool:
+    if not (image.geometry and image.geometry.placed and len(image.size) == 3):
+        raise ResizeError(option("deoblique"), " is for volumes that record their place in the world")
+    axes = image.geometry.affine[:3, :3]
+    drift = np.abs(axes / np.linalg.norm(axes, axis=0) - _world_axes(image.geometry))
+    return bool((drift * image.space.lengths).max() > _ROUNDING)
 
 
 def _with_even_slices(image: Raster, uneven: Uneven, recipe: Recipe, method: Method) -> Raster:

@@ -45,7 +45,7 @@ def questions(image: Raster, plans: Sequence[ResizePlan], path: str | None) -> F
     is_mask = recipe.labels is None and not (image.labels or needs_intensities) and may_be_mask(image, path)
     if dtype.kind not in "if" and image.measurement.rescale == (1, 0):
         return Findings(is_mask)
-    plans = [plan for plan in plans if not (plan.recipe.window or plan.recipe.argmax)]
+    plans = [plan for plan in plans if not (plan.recipe.window or plan.recipe.argmax or plan.recipe.sums)]
     fills = any(not plan.recipe.fill_given and plan.mapping.fills for plan in plans)
     rounds = any(plan.image.samples.dtype.kind != "f" for plan in plans)
     # Otherwise NaN needs no look ahead, as each region skips its own.
@@ -55,7 +55,8 @@ def questions(image: Raster, plans: Sequence[ResizePlan], path: str | None) -> F
 
 def _needs_intensities(plan: ResizePlan) -> bool:
     recipe = plan.recipe
-    return bool(recipe.window or recipe.linear_light or recipe.argmax or isinstance(recipe.kernel, CustomKernel))
+    is_for_intensities = recipe.sums or isinstance(recipe.kernel, CustomKernel)
+    return bool(recipe.window or recipe.linear_light or recipe.argmax or is_for_intensities)
 
 
 def may_be_mask(image: Raster, path: str | None) -> bool:
@@ -92,7 +93,7 @@ def survey(image: Raster, asked: Findings, recipe: Recipe, path: str | None, res
         return asked
     if isinstance(image.samples, Slot):
         image = replace(image, samples=image.samples.for_looking(resources))
-    if recipe.region and math.prod(image.samples.shape) > _LARGEST_READ_FOR_A_REGION:
+    if (recipe.region or recipe.crop_to) and math.prod(image.samples.shape) > _LARGEST_READ_FOR_A_REGION:
         from resizecli.steps.selection import selected
 
         image = selected(image, recipe)

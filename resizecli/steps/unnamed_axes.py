@@ -32,7 +32,7 @@ def refusal(image: Raster) -> ResizeError:
 def _count_values(recipe: Recipe) -> int:
     """Return the number of axes for which the target or the kernel has a value of its own."""
     return max(
-        len(recipe.values if recipe.target else recipe.canvas or ()),
+        len(recipe.values or next(iter(recipe.buckets), ()) if recipe.target else recipe.canvas or ()),
         len(recipe.output_size or ()),
         len(recipe.reference.space.size) if recipe.reference else 0,
         recipe.kernel_rank,
@@ -48,4 +48,5 @@ def _is_one_plane(image: Raster) -> bool:
 def _depends_on_axes(recipe: Recipe, settled_by: int | None) -> bool:
     resizes = recipe.target is not None and not (recipe.target == "scale" and set(recipe.values) <= {1, None})
     crops = recipe.region is not None and len(recipe.region.size) != settled_by
+    crops |= recipe.crop_to is not None and len(recipe.crop_to.grid.space.size) != settled_by
     return bool(resizes or crops or recipe.canvas or recipe.modcrop or recipe.output_size or recipe.argmax)

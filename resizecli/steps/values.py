@@ -1,12 +1,14 @@
 """Choosing what happens to an image's values: alpha, linear light, clamping, filling and the output's type."""
 
 import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Literal
 
 import numpy as np
 
-from resizecli.arrays import DType
+from resizecli.arrays import Array, DType
 from resizecli.backends.stages import Window
 from resizecli.messages import Note, ResizeError, option
 from resizecli.model.raster import Bounds, Raster
@@ -57,13 +59,27 @@ def resized_intensities(image: Raster, recipe: Recipe, resampler: Resampler) -> 
     costliest = with_fill(image, recipe, costliest)
     table: list[tuple[Rule, object]] = [
         (rules.with_window, recipe.window),
-        (rules.with_gain, steps.src != steps.dst and steps.dst.kind in "iu" and not recipe.window),
+        (rules.with_gain, steps.src != steps.dst and steps.dst.kind in "iu" and not (recipe.window or recipe.sums)),
         (partial(with_fill, image, recipe), recipe.window or recipe.fill == "min"),
         (rules.with_encoding, is_encoded),
         (rules.with_limits, steps.nodata or recipe.clamp or image.measurement.bounds),
     ]
     chosen = [rule for rule, is_chosen in table if is_chosen]
-    return Resampled(image.samples, resampler, steps._replace(fill=costliest.fill), chosen, costliest)
+    watcher = _noting_saturation if recipe.sums and steps.dst.kind in "iu" else None
+    return Resampled(image.samples, resampler, steps._replace(fill=costliest.fill), chosen, costliest, watcher)
+
+
+@contextmanager
+def _noting_saturation(statistics: Statistics) -> Iterator[Callable[[Array], None]]:
+    """Watch the regions of sums that are stored as integers."""
+
+    def watch(sums: Array) -> None:
+        limits = np.iinfo(sums.dtype)
+        if sums.max() == limits.max or sums.min() == limits.min < 0:
+            cause = f"some sums reach the limit of {sums.dtype}, so the total may not be kept; choose a wider "
+            statistics.note(Note("values-clipped", cause, option("dtype")))
+
+    yield watch
 
 
 def plain_steps(image: Raster, recipe: Recipe, resampler: Resampler) -> ValueSteps:
@@ -192,12 +208,17 @@ def with_fill(image: Raster, recipe: Recipe, steps: ValueSteps, statistics: Stat
         stored = (fill - intercept) / slope
         if recipe.fill and not steps.window:
             _check_fits(fill, stored, steps.dst)
-        return steps._replace(fill=steps.windowed(stored))
+        value = steps.windowed(stored)
+        return steps._replace(fill=_opaque(value, image, steps) if recipe.fill_given else value)
     if steps.src.kind == "c":
         raise ResizeError("complex values have no least one; give ", option("fill"), " a number")
     ends = [0, 0] if statistics is None else statistics.ranges_with_alpha[0] if image.alpha else statistics.range
     least = steps.windowed(float(ends[0 if slope > 0 else 1]) * steps.gain)
-    return steps._replace(fill=(*[least] * (image.channels - 1), _white(steps)) if image.alpha else least)
+    return steps._replace(fill=_opaque(least, image, steps))
+
+
+def _opaque(value: float, image: Raster, steps: ValueSteps) -> float | tuple[float, ...]:
+    return (*[value] * (image.channels - 1), _white(steps)) if image.alpha else value
 
 
 def _check_fits(fill: float, stored: float, dtype: DType) -> None:
@@ -214,14 +235,7 @@ def _white(steps: ValueSteps) -> float:
 
 
 def _colour(rgba: tuple[int, ...], image: Raster, white: float) -> float | tuple[float, ...]:
-    *rgb, alpha = np.divide(rgba, 255)
-    if image.colour == "cmyk":
-        brightest = max(rgb)
-        shares = [*((brightest - value) / (brightest or 1) for value in rgb), 1 - brightest]
-    elif image.colour != "rgb":
-        shares = [rgb[0] if len(set(rgb)) == 1 else float(pixels.LUMA @ rgb) / 1000]
-    else:
-        shares = rgb
+    shares, alpha = pixels.shares_of(rgba[:3], image), rgba[3] / 255
     shares = [share * alpha for share in shares] if image.picture.premultiplied else shares
     values = tuple(float(share * white) for share in ([*shares, alpha] if image.alpha else shares))
     return values if len(values) > 1 else values[0]

@@ -5,7 +5,7 @@ import stat
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
 
@@ -236,18 +236,19 @@ def is_orphan(file: Path, output: Path) -> bool:
         return False
 
 
-def check_has_companions(output: Path, source: Input, policy: Policy) -> None:
-    """Refuse to take an output for finished if it lacks a companion that it would have been given."""
+def missing_companion(output: Path, source: Input, policy: Policy) -> str | None:
+    """Return the name of a companion that an output would have been given, and lacks."""
     kinds = ["bvec", "bval", "bids"] + ([] if policy.level == "nothing" or policy.strips_location else ["world"])
     for kind, file in () if source.is_url else companions.found_beside(source.path):
         if kind in kinds:
             name = companions.name_beside(output.name, kind, file.name, source.name)
             if not os.path.lexists(output.with_name(name)) and kind not in dict(companions.found_beside(output)):
-                raise ResizeError(f"{output} exists, but lacks {name}; make it again with ", option("overwrite", True))
+                return name
+    return None
 
 
 def is_finished(output: Path) -> bool:
-    """Tell whether a resumed run has nothing to do for `output`."""
+    """Tell whether some run has given `output` its name."""
     if os.path.isdir(output):
         return registry.is_store_name(output.name) and registry.store_format(output) is not None
     return os.path.lexists(output) and not is_orphan(output, output)
@@ -268,6 +269,13 @@ def file_stamps(path: Path) -> Iterator[str]:
     else:
         with suppress(OSError), os.scandir(path) as entries:
             yield from (f"{entry.name} {found}" for entry, found in _stamped(entries) if _is_slice(entry.path, found))
+
+
+def change_times(path: Path) -> Iterator[int]:
+    """Yield the times of an image's files and companions, in nanoseconds. Of a large store, only some are seen."""
+    beside = (found for _, found in _stamped(file for _, file in companions.found_beside(path)))
+    own = islice(file_stamps(path), _MOST_WATCHED if registry.store_format(path) else None)
+    return (int(each.rpartition("@")[2]) for each in chain(own, beside))
 
 
 def _stamped(files: Iterable[File]) -> Iterator[tuple[File, str]]:

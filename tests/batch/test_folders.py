@@ -97,7 +97,8 @@ def test_existing_outputs(tmp_path):
     old.write_bytes(b"old")
     command = ("resize", "in", "-o", "out", *HALF)
     assert "out/000.png exists; add --overwrite or --skip-existing" in run(*command, status=1).stderr
-    assert [line["status"] for line in json_lines(run(*command, "--skip-existing", "--json"))] == ["skipped"] * 2
+    lines = json_lines(run(*command, "--skip-existing", "--json", status=1))
+    assert {line["output"]: line["status"] for line in lines} == {"out/000.png": "failed", "out/001.png": "skipped"}
     assert old.read_bytes() == b"old"
     assert run(*command, "--overwrite", "-q").stderr == ""
     assert load_picture(old).shape == (12, 16, 3)

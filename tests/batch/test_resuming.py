@@ -48,7 +48,8 @@ def test_after_a_kill_every_file_is_whole_and_resuming_tidies_up(clean, tmp_path
     assert all(data == new[name] or (in_place and data == old[name]) for name, data in left.items())
     assert left != new
     assert left.keys() == old.keys() or not in_place
-    run("resize", source, "-o", output, *OPTIONS, "--skip-existing")
+    resumed = run("resize", source, "-o", output, *OPTIONS, "--skip-existing", status=int(in_place))
+    assert ("nothing tells whether it has been scaled already" in resumed.stderr) == in_place
     assert contents(output) == (left if in_place else new)
 
 

@@ -38,6 +38,8 @@ class TensorResize:
         if self._class_axis is not None:
             return self._best_classes(tensor, self._class_axis)
         dtype = tensor.dtype if self._dtype is None else self._dtype
+        if self._dtype is None and self._resampler.method.sums and not (dtype.is_floating_point or dtype.is_complex):
+            dtype = torch.float32 if dtype.itemsize <= 2 else torch.float64
         if tensor.is_complex() or dtype.is_complex:
             return self._complex(tensor, dtype)
         if self._resampler.method.labels or not dtype.is_floating_point:

@@ -68,7 +68,7 @@ def _read_held(image: Raster, as_labels: Raster | None, reading: ReadOptions) ->
 
 def checked_array(array: Array) -> Array:
     if not array.ndim or array.dtype.kind not in "biufc":
-        raise ResizeError("cannot open this; give a path, an array of numbers, or a nibabel, Pillow or SimpleITK image")
+        raise ResizeError("cannot open this; give a path, a file's bytes, an array of numbers, or a library's image")
     if not array.size:
         raise ResizeError(f"an array of the shape {array.shape} has no samples")
     checked_type(array.dtype)

@@ -4,14 +4,12 @@ import math
 
 import numpy as np
 
-from resizecli.arrays import whole
 from resizecli.formats.interface import WriteOptions
 from resizecli.formats.pictures.reading import EMPTY_XMP, LABELS_IN_XMP, axes_for, noting_pixel_aspect
 from resizecli.frozen import record, replace
 from resizecli.messages import ResizeError, option
 from resizecli.metadata.carrying import has_oblong_pixels
 from resizecli.model.raster import Raster
-from resizecli.sources.source import Cropped
 from resizecli.steps import colour, pixels
 from resizecli.steps.orientation import slice_facing_z
 
@@ -56,7 +54,7 @@ def fitted(image: Raster, abilities: Abilities, options: WriteOptions) -> Raster
     """Return `image` with axes [T]YX[S] and only what the format holds, and a note for each loss."""
     name = abilities.name
     is_single_measurement = image.colour is None and with_picture_axes(image, name).channels == 1
-    if is_single_measurement and options.recipe.dtype is None:
+    if is_single_measurement and not (options.recipe.dtype or options.recipe.sums):
         from resizecli.steps import viewing
 
         if viewing.needs_window(image, abilities.measurements):
@@ -82,12 +80,15 @@ def fitted(image: Raster, abilities: Abilities, options: WriteOptions) -> Raster
         image = image.noting("slope-dropped", f"{name} holds the stored values but not their slope")
         image = image.with_measurement(rescale=(1.0, 0.0))
     if image.geometry:
-        image = image.noting("geometry-dropped", f"{name} does not keep the spacing or position")
+        if image.geometry.placed or not image.metadata.has_new_dpi:  # A DPI holds a spacing.
+            image = image.noting("geometry-dropped", f"{name} does not keep the spacing or position")
         image = replace(image, geometry=None)
     if image.picture.animation and not abilities.frames:
-        image = _first_frame(image).noting("frames-dropped", f"only the first frame is kept, as {name} holds one")
+        image = pixels.first_frame(image, f", as {name} holds one")
     if has_oblong_pixels(image) and (options.strip or not abilities.dpi):
         image = noting_pixel_aspect(image, *image.metadata.dpi or ())
+    elif image.metadata.has_new_dpi and not (abilities.dpi or (image.metadata.exif and abilities.exif_and_xmp)):
+        image = image.noting("metadata-dropped", f"the new DPI is not kept in {name}; .png, .jpg and .tif hold it")
     if options.strip:
         image = colour.stripped(image)
     elif image.header and (lost := image.header.format_only_metadata):
@@ -95,7 +96,7 @@ def fitted(image: Raster, abilities: Abilities, options: WriteOptions) -> Raster
     samples = image.samples
     image = _with_fitting_colours(image, abilities)
     if image.alpha and not abilities.alpha:
-        image = pixels.flattened(image).noting("alpha-flattened", f"alpha is flattened onto white, as {name} has none")
+        image = pixels.flattened(image, options.recipe.paper, f", as {name} has none")
     if image.samples.dtype == np.uint16 and not abilities.sixteen_bits:
         image = pixels.eight_bit(image).noting("depth-scaled", f"16 bits are scaled to 8 for {name}")
     if image.colour == "grey" and not abilities.grey:
@@ -175,11 +176,6 @@ def _check_labels_survive(image: Raster, abilities: Abilities) -> None:
     ):
         advice = "use .png or .tif, or take it for a picture with ", option("labels", False)
         raise ResizeError(f"{abilities.name} would change the labels; ", *advice)
-
-
-def _first_frame(image: Raster) -> Raster:
-    first = replace(image, samples=Cropped(image.samples, whole((1, *image.samples.shape[1:]))))
-    return first.arranged(first.axis_layout(range(1, len(image.axes)))).with_picture(animation=None)
 
 
 def _with_fitting_colours(image: Raster, abilities: Abilities) -> Raster:

@@ -34,7 +34,7 @@ def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
     if options.quality and options.compression is not None:
         raise ResizeError(option("compression"), " does not apply to the JPEG tiles that ", option("quality"), " gives")
     if options.quality:
-        image = _for_jpeg(image)
+        image = _for_jpeg(image, options.recipe.paper)
     if not _keeps_kind(image, wants_ome, options):
         image = _as_new_kind(image, wants_ome, options)
     if options.quality and image.channels not in (1, 3 if image.colour else 1):
@@ -62,7 +62,7 @@ def _noting_losses(image: Raster, lost: list[str]) -> Raster:
     return image.noting("metadata-dropped", f"not kept in the TIFF: {', '.join(lost)}") if lost else image
 
 
-def _for_jpeg(image: Raster) -> Raster:
+def _for_jpeg(image: Raster, paper: tuple[int, ...]) -> Raster:
     """Fit the pixels to JPEG tiles, which hold 8-bit grey or RGB."""
     if image.labels or image.nodata is not None:
         raise _no_jpeg("labels" if image.labels else "a nodata value")
@@ -73,7 +73,7 @@ def _for_jpeg(image: Raster) -> Raster:
     if image.colour == "cmyk":
         image = to_rgb(image).noting("colours-converted", "CMYK is converted to RGB for JPEG tiles")
     if image.alpha:
-        image = flattened(image).noting("alpha-flattened", "alpha is flattened onto white, as JPEG tiles have none")
+        image = flattened(image, paper, ", as JPEG tiles have none")
     if isinstance(image.header, TiffHeader) and image.header.colormap is not None:  # libtiff takes no palette with JPEG
         image = replace(image, header=replace(image.header, colormap=None))
         image = image.noting("metadata-dropped", "the look-up table is not kept with JPEG tiles")

@@ -99,7 +99,7 @@ def labels_under(image: Raster, header: ZarrHeader, path: str, recipe: Recipe) -
     """Return the part of a label image that the region keeps, and the map from the resized image's index to it."""
     label = label_image(header, path)
     to_label = _to_label_index(header, label)
-    if recipe.region:
+    if recipe.region or recipe.crop_to:
         part = selected(read_group(header.node), recipe)
         label = cropped(label, _covering(part.space, compose(to_label, part.to_input), label))
     return label, solve(label.to_input, compose(to_label, image.to_input))

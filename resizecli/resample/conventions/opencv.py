@@ -19,6 +19,7 @@ class OpenCV(Convention):
     integers_within_one = True
     nearest_floors = True
     manages_colour = False
+    reads_bytes = True
 
     @staticmethod
     def grey(rgb: Array) -> Array:

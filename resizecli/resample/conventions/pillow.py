@@ -22,6 +22,7 @@ class Pillow(Convention):
     antialiases = True
     premultiplies = "as bytes"
     manages_colour = False
+    reads_bytes = True
 
     @staticmethod
     def grey(rgb: Array) -> Array:

@@ -17,6 +17,7 @@ class TensorFlow(Convention):
         Offer(("linear", "cubic", "lanczos3", "lanczos5", "mitchell"), antialias=(False, True)),
         Offer(("nearest", "area")),
     )
+    reads_bytes = True
     precedence = 90
     padding = "exclude"
     cubic_filter = filters.cubic(-0.5)

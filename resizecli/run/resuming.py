@@ -1,0 +1,79 @@
+"""Telling whether an output that is there already is the one that a job would write."""
+
+import os
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from resizecli.failures import describe
+from resizecli.formats import files
+from resizecli.formats.files import Input
+from resizecli.formats.interface import ReadOptions
+from resizecli.messages import ResizeError
+from resizecli.model.raster import Raster
+from resizecli.run.planning import Planner, Wanted
+from resizecli.run.request import Request
+from resizecli.sources.planner import Demand
+from resizecli.sources.source import Resources
+from resizecli.steps.survey import Findings, questions
+from resizecli.storage.write_rule import change_times, missing_companion
+
+
+def fault_of_output(output: Path, source: Input, request: Request, others: Iterable[Path], budget: int) -> str | None:
+    """Return what is wrong with an output, or None if nothing is. `others` are the further files that it is made of."""
+    if name := missing_companion(output, source, request.writing.policy):
+        return f"lacks {name}"
+    if newer := _newer_input(output, [*source.files[:1], *others]):
+        return f"is older than {newer}"
+    plans = _plans(source, Wanted(request, output.name), budget)
+    try:
+        found = files.read(Input.at(output), ReadOptions(auto_orient=request.reading.auto_orient))
+        if all(faults := [_difference(found, planned, request) for planned in plans]):
+            return faults[0]
+        _read_last_sample(found.further_pages[-1] if found.further_pages else found, budget)
+    except (ResizeError, OSError, ValueError, EOFError, RuntimeError) as error:
+        return f"cannot be read ({describe(error, output)})"
+    return None
+
+
+def _plans(source: Input, wanted: Wanted, budget: int) -> list[Raster]:
+    """Return the output as headers tell it, and also as a mask if only the input's samples can tell that."""
+    (plan,) = Planner(budget, details=False).plan(source, [wanted], 1, None)
+    if isinstance(plan, Exception):
+        raise plan
+    may_be_mask = questions(plan.original, [plan.resized], source.as_matched).is_mask
+    as_mask = Planner(budget, details=False).plan(source, [wanted], 1, Findings(is_mask=True)) if may_be_mask else []
+    return [each.task.image for each in (plan, *as_mask) if not isinstance(each, Exception)]
+
+
+def fault_of_copy(output: Path, source: Path) -> str | None:
+    if _newer_input(output, [source]):
+        return f"is older than {source}"
+    return None if os.path.getsize(output) == os.path.getsize(source) else f"is no copy of {source}"
+
+
+def _newer_input(output: Path, inputs: Iterable[Path]) -> Path | None:
+    """Return an input that has changed since the output was made. A time in the future comes from a wrong clock."""
+    made, now = max(change_times(output), default=0), time.time_ns()
+    return next((path for path in inputs if any(made < changed <= now for changed in change_times(path))), None)
+
+
+def _difference(found: Raster, planned: Raster, request: Request) -> str | None:
+    if found.bare or found.guess:  # Its file does not say which axes are space.
+        sizes = [sorted(length for length in each.samples.shape if length > 1) for each in (found, planned)]
+    else:
+        sizes = [[length for length in each.size.values() if length > 1] for each in (found, planned)]
+    if sizes[0] != sizes[1]:
+        return f"is {found.size_as_text} and not {planned.size_as_text}"
+    if found.samples.dtype != planned.samples.dtype:
+        return f"holds {found.samples.dtype} and not {planned.samples.dtype}"
+    if request.recipe.colour and found.colour and not found.picture.from_palette and found.channels != planned.channels:
+        return f"has {found.channels} channels and not {planned.channels}"
+    return None
+
+
+def _read_last_sample(image: Raster, budget: int) -> None:
+    """Read the sample that a file which was cut short would lack."""
+    shape = image.samples.shape
+    with image.samples.open(Demand((1,) * len(shape)), Resources(1, budget)) as read:
+        read(tuple(range(length - 1, length) for length in shape))
