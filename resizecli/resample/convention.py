@@ -64,6 +64,7 @@ class Convention:
     premultiplies: Literal["as floats", "as bytes"] | None = None  # None filters alpha like any other channel
     manages_colour = True  # changing channels applies profiles and flattens alpha, rather than dropping both
     reads_bytes = False  # asked for RGB or grey, its reader keeps only the high byte of 16 bits
+    clips_deep_grey = False  # or of plain grey, all that is over 255 becomes 255
     works_in_float64 = False  # it converts integers to doubles from 0 to 1, and back at the end
     truncates = False  # it drops the fraction of an integer result
     clips_to_range_of: ClipScope = None  # with nearest across slices, each is a channel

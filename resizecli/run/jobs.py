@@ -107,17 +107,18 @@ def _is_up_to_date(job: Job, batch: Batch) -> bool:
         return False
     if not batch.dry_run:
         remove_leftovers(path)
-    is_in_place = WriteRule(True, source).is_in_place(path)  # Then nothing tells a finished file from an original.
-    if is_in_place and request.recipe.target == "scale":
-        raise ResizeError("in place, nothing tells whether it has been scaled already; choose another output")
-    if is_in_place and batch.overwrite:
+    is_in_place = WriteRule(True, source).is_in_place(path)
+    if is_in_place and resuming.changes_own_result(source, request):
+        raise ResizeError("in place, nothing tells whether it has been resized already; choose another output")
+    if is_in_place and batch.overwrite:  # No header tells whether its metadata has been dealt with.
         return False
     if job.is_copy:
         fault = resuming.fault_of_copy(path, source.path)
     else:
         fault = resuming.fault_of_output(path, source, request, batch.other_files(source), batch.budget)
     if fault and not batch.overwrite:
-        raise ResizeError(f"{path} exists, but {fault}; make it again with ", option("overwrite", True))
+        way_out = "replace the input" if is_in_place else "make it again"
+        raise ResizeError(f"{path} exists, but {fault}; {way_out} with ", option("overwrite", True))
     return not fault
 
 

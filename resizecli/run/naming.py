@@ -4,8 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import lru_cache
-from pathlib import Path, PurePath
+from pathlib import PurePath
 
 from resizecli.failures import describe
 from resizecli.formats import files, registry, table
@@ -81,19 +80,16 @@ class Naming:
         return jobs
 
     def _names_of_copy(self, found: Found) -> list[str]:
-        """Return where a file is copied to. A caption goes with each output of the image that has its stem."""
+        """Return where a file is copied to. A caption goes with each output of its images."""
         source, (stem, suffix) = found.input, os.path.splitext(found.input.name)
-        image = self._template != DEFAULT_NAME and _images_by_stem(source.path.parent).get(stem)
-        if not image:
+        if self._template == DEFAULT_NAME or not found.partners:
             return [prefix_of(self._folder, _inside(source.folder or found.subfolder)) + source.name]
-        partner = Input.at(source.path.with_name(image))._replace(folder=source.folder)
-        outputs = filter(None, (job.destination for job in self.jobs(Found(partner, found.subfolder))))
-        return list(dict.fromkeys(registry.split_name(output)[0] + suffix for output in outputs))
-
-
-@lru_cache(maxsize=1)
-def _images_by_stem(folder: Path) -> dict[str, str]:
-    return {registry.split_name(name)[0]: name for name in sorted(os.listdir(folder)) if registry.by_name(name)}
+        names = []
+        for image in found.partners:
+            partner = Input.at(source.path.with_name(image))._replace(folder=source.folder)
+            outputs = filter(None, (job.destination for job in self.jobs(Found(partner, found.subfolder))))
+            names += [(output if image == stem else registry.split_name(output)[0]) + suffix for output in outputs]
+        return list(dict.fromkeys(names))
 
 
 def _inside(path: str) -> str:

@@ -286,6 +286,7 @@ _GUESSES = {
     "background": [("fill", "white")],
     "grey gray grayscale greyscale": [("colour", "grey")],
     "threads workers": [("jobs", "4")],
+    "no_enlarge no_upscale shrink_only without_enlargement": [("enlarge", False)],
     "force f": [("overwrite", True)],
 }
 

@@ -1,6 +1,6 @@
 """Reading the images that options name: a reference for its grid, and a mask for its foreground."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -29,11 +29,11 @@ def other_images(names: Mapping[str, str], folder: Path, reading: ReadOptions) -
             if option == "like":
                 found["reference"] = reference_of(files.read_header(source, own), name)
             else:
-                version = [max(change_times(path), default=0) for path in source.files]
-                found["crop_to"] = _foreground(source.absolute(), name, replace(own, labels=True), *version)
+                version = tuple((path.absolute(), max(change_times(path), default=0)) for path in source.files)
+                found["crop_to"] = _foreground(source, name, replace(own, labels=True), version)
     return found
 
 
 @lru_cache(maxsize=4)  # An input is planned for its name, for each output, and again after a survey.
-def _foreground(source: Input, name: str, reading: ReadOptions, *version: int) -> Foreground:
+def _foreground(source: Input, name: str, reading: ReadOptions, version: Hashable) -> Foreground:
     return foreground_of(files.read_header(source, reading), name, budget.resources_within(1))

@@ -14,23 +14,26 @@ from resizecli.model.raster import Raster
 from resizecli.run.planning import Planner, Wanted
 from resizecli.run.request import Request
 from resizecli.sources.planner import Demand
-from resizecli.sources.source import Resources
+from resizecli.sources.source import Resources, Source
+from resizecli.steps.resize import resize
 from resizecli.steps.survey import Findings, questions
 from resizecli.storage.write_rule import change_times, missing_companion
 
 
-def fault_of_output(output: Path, source: Input, request: Request, others: Iterable[Path], budget: int) -> str | None:
+def fault_of_output(output: Path, source: Input, request: Request, others: list[Path], budget: int) -> str | None:
     """Return what is wrong with an output, or None if nothing is. `others` are the further files that it is made of."""
     if name := missing_companion(output, source, request.writing.policy):
         return f"lacks {name}"
     if newer := _newer_input(output, [*source.files[:1], *others]):
-        return f"is older than {newer}"
+        return f"is older than {newer if newer in others and newer not in source.files else 'its input'}"
     plans = _plans(source, Wanted(request, output.name), budget)
     try:
         found = files.read(Input.at(output), ReadOptions(auto_orient=request.reading.auto_orient))
         if all(faults := [_difference(found, planned, request) for planned in plans]):
             return faults[0]
-        _read_last_sample(found.further_pages[-1] if found.further_pages else found, budget)
+        _read_last_sample((found, *found.further_pages)[-1].samples, budget)
+        if request.writing.pyramid and found.levels:
+            _read_last_sample(found.levels[-1].samples(), budget)
     except (ResizeError, OSError, ValueError, EOFError, RuntimeError) as error:
         return f"cannot be read ({describe(error, output)})"
     return None
@@ -46,9 +49,19 @@ def _plans(source: Input, wanted: Wanted, budget: int) -> list[Raster]:
     return [each.task.image for each in (plan, *as_mask) if not isinstance(each, Exception)]
 
 
+def changes_own_result(source: Input, request: Request) -> bool:
+    """Tell whether doing a request twice differs from doing it once, as with a scale but not with a fit."""
+    request = request.for_input(source)
+    once = resize(files.read(source, request.reading), request.recipe).image
+    try:
+        return resize(once, request.recipe).image.samples.original is not once.samples.original
+    except ResizeError:
+        return True
+
+
 def fault_of_copy(output: Path, source: Path) -> str | None:
     if _newer_input(output, [source]):
-        return f"is older than {source}"
+        return "is older than its input"
     return None if os.path.getsize(output) == os.path.getsize(source) else f"is no copy of {source}"
 
 
@@ -72,8 +85,7 @@ def _difference(found: Raster, planned: Raster, request: Request) -> str | None:
     return None
 
 
-def _read_last_sample(image: Raster, budget: int) -> None:
+def _read_last_sample(samples: Source, budget: int) -> None:
     """Read the sample that a file which was cut short would lack."""
-    shape = image.samples.shape
-    with image.samples.open(Demand((1,) * len(shape)), Resources(1, budget)) as read:
-        read(tuple(range(length - 1, length) for length in shape))
+    with samples.open(Demand((1,) * len(samples.shape)), Resources(1, budget)) as read:
+        read(tuple(range(length - 1, length) for length in samples.shape))

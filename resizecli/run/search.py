@@ -4,6 +4,7 @@ import errno
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import chain, repeat, tee
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -36,6 +37,7 @@ class Found(NamedTuple):
     nested: bool = False  # such a folder lies below the one that was named
     is_plain: bool = False  # its folder lists it as a file that is no link, and its format has no other parts
     is_copy: bool = False  # it is no image, and --copy matches it
+    partners: tuple[str, ...] = ()  # the images beside a copy that it is named after, as a.png is for a.txt
     unread: bool = False  # the error is that it was found in a folder, and is of a kind that is not read
 
     @classmethod
@@ -57,6 +59,7 @@ class Finder:
         self._recursive, self._exclude, self._tell, self._copy = recursive, exclude, tell, copy
         self._avoided = avoided.stat() if avoided and os.path.isdir(avoided) else None
         self._followed = Counter[str]()  # how often each link has led to a folder
+        self._images_by_stem = lru_cache(maxsize=1)(_images_by_stem)
         self.passed_over = 0
         self.notes: dict[object, str] = {}  # what is told even without -v; the first of each kind
         self.notes |= {("exclude", pattern): f"--exclude {pattern} matches nothing" for pattern in exclude}
@@ -97,7 +100,7 @@ class Finder:
     def _named(self, path: Path, subfolder: str) -> Iterator[Found]:
         is_other = self._copy and os.path.isfile(path) and not (registry.by_name(path.name) or _header_of(path))
         if is_other and self._is_copied(path):
-            yield Found.at(path, named=True, is_copy=True)
+            yield self._as_copy(path)._replace(named=True)
         elif not os.path.isdir(path):
             yield Found.at(_header_of(path) or path, named=True, error=_fault_of_named(path))
         elif registry.store_format(path):
@@ -171,7 +174,7 @@ class Finder:
             except (OSError, ResizeError) as error:
                 is_unread = isinstance(error, table.UnreadError)
                 if is_unread and self._is_copied(path):
-                    yield Found.at(path, subfolder, is_copy=True)
+                    yield self._as_copy(path, subfolder)
                 else:
                     yield Found.at(path, subfolder, error=describe(error, path), unread=is_unread)
                 continue
@@ -221,9 +224,14 @@ class Finder:
     def _other(self, path: Path, subfolder: str, why: str) -> Iterator[Found]:
         """Yield a file that is no image if it is to be copied, or else pass it over."""
         if self._is_copied(path):
-            yield Found.at(path, subfolder, is_copy=True)
+            yield self._as_copy(path, subfolder)
         else:
             self.pass_over(path, why)
+
+    def _as_copy(self, path: Path, subfolder: str = "") -> Found:
+        images = self._images_by_stem(path.parent).get(path.stem, ())
+        partners = tuple(name for name in images if not paths.matches(path.with_name(name), self._exclude))
+        return Found.at(path, subfolder, is_copy=True, partners=partners)
 
     def _is_copied(self, path: Path) -> bool:
         matching = [pattern for pattern in self._copy if paths.matches(path, [pattern])]
@@ -254,6 +262,15 @@ def _with_own_names(sources: Iterable[Input]) -> Iterator[tuple[Input, str]]:
         del ahead  # It would hold on to all the rest.
         for each in chain([first], rest):
             yield each, os.path.basename(os.path.abspath(each.location)) if are_several and _is_tree(each) else ""
+
+
+def _images_by_stem(folder: Path) -> dict[str, list[str]]:
+    """Return the names of a folder's images by the stems of their captions, such as a.txt or a.png.txt."""
+    found: dict[str, list[str]] = {}
+    for name in filter(registry.by_name, sorted(os.listdir(folder))):
+        for stem in (registry.split_name(name)[0], name):
+            found.setdefault(stem, []).append(name)
+    return found
 
 
 def _is_tree(source: Input) -> bool:
@@ -375,7 +392,7 @@ def _stacked(found: Iterable[Found], for_each_folder: bool, has_list: bool) -> I
         if item.error and not (for_each_folder and is_volume):
             incomplete.add(group)
         if item.error or is_volume or item.is_copy:
-            yield item
+            yield item._replace(partners=())  # A slice has no output of its own.
         else:
             groups.setdefault(group, []).append(item)
     for items in (items for group, items in groups.items() if group not in incomplete):

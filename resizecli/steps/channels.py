@@ -20,7 +20,10 @@ from resizecli.steps.values import resized_intensities
 
 
 def first_frame(image: Raster, recipe: Recipe) -> Raster:
-    return pixels.first_frame(image, ", so that every output is one picture")
+    why = ", so that every output is one picture"
+    if image.further_pages:
+        return replace(image, further_pages=()).noting("frames-dropped", f"only the first page is kept{why}")
+    return pixels.first_frame(image, why)
 
 
 def convert(image: Raster, recipe: Recipe) -> Raster:
@@ -133,8 +136,7 @@ def _in_colour(image: Raster, wanted: Colour, recipe: Recipe) -> Raster:
     keeps_depth = recipe.dtype or recipe.window or image.nodata is not None
     is_from_file = image.stored and not image.bare
     if convention.reads_bytes and is_from_file and image.samples.dtype == np.uint16 and not keeps_depth:
-        image = pixels.map_values(image, lambda samples: samples >> 8, np.uint8)
-        image = image.noting("depth-scaled", "16 bits are cut to 8, as the matched library reads them")
+        image = _in_eight_bits(image, clips=convention.clips_deep_grey and image.channels == 1)
     if convention.manages_colour:
         if image.colour == "cmyk":
             image = colour.to_rgb(image)
@@ -154,6 +156,13 @@ def _in_colour(image: Raster, wanted: Colour, recipe: Recipe) -> Raster:
     if image.colour != wanted:
         image = pixels.grey_as_rgb(image) if wanted == "rgb" else pixels.map_pixels(image, convention.grey, 1)
     return replace(image if before == wanted or is_light else colour.undescribed(image), colour=wanted)
+
+
+def _in_eight_bits(image: Raster, clips: bool) -> Raster:
+    code, what = ("values-clipped", "is clipped at 255") if clips else ("depth-scaled", "keeps its high byte")
+    image = pixels.map_values(image, lambda samples: samples.clip(max=255) if clips else samples >> 8, np.uint8)
+    cause = f"each 16-bit value {what}, as the matched library reads it; to keep the depth, add "
+    return image.noting(code, cause, option("dtype", "uint16"))
 
 
 def _able_to_show(image: Raster, fill: tuple[int, ...], keeps_grey: bool) -> Raster:

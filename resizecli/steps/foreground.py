@@ -16,6 +16,7 @@ from resizecli.steps.recipe import Foreground
 from resizecli.steps.reference import positions_in, reference_of
 
 _ROUNDING = 1e-3  # of a sample
+_MICROSCOPIC = 0.02  # mm between samples
 
 
 def foreground_of(mask: Raster, name: str, resources: Resources) -> Foreground:
@@ -72,9 +73,13 @@ def _covering(image: Raster, axis: str, ends: Sequence[float], margin: TypedLeng
     if margin is None or margin.unit == "px":
         in_samples = margin.number if margin is not None else 0
     elif geometry and (uneven or axis in geometry.calibrated):
-        in_steps = margin / float(np.linalg.norm(geometry.affine[:3, "XYZ".index(axis)]))
+        step = float(np.linalg.norm(geometry.affine[:3, "XYZ".index(axis)]))
+        in_steps = margin / step
+        if not margin.unit and step < _MICROSCOPIC and in_steps > max(image.size.values()):
+            bare, microns, samples = (option("margin", f"{margin.number:g}{unit}") for unit in ("", "um", "px"))
+            raise ResizeError(bare, " (in mm) is wider than the image; did you mean ", microns, " or ", samples, "?")
     elif margin.unit and image.size[axis] > 1:
-        raise ResizeError(f"it records no spacing along {axis}; give ", option("margin"), " in samples, with no unit")
+        raise ResizeError(f"it has no spacing in mm along {axis}; give ", option("margin"), " in samples, with no unit")
     else:
         in_samples = margin.number
     low, high = ends[0] - in_steps, ends[1] + in_steps

@@ -27,7 +27,7 @@ def respace(plan: ResizePlan) -> None:
     other = plan.recipe.reference
     assert other
     if not other.space.geometry:
-        raise ResizeError(f"{other.name} records no spacing, so it has no field of view for ", option("spacing"))
+        raise ResizeError(f"{other.name} records no spacing in mm, so it has no field of view for ", option("spacing"))
     space = target_space(other.space, plan.recipe, plan.method)
     assert space.geometry
     on_map = other.on_map and other.on_map.moved(solve(other.space.geometry.affine, space.geometry.affine))

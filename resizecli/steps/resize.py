@@ -37,7 +37,7 @@ def _always(plan: "ResizePlan") -> bool:
 PREPARING: dict[str, Callable[[Raster, Recipe], object]] = {
     "selection.selected": lambda image, recipe: recipe.orient or recipe.region or recipe.crop_to,
     "nodata.with_marker": lambda image, recipe: recipe.nodata is not None or _declares_marker(image),
-    "channels.first_frame": lambda image, recipe: recipe.colour and image.picture.animation,
+    "channels.first_frame": lambda image, recipe: recipe.colour and _has_frames(image, recipe),
     "channels.convert": lambda image, recipe: _changes_channels(image, recipe) and not _may_wait(image, recipe),
 }
 
@@ -87,6 +87,12 @@ def _declares_marker(image: Raster) -> bool:
 
 def _has_indirect_colours(image: Raster) -> bool:
     return image.picture.palette is not None or image.picture.premultiplied
+
+
+def _has_frames(image: Raster, recipe: Recipe) -> bool:
+    """Tell whether an image is an animation. To a matched library, the pages of a document are frames too."""
+    has_pages = image.further_pages or (image.axes[0] == "Q" and image.samples.shape[0] > 1 and not image.guess)
+    return bool(image.picture.animation or (recipe.match and image.colour and image.stored and has_pages))
 
 
 def _changes_channels(image: Raster, recipe: Recipe) -> bool:

@@ -39,7 +39,8 @@ def checked_values(image: Raster, recipe: Recipe) -> tuple[Scale | None, ...]:
             raise ResizeError("the file records no DPI; ", *advice)
         return (values[0], values[-1], None)[: len(image.size)]  # The pages of a stack stay as they are.
     if not image.geometry:
-        raise _no_spacing(", but only a DPI" if image.metadata.dpi else "", image)
+        instead = " in mm, and a map's units are not used" if image.on_map else ", but only a DPI"
+        raise _no_spacing(instead if image.on_map or image.metadata.dpi else "", image)
     _refuse_magnification(image.geometry.spacing, recipe)
     # A lone slice among volumes, such as a localizer, has no z to respace.
     return values[:2] if len(values) == 3 and image.space.is_placed and "Z" not in image.size else values

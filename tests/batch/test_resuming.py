@@ -49,7 +49,7 @@ def test_after_a_kill_every_file_is_whole_and_resuming_tidies_up(clean, tmp_path
     assert left != new
     assert left.keys() == old.keys() or not in_place
     resumed = run("resize", source, "-o", output, *OPTIONS, "--skip-existing", status=int(in_place))
-    assert ("nothing tells whether it has been scaled already" in resumed.stderr) == in_place
+    assert ("nothing tells whether it has been resized already" in resumed.stderr) == in_place
     assert contents(output) == (left if in_place else new)
 
 

@@ -74,6 +74,16 @@ def test_a_caption_goes_with_each_output_of_its_image():
     assert tree() == ["16/top_s.png", "16/top_s.txt", "8/top_s.png", "8/top_s.txt", "README.md"]
 
 
+def test_captions_follow_only_the_images_that_are_resized():
+    save_picture(Path("train/top.jpg"), noise((40, 20, 3), np.uint8))
+    Path("train/top.png.txt").write_text("by the whole name")
+    command = "resize", "train", "--fit", 8, "--name", "{width}/{stem}_s{ext}", "--copy", "*.txt"
+    run(*command, "-o", "out")
+    assert tree() == ["4/top_s.jpg", "4/top_s.txt", "8/top_s.png", "8/top_s.png.txt", "8/top_s.txt"]
+    run(*command, "-o", "some", "--exclude", "*.png")
+    assert tree("some") == ["4/top_s.jpg", "4/top_s.txt", "top.png.txt"]
+
+
 def test_named_files_and_unread_kinds_can_be_copied():
     Path("val/b.cr2").write_bytes(b"raw")
     lines = json_lines(run("resize", "val", "train/top.txt", "-o", "out", "--fit", 8, "--copy", "*.[tc]??", "--json"))
@@ -124,6 +134,14 @@ def test_only_an_output_that_is_whole_and_up_to_date_is_left(fault):
     assert all(line["recipe"] is None for line in json_lines(run("resize", *command, "--json")))
 
 
+def test_a_pyramid_that_lacks_its_end_is_not_whole():
+    command = "train", "-o", "out", "--size", 600, "--format", "tif", "--pyramid", "--skip-existing"
+    statuses(*command)
+    assert statuses(*command) == {"out/top.tif": "skipped"}
+    os.truncate("out/top.tif", os.path.getsize("out/top.tif") - 12)
+    assert "cannot be read" in statuses(*command, status=1)["out/top.tif"]
+
+
 def test_a_changed_caption_or_reference_is_noticed():
     command = "train", "-o", "out", "--like", "val/cats/a.png", "--copy", "*.txt", "--skip-existing", "--overwrite"
     statuses(*command)
@@ -141,9 +159,10 @@ def test_a_time_in_the_future_is_no_change():
     assert statuses("train", "-o", "out", "--fit", 8, "--skip-existing") == {"out/top.png": "skipped"}
 
 
-def test_in_place_nothing_is_skipped_or_scaled_twice():
+def test_in_place_nothing_is_skipped_or_resized_twice():
     both = "--skip-existing", "--overwrite"
-    assert "scaled already" in statuses("train", "-o", "train", "--scale", 0.5, *both, status=1)["train/top.png"]
+    for options in ("--scale 0.5", "--fit 10 --canvas 12", "--region 8x8+1+1"):
+        assert "resized already" in statuses("train", "-o", "train", *options.split(), *both, status=1)["train/top.png"]
     assert statuses("train", "-o", "train", "--fit", 10, *both) == {"train/top.png": "ok"}
     assert load_picture("train/top.png").shape == (5, 10, 3)
 

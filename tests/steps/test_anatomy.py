@@ -186,3 +186,11 @@ def test_a_median_that_is_finest_everywhere_is_refused():
         ramp(f"scans/{name}.nii", (9, 9, 9), affine_of(np.array([0.5, 0.5, 4])[np.argsort(order)]))
     (line,) = run("resize", "scans", "-o", "out", "--spacing", "median", status=1).stderr.splitlines()
     assert "along different stored axes" in line
+
+
+def test_a_bare_margin_on_a_microscopes_image_is_a_slip():
+    image = resizecli.open(noise((40, 40), np.uint8), spacing="0.5um")
+    mask = np.pad(np.ones((4, 4)), 18)
+    assert image.resize(crop_to=mask, margin="2um").size == (12, 12)
+    with pytest.raises(resizecli.ResizeError, match="did you mean margin='2um'"):
+        image.resize(crop_to=mask, margin=2)

@@ -276,3 +276,19 @@ def test_colour_gives_eight_bits_where_the_library_reads_so(tmp_path):
     assert np.array_equal(image.resize(colour="rgb", match="opencv"), cv2.imread(tmp_path / "a.png")[..., ::-1])
     assert np.array_equal(image.resize(colour="rgb", match="pillow"), load_picture(tmp_path / "a.png"))
     assert image.resize(colour="rgb").dtype == np.uint16
+
+
+def test_colour_gives_pillows_own_eight_bits_and_first_page(tmp_path):
+    save_picture(tmp_path / "deep.png", noise((8, 8), np.uint16) // 128)
+    pages = [PIL.Image.fromarray(noise((8, 8 + more, 3), np.uint8, seed)) for seed, more in enumerate((0, 0, 1))]
+    pages[0].save(tmp_path / "alike.tif", save_all=True, append_images=pages[1:2])
+    pages[0].save(tmp_path / "unlike.tif", save_all=True, append_images=pages[2:])
+    for name, code in (
+        ("deep.png", "values-clipped"),
+        ("alike.tif", "frames-dropped"),
+        ("unlike.tif", "frames-dropped"),
+    ):
+        result = resizecli.open(tmp_path / name).resize(colour="rgb", match="pillow")
+        with PIL.Image.open(tmp_path / name) as picture:
+            assert np.array_equal(result, picture.convert("RGB"))
+        assert code in [note.code for note in result.notes]

@@ -22,7 +22,7 @@ class Pillow(Convention):
     antialiases = True
     premultiplies = "as bytes"
     manages_colour = False
-    reads_bytes = True
+    reads_bytes = clips_deep_grey = True
 
     @staticmethod
     def grey(rgb: Array) -> Array:
