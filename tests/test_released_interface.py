@@ -123,6 +123,8 @@ def test_json_of_resize(tmp_path):
     assert [record["status"] for record in records] == ["ok", "ok", "skipped", "failed"]
     for record in records:
         assert not missing(RESIZE_FIELDS, record)
+    assert records.pop(2)["recipe"] is None  # as the changelog says
+    for record in records:
         assert not missing(RECIPE_FIELDS, record["recipe"])
         assert record["recipe"]["scale"] == ["1/4"]
     for record in records[:2]:

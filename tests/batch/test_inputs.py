@@ -158,7 +158,7 @@ def test_verbose_names_all_that_is_passed_over():
     for folder in ("in", "in/deep", "in/.cache"):
         pictures(Path(folder), 2)
     put("in/notes.txt", b"text")
-    save_picture(Path("in/000-small.png"), PIXELS)
+    run("resize", "in/000.png", "-o", "in/000-small.png", *HALF)
     options = ("--name", "{stem}-small{ext}", "--exclude", "001.*", "--skip-existing", "-v")
     *lines, summary = run("resize", "in", "-o", "in", *HALF, *options).stderr.splitlines()
     named = sorted(line.removeprefix("passed over ").partition(":")[0] for line in lines if line.startswith("passed"))

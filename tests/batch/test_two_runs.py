@@ -42,7 +42,7 @@ def test_a_live_runs_files_are_left_alone(system, first, second):
     with paused(system, *command(first), "--overwrite") as child:
         during = contents(Path("out"))
         assert "another run is writing" in finish(system, *command(second, 2), "--overwrite", status=1)
-        assert "1 skipped" in finish(system, *command(second, 2), "--skip-existing")
+        assert "1 skipped" in finish(system, *command(second, 6), "--skip-existing")
         assert contents(Path("out")) == during
         child.communicate(b"\n")
     assert (child.returncode, contents(Path("out"))) == (0, made(first, 4))
@@ -100,7 +100,7 @@ def test_a_kill_at_any_step_parts_no_pair_and_blocks_no_resumed_run(system, name
         left = visible()
         assert header not in left or left in (old, new)
         orphans += len(left) == 1
-        finish(system, *command(name), "--skip-existing")
+        finish(system, *command(name), "--skip-existing", status=int(left == old))  # The old one has another size.
         assert contents(Path("out")) == (old if left == old else new)
     assert orphans
 

@@ -167,7 +167,8 @@ def test_an_original_is_not_taken_for_an_earlier_output():
 def test_resuming_among_the_inputs_does_every_original():
     for name in ("a.png", "a2.png", "a22.png"):
         save_picture(Path("p", name), noise((8, 8), "uint8"))
-    run("resize", "p", "-o", "p", "--name", "{stem}2{ext}", *HALF, "--skip-existing")
+    result = run("resize", "p", "-o", "p", "--name", "{stem}2{ext}", *HALF, "--skip-existing", status=1)
+    assert "p/a2.png exists, but is 8x8 and not 4x4" in result.stderr
     assert load_picture("p/a222.png").shape == (4, 4)
 
 

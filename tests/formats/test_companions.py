@@ -170,6 +170,7 @@ def test_a_killed_run_leaves_no_image_beside_wrong_companions(step):
     assert subprocess.run([sys.executable, "-c", program, *TURN, "--overwrite"], check=False).returncode == 9
     if os.path.exists("out/s.nii.gz"):
         assert_true("out/s.bvec", nibabel.load("out/s.nii.gz").affine, RAS)
-    run(*TURN, "--skip-existing")
+    is_old = step == 1  # Nothing has been renamed, and the old output has another size.
+    run(*TURN, "--skip-existing", status=int(is_old))
     assert_true("out/s.bvec", nibabel.load("out/s.nii.gz").affine, RAS)
     assert files_in("out").keys() == files_in("in").keys()
