@@ -16,6 +16,7 @@ from benchmarks import (
     zarr_pyramid,
 )
 from benchmarks.timing import Row
+from resizecli.backends.cpu import native
 
 SUITES = {
     suite.__name__: suite
@@ -98,6 +99,7 @@ def main() -> None:
     names = dict.fromkeys(name for given in arguments.suites or SUITES for name in GROUPS.get(given, [given]))
     if unknown := set(names) - set(SUITES):
         parser.error(f"no such suite: {', '.join(unknown)}")
+    print(f"The kernels are compiled for {native.cpu()[0]}.\n")
     print("| work | beside | resizecli | other | ratio | target | floor | peak MB |")
     print("| --- | --- | --: | --: | --: | --: | --: | --: |")
     charted = []

@@ -102,9 +102,9 @@ def _masked(scan: Array) -> Array:
 def missing_data(shape: tuple[int, int, int] = SCAN_SHAPE) -> Iterator[Row]:
     with scratch() as folder:
         scan, peer = ct(shape).astype(np.float32), "the same with no NaN"
-        contenders = {
-            OURS: job(write_scan(folder / "masked.nii", _masked(scan), SCAN_AFFINE), spacing=1),
-            peer: job(write_scan(folder / "whole.nii", scan, SCAN_AFFINE), spacing=1),
-        }
-        work = f"float32 {'x'.join(map(str, shape))}, a fifth of it NaN, to 1 mm"
-        yield from race(work, contenders, 4, targets={peer: 1.5})
+        scattered = np.where(np.random.default_rng(0).random(shape) < 0.2, np.float32("nan"), scan)
+        whole = job(write_scan(folder / "whole.nii", scan, SCAN_AFFINE), spacing=1)
+        for where, gaps, targets in (("round the edge", _masked(scan), {peer: 1.5}), ("scattered", scattered, None)):
+            contenders = {OURS: job(write_scan(folder / "gaps.nii", gaps, SCAN_AFFINE), spacing=1), peer: whole}
+            work = f"float32 {'x'.join(map(str, shape))} to 1 mm, with a fifth NaN, {where}"
+            yield from race(work, contenders, 4, targets=targets)

@@ -13,9 +13,10 @@ Result = TypeVar("Result")
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 def record(*, eq: bool = True) -> Callable[[type[Result]], type[Result]]:
-    """Do what `dataclass(frozen=True, eq=eq)` does."""
+    """Stand in for `dataclass(frozen=True, eq=eq)`, on a class with plain fields and no slots."""
 
     def complete(cls: Any) -> Any:
+        assert not hasattr(cls, "__post_init__"), "neither this nor `replace` would call it"
         cls.__doc__ = cls.__doc__ or cls.__name__  # Otherwise one is made from its signature, slowly.
         listed = fields(dataclass(init=False, repr=False, eq=False)(cls))
         cls.__init__, cls.__repr__, cls.__setattr__, cls.__delattr__ = _initialiser(listed), _repr, _refuse, _refuse
@@ -59,7 +60,7 @@ if TYPE_CHECKING:
 else:
 
     def replace(original: Any, /, **changes: Any) -> Any:
-        """Like the one in dataclasses, which takes ten times as long. Each file of a batch needs a dozen calls."""
+        """Copy a record, ten times sooner than `dataclasses.replace`. Each file of a batch needs a dozen calls."""
         copy, names = object.__new__(type(original)), original.__dataclass_fields__
         values = vars(copy)
         values.update(vars(original), **changes)
