@@ -39,7 +39,8 @@ PHOTO = (
         {"scale": 0.251, "output_size": "759x1012"},
     ),
     *each("fill", None, "white", "edge", "min", canvas=1008),
-    *each("kernel", *method.KERNELS),
+    *({"area": 762048}, {"buckets": "864x864,768x1024"}, {"pad_to_multiple": 64}),
+    *each("kernel", *(name for name in method.KERNELS if name != "sum")),  # A JPEG cannot hold sums.
     *each("match", *method.matches()),
     *each("padding", "wrap", "zero", "exclude"),
     *({"kernel": "gaussian", "sigma": 0.5}, {"scale": "1/4", "kernel_file": "blur.npy"}, {"antialias": False}),
@@ -58,6 +59,7 @@ ALPHA = (
 )
 SCAN = (
     *({"scale": "0.7x0.7x2"}, {"spacing": "finest"}, {"like": "reference.nii"}, {"like": "oblique.nii"}),
+    *({"like": "reference.nii", "spacing": 1}, {"crop_to": "organs.nii", "margin": 10}, {"kernel": "sum"}),
     *each("orient", "LPS", "LIA"),
     *({"input_spacing": "0.71x0.71x2"}, {"region": "480x480x96+16+16+2"}, {"modcrop": 8}),
     *each("fill", None, "min", "edge", canvas="384x384x192"),
@@ -118,6 +120,7 @@ def scan_options(rounds: int = 2) -> Iterator[Row]:
     with scratch() as folder:
         write_scan(folder / "reference.nii", np.zeros((358, 358, 200), np.uint8), np.eye(4))
         write_oblique_grid(folder / "oblique.nii", (358, 358, 200), SCAN_SHAPE)
+        write_scan(folder / "organs.nii", organs(SCAN_SHAPE), SCAN_AFFINE)
         path = write_scan(folder / "ct.nii", ct(SCAN_SHAPE), SCAN_AFFINE)
         yield from _survey("a CT", path, {"spacing": 1}, SCAN, rounds)
 
