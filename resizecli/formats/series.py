@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -53,6 +54,15 @@ def joined_files(folders: Mapping[int, Input]) -> dict[int, tuple[Path, ...]]:
 def input_of(series: "Series", images: Sequence["Series"], folder: Input) -> Input:
     """Return the input that is one of a folder's series of images."""
     return folder._replace(series=series.name, one_of_several=len(images) > 1)
+
+
+def own_files(source: Input) -> tuple[Path, ...]:
+    """Return an input's files or folders. A series that shares its folder has only its own files."""
+    if source.one_of_several:
+        with suppress(ResizeError, OSError):  # Reading it fails in the same way.
+            reader = module_of(registry.by_content(source.path))
+            return tuple(reader.series_at(source.path, source.slices, source.series).headers)
+    return source.files
 
 
 def of_one_series(paths: Sequence[Path]) -> Input | None:

@@ -9,6 +9,7 @@ from resizecli.failures import describe
 from resizecli.formats import files
 from resizecli.formats.files import Input
 from resizecli.formats.interface import ReadOptions
+from resizecli.formats.series import own_files
 from resizecli.messages import ResizeError
 from resizecli.model.raster import Raster
 from resizecli.run.planning import Planner, Wanted
@@ -24,8 +25,10 @@ def fault_of_output(output: Path, source: Input, request: Request, others: list[
     """Return what is wrong with an output, or None if nothing is. `others` are the further files that it is made of."""
     if name := missing_companion(output, source, request.writing.policy):
         return f"lacks {name}"
-    if newer := _newer_input(output, [*source.files[:1], *others]):
-        return f"is older than {newer if newer in others and newer not in source.files else 'its input'}"
+    if _newer_input(output, own_files(source)):
+        return "is older than its input"
+    if newer := _newer_input(output, sorted({*others} - {*source.slices})):
+        return f"is older than {newer}"
     plans = _plans(source, Wanted(request, output.name), budget)
     try:
         found = files.read(Input.at(output), ReadOptions(auto_orient=request.reading.auto_orient))

@@ -294,6 +294,10 @@ class Snapshot:
 
     def __init__(self, source: Input | None = None) -> None:
         watched = (source.location, *map(str, source.slices)) if source and not source.is_url else ()
+        if source and source.one_of_several:
+            from resizecli.formats.series import own_files
+
+            watched = tuple(map(str, own_files(source)))
         self._stamps = list(zip(watched, map(_watched_stamps, watched), strict=True))
 
     def check_unchanged(self) -> None:

@@ -1,5 +1,6 @@
 """Folders as hospitals export them: several series, copies, times and echoes."""
 
+import os
 import shutil
 import subprocess
 
@@ -13,6 +14,7 @@ from tests.batch.conftest import command  # noqa: F401
 from tests.formats.dicom_support import edit, item, uid, write, write_enhanced, write_slices
 from tests.formats.internals import before_parsing_dicom, load, samples_of, series_in, shape_of
 from tests.formats.volume_support import ramp
+from tests.support import run
 
 VOLUME = ramp((3, 4, 6), "u2")
 SAGITTAL = [0, 1, 0, 0, 0, -1]
@@ -290,3 +292,24 @@ def test_named_slices_are_stacked_by_their_positions(tmp_path, command):  # noqa
     write_part(tmp_path / "ct", [3, 0, 5, 1, 4, 2])
     command("resize --stack -o a.nii", *sorted((tmp_path / "ct").iterdir()))
     np.testing.assert_array_equal(stored(tmp_path / "a.nii"), SIX)
+
+
+def test_each_series_of_a_folder_looks_only_at_its_own_files(tmp_path, monkeypatch):
+    def looks(count):
+        folder, seen, stat = tmp_path / f"in{count}", [], os.stat
+        for number in range(1, count + 1):
+            write_slices(folder, VOLUME, prefix=f"S{number}_", SeriesInstanceUID=f"1.2.{number}", SeriesNumber=number)
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "stat", lambda path, **options: seen.append(path) or stat(path, **options))
+            run("resize", folder, "-o", tmp_path / f"out{count}", "--scale", 0.5)
+        return sum(str(path).endswith("S1_0") for path in seen)
+
+    assert 0 < looks(30) < 2 * looks(3)
+
+
+def test_a_series_that_changes_after_its_folder_was_listed_is_read_anew(tmp_path):
+    for number in (1, 2):
+        write_slices(tmp_path, VOLUME, prefix=f"S{number}_", SeriesInstanceUID=f"1.2.{number}", SeriesNumber=number)
+    name = names(tmp_path)[0]
+    edit(tmp_path / "S1_2", SeriesInstanceUID="1.2.3", SeriesNumber=3)
+    assert shape_of(read(tmp_path, name))[0] == 2

@@ -15,7 +15,7 @@ from resizecli.formats.dicom.frames import Frame
 from resizecli.formats.dicom.headers import Image, read_display
 from resizecli.formats.dicom.layout import Layout, layout_of
 from resizecli.formats.dicom.pixels import Pixels
-from resizecli.formats.dicom.series import Series, series_in
+from resizecli.formats.dicom.series import Series, listed_series, series_in
 from resizecli.formats.dicom.stacks import groups_of
 from resizecli.formats.dicom.tiles import ASSUMED_DIRECTION
 from resizecli.formats.interface import ReadOptions
@@ -36,7 +36,7 @@ _BYTES_PER_FRAME_SAMPLE = 16  # while a frame is decoded, and rescaled in floats
 
 
 def read(path: Path, options: ReadOptions) -> Raster:
-    series = _chosen_series(series_in(path, options.slices), options.series)
+    series = series_at(path, options.slices, options.series)
     if series.error:
         raise copy(series.error)
     assert series.stack
@@ -94,7 +94,11 @@ def _with_gradients(image: Raster, layout: Layout) -> Raster:
     return replace(image, companions=gradients.as_files(directions, affines.LPS_TO_RAS[:3, :3], b_values, image))
 
 
-def _chosen_series(found: list[Series], name: str | None) -> Series:
+def series_at(path: Path, files: Sequence[Path], name: str | None) -> Series:
+    """Return the series of this name, or else the only one of images."""
+    if name and (known := listed_series(path, files, name)) and not known.skipped:
+        return known
+    found = series_in(path, files)
     images = [series for series in found if not series.skipped]
     if not images:
         causes = [series.skipped for series in found]

@@ -51,13 +51,41 @@ class Series(NamedTuple):
     unreadable: tuple[Path, ...] = ()  # files that may have been its slices
 
 
+class _Listing(NamedTuple):
+    folder: _Stamp
+    among: tuple[Path, ...]
+    stamps: dict[Path, _Stamp]
+    by_name: dict[str, Series]
+
+
+_latest: list[_Listing] = []
+
+
 def series_in(path: Path, files: Sequence[Path] = ()) -> list[Series]:
     """Return the series of a folder or of one file, by number. Any `files` are taken in place of the folder's own."""
     if not files and not path.is_dir():
         return _with_unique_names(_series_among([read_header(path)]))
+    listing = _Listing(_stamp(path), tuple(files), {}, {})
     files = files or [path / name for name in sorted(os.listdir(path)) if not name.startswith(".")]
     with _parsing:
-        return _folder_series(tuple((file, _stamp(file)) for file in files))
+        listing.stamps.update((file, _stamp(file)) for file in files)
+        found = _folder_series(tuple(listing.stamps.items()))
+        listing.by_name.update((series.name, series) for series in found)
+        _latest[:] = [listing]
+    return found
+
+
+def listed_series(path: Path, files: Sequence[Path], name: str) -> Series | None:
+    """Return a series of the latest listing, if neither its folder nor its own files have changed since.
+
+    Looking at all the files again for each series would take long in a folder that holds hundreds.
+    """
+    for listing in _latest[:]:
+        series = listing.by_name.get(name)
+        if series and (listing.folder, listing.among) == (_stamp(path), tuple(files)):
+            is_same = all(listing.stamps[file] == _stamp(file) for file in series.headers)
+            return series if is_same else None
+    return None
 
 
 def _stamp(path: Path) -> _Stamp:

@@ -78,12 +78,16 @@ def open_file(path: Path) -> TiffFile:
 
 
 @contextmanager
-def opened(path: Path, *, page: int | None = None, level: int | None = None) -> Iterator[Layout]:
-    """Open a file again to read its samples, or one page's or level's. Its warnings were heeded with its header."""
+def opened(path: Path, *, page: int | None = None, offset: int = 0, level: int | None = None) -> Iterator[Layout]:
+    """Open a file again to read its samples, or one page's or level's. Its warnings were heeded with its header.
+
+    The `offset` of a page saves walking through all those before it.
+    """
     with open_file(path) as tiff:
         if page is not None:  # The other pages' tags are not read.
             with decoding("its list of pages"):
-                only = tiff.pages[page].aspage()
+                tiff.filehandle.seek(offset)
+                only = TiffPage(tiff, page) if offset else tiff.pages[page].aspage()
             yield _with_extents_checked(page_layout(only))
         else:
             layout = layout_of(tiff)

@@ -92,7 +92,9 @@ def _with_further_pages(path: Path, layout: Layout, options: ReadOptions) -> Ras
             return image
         return replace(image, mask=Mask(read_mask(path, layout.mask), image.to_input, is_internal=True), levels=())
     pages = (run.keyframe for run in layout.runs)
-    first, *others = (_image(partial(opened, path, page=page.index), page_layout(page), options) for page in pages)
+    first, *others = (
+        _image(partial(opened, path, page=page.index, offset=page.offset), page_layout(page), options) for page in pages
+    )
     warning = Note("pages-differ", f"this is the first of {len(others) + 1} pages, which differ in size or kind")
     return replace(first, further_pages=tuple(others), header_warnings=(warning,), notes=(*layout.notes, *first.notes))
 
