@@ -82,10 +82,13 @@ def draw(rows: list[Row], path: Path) -> None:
     figure = Figure(figsize=(9, 0.28 * len(shown) + 0.9), layout="constrained")
     axes = figure.subplots()
     colours = ["#2b7bba" if row.ratio <= 1 else "#d9822b" for row in shown]
-    bars = axes.barh([row.work for row in shown], [row.ratio for row in shown], color=colours)
-    axes.bar_label(bars, [f"{row.ratio:.2f} of {row.peer}" for row in shown], padding=3, fontsize=8)
+    axes.barh([row.work for row in shown], [row.ratio - 1 for row in shown], left=1, color=colours)
+    for at, row in enumerate(shown):
+        axes.text(1.05 * max(row.ratio, 1), at, f"{row.ratio:.2f} of {row.peer}", va="center", fontsize=8)
     axes.axvline(1, color="grey", linewidth=1, zorder=0)
-    axes.set(xlabel="resizecli's time over the fastest peer's; shorter is better", xlim=(0, 1.5 * axes.get_xlim()[1]))
+    axes.set(xscale="log", xlabel="resizecli's time over the fastest peer's; less is better")
+    axes.set_xlim(right=8 * max(row.ratio for row in shown))
+    axes.xaxis.set_major_formatter("{x:g}")
     axes.margins(y=0.01)
     figure.savefig(path, dpi=90)
 
