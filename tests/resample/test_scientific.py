@@ -62,7 +62,7 @@ def test_zoom(pairs, order, mode, dtype, options):
 
 @pytest.mark.parametrize("mode", [*SCIPY_MODES, "constant", "wrap"])
 @pytest.mark.parametrize(("order", "grid_mode"), [(2, False), (3, False), (3, True), (5, True)])
-@pytest.mark.parametrize(("shape", "factors", "dtype"), [((9001,), 0.5, "f8"), ((5000, 2), (1.37, 1), "i2")])
+@pytest.mark.parametrize(("shape", "factors", "dtype"), [((9001,), 0.5, "f8"), ((5000, 20), (1.37, 1), "i2")])
 def test_zoom_of_a_long_line(shape, factors, dtype, order, grid_mode, mode):
     ndimage = pytest.importorskip("scipy.ndimage")
     array, options = noise(shape, dtype), {"order": order, "mode": mode, "grid_mode": grid_mode}
