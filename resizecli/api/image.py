@@ -277,7 +277,8 @@ class Image:
     @quiet_libraries()
     def to_nibabel(self, *, keep_metadata: bool = False) -> Any:
         """Return the nibabel image that loading the command's NIfTI output would give."""
-        return in_memory.export("nibabel", self._written, self._read, WriteOptions(keep_metadata=keep_metadata))
+        image = self._as_written(self._raster)
+        return in_memory.export("nibabel", image, self._read, WriteOptions(keep_metadata=keep_metadata))
 
     def to_pillow(self, *, keep_metadata: bool = False) -> Any:
         """Return a Pillow image, with the colour profile and EXIF in its `info`. What Pillow cannot hold is refused."""
@@ -285,7 +286,7 @@ class Image:
 
     def to_simpleitk(self) -> Any:
         """Return a SimpleITK image of real values, with its spacing, origin and direction."""
-        return in_memory.export("simpleitk", self._written, self._read, WriteOptions())
+        return in_memory.export("simpleitk", self._as_written(self._raster), self._read, WriteOptions())
 
     @cached_property
     @quiet_libraries()
@@ -327,10 +328,6 @@ class Image:
     @property
     def _raster(self) -> Raster:
         return self._surveyed(self._limits)
-
-    @property
-    def _written(self) -> Raster:
-        return self._as_written(self._raster)
 
     def _as_written(self, image: Raster) -> Raster:
         """Leave out the axis of one channel that MONAI and TorchIO give to every image."""

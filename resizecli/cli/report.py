@@ -91,9 +91,9 @@ class Report(ExitStack):
         if self._json:
             from resizecli.run.records import recipe_record
 
-            request = self._batch.requests[outcome.job.request]
-            has_recipe = not (outcome.details or outcome.job.is_copy or outcome.status == "skipped")
-            method = request.recipe.method(bool(request.recipe.labels))
+            request, recipe = self._batch.requests[outcome.job.request], None
+            if not (outcome.details or outcome.job.is_copy or outcome.status == "skipped"):
+                recipe = recipe_record(request, request.recipe.method(bool(request.recipe.labels)))
             record = {
                 "input": source,
                 "series": outcome.job.source.series or None,
@@ -103,7 +103,7 @@ class Report(ExitStack):
                 "error": outcome.error,
                 "notes": list(map(command_text, outcome.notes)),
                 "note_codes": [note.code for note in outcome.notes],
-                "recipe": recipe_record(request, method) if has_recipe else None,
+                "recipe": recipe,
             }
             console.output_json(record | (outcome.details or {}))
         source = outcome.job.source.shown(source)

@@ -47,6 +47,7 @@ _USES_BESIDE_TARGETS = {
     "match": ("pyramid", "colour", "dtype", "window", "fill"),
     "draft": (),
 }
+# The help lists the options of batches after the targets, their limits and writing.
 _EVERYDAY = dict(list(options.GROUPS.items())[:3]) | {"Batches": _BATCHES}
 _GROUPS = _EVERYDAY | options.GROUPS | {"Messages": _MESSAGES}
 

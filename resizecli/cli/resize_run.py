@@ -187,8 +187,8 @@ def _refusing_file_name(found: Iterable[Found], output: str, values: Values) -> 
 
 
 def _only_job(found: Iterable[Found], output: str, values: Values, batch: Batch, pipes: Pipes) -> Job:
-    for name in values.keys() & {"name", "copy"}:
-        raise UsageError(f"--{name} applies only when -o is a folder")
+    if for_folders := values.keys() & {"name", "copy"}:
+        raise UsageError(f"--{max(for_folders)} applies only when -o is a folder")
     if len(batch.requests) > 1:
         raise UsageError(f"-o {output} takes one target and one format; for several, name a folder")
     (request,) = batch.requests

@@ -83,7 +83,8 @@ class Input(NamedTuple):
         """Return its values for the fields `stem`, `ext`, `series` and `dir` of a template."""
         stem, suffix = registry.split_name(self.name if self.name not in ("", "..") else self.path.resolve().name)
         fields = {"stem": stem, "ext": suffix, "series": self.series or stem}
-        fields["dir"] = self.folder or "." * (template[:6] == "{dir}/")  # No folder must not mean the root.
+        # An empty folder at the start of a template would make it start at the root.
+        fields["dir"] = self.folder or ("." if template[:6] == "{dir}/" else "")
         if self.one_of_several and "series" not in fields_in(template):
             fields["stem"] += f"_{self.series}"  # any template then tells a folder's series apart
         return fields

@@ -51,7 +51,6 @@ class JobList:
         import sqlite3
 
         self._batch, self._threads = batch, threads
-        self._overwrite = batch.overwrite
         self._real_folder = lru_cache(maxsize=64)(paths.real_folder)
         self._real_name = lru_cache(maxsize=4)(self._find_real_name)
         self._database = sqlite3.connect("")
@@ -96,7 +95,7 @@ class JobList:
             if not ((added := database.execute(_ADD_JOB, row)).rowcount and (number := added.lastrowid)):
                 continue
             owner = number if is_first else owner
-            if is_first and found.is_plain and not self._overwrite:
+            if is_first and found.is_plain and not self._batch.overwrite:
                 reads.append((_blob(paths.folded(real_source)), owner, location, True, owner))
             elif is_first:
                 reads += self._rows_of(self._files_read(job), owner, owner, has_header=True, follows_links=True)
@@ -110,7 +109,7 @@ class JobList:
             if len(reads) + len(writes) > _ROWS_AT_A_TIME:
                 self._store(reads, writes)
             last = source
-        for reference in shared if self._overwrite else ():
+        for reference in shared if self._batch.overwrite else ():
             reads += self._rows_of(companions.input_files(reference), _REFERENCES, _REFERENCES, follows_links=True)
         self._store(reads, writes)
         database.execute("create index by_key on writes (key)")
@@ -119,7 +118,7 @@ class JobList:
         source = job.source
         is_one_file = not (companions.may_have_parts(source.location) or os.path.isdir(source.location))
         files = [] if source.is_url else [source.location] if is_one_file else companions.input_files(source.path)
-        if not (files and self._overwrite and job.destination and registry.is_store_name(job.path.name)):
+        if not (files and self._batch.overwrite and job.destination and registry.is_store_name(job.path.name)):
             return files
         # Another job could replace a store that this input lies in or links into.
         own = source.path.resolve()
@@ -147,7 +146,7 @@ class JobList:
             is_link = follows_links and os.path.islink(name)
             for each in paths.real_names(Path(file), self._real_folder) if is_link else (name,):
                 rows.append((_blob(paths.folded(each)), *row))
-            if self._overwrite and (identity := paths.identity(file)):
+            if self._batch.overwrite and (identity := paths.identity(file)):
                 rows.append((str(identity), *row))
         return rows
 
@@ -181,7 +180,7 @@ class JobList:
             if not self._is_one_name(file, found):
                 continue
             # A name does not tell an earlier output from an original. That matters once it is to be replaced.
-            if self._overwrite and not self._loses_nothing(self._job(writer)):
+            if self._batch.overwrite and not self._loses_nothing(self._job(writer)):
                 raise UsageError(
                     f"{_path(found)} is both an input and another input's output; "
                     "choose another -o or --name, or remove it if an earlier run made it"
@@ -217,7 +216,7 @@ class JobList:
                     raise UsageError(
                         f"{_path(read)} is both an input and another input's output; choose another -o or --name"
                     )
-            if self._overwrite and job.destination and not job.is_copy:
+            if self._batch.overwrite and job.destination and not job.is_copy:
                 try:
                     WriteRule(True, job.source, others).check(job.path)
                 except ResizeError as error:

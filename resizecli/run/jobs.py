@@ -99,7 +99,7 @@ def outcome_without_work(job: Job, batch: Batch, rule: WriteRule) -> Outcome | N
 
 
 def _is_up_to_date(job: Job, batch: Batch) -> bool:
-    """Tell whether a job's output is there and needs no work. Refuse one that does, unless it may be replaced."""
+    """Tell whether a job's output is there and up to date. One that is stale is an error, unless it may be replaced."""
     from resizecli.run import resuming
 
     path, source, request = job.path, job.source, batch.requests[job.request]

@@ -26,7 +26,7 @@ _WORK_WITHOUT_TARGET = (
     *("format", "strip", "strip_location", "pyramid", "chunks", "stack", "input_spacing", "axes"),
 )
 _FILLING = ("canvas", "pad_to_multiple", "like", "deoblique", "output_size", "spacing", "match")
-# Sums follow from overlaps alone, and are no values of the input.
+# Each of these would change a sum, or needs another kind of filter.
 _NOT_WITH_SUMS = ("clamp", "linear_light", "window", "draft", "argmax", "deoblique")
 _IMAGE_FIELDS = {"like": "reference", "crop_to": "crop_to"}  # the recipe's, for each option that names an image
 _BLACK = (0, 0, 0, 255)
@@ -139,13 +139,17 @@ def _request(values: Mapping[str, Any], opened: ReadOptions) -> Request:
     target = _target(values)
     reading = read_options({"axes": opened.axes, "input_spacing": opened.input_spacing, **values})
     settings = {name: value for name, value in values.items() if name in _RECIPE_FIELDS} | _sizes(values, target)
-    images = {name: values[name] for name in _IMAGE_FIELDS if name in values}
-    templates = {name: value for name, value in images.items() if _is_template(value)}
-    for name, template in templates.items():
-        check_fields(option(name, template), template, ("stem", "ext", "series", "dir"))
-    named = {name: value for name, value in images.items() if isinstance(value, str) and name not in templates}
-    settings |= {_IMAGE_FIELDS[name]: None if isinstance(value, str) else value for name, value in images.items()}
-    settings |= _read_images(named, Path(), reading) if named else {}
+    templates, named = dict[str, str](), dict[str, str]()
+    for name in filter(values.__contains__, _IMAGE_FIELDS):
+        image = values[name]
+        settings[_IMAGE_FIELDS[name]] = None if isinstance(image, str) else image
+        if _is_template(image):
+            check_fields(option(name, image), image, ("stem", "ext", "series", "dir"))
+            templates[name] = image
+        elif isinstance(image, str):
+            named[name] = image
+    if named:
+        settings |= _read_images(named, Path(), reading)
     names = [*([values["kernel_file"]] if "kernel_file" in values else []), *named.values()]
     if kernels := kernel_names(values.get("kernel")):
         settings["kernel"] = ",".join(kernels)

@@ -12,7 +12,7 @@ from resizecli.formats.interface import ReadOptions
 from resizecli.formats.series import own_files
 from resizecli.messages import ResizeError
 from resizecli.model.raster import Raster
-from resizecli.run.planning import Planner, Wanted
+from resizecli.run.planning import OutputPlan, Planner, Wanted
 from resizecli.run.request import Request
 from resizecli.sources.planner import Demand
 from resizecli.sources.source import Resources, Source
@@ -22,18 +22,27 @@ from resizecli.storage.write_rule import change_times, missing_companion
 
 
 def fault_of_output(output: Path, source: Input, request: Request, others: list[Path], budget: int) -> str | None:
-    """Return what is wrong with an output, or None if nothing is. `others` are the further files that it is made of."""
+    """Return what is wrong with an output, or None if nothing is. `others` are the further files that its job reads."""
     if name := missing_companion(output, source, request.writing.policy):
         return f"lacks {name}"
-    if _newer_input(output, own_files(source)):
+    made = _time_of(output)
+    if _newer_than(made, own_files(source)):
         return "is older than its input"
-    if newer := _newer_input(output, sorted({*others} - {*source.slices})):
+    if newer := _newer_than(made, sorted({*others} - {*source.slices})):
         return f"is older than {newer}"
-    plans = _plans(source, Wanted(request, output.name), budget)
+    plan = _plan(source, Wanted(request, output.name), budget, None)
+    if isinstance(plan, Exception):
+        raise plan
     try:
         found = files.read(Input.at(output), ReadOptions(auto_orient=request.reading.auto_orient))
-        if all(faults := [_difference(found, planned, request) for planned in plans]):
-            return faults[0]
+        fault = _difference(found, plan.task.image, request)
+        if fault and questions(plan.original, [plan.resized], source.as_matched).is_mask:
+            # Only its samples can tell whether the input is a mask, whose output may have another type.
+            as_mask = _plan(source, Wanted(request, output.name), budget, Findings(is_mask=True))
+            if not (isinstance(as_mask, Exception) or _difference(found, as_mask.task.image, request)):
+                fault = None
+        if fault:
+            return fault
         _read_last_sample((found, *found.further_pages)[-1].samples, budget)
         if request.writing.pyramid and found.levels:
             _read_last_sample(found.levels[-1].samples(), budget)
@@ -42,14 +51,8 @@ def fault_of_output(output: Path, source: Input, request: Request, others: list[
     return None
 
 
-def _plans(source: Input, wanted: Wanted, budget: int) -> list[Raster]:
-    """Return the output as headers tell it, and also as a mask if only the input's samples can tell that."""
-    (plan,) = Planner(budget, details=False).plan(source, [wanted], 1, None)
-    if isinstance(plan, Exception):
-        raise plan
-    may_be_mask = questions(plan.original, [plan.resized], source.as_matched).is_mask
-    as_mask = Planner(budget, details=False).plan(source, [wanted], 1, Findings(is_mask=True)) if may_be_mask else []
-    return [each.task.image for each in (plan, *as_mask) if not isinstance(each, Exception)]
+def _plan(source: Input, wanted: Wanted, budget: int, findings: Findings | None) -> OutputPlan | Exception:
+    return Planner(budget, details=False).plan(source, [wanted], 1, findings)[0]
 
 
 def changes_own_result(source: Input, request: Request) -> bool:
@@ -63,14 +66,18 @@ def changes_own_result(source: Input, request: Request) -> bool:
 
 
 def fault_of_copy(output: Path, source: Path) -> str | None:
-    if _newer_input(output, [source]):
+    if _newer_than(_time_of(output), [source]):
         return "is older than its input"
     return None if os.path.getsize(output) == os.path.getsize(source) else f"is no copy of {source}"
 
 
-def _newer_input(output: Path, inputs: Iterable[Path]) -> Path | None:
-    """Return an input that has changed since the output was made. A time in the future comes from a wrong clock."""
-    made, now = max(change_times(output), default=0), time.time_ns()
+def _time_of(output: Path) -> int:
+    return max(change_times(output), default=0)
+
+
+def _newer_than(made: int, inputs: Iterable[Path]) -> Path | None:
+    """Return an input that has changed since this time. A time in the future comes from a wrong clock."""
+    now = time.time_ns()
     return next((path for path in inputs if any(made < changed <= now for changed in change_times(path))), None)
 
 

@@ -234,20 +234,21 @@ class Finder:
         return Found.at(path, subfolder, is_copy=True, partners=partners)
 
     def _is_copied(self, path: Path) -> bool:
-        matching = [pattern for pattern in self._copy if paths.matches(path, [pattern])]
-        for pattern in matching:
-            self.notes.pop(("copy", pattern), None)
-        return bool(matching)
+        return bool(self._matching("copy", self._copy, [path]))
 
     def _is_excluded(self, path: str, *folders: Path) -> bool:
         """Tell whether a pattern matches a path or one of these folders above it, and if so pass it over."""
         named = [each for each in (path, *map(str, folders)) if Path(each).name not in ("", "..")]
-        matching = [pattern for pattern in self._exclude if any(paths.matches(each, [pattern]) for each in named)]
-        for pattern in matching:
-            self.notes.pop(("exclude", pattern), None)
-        if matching:
+        if matching := self._matching("exclude", self._exclude, named):
             self.pass_over(path, f"it matches --exclude {matching[0]}")
         return bool(matching)
+
+    def _matching(self, option: str, patterns: Sequence[str], names: Sequence[paths.AnyPath]) -> list[str]:
+        """Return an option's patterns that match any of the names, and drop the notes that they match nothing."""
+        matching = [pattern for pattern in patterns if any(paths.matches(name, [pattern]) for name in names)]
+        for pattern in matching:
+            self.notes.pop((option, pattern), None)
+        return matching
 
 
 def _with_own_names(sources: Iterable[Input]) -> Iterator[tuple[Input, str]]:

@@ -39,8 +39,9 @@ def checked_values(image: Raster, recipe: Recipe) -> tuple[Scale | None, ...]:
             raise ResizeError("the file records no DPI; ", *advice)
         return (values[0], values[-1], None)[: len(image.size)]  # The pages of a stack stay as they are.
     if not image.geometry:
-        instead = " in mm, and a map's units are not used" if image.on_map else ", but only a DPI"
-        raise _no_spacing(instead if image.on_map or image.metadata.dpi else "", image)
+        if image.on_map:
+            raise _no_spacing(" in mm, and a map's units are not used", image)
+        raise _no_spacing(", but only a DPI" if image.metadata.dpi else "", image)
     _refuse_magnification(image.geometry.spacing, recipe)
     # A lone slice among volumes, such as a localizer, has no z to respace.
     return values[:2] if len(values) == 3 and image.space.is_placed and "Z" not in image.size else values
@@ -76,9 +77,11 @@ def take_dpi(plan: ResizePlan) -> None:
 
 
 def _known_spacing(image: Raster, recipe: Recipe) -> dict[str, float]:
-    """Return the image's spacing. A DPI counts as one only beside another, since most are made up."""
-    if image.geometry or not (recipe.is_in_dpi and image.metadata.dpi):
-        return image.geometry.spacing if image.geometry else {}
+    """Return the image's spacing. Most DPIs are made up, so one counts only if the target is a DPI too."""
+    if image.geometry:
+        return image.geometry.spacing
+    if not (recipe.is_in_dpi and image.metadata.dpi):
+        return {}
     whole = (round(dpi) if abs(dpi - round(dpi)) < _DPI_ROUNDING < dpi else dpi for dpi in image.metadata.dpi)
     return {axis: INCH / dpi for axis, dpi in zip("XY", whole, strict=True)}
 

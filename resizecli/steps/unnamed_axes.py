@@ -31,8 +31,9 @@ def refusal(image: Raster) -> ResizeError:
 
 def _count_values(recipe: Recipe) -> int:
     """Return the number of axes for which the target or the kernel has a value of its own."""
+    of_target = recipe.buckets[0] if recipe.buckets else recipe.values
     return max(
-        len(recipe.values or next(iter(recipe.buckets), ()) if recipe.target else recipe.canvas or ()),
+        len(of_target if recipe.target else recipe.canvas or ()),
         len(recipe.output_size or ()),
         len(recipe.reference.space.size) if recipe.reference else 0,
         recipe.kernel_rank,
