@@ -47,15 +47,12 @@ class Naming:
                 files.writable_format(example.name, request.writing)
 
     def jobs(self, found: Found) -> list[Job]:
-        source, subfolder, jobs, fitted = found.input, found.subfolder, [], set()
+        source, folder, jobs, fitted = found.input, self._folder_of(found), [], set()
         if found.error:
             return [Job(source, None, found.error)]
         if found.is_copy:
             return [Job(source, name, is_copy=True) for name in self._names_of_copy(found)]
-        if "dir" in self._fields:
-            subfolder = ""
-        if found.nested and "stem" not in self._fields and "series" in self._fields:
-            subfolder = os.path.join(subfolder, source.name)  # neighbouring folders have series of one name
+        prefix = prefix_of(self._folder, "" if "dir" in self._fields else folder)
         for number, request in enumerate(self._requests):
             needs_header = self._target_fields - {"factor"} if request.recipe.target == "scale" else self._target_fields
             try:
@@ -64,9 +61,7 @@ class Naming:
             except Exception as error:
                 jobs.append(Job(source, None, describe(error, source.location), number))
                 continue
-            fields = source.fields(self._template) | {"ext": suffix}
-            if source.folder:
-                fields["dir"] = _inside(source.folder)
+            fields = source.fields(self._template) | {"ext": suffix, "dir": folder}
             if self._target_fields:
                 fields |= _target_fields(request.recipe, resized)
             name = filled(self._template, fields)
@@ -76,14 +71,21 @@ class Naming:
                 if (result := (name, *resized.mapping.size.values())) in fitted:
                     continue
                 fitted.add(result)
-            jobs.append(Job(source, prefix_of(self._folder, subfolder) + name, None, number))
+            jobs.append(Job(source, prefix + name, None, number))
         return jobs
+
+    def _folder_of(self, found: Found) -> str:
+        """Return an input's place in the tree. Its outputs go there, unless the template says where with {dir}."""
+        folder = _inside(found.input.folder) if "dir" in self._fields else found.subfolder
+        if found.nested and "stem" not in self._fields and "series" in self._fields:
+            return os.path.join(folder, found.input.name)  # Neighbouring folders have series of one name.
+        return folder
 
     def _names_of_copy(self, found: Found) -> list[str]:
         """Return where a file is copied to. A caption goes with each output of its images."""
         source, (stem, suffix) = found.input, os.path.splitext(found.input.name)
         if self._template == DEFAULT_NAME or not found.partners:
-            return [prefix_of(self._folder, _inside(source.folder or found.subfolder)) + source.name]
+            return [prefix_of(self._folder, self._folder_of(found)) + source.name]
         names = []
         for image in found.partners:
             partner = Input.at(source.path.with_name(image))._replace(folder=source.folder)

@@ -91,6 +91,11 @@ def test_named_files_and_unread_kinds_can_be_copied():
     assert [(line["copy"], line["recipe"]) for line in lines] == [(True, None)] * 2
 
 
+def test_a_named_caption_stays_beside_its_image_when_only_the_reference_has_dir():
+    run("resize", "train/cats/a.png", "train/cats/a.txt", "-o", "out", "--like", "{dir}/a.png", "--copy", "*.txt")
+    assert tree() == ["a.png", "a.txt"]
+
+
 def test_many_copies_go_through_worker_processes():
     for number in range(60):
         Path(f"val/{number}.txt").write_text(str(number))

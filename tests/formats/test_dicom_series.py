@@ -313,3 +313,11 @@ def test_a_series_that_changes_after_its_folder_was_listed_is_read_anew(tmp_path
     name = names(tmp_path)[0]
     edit(tmp_path / "S1_2", SeriesInstanceUID="1.2.3", SeriesNumber=3)
     assert shape_of(read(tmp_path, name))[0] == 2
+
+
+def test_dir_keeps_the_order_of_a_series_folders(tmp_path):
+    for visit in ("1", "2"):
+        write_slices(tmp_path / "in/anna" / visit, VOLUME, SeriesInstanceUID=f"1.2.{visit}", SeriesNumber=3)
+    run("resize", "in", "-r", "-o", "out", "--scale", 1, "--name", "{width}/{dir}/{series}{ext}", cwd=tmp_path)
+    written = sorted(path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*.nii.gz"))
+    assert written == ["out/6/anna/1/3_CT.nii.gz", "out/6/anna/2/3_CT.nii.gz"]
