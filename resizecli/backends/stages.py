@@ -332,6 +332,7 @@ class SkipNodata(NamedTuple):
     sums: Chain  # filters the values into float64
     finish: Chain  # from those to the result
     is_separable: bool  # `sums` is up to three passes that sum to one, and `finish` treats every output alike
+    keeps_total: bool  # in place of all that, `plain` adds up the real samples, and an output with none is marked
 
 
 class VoteAmongReal(NamedTuple):

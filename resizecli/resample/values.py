@@ -93,6 +93,7 @@ class Nodata(NamedTuple):
     written: Marker
     sums_to_one: bool  # as each output's weights do, except with zero padding or a custom kernel
     reserves_marker: bool = True  # no real output may equal `written`
+    keeps_total: bool = False  # an output is the sum of its real inputs, and is missing only if it has none
 
 
 class ValueSteps(NamedTuple):
@@ -215,6 +216,7 @@ def _skipping(nodata: Nodata, values: ValueSteps, filtering: Filtering) -> stage
         sums=Chain(sums),
         finish=Chain(filtered(values._replace(premultiplies_bytes=False), unfiltered)),
         is_separable=are_passes and finishes_alike and nodata.sums_to_one,
+        keeps_total=nodata.keeps_total,
     )
 
 

@@ -56,7 +56,9 @@ def nodata_step(image: Raster, recipe: Recipe, method: Method) -> Nodata | None:
     if image.mask and image.nodata is None:  # Under its own mask, the result is NaN or 0.
         is_float = not recipe.window and checked_type(recipe.dtype or image.samples.dtype).kind in "fc"
         written = Marker(np.nan if is_float else 0)
-        return Nodata(Marker(np.nan, image.alpha), written, method.sums_to_one, reserves_marker=False)
+        return Nodata(
+            Marker(np.nan, image.alpha), written, method.sums_to_one, reserves_marker=False, keeps_total=method.sums
+        )
     if (marker := marker_of(image) or _nan_marker(image, recipe)) is None:
         return None
     if recipe.window:  # a picture to look at shows black, which is a real value too
@@ -65,6 +67,11 @@ def nodata_step(image: Raster, recipe: Recipe, method: Method) -> Nodata | None:
         lowest = Marker(nearest_held(-math.inf, image.samples.dtype))
         return Nodata(marker, lowest, method.sums_to_one, reserves_marker=False)
     dtype = checked_type(recipe.dtype or image.samples.dtype)
+    if dtype.kind == "b":
+        raise ResizeError("bool has no room for a nodata marker; choose another ", option("dtype"))
+    if method.sums:  # Moving a sum away from 0 would add to the total.
+        written = marker._replace(value=_written_among_sums(marker.value, dtype))
+        return Nodata(marker, written, method.sums_to_one, reserves_marker=written.value != 0, keeps_total=True)
     # A scanner's padding is often the value of air too, so real outputs may have it.
     is_padding = recipe.nodata is None and marker.value == image.measurement.padding_value
     written = marker._replace(value=_written(image, marker.value, dtype))
@@ -83,11 +90,16 @@ def _written(image: Raster, marker: float, dtype: DType) -> float:
     fits = dtype.kind in "fc" if math.isnan(marker) else held(marker, dtype) == marker
     if image.labels and not fits:  # any other value may be a label
         raise ResizeError(f"the nodata marker {marker:g} does not fit {dtype}; choose another ", option("dtype"))
-    if dtype.kind == "b":
-        raise ResizeError("bool has no room for a nodata marker; choose another ", option("dtype"))
     if image.colour and not image.labels and stored != dtype and stored in pixels.DEPTHS and dtype in pixels.DEPTHS:
         marker *= pixels.white(dtype) / pixels.white(stored)
     return nearest_held(marker, dtype)
+
+
+def _written_among_sums(marker: float, dtype: DType) -> float:
+    """Return the marker in the type of sums. Among integers, it moves out of the way of counts."""
+    if dtype.kind not in "iu" or (marker <= 0 and held(marker, dtype) is not None):
+        return nearest_held(marker, dtype)
+    return np.iinfo(dtype).max if dtype.kind == "u" else np.iinfo(dtype).min
 
 
 def choose_result_marker(plan: ResizePlan) -> None:

@@ -1,43 +1,22 @@
 """The steps round the kernel `sum`, which shares each input among the outputs that it overlaps."""
 
-import numpy as np
-
-from resizecli.arrays import Array
 from resizecli.frozen import replace
 from resizecli.messages import ResizeError, option
-from resizecli.model.raster import Raster
 from resizecli.resample.values import type_of_sums
 from resizecli.steps import pixels
-from resizecli.steps.nodata import marker_of
 from resizecli.steps.resize import ResizePlan
 
 
 def take_amounts(plan: ResizePlan) -> None:
     """Make the samples amounts that can be added up, and choose the type of their sums."""
     image, recipe = pixels.real_values(plan.image), plan.recipe
-    if image.alpha or image.mask or image.measurement.white_is_zero:
-        raise _refusal("has no meaning with alpha, a validity mask or inverted greys")
+    if image.alpha or image.measurement.white_is_zero:
+        raise _refusal("has no meaning with alpha or inverted greys")
     if image.geometry and image.geometry.uneven:
         raise _refusal("needs evenly spaced slices")
     dtype = recipe.dtype or type_of_sums(image.samples.dtype).name
-    if recipe.nodata != "none":
-        image = _with_zero_for_missing(image)
-    plan.image = replace(image, levels=()).with_measurement(bounds=None, window=None, padding_value=None)
-    plan.recipe = replace(recipe, dtype=dtype, nodata="none")
-
-
-def _with_zero_for_missing(image: Raster) -> Raster:
-    marker, dtype = marker_of(image), image.samples.dtype
-    if marker is None and dtype.kind not in "fc":
-        return image
-
-    def amounts(samples: Array) -> Array:
-        is_missing = np.isnan(samples) | marker.found_in(samples) if marker else np.isnan(samples)
-        return np.where(is_missing, dtype.type(0), samples) if is_missing.any() else samples
-
-    if marker:
-        image = image.noting("nodata-changed", f"its missing samples, marked {marker.value:g}, count as 0 in a sum")
-    return replace(pixels.map_values(image, amounts, dtype), nodata=None)
+    plan.image = replace(image, levels=()).with_measurement(bounds=None, window=None)
+    plan.recipe = replace(recipe, dtype=dtype)
 
 
 def reach_every_input(plan: ResizePlan) -> None:

@@ -45,12 +45,12 @@ def questions(image: Raster, plans: Sequence[ResizePlan], path: str | None) -> F
     is_mask = recipe.labels is None and not (image.labels or needs_intensities) and may_be_mask(image, path)
     if dtype.kind not in "if" and image.measurement.rescale == (1, 0):
         return Findings(is_mask)
-    plans = [plan for plan in plans if not (plan.recipe.window or plan.recipe.argmax or plan.recipe.sums)]
+    plans = [plan for plan in plans if not (plan.recipe.window or plan.recipe.argmax)]
     fills = any(not plan.recipe.fill_given and plan.mapping.fills for plan in plans)
     rounds = any(plan.image.samples.dtype.kind != "f" for plan in plans)
     # Otherwise NaN needs no look ahead, as each region skips its own.
     has_nan = dtype.kind == "f" and image.nodata is None and recipe.nodata is None and (fills or rounds)
-    return Findings(is_mask, has_nan, is_ct=fills and not plans[0].method.labels and _may_be_ct(image))
+    return Findings(is_mask, has_nan, is_ct=fills and not (plans[0].method.labels or recipe.sums) and _may_be_ct(image))
 
 
 def _needs_intensities(plan: ResizePlan) -> bool:

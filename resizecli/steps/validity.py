@@ -59,7 +59,8 @@ def resize_mask(plan: ResizePlan) -> None:
     assert image.mask
     # The mask is resized as an image whose nodata marker is 0, so it masks just the outputs that have no data.
     fill = None if recipe.fill is None else VALID * recipe.fill_given
-    steps = ValueSteps(UINT8, UINT8, nodata=Nodata(Marker(0), Marker(0), resampler.method.sums_to_one), fill=fill)
+    nodata = Nodata(Marker(0), Marker(0), resampler.method.sums_to_one, keeps_total=resampler.method.sums)
+    steps = ValueSteps(UINT8, UINT8, nodata=nodata, fill=fill)
     weighed = Resampled(_with_axes_of(image), resampler, steps)
     order = [image.axes.index(axis) if axis in image.axes else None for axis in map(plan.mapping.origin_of, "ZYX")]
     samples = Mapped(Rearranged(weighed, order), lambda values: np.where(values, VALID, 0), UINT8)

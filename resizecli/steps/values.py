@@ -65,17 +65,20 @@ def resized_intensities(image: Raster, recipe: Recipe, resampler: Resampler) -> 
         (rules.with_limits, steps.nodata or recipe.clamp or image.measurement.bounds),
     ]
     chosen = [rule for rule, is_chosen in table if is_chosen]
-    watcher = _noting_saturation if recipe.sums and steps.dst.kind in "iu" else None
+    watcher = partial(_noting_saturation, steps) if recipe.sums and steps.dst.kind in "iu" else None
     return Resampled(image.samples, resampler, steps._replace(fill=costliest.fill), chosen, costliest, watcher)
 
 
 @contextmanager
-def _noting_saturation(statistics: Statistics) -> Iterator[Callable[[Array], None]]:
+def _noting_saturation(steps: ValueSteps, statistics: Statistics) -> Iterator[Callable[[Array], None]]:
     """Watch the regions of sums that are stored as integers."""
+    low, high = np.iinfo(steps.dst).min, np.iinfo(steps.dst).max
+    marker = steps.nodata and steps.nodata.written.value
+    # Real sums stop one short of a limit that marks the missing ones.
+    limits = [high - (marker == high), *([low + (marker == low)] if low else [])]
 
     def watch(sums: Array) -> None:
-        limits = np.iinfo(sums.dtype)
-        if sums.max() == limits.max or sums.min() == limits.min < 0:
+        if any((sums == limit).any() for limit in limits):
             cause = f"some sums reach the limit of {sums.dtype}, so the total may not be kept; choose a wider "
             statistics.note(Note("values-clipped", cause, option("dtype")))
 

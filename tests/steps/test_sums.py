@@ -62,12 +62,75 @@ def test_real_values_are_summed_onto_a_shifted_reference():
         resizecli.open(scan).resize(like=reference, kernel="sum")
 
 
-@pytest.mark.parametrize("marker", [np.nan, -9999])
-def test_missing_samples_add_nothing(marker):
-    counts = np.abs(noise((8, 8), np.float32))
-    gaps = np.where(counts > 100, marker, counts)
-    result = resizecli.open(gaps).resize(scale=0.25, kernel="sum", nodata=None if np.isnan(marker) else marker)
-    assert np.allclose(result, binned(counts * (counts <= 100), 4, 4))
+def with_gaps(dtype):
+    """Return counts, and which are missing. In bins of 3x3, one has no real count, one a single one, and one zeros."""
+    counts, missing = (noise((9, 12), np.uint8) // 8).astype(dtype), noise((9, 12), np.uint8, seed=1) > 150
+    missing[:6, 3:6], missing[4, 4], missing[6:, 9:], counts[6:, 9:] = True, False, False, 0
+    return counts, missing
+
+
+def real_sums(counts, missing, marker):
+    return np.where(binned(~missing, 3, 3), binned(np.where(missing, 0, counts), 3, 3), marker)
+
+
+@pytest.mark.parametrize(
+    ("stored", "marker", "dtype", "written"),
+    [
+        ("float32", np.nan, None, np.nan),
+        ("float64", -9999, None, -9999),
+        ("int16", -9999, "int32", -9999),
+        ("uint8", 255, None, 255),
+        ("uint8", 255, "uint16", 65535),
+        ("int16", -9999, "uint16", 65535),
+        ("float32", np.nan, "uint16", 65535),
+        ("float32", np.nan, "int16", -32768),
+    ],
+)
+def test_a_bin_is_missing_only_if_all_its_inputs_are(stored, marker, dtype, written):
+    counts, missing = with_gaps(stored)
+    image = resizecli.open(np.where(missing, marker, counts).astype(stored))
+    result = image.resize(scale="1/3", kernel="sum", dtype=dtype, nodata=None if np.isnan(marker) else marker)
+    np.testing.assert_allclose(result, real_sums(counts, missing, written), atol=1e-9)
+    assert "values-clipped" not in [note.code for note in result.notes]
+
+
+@pytest.mark.parametrize("scale", [0.1, 1 / 3, 0.37, 1, 2.5])
+def test_gaps_keep_the_total_on_any_grid(scale):
+    counts = np.abs(noise((60, 60), float))
+    counts[:30, 30:] = np.nan
+    result = np.asarray(resizecli.open(counts).resize(scale=scale, kernel="sum"))
+    assert np.nansum(result) == pytest.approx(np.nansum(counts), rel=1e-9)
+    starts = np.arange(len(result)) / scale
+    assert np.array_equal(np.isnan(result), np.outer(starts + 1 / scale < 30.001, starts > 29.999))
+
+
+def test_an_infinity_is_no_gap():
+    result = resizecli.open(np.array([[np.inf, np.nan], [1, 2]])).resize(scale=0.5, kernel="sum")
+    assert np.array_equal(result, [[np.inf]])
+
+
+def test_a_files_marker_is_kept_and_stays_clear_of_clipped_sums(tmp_path):
+    counts, missing = with_gaps(np.uint8)
+    tifffile.imwrite(tmp_path / "a.tif", np.where(missing, 255, counts * 8), extratags=[(42113, "s", 0, "255")])
+    options = "--scale", "1/3", "--kernel", "sum", "--dtype", "uint8"
+    assert "reach the limit" in run("resize", "a.tif", "-o", "b.tif", *options, cwd=tmp_path).stderr
+    with tifffile.TiffFile(tmp_path / "b.tif") as tiff:
+        assert tiff.pages.first.nodata == 255
+        assert np.array_equal(
+            tiff.asarray(), np.nan_to_num(real_sums(counts * 8, missing, np.nan).clip(0, 254), nan=255)
+        )
+
+
+@pytest.mark.parametrize("stored", ["uint8", "float32"])
+def test_a_validity_mask_hides_only_the_bins_with_no_real_input(tmp_path, stored):
+    counts, missing = with_gaps(stored)
+    with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
+        tiff.write(counts, metadata=None)
+        tiff.write(~missing, photometric="mask", subfiletype=4, metadata=None)
+    run("resize", "a.tif", "-o", "b.tif", "--scale", "1/3", "--kernel", "sum", cwd=tmp_path)
+    sums, valid = (tifffile.imread(tmp_path / "b.tif", key=page) for page in (0, 1))
+    np.testing.assert_allclose(sums, real_sums(counts, missing, np.nan), atol=1e-9)
+    assert np.array_equal(valid, binned(~missing, 3, 3) > 0)
 
 
 def test_a_pictures_sums_need_a_type_that_its_format_holds(tmp_path):

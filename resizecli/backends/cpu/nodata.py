@@ -23,11 +23,14 @@ Run = Callable[[Chain, Array, int], Array]
 _SEARCHED_AT_A_TIME = 1 << 17  # samples, which stay in the cache
 _SHORTEST_BLOCK = {1: 64, 2: 16, 3: 8}  # outputs along each axis, by the number of axes that are resized
 _OUTPUTS_PER_TASK = 1 << 17
+_SLIVER = 1e-6  # Rounding errors can give an output so much of an input that only touches it.
 
 
 def skip(stage: SkipNodata, samples: Array, threads: int, run: Run) -> Array:
     if (found := _find_missing(stage.marker, samples, threads)) is None:
         return _kept_clear(stage, run(stage.plain, samples, threads))
+    if stage.keeps_total:
+        return _add_up_real(stage, samples, threads, run)
     return (_mend_borders if stage.is_separable else _filter_sums)(stage, np.asarray(samples), found, threads, run)
 
 
@@ -56,6 +59,14 @@ def _find_missing(marker: Marker, samples: Array, threads: int) -> _Missing | No
 def _kept_clear(stage: SkipNodata, result: Array) -> Array:
     if stage.reserves_marker:
         stage.written.keep_clear(result)
+    return result
+
+
+def _add_up_real(stage: SkipNodata, samples: Array, threads: int, run: Run) -> Array:
+    missing = stage.marker.found_in(samples)  # An infinity is a part of the total.
+    result = _kept_clear(stage, run(stage.plain, np.where(missing, 0, samples), threads))
+    real, lacking = (run(stage.reach, which.view(np.uint8), threads) for which in (~missing, missing))
+    result[real < _SLIVER * np.minimum(lacking, 1)] = stage.written.value
     return result
 
 
