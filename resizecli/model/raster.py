@@ -249,6 +249,7 @@ class Raster:
     lossless: bool = True  # False when the file's compression had already lost detail
     levels: tuple[Level, ...] = ()  # for --draft and previews
     further_pages: tuple["Raster", ...] = ()  # of a document whose pages differ, and so are resized one by one
+    is_scene: bool = False  # it is one of a file's unlike scenes, the later of which are the first's further pages
     metadata: Metadata = field(default_factory=Metadata)
     header: FormatHeader | None = None
     companions: tuple[Companion, ...] = ()  # the input's, and once the image is adapted, the output's

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import field
 from functools import cache, partial
 from importlib import import_module
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,6 +24,8 @@ from resizecli.resample.method import Method
 from resizecli.resample.resampler import Resampler
 from resizecli.sources.source import Source
 from resizecli.steps.recipe import Recipe
+
+_Result = TypeVar("_Result")
 
 
 def _always(plan: "ResizePlan") -> bool:
@@ -91,6 +93,8 @@ def _has_indirect_colours(image: Raster) -> bool:
 
 def _has_frames(image: Raster, recipe: Recipe) -> bool:
     """Tell whether an image is an animation. To a matched library, the pages of a document are frames too."""
+    if image.is_scene:
+        return False
     has_pages = image.further_pages or (image.axes[0] == "Q" and image.samples.shape[0] > 1 and not image.guess)
     return bool(image.picture.animation or (recipe.match and image.colour and image.stored and has_pages))
 
@@ -165,6 +169,7 @@ class ResizePlan:
     resampler: Resampler
     samples: Source  # of the result
     mask: Mask | None = None  # of the result
+    further_plans: tuple["ResizePlan", ...] = ()  # of its further pages
     by_position: bool = False  # its slices are sampled by their true positions
 
     def __init__(self, image: Raster, recipe: Recipe) -> None:
@@ -180,7 +185,7 @@ def resize(image: Raster, recipe: Recipe) -> ResizePlan:
 def prepared(image: Raster, recipe: Recipe) -> Raster:
     """Return the image after the steps that come before the target."""
     if image.further_pages:
-        image = replace(image, further_pages=tuple(prepared(page, recipe) for page in image.further_pages))
+        image = replace(image, further_pages=_for_further_pages(prepared, image, recipe))
     if recipe.labels is not None or recipe.argmax:
         image = replace(image, labels=bool(recipe.labels))
     if not all(image.samples.shape) or not image.size:
@@ -206,8 +211,19 @@ def _function_of(step: str) -> Any:
 
 
 def resize_further_pages(plan: ResizePlan) -> None:
-    pages = tuple(resize_prepared(page, plan.recipe).image for page in plan.image.further_pages)
-    plan.image = replace(plan.image, further_pages=pages)
+    plan.further_plans = _for_further_pages(resize_prepared, plan.image, plan.recipe)
+    plan.image = replace(plan.image, further_pages=tuple(each.image for each in plan.further_plans))
+
+
+def _for_further_pages(step: Callable[[Raster, Recipe], _Result], image: Raster, recipe: Recipe) -> tuple[_Result, ...]:
+    """Take each further page through a step. An error names the page, as it may be untrue of the first."""
+    results = []
+    for number, page in enumerate(image.further_pages, 2):
+        try:
+            results.append(step(page, recipe))
+        except ResizeError as error:
+            raise type(error)(f"{'scene' if page.is_scene else 'page'} {number}: ", *error.args) from error
+    return tuple(results)
 
 
 def move_onto_target(plan: ResizePlan) -> None:

@@ -7,8 +7,8 @@ A question is asked only if its answer can change the result, and reading stops 
 import math
 import os
 import re
-from collections.abc import Callable, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -36,10 +36,23 @@ class Findings(NamedTuple):
     is_mask: bool = False
     has_nan: bool = False
     is_ct: bool = False
+    further: tuple["Findings", ...] = ()  # for each further scene, or empty if none of them has any
+
+    def with_further(self, further: Iterable["Findings"]) -> "Findings":
+        further = tuple(further)
+        return self._replace(further=further) if any(map(any, further)) else self
 
 
 def questions(image: Raster, plans: Sequence[ResizePlan], path: str | None) -> Findings:
     """Return the findings that would change some resizes, which have been planned from the image's header."""
+    asked = _own_questions(image, plans, path)
+    if not image.is_scene:
+        return asked
+    further = zip(image.further_pages, *(plan.further_plans for plan in plans), strict=True)
+    return asked.with_further(_own_questions(scene, own, path) for scene, *own in further)
+
+
+def _own_questions(image: Raster, plans: Sequence[ResizePlan], path: str | None) -> Findings:
     recipe, dtype = plans[0].recipe, image.samples.dtype
     needs_intensities = any(map(_needs_intensities, plans))
     is_mask = recipe.labels is None and not (image.labels or needs_intensities) and may_be_mask(image, path)
@@ -62,7 +75,7 @@ def _needs_intensities(plan: ResizePlan) -> bool:
 def may_be_mask(image: Raster, path: str | None) -> bool:
     """Tell whether only the samples can say that an image is no label map."""
     dtype, channels = image.samples.dtype, image.channels
-    has_several_pictures = image.picture.animation or image.further_pages
+    has_several_pictures = image.picture.animation or (image.further_pages and not image.is_scene)
     if not image.lossless or has_several_pictures or image.measurement.bounds or dtype.kind == "c":
         return False
     if channels == 1 or image.picture.from_palette:
@@ -91,6 +104,7 @@ def survey(image: Raster, asked: Findings, recipe: Recipe, path: str | None, res
     """Answer the questions that are `asked`."""
     if not any(asked):
         return asked
+    further = [survey(*each, recipe, path, resources) for each in zip(image.further_pages, asked.further, strict=False)]
     if isinstance(image.samples, Slot):
         image = replace(image, samples=image.samples.for_looking(resources))
     if (recipe.region or recipe.crop_to) and math.prod(image.samples.shape) > _LARGEST_READ_FOR_A_REGION:
@@ -102,7 +116,8 @@ def survey(image: Raster, asked: Findings, recipe: Recipe, path: str | None, res
 
         is_mask = masks.is_mask(masks.with_missing(image, recipe), has_mask_word(path), resources)
     has_nan = asked.has_nan and _has_nan(image, np.dtype(recipe.dtype or float).kind != "f", resources)
-    return Findings(is_mask, has_nan, is_ct=asked.is_ct and not is_mask and _is_ct(image, resources))
+    is_ct = asked.is_ct and not is_mask and _is_ct(image, resources)
+    return Findings(is_mask, has_nan, is_ct).with_further(further)
 
 
 def _has_nan(image: Raster, or_infinity: bool, resources: Resources) -> bool:
@@ -132,6 +147,21 @@ def _is_ct(image: Raster, resources: Resources) -> bool:
 
 def with_findings(image: Raster, found: Findings, recipe: Recipe, read_as_labels: Callable[[], Raster]) -> Raster:
     """Return the image as if its header had said what a survey found."""
+    read_as_labels = cache(read_as_labels)
+    first = _with_own_findings(image, found, recipe, read_as_labels)
+    if not image.is_scene:
+        return first
+
+    def scene_as_labels(at: int) -> Raster:
+        return read_as_labels().further_pages[at]
+
+    further = list(image.further_pages)
+    for at, own in enumerate(found.further):
+        further[at] = _with_own_findings(further[at], own, recipe, partial(scene_as_labels, at))
+    return replace(first, further_pages=tuple(further))
+
+
+def _with_own_findings(image: Raster, found: Findings, recipe: Recipe, read_as_labels: Callable[[], Raster]) -> Raster:
     is_labels = found.is_mask or (image.labels if recipe.labels is None else recipe.labels)
     if found.has_nan and is_labels and np.dtype(recipe.dtype or float).kind != "f":
         image = map_values(image, np.nan_to_num, image.samples.dtype)  # any other integer may be a label

@@ -22,7 +22,7 @@ def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
     if not {"X", "Y"} <= image.size.keys():
         raise ResizeError("a TIFF needs both a width and a height; write a .npy")
     wants_ome, is_tiled = suffix.startswith(".ome."), tile_of(image, options) is not None
-    if image.further_pages and (wants_ome or options.pyramid):
+    if image.further_pages and not image.is_scene and (wants_ome or options.pyramid):
         raise ResizeError("its pages differ in size or kind, so they make no OME-TIFF or pyramid; write a plain .tif")
     if options.pyramid and image.guess and image.guess.settled_by != len(image.size):
         raise unnamed_axes.refusal(image)
@@ -114,13 +114,14 @@ def _keeps_kind(image: Raster, wants_ome: bool, options: WriteOptions) -> bool:
 def _as_new_kind(image: Raster, wants_ome: bool, options: WriteOptions) -> Raster:
     """Give the image a fresh header, of the plainest kind of TIFF that holds it."""
     own = image.header if isinstance(image.header, TiffHeader) else None
-    wants_ome = wants_ome or (own is not None and own.kind == "ome" and image.samples.dtype.name in ome.TYPES)
+    was_ome = own is not None and own.kind == "ome" and image.samples.dtype.name in ome.TYPES
+    wants_ome = wants_ome or was_ome or image.is_scene  # No other kind holds scenes.
     image = _with_planes_last(fitting.with_real_values(image))
     kind = _kind(image, wants_ome, options, in_tags=bool(own and own.tag_unit))
     if kind == "ome":
         image = fitting.with_c_type(image)
         if image.samples.dtype.name not in ome.TYPES:
-            advice = "add ", option("dtype", "int32"), ", or write a plain .tif"
+            advice = "add ", option("dtype", "int32"), "" if image.is_scene else ", or write a plain .tif"
             raise ResizeError(f"OME-TIFF has no {image.samples.dtype}; ", *advice)
         image = _transposed(image, sorted(range(len(image.axes)), key=lambda at: image.axes[at] != "Q"))
     unit = "centimeter" if kind == "plain" and image.geometry else None

@@ -120,14 +120,19 @@ def tile_of(image: Raster, options: WriteOptions) -> tuple[int, int] | None:
 
 
 def is_big(image: Raster, options: WriteOptions) -> bool:
-    """Tell whether the file might pass 4 GiB. Deflate can add a little to noise, and each page has a directory."""
+    """Tell whether the file might pass 4 GiB."""
+    return sum(_most_bytes(page, options) for page in (image, *image.further_pages)) > _CLASSIC_BYTES
+
+
+def _most_bytes(image: Raster, options: WriteOptions) -> float:
+    """Deflate can add a little to noise, and each page has a directory."""
     pages = math.prod(image.samples.shape[: -3 if image.axes.endswith("S") else -2])
-    nbytes = sum(page.samples.nbytes for page in (image, *image.further_pages)) * 1.01 + pages * 512
+    nbytes = image.samples.nbytes * 1.01 + pages * 512
     if tile := tile_of(image, options):
         padded = math.prod(-(-image.size[axis] // side) * side for axis, side in zip("YX", tile, strict=True))
         nbytes *= padded / (image.size["X"] * image.size["Y"])
     # Levels add a third, or as much again if the image is one tile high.
-    return nbytes * (2 if options.pyramid else 1) > _CLASSIC_BYTES
+    return nbytes * (2 if options.pyramid else 1)
 
 
 def encoder_for(image: Raster, options: WriteOptions) -> Encoder:

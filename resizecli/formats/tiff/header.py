@@ -165,15 +165,17 @@ def step(image: Raster, axis: str, unit: float | None, before: Mapping[str, floa
     return None if old is None or image.on_reference_grid else old * float(column.max())
 
 
+def defining_axes(root: minidom.Element) -> list[minidom.Element]:
+    """Return OME's annotations that fold a further axis into Z, C or T."""
+    every = root.getElementsByTagNameNS("*", "XMLAnnotation")
+    return [element for element in every if element.getAttribute("Namespace").endswith("modulo")]
+
+
 def _listed_xml(xml: str, policy: Policy) -> str:
     """Return OME-XML without whatever is not listed. Of its annotations, only those that define an axis stay."""
     root = minidom.parseString(xml).documentElement
     assert root
-    defining = {
-        element
-        for element in root.getElementsByTagNameNS("*", "XMLAnnotation")
-        if element.getAttribute("Namespace").endswith("modulo")
-    }
+    defining = set(defining_axes(root))
     names = {element.getAttribute("ID") for element in defining}
 
     def is_kept(node: Node) -> bool:

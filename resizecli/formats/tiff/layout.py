@@ -4,9 +4,10 @@ import itertools
 import json
 import math
 import struct
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import field
+from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
@@ -47,7 +48,8 @@ class Layout:
     fields: dict[str, Any] = field(default_factory=dict)
     notes: tuple[Note, ...] = ()
     squeezed: tuple[int, ...] | None = None  # where the JSON's shape has further axes, of length 1
-    previews: tuple[int, ...] = ()  # which of the OME images are left out
+    xml: str | None = None  # OME's, for these pages alone
+    further_scenes: Sequence["Layout"] = ()  # the other OME images, if they make no one array with this
     is_dialect: bool = False  # its description and XMP are an instrument's own
     # Where the levels of a pyramid may be: in tifffile's series, or else below the pages or among these others.
     series: Sequence[TiffPageSeries] = ()
@@ -61,6 +63,9 @@ class Layout:
     @property
     def page_count(self) -> int:
         return sum(run.count for run in self.runs)
+
+
+Opener = Callable[[], AbstractContextManager[Layout]]  # opens the file again, and finds the same pages
 
 
 def page_layout(page: TiffPage) -> Layout:
@@ -78,24 +83,50 @@ def open_file(path: Path) -> TiffFile:
 
 
 @contextmanager
-def opened(path: Path, *, page: int | None = None, offset: int = 0, level: int | None = None) -> Iterator[Layout]:
-    """Open a file again to read its samples, or one page's or level's. Its warnings were heeded with its header.
-
-    The `offset` of a page saves walking through all those before it.
-    """
+def opened(path: Path, *, page: int | None = None, scene: int = 0, level: int | None = None) -> Iterator[Layout]:
+    """Open a file again to read its samples, or one page's or level's. Its warnings were heeded with its header."""
     with open_file(path) as tiff:
         if page is not None:  # The other pages' tags are not read.
             with decoding("its list of pages"):
-                tiff.filehandle.seek(offset)
-                only = TiffPage(tiff, page) if offset else tiff.pages[page].aspage()
+                only = tiff.pages[page].aspage()
             yield _with_extents_checked(page_layout(only))
         else:
             layout = layout_of(tiff)
+            layout = (layout, *layout.further_scenes)[scene]
             yield layout if level is None else _with_extents_checked(stored_levels(layout)[level][0])
 
 
+def opener_of_part(path: Path, part: Layout) -> Opener:
+    """Return an opener that goes straight to some pages. Laying out the file for each part would take too long."""
+    places = [(run.page.index, run.page.offset, run.keyframe.offset, run.count) for run in part.runs]
+    indices = {run.keyframe.offset: run.keyframe.index for run in part.runs}
+    kind, axes, shape = part.kind, part.axes, part.shape
+
+    @contextmanager
+    def opener() -> Iterator[Layout]:
+        @cache
+        def keyframe(offset: int) -> TiffPage:
+            tiff.filehandle.seek(offset)
+            return TiffPage(tiff, indices[offset])
+
+        with open_file(path) as tiff:
+            with decoding("its list of pages"):
+                runs = [
+                    Run(
+                        keyframe(key) if at == key else TiffFrame(tiff, index, offset=at, keyframe=keyframe(key)), count
+                    )
+                    for index, at, key, count in places
+                ]
+            yield _with_extents_checked(Layout(kind, runs, axes, shape))
+
+    return opener
+
+
 def layout_of(tiff: TiffFile) -> Layout:
-    return _with_extents_checked(_layout(tiff, _count_directories(tiff)))
+    layout = _layout(tiff, _count_directories(tiff))
+    for scene in (layout, *layout.further_scenes):
+        _with_extents_checked(scene)
+    return layout
 
 
 def _layout(tiff: TiffFile, directories: int) -> Layout:
@@ -108,7 +139,7 @@ def _layout(tiff: TiffFile, directories: int) -> Layout:
         ignored = Note("metadata-dropped", "its description is of another file, so it is ignored")
         return _plain(tiff, directories, (ignored,))
     if tiff.is_ome and (
-        ome.least_samples(first.description) > directories * first.samplesperpixel
+        ome.claims_more_planes(first.description, directories, first.samplesperpixel)
         or ome.names_other_files(first.description, tiff.filename)
     ):
         tiff.is_ome = False  # or tifffile would look for the other files
@@ -144,10 +175,14 @@ def _layout(tiff: TiffFile, directories: int) -> Layout:
     notes = tuple(Note("pictures-dropped", f"the image named {series[at].name!r} is not kept") for at in previews)
     series = [each for at, each in enumerate(series) if at not in previews]
     series = [each for each in series if not each.keyframe.is_reduced] or series
+    if kind == "ome":
+        if len(series) + len(previews) != ome.image_count(first.description):
+            raise ResizeError("some of the OME images have no planes in this file; export them one by one")
+        return replace(_scenes(series, ome.without_images(first.description, previews)), notes=notes)
     if len({(each.shape, each.axes) for each in series}) > 1:
         raise _unequal([each.keyframe for each in series])
-    runs = [run for each in series for run in _runs_of(each)]
-    axes, shape = _squeezed(series[0])
+    layout = _stacked(cast(Kind, kind), series)
+    axes = layout.axes
     fields: dict[str, Any] = {}
     squeezed = None
     if kind == "shaped":
@@ -164,13 +199,32 @@ def _layout(tiff: TiffFile, directories: int) -> Layout:
         elif fields:
             lengths = zip(series[0].axes, series[0].shape, strict=True)
             squeezed = tuple(at for at, (axis, length) in enumerate(lengths) if length == 1 and axis not in "XY")
+    return replace(layout, axes=axes, fields=fields, squeezed=squeezed)
+
+
+def _stacked(kind: Kind, series: list[TiffPageSeries], xml: str | None = None) -> Layout:
+    """Lay out series of one shape as one array."""
+    runs = [run for each in series for run in _runs_of(each)]
+    axes, shape = _squeezed(series[0])
     if len(series) > 1:
         axes, shape = ("Q" if kind == "ome" else "I") + axes, (len(series), *shape)
-    if kind == "ome" and len(series) + len(previews) != ome.image_count(first.description):
-        raise ResizeError("some of the OME images have no planes in this file; export them one by one")
     if sum(run.count * run.keyframe.size for run in runs) != math.prod(shape):
         raise ResizeError("the number of pages does not agree with the header; the file is damaged")
-    return Layout(cast(Kind, kind), runs, axes, shape, fields, notes, squeezed, previews, series=series)
+    return Layout(kind, runs, axes, shape, xml=xml, series=series)
+
+
+def _scenes(series: list[TiffPageSeries], xml: str) -> Layout:
+    """Lay out OME's images as one array if they are alike, and otherwise each by itself."""
+
+    def look(scene: TiffPageSeries) -> tuple[object, ...]:
+        page = scene.keyframe
+        storage = page.dtype, page.bitspersample, page.photometric, page.extrasamples
+        return scene.shape, scene.axes, storage, tags.marks_labels(page)
+
+    if len(series) == 1 or (len(set(map(look, series))) == 1 and ome.has_one_spacing(xml)):
+        return _stacked("ome", series, xml)
+    first, *others = (_stacked("ome", [each], own) for each, own in zip(series, ome.split(xml), strict=True))
+    return replace(first, further_scenes=others)
 
 
 def _has_copied_description(first: TiffPage, directories: int) -> bool:

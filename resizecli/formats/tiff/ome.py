@@ -8,9 +8,17 @@ from xml.dom import minidom
 from xml.parsers import expat
 
 from resizecli.failures import MOST_LEVELS, check_count, decoding
-from resizecli.formats.tiff.header import TiffHeader, geometry, measured, step, with_unit_warnings
+from resizecli.formats.tiff.header import (
+    TiffHeader,
+    defining_axes,
+    geometry,
+    header_of,
+    measured,
+    step,
+    with_unit_warnings,
+)
 from resizecli.frozen import replace
-from resizecli.messages import Note, damaged
+from resizecli.messages import damaged
 from resizecli.model.raster import Channel, Raster
 from resizecli.model.units import millimetres, seconds
 
@@ -43,16 +51,23 @@ def check_structure(xml: str) -> None:
         parser.Parse(xml, True)
 
 
-def least_samples(xml: str) -> int:
-    """Return how many planes the largest image claims, counting each sample of a pixel as a plane."""
-    document = _parsed(xml)
-    sizes = [[pixels.getAttribute(f"Size{axis}").strip() for axis in "ZCT"] for pixels in _all(document, "Pixels")]
+def claims_more_planes(xml: str, pages: int, samples: int) -> bool:
+    """Tell whether an image claims more planes than so many pages hold. The first has `samples` in each pixel."""
+
+    def count(text: str) -> int:
+        if not (text.strip().isdecimal() and len(text.strip()) < 20):
+            raise damaged("the OME-XML lacks a size")
+        return int(text)
+
+    document, claims = _parsed(xml), []
+    for number, pixels in enumerate(_all(document, "Pixels")):
+        z, c, t = (count(pixels.getAttribute(f"Size{axis}")) for axis in "ZCT")
+        # A later image may be in colour although the first is grey.
+        own = [each.getAttribute("SamplesPerPixel") for each in _all(pixels, "Channel")[:1] if number]
+        claims.append(z * c * t > pages * max([samples, *(min(c, count(each)) for each in own if each)]))
     # tifffile makes room for each plane that these claim.
     counts = (data.getAttribute(name) for data in _all(document, "TiffData") for name in ("PlaneCount", "NumPlanes"))
-    sizes += [[count.strip()] for count in counts if count]
-    if not all(size.isdecimal() and len(size) < 20 for each in sizes for size in each):
-        raise damaged("the OME-XML lacks a size")
-    return max((math.prod(map(int, each)) for each in sizes), default=0)
+    return any([*claims, *(count(each) > pages * samples for each in counts if each)])
 
 
 def names_other_files(xml: str, own_name: str) -> bool:
@@ -70,6 +85,10 @@ def names_other_files(xml: str, own_name: str) -> bool:
 
 def image_count(xml: str) -> int:
     return len(_pixels(xml))
+
+
+def has_one_spacing(xml: str) -> bool:
+    return len({tuple(_spacing(pixels).values()) for pixels in _pixels(xml)}) == 1
 
 
 def channels(xml: str) -> list[Channel]:
@@ -91,9 +110,73 @@ def without_images(xml: str, indices: Collection[int]) -> str:
     return document.toxml()
 
 
+def split(xml: str) -> list[str]:
+    """Return XML for each image alone. The first has all that they share, and each has what defines its axes."""
+    root = _root(xml)
+    _, *later = _all(root, "Image")
+    _remove(later)
+    defining = {each.getAttribute("ID"): each for each in defining_axes(root)}
+    texts = [root.toxml()]
+    for image in later:
+        own = _copy(root, deep=False)
+        own.appendChild(_copy(image, deep=True))
+        names = (link.getAttribute("ID") for link in _all(image, "AnnotationRef"))
+        for annotation in filter(None, map(defining.get, names)):
+            _annotations(own).appendChild(_copy(annotation, deep=True))
+        texts.append(own.toxml())
+    return texts
+
+
+def _copy(element: minidom.Element, deep: bool) -> minidom.Element:
+    copy = element.cloneNode(deep)
+    assert copy
+    return copy
+
+
+def _join(root: minidom.Element, later: list[minidom.Element]) -> None:
+    """Undo `split`. Links to what went with a scene's old XML are removed."""
+    for name, value in (pair for each in later for pair in each.attributes.items()):
+        if name.startswith("xmlns:"):  # An outline lacks the prefixes that the other scenes use.
+            root.setAttribute(name, value)
+    images = [image for each in later for image in _all(each, "Image")]
+    at = root.childNodes.index(_all(root, "Image")[-1]) + 1  # the schema fixes the order
+    root.childNodes[at:at] = images
+    for image in images:
+        image.parentNode = root
+    known = {each.getAttribute("ID") for each in defining_axes(root)}
+    for name, annotation in {each.getAttribute("ID"): each for own in later for each in defining_axes(own)}.items():
+        if name not in known:
+            _annotations(root).appendChild(annotation)
+    every = _all(root, "*")
+    links = {each for each in every if each.tagName.endswith(("Ref", "Settings")) and each.hasAttribute("ID")}
+    names = {each.getAttribute("ID") for each in every if each not in links}
+    _remove(link for link in links if link.getAttribute("ID") not in names)
+
+
+def _annotations(root: minidom.Element) -> minidom.Element:
+    """Return the element that holds the annotations, which is added if need be."""
+    if found := _all(root, "StructuredAnnotations"):
+        return found[0]
+    return _add(root, "StructuredAnnotations", before="ROI")
+
+
+def _add(parent: minidom.Element, name: str, before: str) -> minidom.Element:
+    """Add a child ahead of those called `before`, as the schema fixes the order."""
+    assert parent.ownerDocument
+    child = parent.ownerDocument.createElementNS(
+        parent.namespaceURI, f"{parent.prefix}:{name}" if parent.prefix else name
+    )
+    parent.insertBefore(child, next(iter(_all(parent, before)), None))
+    return child
+
+
+def _has_old_grids(image: Raster) -> bool:
+    return all(header_of(scene).has_grid_of(scene) for scene in (image, *image.further_pages))
+
+
 def losses(image: Raster, header: TiffHeader) -> list[str]:
     """Return the names of what the XML holds and the resize has made untrue."""
-    if not header.xml or header.has_grid_of(image):
+    if not header.xml or _has_old_grids(image):
         return []
     document = minidom.parseString(header.xml)
     planes = _all(document, "Plane")
@@ -107,42 +190,45 @@ def losses(image: Raster, header: TiffHeader) -> list[str]:
 
 def calibrated(image: Raster, xml: str) -> Raster:
     """Give the image the spacing and time step that the XML records."""
-    every = _pixels(xml)
-    image = with_unit_warnings(image, (every[0].getAttribute(f"PhysicalSize{axis}Unit") for axis in image.size))
-    first, *others = map(_spacing, every)
-    if any(other != first for other in others):
-        warning = Note("spacings-disagree", "its images have different pixel sizes")
-        return replace(image, header_warnings=(*image.header_warnings, warning))
-    time_unit = seconds(every[0].getAttribute("TimeIncrementUnit") or "s")
-    interval = measured(every[0].getAttribute("TimeIncrement"), time_unit)
+    pixels = _pixels(xml)[0]
+    image = with_unit_warnings(image, (pixels.getAttribute(f"PhysicalSize{axis}Unit") for axis in image.size))
+    time_unit = seconds(pixels.getAttribute("TimeIncrementUnit") or "s")
+    interval = measured(pixels.getAttribute("TimeIncrement"), time_unit)
     image = image.with_measurement(time_step=interval if "T" in image.axes else None)
-    return replace(image, geometry=geometry(first, image.axes))
+    return replace(image, geometry=geometry(_spacing(pixels), image.axes))
 
 
-def description(image: Raster, header: TiffHeader) -> tuple[bytes, tuple[float, float] | None]:
-    """Return the XML for the image's samples, and the resolution in samples per centimetre."""
-    document = minidom.parseString(header.xml or _outline(image))
-    root = document.documentElement
-    assert root
-    if not header.xml:
-        _name_channels(root, header.named_channels)
+def description(image: Raster) -> tuple[bytes, list[tuple[float, float] | None]]:
+    """Return the XML for an image and its further scenes, and the resolution of each in samples per centimetre."""
+    roots, resolutions, page = [], [], 0
+    for number, scene in enumerate((image, *image.further_pages)):
+        header = header_of(scene)
+        roots.append(root := _root(header.xml or _outline(scene, f"scene{number}:" if scene.is_scene else "")))
+        if not header.xml:
+            _name_channels(root, header.named_channels)
+        every = _all(root, "Pixels")
+        paged = zip(scene.axes, scene.samples.shape, strict=True)
+        planes = math.prod(length for axis, length in paged if axis not in "YXS") // len(every)
+        for pixels in every:
+            _update(pixels, scene, header)
+            data = _add(pixels, "TiffData", before="Plane")
+            data.setAttribute("IFD", str(page))
+            data.setAttribute("PlaneCount", str(planes))
+            page += planes
+        page += bool(scene.mask and scene.mask.is_internal)
+        x, y, _ = _spacing(every[0]).values()
+        resolutions.append((10 / x, 10 / y) if x and y else None)
+    root, *later = roots
+    if later:
+        _join(root, later)
     _unset(root, "UUID")  # it names the old file
-    if not header.has_grid_of(image):
+    if not _has_old_grids(image):
         _remove(_all(root, "ROI", "ROIRef"))
     maps = _all(root, "MapAnnotation")
     old_levels = [each for each in maps if each.getAttribute("Namespace").endswith("PyramidResolution")]
     _remove_with_links(old_levels, _all(root, "AnnotationRef"))
-    every = _all(root, "Pixels")
-    paged = zip(image.axes, image.samples.shape, strict=True)
-    planes = math.prod(length for axis, length in paged if axis not in "YXS") // len(every)
-    for index, pixels in enumerate(every):
-        _update(pixels, image, header)
-        data = document.createElementNS(pixels.namespaceURI, pixels.tagName.replace("Pixels", "TiffData"))
-        data.setAttribute("IFD", str(index * planes))
-        data.setAttribute("PlaneCount", str(planes))
-        pixels.insertBefore(data, next(iter(_all(pixels, "Plane")), None))  # the schema fixes the order
-    x, y, _ = _spacing(every[0]).values()
-    return document.toxml("UTF-8"), (10 / x, 10 / y) if x and y else None
+    assert root.ownerDocument
+    return root.ownerDocument.toxml("UTF-8"), resolutions
 
 
 def _update(pixels: minidom.Element, image: Raster, header: TiffHeader) -> None:
@@ -173,15 +259,19 @@ def _update(pixels: minidom.Element, image: Raster, header: TiffHeader) -> None:
         pixels.setAttribute("TimeIncrementUnit", "s")
 
 
-def _outline(image: Raster) -> str:
-    """Make XML for an image that had none. Its axes are any Qs, then T, Z and C in any order, then YX or YXS."""
+def _outline(image: Raster, prefix: str) -> str:
+    """Make XML for an image that had none. Its axes are any Qs, then T, Z and C in any order, then YX or YXS.
+
+    `prefix` sets its IDs apart from those of other scenes.
+    """
     length = dict.fromkeys("ZCTS", 1) | dict(zip(image.axes, image.samples.shape, strict=True))
     order = "".join(dict.fromkeys(axis for axis in image.axes[::-1] + "CZT" if axis in "CZT"))
     calibrated_axes = image.geometry.calibrated if image.geometry else ""
     units = "".join(f' PhysicalSize{axis}Unit="µm"' for axis in calibrated_axes if axis in image.axes)
     sizes = f'SizeZ="{length["Z"]}" SizeC="{length["C"] * length["S"]}" SizeT="{length["T"]}"'
     images = ""
-    for index in range(math.prod(image.samples.shape[: image.axes.count("Q")])):
+    for number in range(math.prod(image.samples.shape[: image.axes.count("Q")])):
+        index = f"{prefix}{number}"
         images += f'<Image ID="Image:{index}"><Pixels ID="Pixels:{index}" DimensionOrder="XY{order}" {sizes}{units}>'
         for channel in range(length["C"]):
             images += f'<Channel ID="Channel:{index}:{channel}" SamplesPerPixel="{length["S"]}"/>'
@@ -209,6 +299,12 @@ def _unit(pixels: minidom.Element, axis: str) -> float | None:
 
 def _pixels(xml: str) -> list[minidom.Element]:
     return _all(_parsed(xml), "Pixels")
+
+
+def _root(xml: str) -> minidom.Element:
+    root = _parsed(xml).documentElement
+    assert root
+    return root
 
 
 def _parsed(xml: str) -> minidom.Document:

@@ -15,8 +15,17 @@ from resizecli.formats.interface import ReadOptions
 from resizecli.formats.tiff import codecs, geo, imagej, instruments, ome, slides, tags
 from resizecli.formats.tiff.display import Display, colours, display
 from resizecli.formats.tiff.header import TiffHeader
-from resizecli.formats.tiff.layout import Layout, layout_of, open_file, opened, page_layout, stored_levels
-from resizecli.formats.tiff.samples import Opener, array_source, planes_source
+from resizecli.formats.tiff.layout import (
+    Layout,
+    Opener,
+    layout_of,
+    open_file,
+    opened,
+    opener_of_part,
+    page_layout,
+    stored_levels,
+)
+from resizecli.formats.tiff.samples import array_source, planes_source
 from resizecli.frozen import replace
 from resizecli.messages import Note, ResizeError, option
 from resizecli.model.raster import WHITE_IS_ZERO, AxesGuess, Level, Mask, Measurement, Picture, Raster
@@ -83,20 +92,38 @@ def _check_warnings(warnings: Iterable[str]) -> tuple[Note, ...]:
 
 
 def _with_further_pages(path: Path, layout: Layout, options: ReadOptions) -> Raster:
-    """Return the image, with any pages that are unlike the first as its further pages."""
-    if tags.marks_labels(layout.keyframe):
-        options = replace(options, labels=True)
+    """Return the image, with any pages or scenes that are unlike the first as its further pages."""
+    if layout.further_scenes:
+        scenes = enumerate((layout, *layout.further_scenes))
+        return _together(
+            [_scene(path, *each, options) for each in scenes], "scenes, which differ in size, kind or spacing"
+        )
+    options = _heeding_mark(layout, options)
     if not _has_unlike_pages(layout, options):
         image = _image(partial(opened, path), layout, options, _levels(path, layout, options))
         if layout.mask is None:
             return image
         return replace(image, mask=Mask(read_mask(path, layout.mask), image.to_input, is_internal=True), levels=())
-    pages = (run.keyframe for run in layout.runs)
-    first, *others = (
-        _image(partial(opened, path, page=page.index, offset=page.offset), page_layout(page), options) for page in pages
+    pages = (page_layout(run.keyframe) for run in layout.runs)
+    image = _together(
+        [_image(opener_of_part(path, page), page, options) for page in pages], "pages, which differ in size or kind"
     )
-    warning = Note("pages-differ", f"this is the first of {len(others) + 1} pages, which differ in size or kind")
-    return replace(first, further_pages=tuple(others), header_warnings=(warning,), notes=(*layout.notes, *first.notes))
+    return replace(image, notes=(*layout.notes, *image.notes))
+
+
+def _heeding_mark(layout: Layout, options: ReadOptions) -> ReadOptions:
+    return replace(options, labels=True) if tags.marks_labels(layout.keyframe) else options
+
+
+def _together(pages: list[Raster], what: str) -> Raster:
+    warning = Note("pages-differ", f"this is the first of {len(pages)} {what}")
+    return replace(pages[0], further_pages=tuple(pages[1:]), header_warnings=(warning, *pages[0].header_warnings))
+
+
+def _scene(path: Path, number: int, layout: Layout, options: ReadOptions) -> Raster:
+    options = _heeding_mark(layout, options)
+    image = _image(opener_of_part(path, layout), layout, options, _levels(path, layout, options, number))
+    return replace(image, is_scene=True)
 
 
 def _image(opener: Opener, layout: Layout, options: ReadOptions, levels: tuple[Level, ...] = ()) -> Raster:
@@ -194,11 +221,11 @@ def _with_planes_as_stored(image: Raster) -> Raster:
     return replace(image, colour=None, alpha=False).with_picture(visible_bands=None)
 
 
-def _levels(path: Path, layout: Layout, options: ReadOptions) -> tuple[Level, ...]:
+def _levels(path: Path, layout: Layout, options: ReadOptions, scene: int = 0) -> tuple[Level, ...]:
     """Return the stored levels whose pixels are of the image's kind. The file is opened again when one is used."""
 
     def samples(number: int) -> Source:
-        opener = partial(opened, path, level=number)
+        opener = partial(opened, path, scene=scene, level=number)
         with opener() as level:
             displays = _displays(level, options)
             _, shape = _dimensions(level, displays[level.keyframe.offset], options)
@@ -300,7 +327,6 @@ def _header(layout: Layout, shown: Display, axes: str, shape: tuple[int, ...], i
         is_stack = any(axis not in "YXS" for axis in axes) and not is_document
         if unit := tags.spacing_unit(page, is_stack or layout.is_dialect):
             resolution = dpi if unit == "inch" else (dpi[0] / 2.54, dpi[1] / 2.54)
-    xml = ome.without_images(page.parent.ome_metadata or "", layout.previews) if layout.kind == "ome" else None
     has_planes = page.shaped[0] > 1 and axes.endswith("YXS") and _is_paged(layout)
     return TiffHeader(
         layout.kind,
@@ -309,8 +335,8 @@ def _header(layout: Layout, shown: Display, axes: str, shape: tuple[int, ...], i
         shown.dtype,
         fields=fields,
         extras=extras if isinstance(extras, dict) else {},
-        xml=xml,
-        named_channels=ome.channels(xml) if xml else (),
+        xml=layout.xml,
+        named_channels=ome.channels(layout.xml) if layout.xml else (),
         samples=page.samplesperpixel,
         resolution=resolution,
         tag_unit=unit,

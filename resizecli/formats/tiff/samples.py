@@ -2,8 +2,8 @@
 
 import math
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from itertools import product
 from typing import NamedTuple
@@ -16,13 +16,11 @@ from resizecli.failures import decoding, hearing_warnings
 from resizecli.formats.tiff import geo, tags
 from resizecli.formats.tiff.codecs import BEYOND_LIBTIFF, JPEG, Codec, Extent, decodes_whole_page
 from resizecli.formats.tiff.display import Display
-from resizecli.formats.tiff.layout import SLIDES, Layout, Run
+from resizecli.formats.tiff.layout import SLIDES, Layout, Opener, Run
 from resizecli.messages import Note, ResizeError, damaged, truncated
 from resizecli.sources.source import Resources, Source
 from resizecli.sources.stored import CHUNK_BYTES, Chunked, Filler, Streamed
 from resizecli.threads import for_each
-
-Opener = Callable[[], AbstractContextManager[Layout]]  # opens the file again, and finds the same pages
 
 _LEAST_SHARED_BYTES = 4096  # smaller segments take less time to decode than threads take to change over
 _FLIPPED_BY_LIBTIFF = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}  # the axes, by orientation

@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from io import BytesIO
 from pathlib import Path
@@ -30,26 +30,32 @@ _LARGEST_TERM = 2**32 - 1  # of a fraction
 
 
 def plan_write(image: Raster, options: WriteOptions, resources: Resources, disk: int) -> WritePlan:
-    """Plan for the first level, since any others are smaller and come after it."""
-    if not (tile := encoding.tile_of(image, options)):
-        return WritePlan(image.samples.plan(resources).memory, disk)
-    memory = encoding.Tiling(image.samples, image.axes.index("Y"), tile, resources).memory()
+    """Plan for the first level of each page, since any others are smaller and come after it."""
+    pages = (image, *image.further_pages)
+    memory, sizes = max(_memory(page, options, resources) for page in pages), [page.samples.nbytes for page in pages]
+    disk = disk * sum(sizes) // sizes[0]
     # The levels add a third, and two at a time wait unencoded beside the output.
-    return WritePlan(memory, disk * 4 // 3 + image.samples.nbytes * 5 // 4 if options.pyramid else disk)
+    return WritePlan(memory, disk * 4 // 3 + max(sizes) * 5 // 4 if options.pyramid else disk)
+
+
+def _memory(image: Raster, options: WriteOptions, resources: Resources) -> int:
+    if tile := encoding.tile_of(image, options):
+        return encoding.Tiling(image.samples, image.axes.index("Y"), tile, resources).memory()
+    return image.samples.plan(resources).memory
 
 
 def write(image: Raster, destination: Destination, options: WriteOptions, resources: Resources) -> None:
     file, big, pages = destination.open(), encoding.is_big(image, options), (image, *image.further_pages)
+    share = resources._replace(advance=lambda done: resources.advance(done / len(pages)))
     with TiffWriter(file, bigtiff=big, byteorder="<", ome=False, shaped=False) as tiff:
-        for number, page in enumerate(pages):
-            keywords = _own_tags(page, with_directories=not big and not number)
-            if image.further_pages:
+        for number, (page, layout) in enumerate(zip(pages, _layout_tags(image), strict=True)):
+            keywords = _own_tags(page, with_directories=not big and not number) | layout
+            if image.further_pages and not image.is_scene:
                 keywords["subfiletype"] = FILETYPE.PAGE
                 keywords["extratags"].append((_PAGE_NUMBER, DATATYPE.SHORT, 2, (number, len(pages)), True))
             if options.pyramid:
-                _write_pyramid(tiff, page, keywords, options, resources, destination.path.parent)
+                _write_pyramid(tiff, page, keywords, options, share, destination.path.parent)
             else:
-                share = resources._replace(advance=lambda done: resources.advance(done / len(pages)))
                 _write_samples(tiff, page, keywords, options, share)
     if not big:
         tags.append_directories(file, image.metadata)
@@ -62,7 +68,7 @@ def _write_pyramid(
     header, chunk = header_of(image), dict(zip("YX", encoding.tile_of(image, options) or (), strict=True))
     resolution, unit = keywords["resolution"], keywords["resolutionunit"]
     # Viewers take one factor for both x and y, so neither may wait for the other on account of its spacing.
-    level = replace(image, geometry=None, to_input=np.eye(4))
+    level = replace(image, geometry=None, to_input=np.eye(4), further_pages=())
     planned = pyramid.levels(level, chunk, options.recipe)
     count = len(planned) - 1
     if not _shares_corner(planned[-1]):
@@ -159,7 +165,6 @@ def _own_tags(image: Raster, with_directories: bool) -> dict[str, Any]:
         "iccprofile": image.metadata.icc,
         "subfiletype": FILETYPE.PAGE if header.is_document else None,
         "extratags": extra,
-        **_layout_tags(image, header),
     }
 
 
@@ -188,20 +193,27 @@ def _colour_tags(image: Raster, header: TiffHeader) -> dict[str, Any]:
     return {"photometric": "miniswhite" if header.inverted else "minisblack"}
 
 
-def _layout_tags(image: Raster, header: TiffHeader) -> dict[str, Any]:
-    """Return the description and resolution, which together carry axes and calibration."""
-    if header.kind == "ome":
-        text, resolution = ome.description(image, header)
-        unit = "centimeter"
-    else:
-        fields, resolution = imagej.calibration(image, header)
-        unit = header.tag_unit or "none"
+def _layout_tags(image: Raster) -> Iterator[dict[str, Any]]:
+    """Yield the description and resolution of each page or scene, which together carry axes and calibration."""
+    pages = (image, *image.further_pages)
+    if header_of(image).kind == "ome":
+        xml, resolutions = ome.description(image)
+        for page, resolution in zip(pages, resolutions, strict=True):
+            yield _described(page, xml if page is image else b"", resolution, "centimeter")
+        return
+    for page in pages:
+        header = header_of(page)
+        fields, resolution = imagej.calibration(page, header)
         if header.kind == "imagej":
-            text = imagej.description(image, header, fields)
+            text = imagej.description(page, header, fields)
         elif header.kind == "shaped":
-            text = json.dumps(_shaped(image, header, fields)).encode()
+            text = json.dumps(_shaped(page, header, fields)).encode()
         else:
-            text = (tags.description(image.metadata) or "").encode()
+            text = (tags.description(page.metadata) or "").encode()
+        yield _described(page, text, resolution, header.tag_unit or "none")
+
+
+def _described(image: Raster, text: bytes, resolution: tuple[float, float] | None, unit: str) -> dict[str, Any]:
     if resolution is None and image.metadata.dpi:
         resolution, unit = image.metadata.dpi, "inch"
     if resolution and not all(1 / _LARGEST_TERM < value < _LARGEST_TERM for value in resolution):
