@@ -123,7 +123,7 @@ def check_memory(nbytes: int = 0) -> None:
         raise MemoryError from error
 
 
-def describe(error: BaseException, source: str | Path, destination: Path | None = None) -> str:
+def describe(error: BaseException, source: str | Path, destination: str | Path | None = None) -> str:
     """Return the cause of a failure and what to try, as the command says it."""
     return for_command(_explanation(error, Path(source), destination))
 
@@ -139,7 +139,7 @@ def errors_prefixed_with(
         raise kind(f"{name}: ", *_explanation(error, Path(str(name)), destination)) from error
 
 
-def _explanation(error: BaseException, source: Path, destination: Path | None) -> Sequence[Part]:
+def _explanation(error: BaseException, source: Path, destination: str | Path | None) -> Sequence[Part]:
     """Explain a failure. With RESIZECLI_DEBUG=1, this also prints the traceback."""
     if os.environ.get("RESIZECLI_DEBUG") == "1":
         import traceback
@@ -153,7 +153,7 @@ def _explanation(error: BaseException, source: Path, destination: Path | None) -
     if isinstance(error, OSError) and error.errno:
         cause = "a file stands in the way" if error.errno == errno.EEXIST else os.strerror(error.errno).lower()
         culprit = None if error.filename is None else Path(os.fsdecode(error.filename))
-        if destination and (error.errno in _NO_ROOM or (culprit and _is_part_of(culprit, destination))):
+        if destination and (error.errno in _NO_ROOM or (culprit and _is_part_of(culprit, Path(destination)))):
             cause = f"cannot write {destination}: {cause}"
         elif culprit and culprit != source:
             cause = f"{culprit}: {cause}"

@@ -21,9 +21,21 @@ _MOST_LINKS = 40
 AnyPath = str | Path
 
 
+def is_bucket(location: str) -> bool:
+    """Tell whether a location is that of an object or a prefix in a bucket."""
+    return location.startswith(("s3://", "gs://"))
+
+
+def absolute(location: str) -> str:
+    """Return a path that does not depend on the current folder. A URL stays as it is."""
+    return location if "://" in location and not os.path.lexists(location) else str(Path(location).absolute())
+
+
 @lru_cache(maxsize=8)
 def prefix_of(*folders: str) -> str:
-    """Return the text that a Path puts before the name of a file in these nested folders."""
+    """Return the text that comes before the name of a file in these nested folders. The first may be in a bucket."""
+    if is_bucket(folders[0]):
+        return f"{folders[0].rstrip('/')}/{Path(*folders[1:], 'a').as_posix()[:-1]}"
     return str(Path(*folders, "a"))[:-1]
 
 

@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.clouds import hold_clouds_to_loopback
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -27,6 +29,7 @@ def pytest_configure():
     # A shell's background job ignores Ctrl-C and nohup ignores a hang-up, and their children would too.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    hold_clouds_to_loopback()
 
 
 def fail_if_required(report):

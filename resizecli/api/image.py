@@ -53,9 +53,9 @@ def open(
 ) -> "Image":
     """Open a picture, stack or volume. Only a file's header is read until the samples are needed.
 
-    `source` is a path (a file, a Zarr store or its URL, or a DICOM folder), a file's bytes, an open binary file, a
-    nibabel, Pillow, SimpleITK, MONAI or TorchIO image, or an array. A picture is turned upright as its orientation
-    tag says, unless `auto_orient` is False.
+    `source` is a path or a URL (of a file, a Zarr store, a DICOM folder or an archive), a file's bytes, an open
+    binary file, a nibabel, Pillow, SimpleITK, MONAI or TorchIO image, or an array. A picture is turned upright as its
+    orientation tag says, unless `auto_orient` is False.
 
     stack          `source` is a folder or a list of files, which in natural order are the slices of one volume.
     series         Which series of a DICOM folder: its number, or part of its description.
@@ -259,9 +259,9 @@ class Image:
         if not self._requests and (writing.pyramid or image.hides_labels):  # labels matter even with no resize
             image = self._with_findings([resize(image, Recipe())], _resources(limits)) or image
         task = Task(self._original, self._as_written(image), destination.name, writing, _resources(limits))
-        with self._making(limits) as resources:
-            task.check(destination)
-            task.run(destination, rule, resources.note)
+        with self._making(limits) as resources, _writing_to(path, rule) as place:
+            task.check(place)
+            task.run(place, rule, resources.note)
         # A copy of the whole file has what the reader passed over.
         own = [note for note in self.notes if note in task.image.notes or note not in self._raster.notes]
         return tuple(dict.fromkeys((*own, *task.image.notes)))
@@ -371,7 +371,9 @@ class Image:
 
     def _read(self, raster: Raster) -> Array:
         if raster.further_pages:
-            raise ResizeError("its pages differ in size or kind, so they make no one array; save it as a .tif")
+            raise ResizeError(
+                "its pages or scenes differ in size, kind or spacing, so they make no one array; save it as a .tif"
+            )
         with self._making(self._limits) as resources:
             array = raster.samples.read(budget.resources_to_hold(raster.samples, resources))
         self._origin.check_unchanged()
@@ -385,6 +387,18 @@ class Image:
         with quiet_libraries():
             yield _resources(limits)._replace(note=found.append)
         vars(self)["_found"] = tuple(found)
+
+
+@contextmanager
+def _writing_to(path: str | os.PathLike[str], rule: WriteRule) -> Iterator[str | Path]:
+    """Give the place where an output is made. A file for a bucket is made on this machine, and then uploaded."""
+    if not (target := files.Input.at(path)).is_url:
+        yield Path(path)
+        return
+    from resizecli.storage import outboxes
+
+    with outboxes.uploading(target.location, rule) as place:
+        yield place
 
 
 def _resources(limits: Mapping[str, int]) -> Resources:

@@ -8,7 +8,7 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,6 +25,8 @@ from resizecli.frozen import replace
 from resizecli.messages import ResizeError, listing
 from resizecli.model.raster import Raster
 from resizecli.run import options, parsing
+from resizecli.storage.members import is_archive_name
+from resizecli.storage.scratch import Scratch
 from resizecli.storage.write_rule import Snapshot
 
 
@@ -61,7 +63,9 @@ def origin_of(source: Any, axes: str | None, affine: Any, spacing: Any) -> Origi
         return Origin(read, is_tensor=True, labels=placed.labels)
     if not describes_itself(source):
         return _array_origin(source, axes, affine, spacing)
-    if isinstance(source, str | os.PathLike):
+    if _is_packed(source):
+        origin = _packed_origin(source, {})
+    elif isinstance(source, str | os.PathLike):
         origin = _input_origin(Input.at(source).absolute())  # The current folder may change before it is read.
     elif _is_encoded(source):
         origin = Origin(_CopyOfFile(source).read)
@@ -107,6 +111,40 @@ class _CopyOfFile:
         return files.read_uncorrected(Input.at(self._path), reading)
 
 
+class _Unpacked:
+    """The one image that an archive or a URL holds. Any copy of it lasts as long as this object."""
+
+    def __init__(self, name: str, values: Mapping[str, Any]) -> None:
+        from resizecli.run.loads import only_input
+
+        self._name, self._values, folder = name, values, Path(tempfile.mkdtemp(prefix="resizecli-"))
+        weakref.finalize(self, _remove_own, folder, os.getpid())
+        scratch = Scratch(folder)
+        self.input = only_input(name, scratch, values)
+        self.shown = scratch.shown(self.input.location)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Unpacked, (self._name, self._values)
+
+    def read(self, reading: ReadOptions) -> Raster:
+        return files.read_uncorrected(self.input, reading)
+
+
+def _is_packed(source: Any) -> bool:
+    if not isinstance(source, str | os.PathLike):
+        return False
+    return (named := Input.at(source)).is_url or (is_archive_name(named.name) and named.path.is_file())
+
+
+def _packed_origin(source: str | os.PathLike[str], values: Mapping[str, Any]) -> Origin:
+    named = Input.at(source).absolute()
+    unpacked = _Unpacked(named.address or named.location, values)
+    if unpacked.input.is_url:
+        return _input_origin(unpacked.input)
+    # It has no file that could change, but its name may still call it a mask.
+    return Origin(unpacked.read, Input(unpacked.shown, unpacked.input.name, is_url=True))
+
+
 def _remove_own(folder: Path, process: int) -> None:
     if os.getpid() == process:  # A forked worker shares the folder with its parent.
         shutil.rmtree(folder, ignore_errors=True)
@@ -120,10 +158,12 @@ def stack_origin(source: Any) -> Origin:
     """Return the origin of a volume whose slices are the files of a folder, or those of a list."""
     from resizecli.run.search import Finder
 
+    if _is_packed(source):
+        return _packed_origin(source, {"stack": True})
     names = list(source) if isinstance(source, Iterable) and not isinstance(source, str) else [source]
     if not names or not all(isinstance(name, str | os.PathLike) for name in names):
         raise ResizeError("stack needs a folder of slices, or a list of their paths")
-    found = list(Finder().find(Input.at(name).absolute() for name in names))
+    found = list(Finder({}).find(Input.at(name).absolute() for name in names))
     slices = slice_names.in_natural_order(file for item in found for file in item.input.files)
     if not any(item.error for item in found) and (own := series.of_one_series(slices)):
         return _input_origin(own)
@@ -139,6 +179,8 @@ def stack_origin(source: Any) -> Origin:
 
 def series_origin(source: Any, wanted: Sequence[int | str]) -> Origin:
     """Return the origin of the one series of a DICOM folder or file that is wanted."""
+    if _is_packed(source):
+        return _packed_origin(source, {"series": wanted})
     if isinstance(source, str | os.PathLike):
         paths.refuse_special(Path(source))
     if not isinstance(source, str | os.PathLike) or not series.is_dicom(Path(source)):

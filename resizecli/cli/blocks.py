@@ -38,7 +38,7 @@ def split(
     sides = parsing.full_size("block", block)
     output, is_file = _parsed_output(output_name)
     with Pipes() as pipes:
-        given = pipes.source(source)
+        given = pipes.only_source(source)
         if is_file:
             _rearrange(given, source, output, sides, overwrite, undo=False)
             return
@@ -74,7 +74,7 @@ def merge(
         destination = output if is_file else output / source.name
         _rearrange(Input.at(source), str(source), destination, sides, overwrite, undo=True)
         return
-    inputs = (item.input for item in Finder().find([Input.at(source)]))
+    inputs = (item.input for item in Finder({}).find([Input.at(source)]))
     named = ((_PHASE.fullmatch(registry.split_name(each.name)[0]), each.path) for each in inputs)
     found = sorted((name[1], name[3], int(name[2]), path) for name, path in named if name)
     if len({entry[:2] for entry in found}) != 1 or [entry[2] for entry in found] != list(range(len(found))):

@@ -35,11 +35,12 @@ def compare(
 
     if overwrite and not diff:
         raise UsageError("--overwrite applies only with --diff")
-    finder = Finder(True, diff, parsed({"exclude": exclude}, {"exclude": EXCLUDE}).get("exclude", ()))
+    finder = Finder(parsed({"exclude": exclude}, {"exclude": EXCLUDE}) | {"recursive": True}, diff or "")
     status, records, told = 0, [], set()
     with Pipes() as pipes:
-        pairs = list(pairs_of(pipes.source(a), pipes.source(b), name, finder))
-        for advice in finder.notes.values():
+        sides = pipes.source(a), pipes.source(b)
+        pairs = list(pairs_of(*sides, name, finder, pipes))
+        for advice in finder.advice():
             console.tell(f"note: {advice}")
         sources = [each for pair in pairs for each in (pair.a, pair.b) if each]
         rule = WriteRule(overwrite, other_inputs=[path for each in sources for path in each.files])
@@ -51,7 +52,9 @@ def compare(
             try:
                 if pair.a is None or pair.b is None:
                     lacking = f"no file {pair.sought}" if name else "no file of that name"
-                    raise ResizeError(f"{names[0] or names[1]}: {b if pair.a else a} has {lacking}")
+                    raise ResizeError(
+                        f"{names[0] or names[1]}: {pipes.shown(sides[bool(pair.a)].location)} has {lacking}"
+                    )
                 if drawing := drawings.get(pair.name):
                     check_output(drawing, rule)
                 first, second = (load(each, pipes.shown(each.location)) for each in (pair.a, pair.b))

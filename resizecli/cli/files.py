@@ -5,14 +5,12 @@ Codecs want files that they can seek in, so piped data passes through a temporar
 
 import codecs
 import os
-import shutil
 import stat
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from resizecli.cli import console
 from resizecli.failures import describe, errors_prefixed_with
@@ -20,7 +18,7 @@ from resizecli.formats import files, registry
 from resizecli.formats.companions import found_beside, output_files
 from resizecli.formats.files import Input
 from resizecli.formats.interface import ReadOptions, WriteOptions
-from resizecli.frozen import cached_property, replace
+from resizecli.frozen import replace
 from resizecli.messages import Note, ResizeError, UsageError, command_text
 from resizecli.model.raster import Raster
 from resizecli.paths import refuse_special
@@ -30,29 +28,27 @@ from resizecli.run.scheduler import interruptibly
 from resizecli.run.search import Finder, Found
 from resizecli.run.task import Task
 from resizecli.sources.stored import InMemory
+from resizecli.storage.members import is_archive_name
+from resizecli.storage.scratch import Scratch
 from resizecli.storage.write_rule import WriteRule
+
+if TYPE_CHECKING:
+    from resizecli.storage.archives import Stream
 
 _BLOCK_BYTES = 1 << 20
 _LONGEST_NAME = 1 << 16
 _COPIES_HELD = 4
 
 
-class Pipes(ExitStack):
-    def __init__(self) -> None:
+class Pipes(Scratch):
+    """The scratch folder of a command. A tar file in a pipe that `may_stream` is left in `streams`, uncopied."""
+
+    def __init__(self, may_stream: bool = False) -> None:
         super().__init__()
-        self._names: dict[str, str] = {}
-
-    @cached_property
-    def _folder(self) -> Path:
-        import tempfile
-
-        folder = tempfile.TemporaryDirectory(prefix="resizecli-")
-        console.at_abrupt_exit.append(folder.cleanup)
-        return Path(self.enter_context(folder))
-
-    def shown(self, location: str) -> str:
-        """Return the name that the user knows a file by."""
-        return self._names.get(location, location)
+        self.streams: dict[str, Stream] = {}
+        self._may_stream, self._has_read_input = may_stream, False
+        console.at_abrupt_exit.append(self.remove)
+        self.callback(console.at_abrupt_exit.remove, self.remove)
 
     def source(self, name: str) -> Input:
         """Return what to read: the file itself, or a copy of what a pipe holds."""
@@ -60,28 +56,55 @@ class Pipes(ExitStack):
             raise UsageError(f"{name!r} is not a file name; for a NUL-separated list, add -0")
         if name != "-" and not _is_pipe(name):
             return Input.at(name)
-        if name == "-" and ("-" in self._names.values() or sys.stdin.isatty()):
+        if name == "-" and (self._has_read_input or sys.stdin.isatty()):
             raise UsageError("- reads standard input, once; pipe a file in")
+        from resizecli.storage.archives import Stream, suffix_by_start
+
+        self._has_read_input |= name == "-"
         with errors_prefixed_with(name):
-            # A folder named by a number alone would let the random name above it call the file a mask.
-            copy = self._folder / f"pipe{len(self._names)}" / ("stdin" if name == "-" else Path(name).name)
-            copy.parent.mkdir()
-            with open(0 if name == "-" else name, "rb", closefd=name != "-") as pipe, copy.open("wb") as file:
-                shutil.copyfileobj(pipe, file, _BLOCK_BYTES)
-        self._names[str(copy)] = name
+            pipe = Stream(self.enter_context(open(0 if name == "-" else name, "rb", closefd=name != "-")))  # noqa: SIM115
+            own = "stdin" if name == "-" else Path(name).name
+            suffix = "" if registry.by_name(own) else suffix_by_start(pipe.peek(4096)) or ""
+            if suffix == ".tar" and self._may_stream:
+                self.streams[Input.at(name).location] = pipe
+                return Input.at(name)
+            copy = self.stand_in(name, own if is_archive_name(own) else own + suffix)
+            with copy.open("wb") as file:
+                file.writelines(iter(lambda: pipe.read(_BLOCK_BYTES), b""))
         return Input.at(copy)
 
+    def only_source(self, name: str) -> Input:
+        """Return the one image that a file, a pipe, an archive or a URL holds."""
+        if not ((source := self.source(name)).is_url or is_archive_name(source.name)):
+            return source
+        from resizecli.run.loads import only_input
+
+        with errors_prefixed_with(self.shown(source.location)):
+            return only_input(source.address or source.location, self)
+
+    def unpacked(self, found: Iterable[Found], finder: Finder, keeps: bool = True) -> Iterator[Found]:
+        """Yield inputs that can be read as they are. Unless it `keeps` them, each is good only until the next."""
+        for item in found:
+            if item.packed:
+                from resizecli.run.loads import Unpacker
+
+                yield from Unpacker(finder, self, self.streams).unpacked(item, keeps=keeps)
+            else:
+                yield item
+
     def stand_in_for_output(self, suffix: str) -> Path:
-        if sys.stdout.isatty():
-            raise UsageError("-o - would write binary data to the terminal; redirect it, or name a file")
+        refuse_terminal()
         if registry.is_store_name(f"a{suffix}"):
             raise UsageError(f"{suffix} is a folder of files, and a pipe takes one; add --format tif")
         if len(output_files(Path(f"a{suffix}"))) > 1:
             raise UsageError(f"{suffix} is a pair of files, and a pipe takes one; add --format nii.gz")
         with errors_prefixed_with("-"):
-            path = self._folder / f"stdout{suffix}"
-        self._names[str(path)] = "-"
-        return path
+            return self.stand_in("-", f"stdout{suffix}")
+
+
+def refuse_terminal() -> None:
+    if sys.stdout.isatty():
+        raise UsageError("-o - would write binary data to the terminal; redirect it, or name a file")
 
 
 def _is_pipe(name: str) -> bool:
@@ -125,11 +148,13 @@ def _tidied(line: str) -> str:
     return line if os.path.lexists(line) else line.strip().strip('"')
 
 
-def inputs_named(names: list[str], pipes: Pipes, values: Mapping[str, Any]) -> Iterator[Found]:
-    """Yield the inputs in order. Folders stand for what is in them. `values` are the parsed options."""
-    finder = Finder(values.get("recursive", False), exclude=values.get("exclude", ()))
-    yield from finder.inputs(map(pipes.source, names), values, in_order=True)
-    for note in finder.notes.values():
+def inputs_named(names: list[str], pipes: Pipes, values: Mapping[str, Any], keeps: bool = True) -> Iterator[Found]:
+    """Yield the inputs in order. Folders and plates stand for what is in them. `values` are the parsed options."""
+    finder = Finder(values)
+    for found in pipes.unpacked(finder.inputs(map(pipes.source, names), in_order=True), finder, keeps):
+        images = () if found.error else files.images_in(found.input)
+        yield from [found._replace(input=found.input._replace(part=image)) for image in images] or [found]
+    for note in finder.advice():
         console.tell(f"note: {note}")
 
 
@@ -147,7 +172,9 @@ def load(source: Input, name: str, **reading: Any) -> Raster:
         refuse_special(*source.files)
         image = files.read(source, ReadOptions(**reading)) if reading else files.read_header(source)
         if image.further_pages:
-            raise ResizeError("its pages differ in size or kind; split the file and take them one by one")
+            raise ResizeError(
+                "its pages or scenes differ in size, kind or spacing; split the file and take them one by one"
+            )
         resources = budget.resources_to_hold(image.samples, budget.resources_within(), _COPIES_HELD)
         return replace(image, samples=InMemory(image.samples.read(resources)), levels=())
 

@@ -26,10 +26,11 @@ def identify(
 
     from resizecli.analysis.identify import identify
     from resizecli.cli.files import Pipes, load
+    from resizecli.formats.files import shown_location
     from resizecli.threads import usable_cores
 
     with Pipes() as pipes:
-        files = [(pipes.source(name), name) for name in (original, resized)]
+        files = [(pipes.only_source(name), shown_location(name)) for name in (original, resized)]
         before, after = (load(*file) for file in files)
         with errors_prefixed_with(resized):
             candidates = identify(before, after, usable_cores())

@@ -23,10 +23,10 @@ def info(
     values = options.parsed(given, options.OPTIONS | {"exclude": options.EXCLUDE}) | {"recursive": recursive}
     status = 0
     with Pipes() as pipes:
-        for found in inputs_named(files, pipes, values):
+        for found in inputs_named(files, pipes, values, keeps=False):
             location, series = pipes.shown(found.input.location), found.input.series or None
             name, image = found.input.shown(location), header_of(found, values)
-            which = {"input": location, "series": series}
+            which = {"input": name if found.input.part else location, "series": series}
             if isinstance(image, str):
                 status = 1
                 console.tell_error(f"{name}: {image}")

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from resizecli.cli.files import Pipes
 from resizecli.formats.files import Input
 from resizecli.formats.registry import split_name
 from resizecli.messages import ResizeError, UsageError, option
@@ -19,9 +20,9 @@ class Pair(NamedTuple):
     sought: str = ""  # the name that was looked for in B
 
 
-def pairs_of(a: Input, b: Input, template: str | None, finder: Finder) -> Iterator[Pair]:
+def pairs_of(a: Input, b: Input, template: str | None, finder: Finder, pipes: Pipes) -> Iterator[Pair]:
     """Yield the pairs, and the files that have no partner. With a template, B may hold other files too."""
-    first, second = _by_name(a, finder), _by_name(b, finder)
+    first, second = _by_name(a, finder, pipes), _by_name(b, finder, pipes)
     if template is not None:
         check_fields(option("name", template), template, ("stem", "ext"))
         if "" in second:
@@ -59,11 +60,11 @@ def drawings_of(pairs: Iterable[Pair], diff: Path) -> dict[str, Path]:
     return drawings
 
 
-def _by_name(source: Input, finder: Finder) -> dict[str, Input]:
+def _by_name(source: Input, finder: Finder, pipes: Pipes) -> dict[str, Input]:
     found = {}
-    for item in finder.find([source]):
+    for item in pipes.unpacked(finder.find([source]), finder):
         if item.error and not item.unread:  # an unread file fails only its own pair
-            raise ResizeError(f"{item.input.location}: {item.error}")
-        is_whole = item.named or item.input.location == source.location
+            raise ResizeError(pipes.shown(f"{item.input.location}: {item.error}"))
+        is_whole = item.named or pipes.shown(item.input.location) == source.location
         found["" if is_whole else os.path.join(item.subfolder, item.input.name)] = item.input
     return found

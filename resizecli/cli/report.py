@@ -4,12 +4,13 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from resizecli.backends.cpu import native
 from resizecli.cli import console
+from resizecli.cli.files import notes_on_companions, send_to_output
 from resizecli.messages import Note, command_text
 from resizecli.run.jobs import Batch, Outcome
 
@@ -21,12 +22,23 @@ _MOST_REMEMBERED_NOTES = 1000
 
 
 class Report(ExitStack):
+    """`total` is the number of outputs, if that is known. `values` are the parsed options.
+
+    If the one output `is_piped`, it is sent to standard output.
+    """
+
     def __init__(
-        self, total: int, shown: Callable[[str], str], batch: Batch, *, json: bool, quiet: bool, verbose: bool
+        self,
+        total: int | None,
+        shown: Callable[[str], str],
+        batch: Batch,
+        values: Mapping[str, Any],
+        is_piped: bool = False,
     ) -> None:
         super().__init__()
         self._total, self._shown, self._batch = total, shown, batch
-        self._json, self._quiet, self._verbose, self._dry_run = json, quiet, verbose, batch.dry_run
+        self._json, self._quiet, self._verbose = (values.get(name, False) for name in ("json", "quiet", "verbose"))
+        self._dry_run, self._is_piped = batch.dry_run, is_piped
         self.counts: Counter[str] = Counter()
         self._notes: Counter[Note] = Counter()
         self._masks = 0
@@ -57,7 +69,9 @@ class Report(ExitStack):
             redirect_stdout=False,
             disable=shares_terminal,
         )
-        bar.add_task(f"resizing {console.counted(self._total, 'file')}", total=self._total)
+        bar.add_task(
+            f"resizing {console.counted(self._total, 'file')}" if self._total else "resizing", total=self._total
+        )
         console.at_abrupt_exit.append(bar.stop)
         bar.start()
         self._bar = bar
@@ -77,6 +91,16 @@ class Report(ExitStack):
         if self._bar:
             self._bar.update(self._bar.task_ids[0], completed=self.counts.total() + self._shares)
 
+    def follow(self, outcomes: Iterable[Outcome]) -> None:
+        """Tell of each outcome as it comes. The bar has a thread, so any workers must have been forked by now."""
+        with self:
+            for outcome in outcomes:
+                job = outcome.job
+                if self._is_piped and outcome.status == "ok" and not self._dry_run:
+                    send_to_output(job.path)
+                    outcome = outcome._replace(notes=(*outcome.notes, *notes_on_companions(job.path)))
+                self.add(outcome)
+
     def add(self, outcome: Outcome) -> None:
         self.counts["copied" if outcome.job.is_copy and outcome.status == "ok" else outcome.status] += 1
         self._masks += outcome.is_mask and outcome.status == "ok"
@@ -95,12 +119,12 @@ class Report(ExitStack):
             if not (outcome.details or outcome.job.is_copy or outcome.status == "skipped"):
                 recipe = recipe_record(request, request.recipe.method(bool(request.recipe.labels)))
             record = {
-                "input": source,
+                "input": outcome.job.source.shown(source) if outcome.job.source.part else source,
                 "series": outcome.job.source.series or None,
                 "output": destination,
                 "status": outcome.status,
                 "copy": outcome.job.is_copy,
-                "error": outcome.error,
+                "error": outcome.error and self._shown(outcome.error),
                 "notes": list(map(command_text, outcome.notes)),
                 "note_codes": [note.code for note in outcome.notes],
                 "recipe": recipe,
@@ -109,7 +133,7 @@ class Report(ExitStack):
         source = outcome.job.source.shown(source)
         if outcome.error:
             if self._last_error != (source, outcome.error):  # every output of a bad input fails alike
-                console.tell_error(f"{source}: {outcome.error}")
+                console.tell_error(f"{source}: {self._shown(outcome.error)}")
             self._last_error = source, outcome.error
         elif not self._quiet:
             if self._verbose or (self._dry_run and not self._json):
@@ -122,7 +146,7 @@ class Report(ExitStack):
                     self._notes[note] += 1
 
     def summarise(self, passed_over: int) -> None:
-        if self._quiet or (self._total == 1 and self.counts["failed"]):
+        if self._quiet or (self.counts.total() == 1 and self.counts["failed"]):
             return
         repeats = self._notes.total() - len(self._notes)
         parts = [f"{'would resize' if self._dry_run else 'resized'} {console.counted(self.counts['ok'], 'file')}"]

@@ -7,20 +7,21 @@ from pathlib import Path
 from typing import Any
 
 from resizecli.cli import console
-from resizecli.cli.files import Pipes, listed_names, notes_on_companions, send_to_output
+from resizecli.cli.files import Pipes, listed_names, refuse_terminal
 from resizecli.cli.report import Report
 from resizecli.failures import errors_prefixed_with
 from resizecli.formats import registry
-from resizecli.formats.files import Input, check_format_agrees, is_url, writable_format
+from resizecli.formats.files import Input, check_format_agrees, is_url, shown_location, writable_format
 from resizecli.frozen import replace
 from resizecli.messages import UsageError, command_text, listing
-from resizecli.paths import fields_in, matches
+from resizecli.paths import fields_in, is_bucket
 from resizecli.run.budget import default_budget
 from resizecli.run.jobs import Batch, Job
 from resizecli.run.naming import DEFAULT_NAME, Naming, check_written_suffix, output_suffix
 from resizecli.run.request import Request, resolve_request
 from resizecli.run.scheduler import scheduled
 from resizecli.run.search import Finder, Found
+from resizecli.storage.members import is_archive_name
 from resizecli.threads import usable_cores
 
 Values = Mapping[str, Any]  # the parsed options that were given
@@ -30,41 +31,89 @@ def run_resize(names: list[str], output: str, targets: Sequence[Values]) -> int:
     """Resize the named inputs. `targets` has the options once for each target."""
     values = targets[0]
     requests = list(map(resolve_request, targets))
+    output = shown_location(output) + "/" * (is_url(output) and output.endswith("/"))
     _check_inputs_and_output(names, output, values)
     references = (request.recipe.reference for request in requests)
     advice = [f"{each.name}: {command_text(note)}" for each in references if each for note in each.notes]
+    is_sole = len(names) == 1 and "files_from" not in values
+    needs_median = any(request.recipe.spacing_rule == "median" for request in requests)
 
-    with Pipes() as pipes:
-        tell = console.tell if values.get("verbose") else None
-        finder = Finder(
-            values.get("recursive", False), Path(output), values.get("exclude", ()), tell, values.get("copy", ())
-        )
+    with Pipes(may_stream=is_sole and not needs_median) as pipes:
+        finder = Finder(values, output, console.tell if values.get("verbose") else None, pipes.streams)
         listed = listed_names(values["files_from"], values.get("null", False)) if "files_from" in values else ()
-        found: Iterable[Found] = finder.inputs(map(pipes.source, chain(names, listed)), values)
+        found: Iterable[Found] = finder.inputs(map(pipes.source, chain(names, listed)))
         templates = (values.get("name", ""), *(template for _, template in requests[0].templates))
         if any("dir" in fields_in(template) for template in templates):
             found = (_with_folder(item, pipes) for item in found)
-        if "masks" in values:
-            found = _checking_masks(found, values["masks"], advice)
-        if any(request.recipe.spacing_rule == "median" for request in requests):
+        if needs_median:
             found = list(found)
-            requests = [_with_median(request, found, advice) for request in requests]
-        names_output = _names_one_output(output)
-        batch = _batch(requests, values, names_output)
+            requests = [
+                _with_median(request, pipes.unpacked(found, Finder(values), keeps=False), advice)
+                for request in requests
+            ]
+        found, first = _with_first(found)
+        pipes_tar = output == "-" and all(
+            item.packed and not item.packed.objects and not item.input.name.lower().endswith(".zip") for item in first
+        )
+        names_output = not pipes_tar and (output == "-" or _names_one_output(output))
+        batch, seen = _batch(requests, values, names_output and output != "-"), _Seen()
         jobs: Collection[Job]
-        if output == "-" or names_output:
-            jobs = [_only_job(found, output, values, batch, pipes)]
+        if names_output:
+            jobs = [_only_job(seen.among(pipes.unpacked(found, finder)), output, values, batch, pipes)]
+            if values.get("scheduler") and pipes.shown(jobs[0].source.location) != jobs[0].source.location:
+                advice.append("one file from an archive or a URL is resized on this machine, and not on the cluster")
+                values = {name: value for name, value in values.items() if name != "scheduler"}
+                batch = _batch(requests, values, names_output)
         else:
-            is_one_file = len(names) == 1 and "files_from" not in values and not os.path.isdir(names[0])
-            found = _refusing_file_name(found, output, values)
-            jobs = _jobs_into_folder(found, output, values, batch, is_one_file, finder)
-        advice += finder.notes.values()
-        for note in [] if values.get("quiet") else advice:
-            console.tell(f"note: {note}")
-        report = _run(jobs, batch, values, pipes, output)
+            _check_folder(output, first, values)
+            jobs = _jobs_into_folder(seen.among(found), output, values, batch, is_sole and first[0].named, finder)
+        if not seen.packed:
+            finder.check_masks()
+            advice += finder.advice()
+        _tell_notes(advice, values)
+        address = values.get("scheduler")
+        threads = values.get("jobs") or (1 if address else usable_cores())
+        if seen.packed or (seen.stores and output != "-") or is_bucket(output) or is_archive_name(output):
+            from resizecli.cli.shipping_run import run_shipped
+
+            report = run_shipped(jobs, batch, values, pipes, finder, output, threads)
+            _tell_notes(finder.advice() if seen.packed and report.counts.keys() - {"failed"} else (), values)
+        else:
+            report = Report(len(jobs), pipes.shown, batch, values, is_piped=output == "-")
+            report.follow(scheduled(jobs, len(jobs), batch, threads, report.advance, address))
         if output != "-":
-            report.summarise(finder.passed_over)
+            report.summarise(finder.tally.passed_over)
     return 1 if report.counts["failed"] else 0
+
+
+class _Seen:
+    """What kinds of input a run has, beside plain files."""
+
+    packed = stores = False
+
+    def among(self, found: Iterable[Found]) -> Iterator[Found]:
+        for item in found:
+            if not item.is_plain:
+                self.packed |= bool(item.packed)
+                self.stores |= (
+                    item.input.is_url
+                    or registry.by_name(item.input.name) is registry.stores()
+                    or bool(registry.store_format(item.input.location))
+                )
+            yield item
+
+
+def _with_first(found: Iterable[Found]) -> tuple[Iterator[Found], list[Found]]:
+    """Return all the inputs, and the first two."""
+    inputs = iter(found)
+    if not (first := list(islice(inputs, 2))):
+        raise UsageError("the list of files is empty")
+    return chain(first, inputs), first
+
+
+def _tell_notes(notes: Iterable[str], values: Values) -> None:
+    for note in () if values.get("quiet") else notes:
+        console.tell(f"note: {note}")
 
 
 def _with_folder(found: Found, pipes: Pipes) -> Found:
@@ -75,36 +124,11 @@ def _with_folder(found: Found, pipes: Pipes) -> Found:
     return found._replace(input=source._replace(folder="" if folder == os.curdir else folder))
 
 
-def _checking_masks(found: Iterable[Found], patterns: Sequence[str], advice: list[str]) -> Iterator[Found]:
-    """Pass on the inputs, and note each pattern that matches none. If none does, every mask would be blended."""
-    idle, count = list(patterns), 0
-    for item in found:
-        idle, count = [each for each in idle if not matches(item.input.as_matched, [each])], count + 1
-        yield item
-    if len(idle) == len(patterns) and count > 1:
-        raise UsageError(f"--masks {idle[0]} matches no input; give the end of a path, such as '*_seg.nii.gz'")
-    advice += [f"--masks {each} matches no input" for each in idle]
-
-
 def _names_one_output(output: str) -> bool:
     """Tell whether -o is the name of a file or a store, rather than of a folder for outputs."""
     if registry.is_store_name(Path(output).name):
         return True
     return registry.by_name(os.path.basename(output)) is not None and not os.path.isdir(output)
-
-
-def _run(jobs: Collection[Job], batch: Batch, values: Values, pipes: Pipes, output: str) -> Report:
-    modes = {name: values.get(name, False) for name in ("json", "quiet", "verbose")}
-    report, address = Report(len(jobs), pipes.shown, batch, **modes), values.get("scheduler")
-    threads = values.get("jobs") or (1 if address else usable_cores())
-    outcomes = scheduled(jobs, len(jobs), batch, threads, report.advance, address)
-    with report:  # its bar has a thread, so any workers must be forked by now
-        for outcome in outcomes:
-            if output == "-" and outcome.status == "ok" and not batch.dry_run:
-                send_to_output(outcome.job.path)
-                outcome = outcome._replace(notes=(*outcome.notes, *notes_on_companions(outcome.job.path)))
-            report.add(outcome)
-    return report
 
 
 def _with_median(request: Request, found: Iterable[Found], advice: list[str]) -> Request:
@@ -154,36 +178,45 @@ def _check_inputs_and_output(names: list[str], output: str, values: Values) -> N
         raise UsageError("--scheduler needs files that the workers can see, not pipes")
     if not output:
         raise UsageError("-o is empty; name a file or folder")
-    if is_url(output):
-        raise UsageError(f"-o {output}: nothing is written to a URL; name a local file or folder")
+    if is_url(output) and not is_bucket(output):
+        raise UsageError(f"-o {output}: nothing is written to such a URL; name a local path, or one in s3:// or gs://")
+    if is_bucket(output) and output in (shown_location(values.get(name, "")) for name in ("like", "crop_to")):
+        raise UsageError(f"-o {output} is an input, and is never replaced; choose another output")
     check_written_suffix(output, is_one_input=False)
+
+
+def _check_folder(output: str, first: Sequence[Found], values: Values) -> None:
+    """Refuse an -o that cannot be a folder or an archive, or whose name was surely meant for a file."""
+    if output == "-":
+        refuse_terminal()
+    elif is_archive_name(output):
+        if os.path.isdir(output):
+            raise UsageError(
+                f"-o {output} is a folder, but has the name of an archive; for a folder, give -o {output}/"
+            )
+    elif os.path.exists(output) and not os.path.isdir(output):
+        raise UsageError(f"-o {output} is a file, but here it must be a folder")
+    elif registry.store_format(Path(output)):
+        raise UsageError(f"-o {output} is a store, but here it must be a folder for the outputs")
+    else:  # A folder that happens to hold one picture is still a batch.
+        item, is_volume = first[0], first[0].input.series or first[0].input.slices
+        is_archive = item.packed and not item.packed.objects
+        is_one_input = len(first) == 1 and ((item.named and not is_archive) or bool(is_volume and not item.nested))
+        check_written_suffix(output, is_one_input and values.keys().isdisjoint(("name", "files_from", "recursive")))
 
 
 def _jobs_into_folder(
     found: Iterable[Found], output: str, values: Values, batch: Batch, is_one_file: bool, finder: Finder
 ) -> Any:
-    if os.path.exists(output) and not os.path.isdir(output):
-        raise UsageError(f"-o {output} is a file, but here it must be a folder")
-    if registry.store_format(Path(output)):
-        raise UsageError(f"-o {output} is a store, but here it must be a folder for the outputs")
-    naming = Naming(output, values.get("name", DEFAULT_NAME), batch.requests)
+    # An archive that is named alone stands for a folder. Any other is a shard, unless all go into one archive.
+    makes_shards = not (is_one_file or output == "-" or is_archive_name(output))
+    naming = Naming(output, values.get("name", DEFAULT_NAME), batch.requests, makes_shards)
     jobs = ((job, item) for item in found for job in naming.jobs(item))
     if is_one_file and len(batch.requests) == 1:
         return [job for job, _ in jobs]  # one job can clash with no other
     from resizecli.run.job_list import JobList
 
     return JobList(jobs, batch, values.get("jobs") or usable_cores(), finder.pass_over)
-
-
-def _refusing_file_name(found: Iterable[Found], output: str, values: Values) -> Iterable[Found]:
-    """Refuse to make a folder whose name was surely meant for a file. Return the inputs, of which none is used up."""
-    inputs = iter(found)
-    first = list(islice(inputs, 2))
-    # A folder that happens to hold one picture is still a batch.
-    is_volume = first and (first[0].input.series or first[0].input.slices)
-    is_one_input = len(first) == 1 and (first[0].named or bool(is_volume and not first[0].nested))
-    check_written_suffix(output, is_one_input and values.keys().isdisjoint(("name", "files_from", "recursive")))
-    return chain(first, inputs)
 
 
 def _only_job(found: Iterable[Found], output: str, values: Values, batch: Batch, pipes: Pipes) -> Job:
@@ -207,7 +240,7 @@ def _only_job(found: Iterable[Found], output: str, values: Values, batch: Batch,
     if first and second and first.error and values.get("stack"):
         second = None  # a stack is not made without one of its slices
     if first is None:
-        raise UsageError("the list of files is empty")
+        raise UsageError("no input was found")
     if second:
         stacking = "" if values.get("stack") else ", or add --stack if they are the slices of one volume"
         raise UsageError(f"-o {output} takes exactly one input; for several, name a folder{stacking}")
@@ -221,4 +254,4 @@ def _only_job(found: Iterable[Found], output: str, values: Values, batch: Batch,
         destination = Path(output)
         check_format_agrees(destination.name, request.suffix)
     writable_format(destination.name, request.writing)
-    return Job(first.input, str(destination))
+    return Job(first.input, output.rstrip("/") if is_bucket(output) else str(destination))

@@ -40,7 +40,7 @@ _IN_FSL_FOLDERS: dict[str, Kind] = {"bvecs": "bvec", "bvals": "bval"}  # beside 
 _AFTER_WHOLE_NAME: dict[str, Kind] = {".aux.xml": "aux", ".msk": "mask", ".ovr": "overviews"}
 DIRECTED_FORMATS = ("nifti", "mgh", "nrrd", "metaimage")
 SCAN_FORMATS = (*DIRECTED_FORMATS, "mrc", "npy", "zarr")
-_COMPANION_ENDING = re.compile(r"(\.voxel_space)?\.?bv(ec|al)s?$|\.(json|prj|wld|\w{2,4}w|aux\.xml|msk|ovr)$", re.I)
+ENDING = re.compile(r"(\.voxel_space)?\.?bv(ec|al)s?$|\.(json|prj|wld|\w{2,4}w|aux\.xml|msk|ovr)$", re.I)
 # A JSON file is a sidecar if it has one of these keys, which annotations and other programs' records lack.
 _BIDS_KEY = (
     r"(Repetition|Echo|Inversion|TotalReadout)Time\w*|SliceTiming|(Phase|Slice)Encoding(Direction|Axis)|FlipAngle"
@@ -161,7 +161,7 @@ def name_beside(output: str, kind: Kind, old: str, source: str) -> str:
 
 def images_of(file: Path) -> Iterator[Path]:
     """Yield the images that a file is a companion of. A shapefile counts as one for its .prj."""
-    if not (ending := _COMPANION_ENDING.search(file.name)):
+    if not (ending := ENDING.search(file.name)):
         return
     stem, folder = file.name[: ending.start()] or "data", str(file).removesuffix(file.name)
     if ending[0].lower() in _AFTER_WHOLE_NAME:

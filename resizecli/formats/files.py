@@ -18,7 +18,7 @@ from resizecli.frozen import replace
 from resizecli.messages import ResizeError, UsageError, is_loss, missing_extra, option, parts_of
 from resizecli.metadata.carrying import has_oblong_pixels, made_true, permitted
 from resizecli.model.raster import MOST_CHANNELS, Companion, Raster, Stored
-from resizecli.paths import fields_in
+from resizecli.paths import fields_in, is_bucket
 from resizecli.sources.source import Resources
 from resizecli.sources.stored import InMemory
 from resizecli.steps.colour import is_linear_light
@@ -38,7 +38,7 @@ _SYNONYMS = dict.fromkeys(("jpeg", "jpe", "jfif", "mpo"), "jpg") | {
 class Input(NamedTuple):
     """Where an image is read from: a file, a store, one series of a DICOM folder, or the slices of a stack."""
 
-    location: str  # a path, or a URL as it was typed
+    location: str  # a path, or a URL without any password or query
     name: str  # the last part of that
     is_url: bool = False
     series: str = ""  # its name, if it is one series of DICOM
@@ -46,6 +46,8 @@ class Input(NamedTuple):
     slices: tuple[Path, ...] = ()  # in order, as absolute paths; with a series, the files that it is among
     listed: bool = False  # the user has chosen each slice
     folder: str = ""  # its value for the field `dir`, if a template needs one
+    address: str = ""  # a URL as it was typed, which no message may show
+    part: str = ""  # the path of one image in a store that holds several
 
     @classmethod
     def at(cls, place: str | os.PathLike[str]) -> "Input":
@@ -54,8 +56,14 @@ class Input(NamedTuple):
             return cls(str(path := Path(place)), path.name)
         from urllib.parse import unquote
 
-        last = unquote(re.split("[?#]", place)[0].rstrip("/").rpartition("/")[2])
-        return cls(place, re.sub(r"[/\\:\0]", "_", last).strip(".") or "_", is_url=True)  # It will name an output.
+        location = shown_location(place)
+        last = location.rstrip("/").rpartition("/")[2]
+        if is_bucket(location):
+            place = location
+        else:
+            last = unquote(last)
+        name = re.sub(r"[/\\:\0]", "_", last).strip(".") or "_"  # It will name an output.
+        return cls(location, name, is_url=True, address=place)
 
     @property
     def path(self) -> Path:
@@ -69,14 +77,17 @@ class Input(NamedTuple):
 
     @property
     def as_matched(self) -> str:
-        """The path that patterns and mask words are sought in. All of a URL counts as the name of its folder."""
-        return f"{self.location.replace('/', ' ')}/{self.name}" if self.is_url else self.location
+        """The path that patterns and mask words are sought in. All of a web address counts as its folder's name."""
+        is_served = self.address and not is_bucket(self.location)
+        return f"{self.location.replace('/', ' ')}/{self.name}" if is_served else self.location
 
     def absolute(self) -> "Input":
         return self if self.is_url else self._replace(location=str(path := self.path.absolute()), name=path.name)
 
     def shown(self, name: str) -> str:
         """Return its name for messages, given that of its location."""
+        if self.part:
+            return f"{name}/{self.part}"
         return f"{name} (series {self.series})" if self.one_of_several else name
 
     def fields(self, template: str) -> dict[str, str]:
@@ -94,12 +105,42 @@ class Input(NamedTuple):
         if self.slices and not self.series:
             return (".tif",)
         if self.is_url and not registry.by_name(self.name):
-            return registry.by_url(self.location, self.name).suffixes[:1]
+            return registry.stores().suffixes[:1]
         return registry.own_suffixes(self.location if not self.is_url else self.name)
 
 
 def is_url(name: str) -> bool:
     return _URL.match(name) is not None and not os.path.lexists(name)
+
+
+def shown_location(name: str) -> str:
+    """Return a path as it is, and a URL without the password and the query that may give access to it."""
+    if not is_url(name):
+        return name
+    scheme, _, rest = name.partition("://")
+    if is_bucket(url := f"{scheme.lower()}://{rest}"):
+        return url.rstrip("/")
+    host, slash, path = re.split("[?#]", rest)[0].partition("/")
+    return f"{scheme}://{host.rpartition('@')[2]}{slash}{path}"
+
+
+def store_root(source: Input) -> Path | str:
+    """Return a store's folder or file, or the URL that it is read from."""
+    return source.address if source.is_url else source.path
+
+
+def is_store(source: Input) -> bool:
+    """Tell whether a store can be opened there."""
+    return not lacks_extra(registry.stores()) and bool(module_of(registry.stores()).is_store(store_root(source)))
+
+
+def images_in(source: Input) -> tuple[str, ...]:
+    """Return the paths of the images in a store that holds several, such as a plate. Any other input has none."""
+    with suppress(ResizeError, OSError):  # Reading it fails in the same way.
+        if source.is_url or registry.by_name(source.name) is registry.stores() or registry.store_format(source.path):
+            paths: tuple[str, ...] = module_of(registry.stores()).images_in(store_root(source))
+            return paths
+    return ()
 
 
 def read(source: Input, options: ReadOptions) -> Raster:
@@ -109,8 +150,8 @@ def read(source: Input, options: ReadOptions) -> Raster:
 
 def read_uncorrected(source: Input, options: ReadOptions) -> Raster:
     """Read a header with the axes and spacing that the file itself gives."""
-    if source.is_url:
-        image: Raster = module_of(registry.by_url(source.location, source.name)).read_url(source.location, options)
+    if source.is_url or source.part:  # Any other file has been copied to this machine.
+        image: Raster = module_of(registry.stores()).read(store_root(source), options, source.part)
         return image
     if source.series or source.slices:
         options = replace(options, series=source.series or None, slices=source.slices, slices_are_listed=source.listed)
@@ -212,7 +253,9 @@ def _fitted(image: Raster, suffix: str, format: Format, options: WriteOptions) -
         image = with_straight_alpha(image)
     elif image.further_pages and not format.name == image.format == "exr":
         if image.format != "exr" or not (image.colour or image.picture.visible_bands):
-            raise ResizeError(f"its pages differ in size or kind, which {format.name} cannot hold; write a .tif")
+            raise ResizeError(
+                f"its pages or scenes differ in size, kind or spacing, which {format.name} cannot hold; write a .tif"
+            )
         image = image.noting("channels-dropped", "only .exr and .tif keep its channels of IDs")
         image = replace(image, further_pages=())
     pages = tuple(_fitted(page, suffix, format, options) for page in image.further_pages)
@@ -289,7 +332,7 @@ def writable_format(name: str, options: WriteOptions) -> Format:
     if format.written_as:
         kind = registry.split_name(name)[1] if format.name == "raster" else format.name  # That entry is many formats.
         raise UsageError(f"{kind} is read but not written; use {format.written_as}")
-    for setting in ("quality", "compression", "pyramid", "chunks"):
+    for setting in ("quality", "compression", "pyramid", "chunks", "shards", "zarr_version"):
         given = getattr(options, setting)
         if given is not None and given is not False and setting not in format.settings_taken(tiled=options.tiled):
             others = registry.all_formats()

@@ -30,12 +30,14 @@ class ReadOptions:
 class WriteOptions:
     quality: int | None = None  # 1 to 100
     compression: int | None = None  # 0 (none) to 9 (smallest)
+    pyramid: bool = False
+    chunks: tuple[int | None, ...] | None = None  # one length for all axes, or X, Y and perhaps Z
+    shards: tuple[int | None, ...] | None = None  # likewise; empty for none, and None for those of the input
+    zarr_version: str | None = None  # that of OME-Zarr
     keep_metadata: bool = False
     strip: bool = False
     strip_location: bool = False
     in_place: bool = False  # the output replaces its input, so whatever it leaves out is lost for good
-    pyramid: bool = False
-    chunks: tuple[int | None, ...] | None = None  # one length for all axes, or X, Y and perhaps Z
     recipe: Recipe = field(default_factory=Recipe)  # its filter makes the levels of a pyramid
 
     @property
@@ -60,10 +62,11 @@ class WritePlan(NamedTuple):
 class Assignment(NamedTuple):
     """Regions of one of a store's arrays that are still to be made."""
 
-    store: Path
+    store: Path | str  # a folder, or a URL
     number: int  # the array's place in the store
     shape: Shape
-    cutting: Cutting  # its slabs are the regions
+    cutting: Cutting
+    block: Shape  # the extent of the regions: one slab, or as many as fill whole files
     regions: Iterable[Region]
     facts: dict[str, Array]  # see `Resources.facts`; whoever makes the regions keeps them up to date
 
@@ -72,12 +75,16 @@ class Assignment(NamedTuple):
 RegionMaker = Callable[[Assignment, Resources, Callable[[Region], object]], list[Note]]
 
 
-class Folder(Protocol):
+class Folder(NamedTuple):
     """Where a store is built."""
 
-    contents: Path
+    contents: Path | str  # a folder, or a URL in a bucket
     records: Path  # for the writer's notes on what is finished
     is_resumed: bool  # it has what a killed run of the same work had finished
+
+    def absolute(self) -> "Folder":
+        contents = self.contents.absolute() if isinstance(self.contents, Path) else self.contents
+        return Folder(contents, self.records.absolute(), self.is_resumed)
 
 
 class Destination(Protocol):

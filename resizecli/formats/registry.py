@@ -61,7 +61,13 @@ def is_data_name(name: str) -> bool:
 def is_store_name(name: str) -> bool:
     """Tell whether a name is that of a folder that is one image, such as a.zarr."""
     format = by_name(name)
-    return format is not None and bool(format.folder_markers)
+    return format is stores() and not name.lower().endswith(stores().decisive_suffixes)
+
+
+@cache
+def stores() -> Format:
+    """Return the format of stores."""
+    return next(format for format in all_formats() if format.folder_markers)
 
 
 def store_format(folder: AnyPath) -> Format | None:
@@ -82,6 +88,11 @@ def by_content(path: AnyPath) -> Format:
         if os.path.isdir(path):
             return _of_folder(Path(path))
         raise
+    return by_start(name, start)
+
+
+def by_start(name: str, start: bytes) -> Format:
+    """Return the format of a file that has this name and these first bytes."""
     named, gzipped = by_name(name), start.startswith(GZIP_MAGIC)
     # Several unread kinds would pass for a TIFF or a JPEG, which is only their preview.
     if not named and (kind := table.by_name(name) or table.by_signature(start)):
@@ -121,16 +132,6 @@ def _in_order_of_trying(named: str | None) -> list[Format]:
 @cache
 def _compiled(signature: bytes) -> re.Pattern[bytes]:
     return re.compile(signature, re.DOTALL)
-
-
-def by_url(url: str, name: str) -> Format:
-    """Return the format that is read from a URL with this last name."""
-    if not url.lower().startswith(("http://", "https://")):
-        raise ResizeError("only http and https URLs are read; give its https address, or download it first")
-    store = next((format for format in all_formats() if format.folder_markers), None)
-    if store is None or by_name(name) not in (store, None) or table.by_name(name):
-        raise ResizeError("only Zarr stores are read from a URL; download this file first")
-    return store
 
 
 def has_signature(path: AnyPath, format: Format) -> bool:

@@ -34,8 +34,13 @@ class Format(NamedTuple):
 
     The module of a store has these too:
 
-    read_url(url, options) -> Raster
-    check_replaceable(folder, in_place), check_nothing_lost(folder, image, options)
+    read(root, options, part) -> Raster
+        `root` may be a URL, and `part` the path of one image among those of `images_in(root)`.
+    is_store(root) -> bool, pack(folder, file)
+        `pack` makes one file of a finished store, for a name with one of the `decisive_suffixes`.
+    finish_collection(source, contents, options) -> list[Note]
+        Writes what holds a store's several images together, once they are all there.
+    check_replaceable(folder, in_place, images), check_nothing_lost(folder, image, options)
         Each raises a ResizeError if replacing a store, by anything or by this image, would delete more than one image.
     write_regions(image, options, assignment, resources) -> list[Note]
         Writes a part of the store, in any process.
@@ -44,7 +49,7 @@ class Format(NamedTuple):
     name: str
     module: str
     suffixes: tuple[str, ...]
-    signature: bytes  # a pattern that the file's first bytes match; empty for a store, which is never a file
+    signature: bytes  # a pattern that the file's first bytes match; empty for a store, which is known by its name
     precedence: int = 1  # when several signatures match, the lowest wins
     signature_optional: bool = False
     signature_weak: bool = False  # other files start so too, so a search reads the header of one that lacks the suffix
@@ -60,7 +65,7 @@ class Format(NamedTuple):
 
     written_as: str | None = None  # for a format that is only read, the suffix of its outputs
     fallbacks: tuple[str, ...] = ()  # the suffixes that are tried in turn for a result that `written_as` cannot hold
-    settings: tuple[str, ...] = ()  # which of `quality`, `compression`, `pyramid` and `chunks` its writer takes
+    settings: tuple[str, ...] = ()  # which of the `WriteOptions` from `quality` to `zarr_version` its writer takes
     tile_settings: tuple[str, ...] = ()  # those that it takes only together with `pyramid` or `chunks`
     writes_in_order: bool = False  # its writer takes the samples slab by slab, and not all at once
     plans_own_write: bool = False  # it cuts the samples in its own way, such as into tiles
@@ -375,11 +380,12 @@ FORMATS = [
     Format(
         "zarr",
         module="resizecli.formats.zarr",
-        suffixes=(".zarr", ".ome.zarr"),
+        suffixes=(".zarr", ".ome.zarr", ".ozx", ".zarr.zip"),
         signature=b"",
+        decisive_suffixes=(".ozx", ".zarr.zip"),
         folder_markers=("zarr.json", ".zgroup", ".zarray"),
         extra=("zarr", "tensorstore", "0.1.87"),
-        settings=("compression", "pyramid", "chunks"),
+        settings=("compression", "pyramid", "chunks", "shards", "zarr_version"),
         writes_in_order=True,
         keeps_samples=True,
         plans_own_write=True,

@@ -6,7 +6,7 @@ from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from resizecli.frozen import record, replace
-from resizecli.messages import ResizeError
+from resizecli.messages import UsageError
 from resizecli.resample import conventions
 
 if TYPE_CHECKING:
@@ -112,4 +112,4 @@ def choice(setting: str, value: object, valid: Collection[str]) -> str:
     for spelling in (name, name.replace("_", "-"), _OTHER_SPELLINGS.get(name, name)):
         if spelling in valid:
             return spelling
-    raise ResizeError(f"unknown {setting} {value!r}; use one of {', '.join(valid)}")
+    raise UsageError(f"unknown {setting} {value!r}; use one of {', '.join(valid)}")

@@ -1,11 +1,13 @@
-"""The transport to a Dask cluster whose workers share our file system. A large store is shared out by regions."""
+"""The transport to a Dask cluster, whose workers see the same disks or buckets. A large store goes by regions."""
 
+import os
 import pickle
 import stat
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,7 @@ from resizecli.formats.files import Input
 from resizecli.formats.interface import Assignment
 from resizecli.frozen import replace
 from resizecli.messages import Note, ResizeError, ResumableError
-from resizecli.paths import replaces
+from resizecli.paths import is_bucket, replaces
 from resizecli.run import records
 from resizecli.run.budget import MemoryGate, sample_memory
 from resizecli.run.dask import Connection, budget_and_gate, is_visible
@@ -65,8 +67,8 @@ class Cluster:
 
     def send(self, inputs: list[list[Job]], left: int) -> None:
         group, size = list[_Sent](), 0
-        for jobs in filter(None, map(self._for_workers, inputs)):
-            identity, own_size = _identity_and_size(jobs[0].source)
+        for jobs in filter(None, (self._for_workers(own, left) for own in inputs)):
+            identity, own_size = (None, _TASK_BYTES) if jobs[0].shipment else _identity_and_size(jobs[0].source)
             group.append((jobs, identity))
             if (size := size + own_size) >= _TASK_BYTES:
                 self._submit(group)
@@ -74,16 +76,20 @@ class Cluster:
         if group:
             self._submit(group)
 
-    def _for_workers(self, jobs: list[Job]) -> list[Job]:
+    def _for_workers(self, jobs: list[Job], left: int) -> list[Job]:
         """Return the jobs of an input that are to be sent whole. The others are decided here, or done by regions."""
         batch, source = self._batch, jobs[0].source
+        if jobs[0].shipment:
+            self._connection.check_once(source)
+            return jobs
         outcomes = {job: outcome_without_work(job, batch, batch.rule_for(job)) for job in jobs}
         if jobs := [job for job in jobs if not outcomes[job]]:
             self._connection.check_once(source)
         # An output that replaces the input must wait for the others.
         must_wait = len(jobs) > 1 and not source.is_url and any(replaces(job.path, source.path) for job in jobs)
         for job in [] if batch.dry_run or must_wait else jobs:
-            outcomes[job] = self._in_regions(job) if registry.is_store_name(job.path.name) else None
+            is_one_of_many = job.into and left > self._most_running  # The images of a plate keep all workers busy.
+            outcomes[job] = self._in_regions(job) if registry.is_store_name(job.name) and not is_one_of_many else None
         self._decided += filter(None, outcomes.values())
         return [job for job in jobs if not outcomes[job]]
 
@@ -103,7 +109,7 @@ class Cluster:
         group = self._running.pop(future := next(self._done))
         jobs = [job for own, _ in group for job in own]
         try:
-            return list(map(self._seen_from_here, jobs, future.result()))
+            return [outcome for job, own in zip(jobs, future.result(), strict=True) for outcome in self._seen(job, own)]
         except ClusterError:  # about the worker, since a file's faults come as outcomes
             raise
         except Exception as error:
@@ -114,11 +120,16 @@ class Cluster:
             cause = f"the cluster could not finish it ({type(error).__name__}); see the workers' logs"
             return [Outcome(job, "failed", cause) for job in jobs]
 
-    def _seen_from_here(self, job: Job, outcome: Outcome) -> Outcome:
-        if outcome.status == "ok" and not self._batch.dry_run and not is_visible(job.path):
-            cause = f"a worker wrote {job.destination} on a file system that this machine does not share"
-            return Outcome(job, "failed", cause)
-        return outcome._replace(job=job)
+    def _seen(self, job: Job, outcomes: list[Outcome]) -> list[Outcome]:
+        """Return a job's outcomes with the names that it has here, and fail an output that cannot be seen from here."""
+        outcomes = [each._replace(job=_relative(each.job, job) if job.shipment else job) for each in outcomes]
+        made = next((each.job for each in outcomes if each.status == "ok"), None)
+        output = made and (job.destination or made.destination)
+        if not output or self._batch.dry_run or job.into or is_bucket(output) or is_visible(Path(output)):
+            return outcomes
+        if any(each.status == "failed" and each.job.destination == output for each in outcomes):
+            return outcomes
+        return [Outcome(job, "failed", f"a worker wrote {output} on a file system that this machine does not share")]
 
     def close(self) -> None:
         self._connection.client.close()
@@ -133,7 +144,9 @@ class Cluster:
             return None
 
         def sharing(job: Job, findings: Findings | None) -> Any:
-            return partial(self._make_regions, pickle.dumps((job.absolute(), batch, self._threads, findings)))
+            # The last keeps a worker from using its plan of an earlier run, whose input may have been another.
+            work = job.absolute(), batch, self._threads, findings, os.urandom(8)
+            return partial(self._make_regions, pickle.dumps(work))
 
         return Worker(batch, MemoryGate(batch.budget), self._advance, sharing).do([job], self._threads)[0]
 
@@ -141,17 +154,19 @@ class Cluster:
         self, work: bytes, assignment: Assignment, resources: Resources, on_disk: Callable[[Region], object]
     ) -> list[Note]:
         """Be the RegionMaker of the pickled `work`, which has all that workers need to plan it."""
-        if assignment.number == 0:
-            self._connection.check_seen(assignment.store)
+        if isinstance(store := assignment.store, Path):
+            store = store.absolute()
+            if assignment.number == 0:
+                self._connection.check_seen(store)
         facts, regions = assignment.facts, iter(assignment.regions)
 
         def submit(part: list[Region]) -> Any:
-            own = assignment._replace(store=assignment.store.absolute(), regions=part)
+            own = assignment._replace(store=store, regions=part)
             return self._connection.submit(_do_regions, work, own, self._batch.budget)
 
         # A task with no regions gathers the facts about the whole image, and every later one is given them.
         facts.update(_made(submit([]))[0])
-        count = count_of(assignment.shape, assignment.cutting.slab)
+        count = count_of(assignment.shape, assignment.block)
         running: dict[Any, list[Region]] = {}
         done = self._connection.as_completed()
         most = until_recount = 0
@@ -178,6 +193,17 @@ class Cluster:
                 on_disk(region)
 
 
+def _relative(job: Job, sent: Job) -> Job:
+    """Take the current folder off the paths of a shipment's job, if it was put there for the workers."""
+    here, source = os.path.join(Path.cwd(), ""), job.source
+    if not os.path.isabs(sent.source.location):
+        source = source._replace(location=source.location.removeprefix(here))
+    is_relative = job.destination and sent.shipment and not os.path.isabs(sent.shipment.output)
+    return job._replace(
+        source=source, destination=str(job.destination).removeprefix(here) if is_relative else job.destination
+    )
+
+
 def _made(future: Any) -> _Made:
     try:
         result: _Made = future.result()
@@ -200,7 +226,7 @@ def _identity_and_size(source: Input) -> tuple[_Identity, int]:
 
 
 def _task_of(job: Job, batch: Batch, threads: int, findings: Findings | None) -> Task:
-    wanted = Wanted(batch.requests[job.request], job.path.name, batch.rule_for(job).is_in_place(job.path))
+    wanted = Wanted(batch.requests[job.request], job.name, batch.rule_for(job).is_in_place(job.path))
     (plan,) = Planner(batch.budget, details=False).plan(job.source, [wanted], threads, findings)
     if isinstance(plan, Exception):
         raise plan
@@ -211,17 +237,17 @@ def _task_of(job: Job, batch: Batch, threads: int, findings: Findings | None) ->
 
 
 @lru_cache(maxsize=1)
-def _task_in(work: bytes, store: object) -> Task:
-    """Plan a job once for all of its regions. `store` changes whenever the input does."""
-    return _task_of(*pickle.loads(work))
+def _task_in(work: bytes) -> Task:
+    """Plan a job once for all of its regions."""
+    return _task_of(*pickle.loads(work)[:-1])
 
 
 def _do_regions(work: bytes, assignment: Assignment, budget: int) -> _Made:
-    job, _, threads, _ = pickle.loads(work)
+    job, _, threads, *_ = pickle.loads(work)
     budget, gate = budget_and_gate(budget)
     taken = gate.take(assignment.cutting.memory)
     try:
-        notes = _task_in(work, assignment.store).run_part(assignment, Resources(threads, sample_memory(budget)))
+        notes = _task_in(work).run_part(assignment, Resources(threads, sample_memory(budget)))
     except ResizeError:
         raise
     except Exception as error:
@@ -231,10 +257,17 @@ def _do_regions(work: bytes, assignment: Assignment, budget: int) -> _Made:
     return assignment.facts, notes
 
 
-def _do_inputs(inputs: list[_Sent], batch: Batch, threads: int) -> list[Outcome]:
+def _do_inputs(inputs: list[_Sent], batch: Batch, threads: int) -> list[list[Outcome]]:
+    """Return the outcomes of each job. Only a shipment has several."""
     budget, gate = budget_and_gate(batch.budget)
     worker = Worker(replace(batch, budget=budget), gate)
-    return [outcome for jobs, identity in inputs for outcome in _do_once(jobs, identity, worker, threads)]
+    results: list[list[Outcome]] = []
+    for jobs, identity in inputs:
+        if jobs[0].shipment:
+            results += (worker.do([job], threads) for job in jobs)
+        else:
+            results += ([outcome] for outcome in _do_once(jobs, identity, worker, threads))
+    return results
 
 
 def _do_once(jobs: list[Job], old_input: _Identity, worker: Worker, threads: int) -> list[Outcome]:
@@ -246,7 +279,7 @@ def _do_once(jobs: list[Job], old_input: _Identity, worker: Worker, threads: int
     outcomes = {}
     for job in jobs if not (batch.overwrite or batch.dry_run) else ():
         # The output was not there when the job was sent. Its bytes tell a dead worker's file from someone else's.
-        if is_finished(job.path) and (outcome := remake(job, batch, threads, worker.gate)):
+        if not job.into and is_finished(job.path) and (outcome := remake(job, batch, threads, worker.gate)):
             remove_leftovers(job.path)
             outcomes[job] = outcome
     outcomes |= {each.job: each for each in worker.do([job for job in jobs if job not in outcomes], threads)}

@@ -30,6 +30,8 @@ _TABLES = """
     create table earlier_outputs (job integer primary key);
 """
 _ADD_JOB = "insert or ignore into jobs values (null, ?, ?, ?, ?, ?)"
+# Folders list their files in no order, but files that were named keep theirs.
+_IN_ORDER = "select job from jobs order by case when named then id end, input, id"
 _ROWS_AT_A_TIME = 1000
 _REFERENCES = 0  # stands for a job that reads the references
 
@@ -39,7 +41,7 @@ _FileRow = tuple[bytes | str, int, bytes, bool, int]
 
 
 class JobList:
-    """Every job, in a temporary database so that a million of them take no more memory than a few. Iterate once.
+    """Every job, in a temporary database so that a million of them take no more memory than a few.
 
     Each job comes with how its input was found. An input may have several jobs.
     `pass_over` is told of each input that is dropped as an earlier run's output, and why.
@@ -53,7 +55,7 @@ class JobList:
         self._batch, self._threads = batch, threads
         self._real_folder = lru_cache(maxsize=64)(paths.real_folder)
         self._real_name = lru_cache(maxsize=4)(self._find_real_name)
-        self._database = sqlite3.connect("")
+        self._database = sqlite3.connect("", check_same_thread=False)
         try:
             self._fill(jobs)
             if not batch.skip_existing:
@@ -62,11 +64,7 @@ class JobList:
             if batch.skip_existing:
                 self._refuse_shared_outputs()
             self._refuse_replaced_inputs()
-            # Sorting needs room too, so it is done here.
-            # Folders list their files in no order, but files that were named keep theirs.
-            self._sorted = self._database.execute(
-                "select job from jobs order by case when named then id end, input, id"
-            )
+            self._sorted: Iterator[tuple[bytes]] | None = self._database.execute(_IN_ORDER)  # This needs room too.
         except sqlite3.OperationalError as error:
             raise ResizeError(f"cannot keep the list of jobs ({error}); set TMPDIR to a folder with room") from error
 
@@ -74,7 +72,8 @@ class JobList:
         return int(self._database.execute("select count(*) from jobs").fetchone()[0])
 
     def __iter__(self) -> Iterator[Job]:
-        return map(_unpacked, map(itemgetter(0), self._sorted))
+        rows, self._sorted = self._sorted or self._database.execute(_IN_ORDER), None
+        return map(_unpacked, map(itemgetter(0), rows))
 
     def _fill(self, jobs: Iterable[tuple[Job, Found]]) -> None:
         database = self._database
@@ -90,7 +89,7 @@ class JobList:
             location = _blob(source.location)
             real_source = source.location if source.is_url else self._real_name(source.location)
             real_output = output and self._real_name(output)
-            names = output and _blob(f"{real_source}\0{real_output}\0{job.request}\0{source.series}")
+            names = output and _blob(f"{source.address or real_source}\0{real_output}\0{job.request}\0{source.series}")
             row = (location, _packed(job), found.named, None if is_first else owner, names)
             if not ((added := database.execute(_ADD_JOB, row)).rowcount and (number := added.lastrowid)):
                 continue
@@ -216,7 +215,7 @@ class JobList:
                     raise UsageError(
                         f"{_path(read)} is both an input and another input's output; choose another -o or --name"
                     )
-            if self._batch.overwrite and job.destination and not job.is_copy:
+            if self._batch.overwrite and job.destination and not (job.is_copy or job.packed):
                 try:
                     WriteRule(True, job.source, others).check(job.path)
                 except ResizeError as error:

@@ -5,21 +5,25 @@ import traceback
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from resizecli.failures import describe
+from resizecli.formats import registry
 from resizecli.formats.files import Input
-from resizecli.formats.interface import RegionMaker
+from resizecli.formats.interface import Folder, RegionMaker
 from resizecli.frozen import record, replace
 from resizecli.messages import Note, ResizeError, ResumableError, option
-from resizecli.paths import replaces
+from resizecli.paths import absolute, is_bucket, replaces
 from resizecli.run.budget import MemoryGate, TooLargeError
 from resizecli.run.planning import OutputPlan, Planner, Wanted
 from resizecli.run.request import Request
 from resizecli.sources.source import Resources, ignore
 from resizecli.steps.survey import Findings, questions, survey
-from resizecli.storage.atomic import Output, remove_leftovers
-from resizecli.storage.write_rule import OutputExistsError, WriteRule, is_finished
+from resizecli.storage.atomic import Output
+from resizecli.storage.write_rule import OutputExistsError, WriteRule
+
+if TYPE_CHECKING:
+    from resizecli.storage.members import Packed
 
 _MEMORY_OF, _RESIZE_OF = attrgetter("plan.task.needs.memory"), attrgetter("plan.resized")
 
@@ -32,6 +36,23 @@ class Job(NamedTuple):
     error: str | None = None  # found while listing
     request: int = 0  # its place in `Batch.requests`
     is_copy: bool = False  # the source is no image, and is copied as it is
+    packed: "Packed | None" = None  # the source is an archive or some objects, which stand for jobs of their own
+    shipment: "Shipment | None" = None  # it stands for these jobs, which one worker is to do from end to end
+    into: Folder | None = None  # the output is one image of a store that is being built there
+
+    @property
+    def is_shard(self) -> bool:
+        """Whether it makes an archive of an archive."""
+        return bool(self.packed and self.destination)
+
+    @property
+    def name(self) -> str:
+        """A name that gives the output's format."""
+        return (
+            f"a{registry.stores().suffixes[0]}"
+            if self.into
+            else str(self.destination).rpartition(os.sep)[2].rpartition("/")[2]
+        )
 
     @property
     def path(self) -> Path:
@@ -40,12 +61,29 @@ class Job(NamedTuple):
 
     def absolute(self) -> "Job":
         """Return the job with paths that do not depend on the current folder."""
-        return self._replace(source=self.source.absolute(), destination=str(self.path.absolute()))
+        return self._replace(
+            source=self.source.absolute(),
+            destination=self.destination and absolute(self.destination),
+            packed=self.packed and self.packed._replace(root=absolute(self.packed.root)),
+            shipment=self.shipment and self.shipment.absolute(),
+            into=self.into and self.into.absolute(),
+        )
+
+
+class Shipment(Protocol):
+    """See `shipping.Shipment`."""
+
+    @property
+    def output(self) -> str: ...
+
+    def do(self, worker: "Worker", threads: int) -> "list[Outcome]": ...
+
+    def absolute(self) -> "Shipment": ...
 
 
 class Outcome(NamedTuple):
     job: Job
-    status: Literal["ok", "skipped", "failed"]
+    status: Literal["ok", "skipped", "failed", "searched"]  # see `shipping.Shipment` for the last
     error: str | None = None
     notes: tuple[Note, ...] = ()
     details: dict[str, Any] | None = None  # see `records.details`
@@ -74,39 +112,44 @@ class Batch:
             found += request.files_for(source) if request.templates else request.files
         return list(dict.fromkeys(found))
 
-    def rule_for(self, job: Job) -> WriteRule:
+    def rule_for(self, job: Job, images: Sequence[str] = ()) -> WriteRule:
         if job.is_copy:  # It has no companions, so its rule has no source.
             return WriteRule(self.overwrite, other_inputs=[job.source.path])
         request = self.requests[job.request]
         suffixes = list(filter(None, map(attrgetter("suffix"), self.requests)))
         settings = request.recipe, request.reading
-        return WriteRule(self.overwrite, job.source, self.other_files(job.source), settings, suffixes)
+        return WriteRule(self.overwrite, job.source, self.other_files(job.source), settings, suffixes, images)
 
 
 def outcome_without_work(job: Job, batch: Batch, rule: WriteRule) -> Outcome | None:
     """Return the outcome of a job that has failed already, is to be skipped, or may not write its output."""
     if job.error or job.destination is None:
         return Outcome(job, "failed", job.error)
+    if job.into or job.shipment:  # The rule is applied to the whole store, or by the worker.
+        return None
     try:
         is_own_copy = job.is_copy and replaces(job.path, job.source.path)
-        if is_own_copy or (batch.skip_existing and _is_up_to_date(job, batch)):
+        if is_own_copy or (batch.skip_existing and _is_up_to_date(job, batch, rule.images)):
             return Outcome(job, "skipped")
-        rule.check(job.destination)
+        if is_bucket(job.destination):
+            from resizecli.storage import bucket_stores
+
+            bucket_stores.check(job.destination, rule)
+        else:
+            rule.check(job.destination)
     except Exception as error:
-        could_skip = isinstance(error, OutputExistsError) and error.path == job.path and not batch.skip_existing
+        could_skip = isinstance(error, OutputExistsError) and Path(error.path) == job.path and not batch.skip_existing
         return Outcome(job, "failed", describe(error, job.source.location) + " or --skip-existing" * could_skip)
     return None
 
 
-def _is_up_to_date(job: Job, batch: Batch) -> bool:
+def _is_up_to_date(job: Job, batch: Batch, images: Sequence[str]) -> bool:
     """Tell whether a job's output is there and up to date. One that is stale is an error, unless it may be replaced."""
     from resizecli.run import resuming
 
     path, source, request = job.path, job.source, batch.requests[job.request]
-    if not is_finished(path):
+    if not resuming.is_there(output := Input.at(str(job.destination)), tidies=not batch.dry_run):
         return False
-    if not batch.dry_run:
-        remove_leftovers(path)
     is_in_place = WriteRule(True, source).is_in_place(path)
     if is_in_place and resuming.changes_own_result(source, request):
         raise ResizeError("in place, nothing tells whether it has been resized already; choose another output")
@@ -115,10 +158,10 @@ def _is_up_to_date(job: Job, batch: Batch) -> bool:
     if job.is_copy:
         fault = resuming.fault_of_copy(path, source.path)
     else:
-        fault = resuming.fault_of_output(path, source, request, batch.other_files(source), batch.budget)
+        fault = resuming.fault_of_store(output, source, images, request, batch.other_files(source), batch.budget)
     if fault and not batch.overwrite:
         way_out = "replace the input" if is_in_place else "make it again"
-        raise ResizeError(f"{path} exists, but {fault}; {way_out} with ", option("overwrite", True))
+        raise ResizeError(f"{output.location} exists, but {fault}; {way_out} with ", option("overwrite", True))
     return not fault
 
 
@@ -131,7 +174,7 @@ def _copy(job: Job, rule: WriteRule, is_dry: bool) -> Outcome:
                 with Output(job.path, rule) as output:
                     shutil.copyfileobj(file, output.open())
     except Exception as error:
-        return _failure(job, error)
+        return failure(job, error)
     return Outcome(job, "ok")
 
 
@@ -145,10 +188,10 @@ class _Work:
         self.job, self.rule, self.path = job, rule, str(job.destination)
 
 
-def _failure(job: Job, error: Exception, details: dict[str, Any] | None = None) -> Outcome:
+def failure(job: Job, error: Exception, details: dict[str, Any] | None = None) -> Outcome:
     if isinstance(error, ClusterError):
         raise error
-    cause = describe(error, job.source.location, job.path if job.destination else None)
+    cause = describe(error, job.source.location, job.destination)
     traceback.clear_frames(error.__traceback__)  # They hold the image, in a circle that is seldom collected.
     return Outcome(job, "failed", cause, details=details)
 
@@ -173,6 +216,8 @@ class Worker:
 
     def do(self, jobs: Sequence[Job], threads: int) -> list[Outcome]:
         """Do jobs that share an input. A bad file gives failed outcomes, never an exception."""
+        if jobs and jobs[0].shipment:
+            return [outcome for job in jobs if job.shipment for outcome in job.shipment.do(self, threads)]
         decided, works = [], []
         try:
             for job in jobs:
@@ -189,7 +234,7 @@ class Worker:
         except TooLargeError:
             raise
         except Exception as error:
-            return [_failure(job, error) for job in jobs]
+            return [failure(job, error) for job in jobs]
         return [*decided, *map(attrgetter("outcome"), works)]
 
     def _attempt(self, works: list[_Work], threads: int, findings: Findings | None) -> Findings | None:
@@ -217,7 +262,7 @@ class Worker:
             if not is_dry:
                 work.rule.watch_source()  # The job may wait long between reading the header and writing.
             in_place = work.rule.overwrite and work.rule.is_in_place(work.job.path)
-            wanted.append(Wanted(self.batch.requests[work.job.request], work.path.rpartition(os.sep)[2], in_place))
+            wanted.append(Wanted(self.batch.requests[work.job.request], work.job.name, in_place))
         for work, plan in zip(works, self._planner.plan(source, wanted, threads, findings), strict=True):
             details = None
             try:
@@ -228,7 +273,7 @@ class Worker:
                 details = plan.details_without_survey(source) if is_dry else plan.details
                 plan.task.check(work.path)
             except Exception as error:
-                work.outcome = _failure(work.job, error, details)
+                work.outcome = failure(work.job, error, details)
             else:
                 work.plan, work.outcome = plan, Outcome(work.job, "ok", None, plan.notes, details, plan.is_mask)
                 ready.append(work)
@@ -243,7 +288,7 @@ class Worker:
             return survey(image, asked, resizes[0].recipe, path, Resources(threads, self.batch.budget))
         except Exception as error:
             for work in works:
-                work.outcome = _failure(work.job, error, work.plan.details)
+                work.outcome = failure(work.job, error, work.plan.details)
             works.clear()
             return Findings()
 
@@ -251,11 +296,11 @@ class Worker:
         notes: list[Note] = []
         try:
             region_maker = self._sharing(work.job, findings) if self._sharing else None
-            work.plan.task.run(work.path, work.rule, notes.append, self._report, region_maker)
+            work.plan.task.run(work.path, work.rule, notes.append, self._report, region_maker, work.job.into)
             if notes:
                 work.outcome = work.outcome._replace(notes=(*work.plan.notes, *dict.fromkeys(notes)))
         except Exception as error:
-            work.outcome = _failure(work.job, error, work.plan.details)
+            work.outcome = failure(work.job, error, work.plan.details)
         if self._done:
             self._report(-self._done)
 

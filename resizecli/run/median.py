@@ -17,7 +17,7 @@ _MUCH_FINER = 1.5
 def with_median_spacing(request: Request, inputs: Iterable[Input]) -> tuple[Request, str]:
     """Return the request with the median along each axis of the inputs that record one, and a line that tells it."""
     spacings, uneven, orders = list[dict[str, float]](), set(), set()
-    for source in inputs:
+    for source in (each._replace(part=part) for each in inputs for part in files.images_in(each) or [""]):
         with suppress(ResizeError, OSError):  # Its own job will say what is wrong.
             image = files.read(source, request.reading)
             orders.add(axis_origins(image, request.recipe.orient) if request.recipe.orient else "XYZ")

@@ -20,19 +20,20 @@ from resizecli.run.search import Found
 from resizecli.steps.orientation import slice_facing_z
 from resizecli.steps.recipe import Recipe
 from resizecli.steps.resize import ResizePlan, resize
+from resizecli.storage.members import is_archive_name
 
 DEFAULT_NAME = "{stem}{ext}"
 _FIELDS = ("stem", "ext", "series", "dir", *TARGET_FIELDS)
 _SUFFIX = re.compile(r"\.[a-z][a-z0-9]{0,5}", re.IGNORECASE)  # so out_0.5 and 1.5mm have none
 # People hope for one such file from many inputs too.
-_COLLECTIONS = (".pdf", ".svg", ".mp4", ".mov", ".avi", ".mkv", ".webm", ".zip", ".tar", ".gz", ".npz", ".mat", ".pt")
+_COLLECTIONS = (".pdf", ".svg", ".mp4", ".mov", ".avi", ".mkv", ".webm", ".gz", ".zst", ".7z", ".npz", ".mat", ".pt")
 
 
 class Naming:
-    """Names the outputs in a folder by a template."""
+    """Names the outputs in a folder by a template. If it `makes_shards`, each archive gives one of its own name."""
 
-    def __init__(self, folder: str, template: str, requests: Sequence[Request]) -> None:
-        self._folder, self._template, self._requests = folder, template, requests
+    def __init__(self, folder: str, template: str, requests: Sequence[Request], makes_shards: bool = False) -> None:
+        self._folder, self._template, self._requests, self._makes_shards = folder, template, requests, makes_shards
         self._fields = fields_in(template)
         self._target_fields = self._fields.intersection(TARGET_FIELDS)
         check_fields(option("name", template), template, _FIELDS)
@@ -50,6 +51,11 @@ class Naming:
         source, folder, jobs, fitted = found.input, self._folder_of(found), [], set()
         if found.error:
             return [Job(source, None, found.error)]
+        if packed := found.packed:  # Its inputs are named once they have been fetched.
+            if packed.objects or not self._makes_shards:
+                return [Job(source, None, packed=packed)]
+            shard = prefix_of(self._folder, found.subfolder) + source.name
+            return [Job(source, shard, packed=packed._replace(subfolder=""))]
         if found.is_copy:
             return [Job(source, name, is_copy=True) for name in self._names_of_copy(found)]
         prefix = prefix_of(self._folder, "" if "dir" in self._fields else folder)
@@ -151,7 +157,7 @@ def check_written_suffix(output: str, is_one_input: bool) -> None:
     With one input, any suffix seems so. With more, -o is a folder as a rule, and only a well-known suffix does.
     """
     name = os.path.basename(output)  # it is empty after a closing slash
-    if os.path.isdir(output) or registry.by_name(name):
+    if os.path.isdir(output) or registry.by_name(name) or is_archive_name(name):
         return
     suffix = os.path.splitext(name)[1]
     if table.by_name(name) or suffix.lower() in _COLLECTIONS or (is_one_input and _SUFFIX.fullmatch(suffix)):

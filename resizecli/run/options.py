@@ -233,6 +233,10 @@ WRITING = (
     _for_save("compression", "Lossless effort: 0 is none, 9 is smallest.", parsing.whole_number(0, 9), "N"),
     _for_save("pyramid", "Add halved levels until one fits a chunk, in Zarr or TIFF."),
     _for_save("chunks", "The size of Zarr's chunks or TIFF's tiles: 128, 512x512x64.", parsing.size, "N"),
+    _for_save(
+        "shards", "The size of Zarr's shards, such as 1024, or none (default: the input's).", parsing.shards, "N"
+    ),
+    _for_save("zarr_version", "OME-Zarr 0.4 or 0.5 (default: the input's, or else 0.5).", parsing.zarr_version, "V"),
     _for_save("keep_metadata", "Keep private metadata too, such as GPS data.", excludes=("strip",)),
     _for_save("strip", "Drop all metadata, converting colours to sRGB first."),
     _for_save("strip_location", "Drop GPS data, place names and map coordinates, even in place."),

@@ -1,6 +1,7 @@
 """Reading the images that options name: a reference for its grid, and a mask for its foreground."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from resizecli.run import budget
 from resizecli.steps.foreground import foreground_of
 from resizecli.steps.recipe import Foreground
 from resizecli.steps.reference import reference_of
+from resizecli.storage.members import is_archive_name
+from resizecli.storage.scratch import Scratch
 from resizecli.storage.write_rule import change_times
 
 
@@ -23,8 +26,8 @@ def other_images(names: Mapping[str, str], folder: Path, reading: ReadOptions) -
     found: dict[str, Any] = {}
     own = ReadOptions(auto_orient=reading.auto_orient, labels=reading.labels)  # The rest describes the input.
     for option, name in names.items():
-        with errors_prefixed_with(name):
-            source = Input.at(name if files.is_url(name) else folder / name)
+        place, name = name if files.is_url(name) else folder / name, files.shown_location(name)
+        with errors_prefixed_with(name), _readable(place) as source:
             refuse_special(*source.files)
             if option == "like":
                 found["reference"] = reference_of(files.read_header(source, own), name)
@@ -32,6 +35,17 @@ def other_images(names: Mapping[str, str], folder: Path, reading: ReadOptions) -
                 version = tuple((path.absolute(), max(change_times(path), default=0)) for path in source.files)
                 found["crop_to"] = _foreground(source, name, replace(own, labels=True), version)
     return found
+
+
+@contextmanager
+def _readable(place: str | Path) -> Iterator[Input]:
+    if not ((source := Input.at(place)).is_url or is_archive_name(source.name)):
+        yield source
+        return
+    from resizecli.run.loads import only_input
+
+    with Scratch() as scratch:
+        yield only_input(place, scratch)
 
 
 @lru_cache(maxsize=4)  # An input is planned for its name, for each output, and again after a survey.

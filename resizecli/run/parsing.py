@@ -303,6 +303,16 @@ def colour(name: str, text: str) -> str:
     return choice(name, re.sub("gr[ae]y(scale)?", "grey", text.lower()), ("rgb", "grey"))
 
 
+def shards(name: str, text: str) -> tuple[int | None, ...]:
+    return () if text.strip().lower() in ("none", "0") else size(name, text)
+
+
+def zarr_version(name: str, text: str) -> str:
+    """Parse the version of OME-Zarr. Many know it by that of Zarr, which it rests on."""
+    number = text.strip().lower().removeprefix("v").replace(",", ".")
+    return choice(name, {"2": "0.4", "3": "0.5"}.get(number, number), ("0.4", "0.5"))
+
+
 def window(name: str, text: str) -> tuple[float, float] | str:
     """Parse a centre and a width, or the name of a way to find them."""
     word = text.strip().lower()

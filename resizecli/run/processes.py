@@ -150,7 +150,7 @@ class Processes:
         outcomes = child.plain_outcomes(child.finished.value)
         failed, *rest = child.group[child.reported :] or [[]]
         for job in failed:
-            if job.destination and not self._batch.dry_run:
+            if job.destination and not (self._batch.dry_run or job.into):
                 remove_leftovers(job.path)
             outcomes.append(Outcome(job, "failed", _cause_of_death(child.process.exitcode)))
         self._advance(-child.shares)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from resizecli.formats.files import shown_location
 from resizecli.messages import command_text
 from resizecli.model.raster import Raster
 from resizecli.model.space import compose, solve
@@ -53,7 +54,7 @@ def _position(image: Raster) -> dict[str, Any]:
 def recipe_record(request: Request, method: Method, result: Raster | None = None) -> dict[str, Any]:
     """Describe a request. With a `result`, it has what was decided for that image."""
     recipe, writing = request.recipe, request.writing
-    templates, canvas = dict(request.templates), recipe.canvas
+    templates, canvas = {name: shown_location(text) for name, text in request.templates}, recipe.canvas
     fill = fill_of(result, recipe) if result else recipe.fill
     kernel = method.kernel.array.tolist() if isinstance(method.kernel, CustomKernel) else method.kernel
     return {
@@ -100,6 +101,8 @@ def recipe_record(request: Request, method: Method, result: Raster | None = None
         "strip_location": writing.strip_location,
         "pyramid": writing.pyramid,
         "chunks": writing.chunks,
+        "shards": writing.shards,
+        "zarr_version": writing.zarr_version,
     }
 
 

@@ -23,7 +23,7 @@ _RECIPE_FIELDS = {field.name for field in fields(Recipe)}
 
 _WORK_WITHOUT_TARGET = (
     *("orient", "deoblique", "region", "crop_to", "modcrop", *CANVASES, "colour", "window", "argmax"),
-    *("format", "strip", "strip_location", "pyramid", "chunks", "stack", "input_spacing", "axes"),
+    *("format", "strip", "strip_location", "pyramid", "chunks", "zarr_version", "stack", "input_spacing", "axes"),
 )
 _FILLING = ("canvas", "pad_to_multiple", "like", "deoblique", "output_size", "spacing", "match")
 # Each of these would change a sum, or needs another kind of filter.
@@ -131,6 +131,8 @@ def read_options(values: Mapping[str, Any]) -> ReadOptions:
 
 
 def write_options(values: Mapping[str, Any], recipe: Recipe) -> WriteOptions:
+    if values.get("shards") and values.get("zarr_version") == "0.4":
+        raise UsageError("OME-Zarr 0.4 has no shards; leave out ", option("shards"), " or ", option("zarr_version"))
     given = {field.name: values[field.name] for field in fields(WriteOptions) if field.name in values}
     return WriteOptions(**given, recipe=recipe)
 
@@ -202,7 +204,7 @@ def _with_rank(reading: ReadOptions, rank: int) -> ReadOptions:
 def _target(values: Mapping[str, Any]) -> Any:
     names = [each.name for each in TARGETS]
     given = [name for name in names if name in values]
-    has_other_work = not given and any(map(values.get, _WORK_WITHOUT_TARGET))
+    has_other_work = not given and (any(map(values.get, _WORK_WITHOUT_TARGET)) or "shards" in values)
     if len(given) == 1 or given == ["spacing", "like"] or has_other_work:
         return next(iter(given), None)
     parts: list[Part] = ["give exactly one of ", options(names, ", ")]

@@ -3,11 +3,12 @@
 import errno
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from functools import lru_cache
-from itertools import chain, repeat, tee
+from itertools import accumulate, chain, repeat, tee
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from resizecli import paths
 from resizecli.failures import describe
@@ -15,13 +16,22 @@ from resizecli.formats import companions, files, registry, table
 from resizecli.formats.files import Input
 from resizecli.formats.interface import ReadOptions
 from resizecli.formats.table import Format
-from resizecli.messages import ResizeError, listing
+from resizecli.messages import ResizeError, UsageError, listing
 from resizecli.paths import is_litter, is_special, prefix_of, real_name, refuse_special
+from resizecli.storage.members import Member, Packed, archive_stem, is_archive_name
+
+if TYPE_CHECKING:
+    from resizecli.storage.catalog import Catalog
 
 _MOST_ROUTES = 100  # through one link; folders that link to one another have more than could ever be walked
 # Synology and macOS keep thumbnails and resource forks in the first two, and Windows hides the others.
 _SYSTEM_FOLDERS = ("@eadir", "__macosx", "$recycle.bin", "system volume information")
 _GDAL_SUFFIXES = (".msk", ".ovr")  # TIFFs that hold another image's validity mask and overviews
+_OPTIONS = ("recursive", "exclude", "copy", "masks", "series", "stack", "files_from", "name", "overwrite", "verbose")
+_PATTERNS = {"exclude": "nothing", "copy": "no file that is not an image", "masks": "no input"}
+_MOST_SERIES_NAMED = 1000
+_AMONG_PICTURES = "an archive that lies among images is not opened; name it on its own"
+_IS_FOLDER = "it is a folder, which -r would look in"
 _NO_IMAGE = "it is no picture or volume"
 _NO_SERIES = "--series chooses among the series of a DICOM folder or file, and this is neither"
 
@@ -39,31 +49,59 @@ class Found(NamedTuple):
     is_copy: bool = False  # it is no image, and --copy matches it
     partners: tuple[str, ...] = ()  # the images beside a copy that it is named after, as a.png is for a.txt
     unread: bool = False  # the error is that it was found in a folder, and is of a kind that is not read
+    packed: Packed | None = None  # it is an archive or some objects, which hold the real inputs
+    is_vacant: bool = False  # the error is that nothing was found
 
     @classmethod
     def at(cls, path: Path, subfolder: str = "", **facts: Any) -> "Found":
         return cls(Input.at(path), subfolder, **facts)
 
 
+class Tally:
+    """What a search has seen beside its inputs."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self.passed_over = self.names = 0
+        # These are told even without -v, the first of each kind. One on a pattern goes when the pattern matches.
+        self.notes: dict[object, str] = {
+            (option, pattern): f"--{option} {pattern} matches {what}"
+            for option, what in _PATTERNS.items()
+            for pattern in values.get(option, ())
+        }
+        self.unmatched: list[int | str] = list(values.get("series", ()))
+        self.series: dict[str, None] = {}  # the names of some that were found
+
+
 class Finder:
-    """Finds inputs, and counts all else. `tell` gets a line for each file or folder that is passed over."""
+    """Finds inputs as the parsed options say, and counts all else. Nothing is sought in the output, which is `avoided`.
+
+    `tell` gets a line for each file or folder that is passed over. `pipes` are the names of those that hold a tar file.
+    """
 
     def __init__(
         self,
-        recursive: bool = False,
-        avoided: Path | None = None,
-        exclude: Sequence[str] = (),
+        values: Mapping[str, Any],
+        avoided: paths.AnyPath = "",
         tell: Callable[[str], object] | None = None,
-        copy: Sequence[str] = (),
+        pipes: Container[str] = (),
     ) -> None:
-        self._recursive, self._exclude, self._tell, self._copy = recursive, exclude, tell, copy
-        self._avoided = avoided.stat() if avoided and os.path.isdir(avoided) else None
+        self.values, self.tally = {name: values[name] for name in _OPTIONS if name in values}, Tally(values)
+        self._recursive, self._exclude = values.get("recursive", False), values.get("exclude", ())
+        self._copy, self._tell, self._pipes, self._output = values.get("copy", ()), tell, pipes, str(avoided)
+        self._avoided = os.stat(avoided) if os.path.exists(avoided) else None
         self._followed = Counter[str]()  # how often each link has led to a folder
         self._images_by_stem = lru_cache(maxsize=1)(_images_by_stem)
-        self.passed_over = 0
-        self.notes: dict[object, str] = {}  # what is told even without -v; the first of each kind
-        self.notes |= {("exclude", pattern): f"--exclude {pattern} matches nothing" for pattern in exclude}
-        self.notes |= {("copy", pattern): f"--copy {pattern} matches no file that is not an image" for pattern in copy}
+        self._archives: list[Found] | None = []  # those in the folder that is being searched
+        self._shown: Callable[[str], str] = str
+        self._is_member: Callable[[str], bool] = bool
+        self._copies_rest = False
+
+    def for_copy(self, shown: Callable[[str], str], is_member: Callable[[str], bool], copies_rest: bool) -> "Finder":
+        """Return a finder for the copy of a parcel, which adds to the same tally. It opens no archive in an archive."""
+        finder = copy(self)
+        finder._recursive, finder._exclude, finder._archives = True, (), None
+        finder._shown, finder._is_member, finder._copies_rest = shown, is_member, copies_rest
+        return finder
 
     def find(self, sources: Iterable[Input], *, in_order: bool = False) -> Iterator[Found]:
         """Yield the inputs that these files, folders and URLs stand for. Those of a folder are sorted if `in_order`."""
@@ -75,32 +113,187 @@ class Finder:
                 excluded = source
             else:
                 took_any = True
-                found = [Found(source, named=True)] if source.is_url else self._named(source.path, subfolder)
+                found = self._at_url(source, subfolder) if source.is_url else self._named(source.path, subfolder)
                 yield from sorted(found, key=lambda item: Path(item.input.location)) if in_order else found
         if excluded and not took_any:
             yield Found(excluded, error="--exclude leaves out every input that was named")
 
-    def inputs(self, sources: Iterable[Input], values: Mapping[str, Any], *, in_order: bool = False) -> Iterator[Found]:
-        """Yield what `find` does, with an input for each DICOM series or stack, as the parsed options say."""
-        found, groups_all = self.find(sources, in_order=in_order), values.get("stack") or "series" in values
-        for count, item in enumerate(found):
-            if groups_all or item.holds_series:
+    def inputs(self, sources: Iterable[Input], *, in_order: bool = False) -> Iterator[Found]:
+        """Yield what `find` does, with an input for each DICOM series or stack."""
+        values, found = self.values, self.find(sources, in_order=in_order)
+        for count, item in enumerate(found := self._heeding_masks(found) if "masks" in values else found):
+            if values.get("stack") or "series" in values or item.holds_series:
                 rest = _joined(map(_suggesting_exclude, chain([item], found)), self)
                 rest = _by_series(rest, self, values.get("series", ()), took_any=count > 0)
-                stacked = _stacked(rest, values.get("recursive", False), "files_from" in values)
-                yield from stacked if values.get("stack") else rest
+                yield from _stacked(rest, self._recursive, "files_from" in values) if values.get("stack") else rest
             else:
                 yield _suggesting_exclude(item) if item.unread else item
 
     def pass_over(self, what: object, why: str) -> None:
-        self.passed_over += 1
-        if self._tell:
-            self._tell(f"passed over {what}: {why}")
+        if self._is_member(str(what)) or not os.path.isfile(str(what)):
+            self.tally.passed_over += 1
+            if self._tell:
+                self._tell(f"passed over {self._shown(str(what))}: {why}")
+
+    def note(self, kind: object, text: str) -> None:
+        self.tally.notes.setdefault(kind, self._shown(text))
+
+    def hear(self, other: Tally, lines: Iterable[str]) -> None:
+        """Take in the tally of a worker's search, and the lines that it has told."""
+        tally, patterns = self.tally, Tally(self.values).notes
+        tally.passed_over, tally.names = tally.passed_over + other.passed_over, tally.names + other.names
+        tally.unmatched = [term for term in tally.unmatched if term in other.unmatched]
+        tally.series |= other.series if len(tally.series) < _MOST_SERIES_NAMED else {}
+        tally.notes = {
+            kind: note
+            for kind, note in (other.notes | tally.notes).items()
+            if kind not in patterns or (kind in tally.notes and kind in other.notes)
+        }
+        for line in lines if self._tell else ():
+            (self._tell or str)(line)
+
+    def advice(self) -> list[str]:
+        """Return the notes on the whole search."""
+        return [*self.tally.notes.values(), *([self.vacancy("")] if self.tally.unmatched else [])]
+
+    def vacancy(self, place: str) -> str:
+        """Say why a folder, an archive or a prefix gives no input."""
+        if unmatched := self.tally.unmatched:
+            there = (
+                f"there are {listing(list(self.tally.series))}" if self.tally.series else "no DICOM series was found"
+            )
+            return f"no series matches --series {' or '.join(map(str, unmatched))}; {there}"
+        others = " that --exclude leaves in" if self._exclude else ""
+        hint = "" if self._recursive or place == "archive" else "; -r looks in subfolders too"
+        return f"the {place} holds no pictures or volumes{others}{hint}"
+
+    def check_masks(self) -> None:
+        """Refuse patterns for masks if none matches, since every mask would then be blended."""
+        patterns = self.values.get("masks", ())
+        if patterns and self.tally.names > 1 and all(("masks", each) in self.tally.notes for each in patterns):
+            raise UsageError(f"--masks {patterns[0]} matches no input; give the end of a path, such as '*_seg.nii.gz'")
+
+    def _heeding_masks(self, found: Iterable[Found]) -> Iterator[Found]:
+        for item in found:
+            if not item.packed or item.packed.named:
+                self._heed_masks(item.input.as_matched)
+            yield item
+
+    def _heed_masks(self, *names: paths.AnyPath) -> None:
+        self.tally.names += self._archives is not None
+        self._matching("masks", self.values["masks"], names)
+
+    def catalog(self, is_archive: bool) -> "Catalog":
+        from resizecli.storage.catalog import Catalog
+
+        return Catalog(is_archive, self.values.get("stack", False), binds_captions="name" in self.values)
+
+    def filter_under(self, root: str) -> Callable[[str], bool]:
+        """Return what tells whether a member of an archive or a prefix is to be looked at, by its path there."""
+
+        def takes(path: str) -> bool:
+            *folders, name = path.split("/")
+            location = f"{root}/{path}"
+            above = [f"{root}/{folder}" for folder in accumulate(folders, "{}/{}".format)]
+            if name.startswith(".resizecli-") or (self._exclude and self._is_excluded(location, *above)):
+                return False
+            if is_litter(name) or any(map(_is_hidden, folders)):
+                self.pass_over(location, _NO_IMAGE if is_litter(name) else "it lies in a hidden or system folder")
+                return False
+            if "masks" in self.values:
+                self._heed_masks(location, *above[-1:])
+            return True
+
+        return takes
+
+    def copies(self, location: paths.AnyPath) -> bool:
+        """Tell whether --copy takes a file that is no image."""
+        return bool(self._copy and self._matching("copy", self._copy, [self._shown(str(location))]))
+
+    def _at_url(self, source: Input, subfolder: str) -> Iterator[Found]:
+        from resizecli.storage import remote
+
+        try:
+            kind = remote.kind_of(source)
+            if paths.is_bucket(self._output):
+                _check_apart(source.location, self._output.rstrip("/"), self.values.get("overwrite", False))
+            if kind == "prefix":
+                yield from self._unless_vacant(self._under_prefix(source.location, subfolder), source, "prefix")
+            elif kind == "file" and self.values.get("stack"):
+                raise ResizeError("--stack takes a prefix or an archive of slices, and not their URLs one by one")
+            elif kind == "file":
+                folder, _, name = source.location.rpartition("/")
+                own = Member(name if paths.is_bucket(folder) else source.name, 0, 0, source.address)
+                yield Found(source, named=True, packed=Packed(folder, (own,), named=True))
+            else:
+                yield Found(source, named=True, packed=Packed(source.address) if kind == "archive" else None)
+        except UsageError:
+            raise
+        except ResizeError as error:
+            yield Found(source, named=True, error=describe(error, source.location))
+
+    def _under_prefix(self, prefix: str, subfolder: str) -> Iterator[Found]:
+        from resizecli.storage import remote
+
+        def enters(folder: str) -> bool:
+            if not self._recursive:
+                self.pass_over(f"{prefix}/{folder}", _IS_FOLDER)
+            return self._recursive and f"{prefix}/{folder}" != self._output.rstrip("/") and takes(folder)
+
+        def place_of(path: str) -> str:
+            return os.path.join(subfolder, *path.split("/")[:-1])
+
+        takes, catalog = self.filter_under(prefix), self.catalog(is_archive=False)
+        for member in remote.listing(prefix, enters, takes):
+            if isinstance(member, str):
+                yield Found(Input.at(f"{prefix}/{member}"), place_of(member))
+            elif is_archive_name(url := f"{prefix}/{member.name}") and not self.copies(url):
+                self._hold_archive(Input.at(url), place_of(member.name))
+            else:
+                catalog.add(member)
+        for parcel in catalog.parcels(lambda member: member):
+            objects = []
+            for member in parcel:
+                if member.is_other and not self.copies(f"{prefix}/{member.name}"):
+                    self.pass_over(f"{prefix}/{member.name}", _NO_IMAGE)
+                else:
+                    objects.append(member)
+            if objects:
+                first, packed = Input.at(f"{prefix}/{objects[0].name}"), Packed(prefix, tuple(objects), subfolder)
+                yield Found(first, subfolder, is_copy=not catalog.images, packed=packed)
+
+    def _hold_archive(self, source: Input, subfolder: str) -> None:
+        assert self._archives is not None
+        if paths.absolute(source.location) != paths.absolute(self._output or os.curdir):
+            self._archives.append(Found(source, subfolder, packed=Packed(source.location, subfolder=subfolder)))
+
+    def _unless_vacant(self, found: Iterable[Found], source: Input, place: str) -> Iterator[Found]:
+        """Yield what a search finds. The archives that it has met are inputs only if it finds no image."""
+        has_any = has_images = False
+        for item in found:
+            has_any, has_images = True, has_images or not item.is_copy
+            yield item
+        archives = self._archives or []
+        for item in archives:
+            if not has_images:
+                yield item
+            elif registry.by_name(archive_stem(item.input.name)):
+                yield item._replace(packed=None, error=_AMONG_PICTURES, unread=True)
+            else:
+                self.pass_over(item.input.location, _AMONG_PICTURES)
+                self.note("archives", f"{item.input.location}: {_AMONG_PICTURES}")
+        if not (has_any or archives):
+            yield Found(source, error=self.vacancy(place), is_vacant=True)
+        archives.clear()
 
     def _named(self, path: Path, subfolder: str) -> Iterator[Found]:
         is_other = self._copy and os.path.isfile(path) and not (registry.by_name(path.name) or _header_of(path))
-        if is_other and self._is_copied(path):
+        if is_other and self.copies(path):
             yield self._as_copy(path)._replace(named=True)
+        elif str(path) in self._pipes or (
+            self._archives is not None and is_archive_name(path.name) and os.path.isfile(path)
+        ):
+            yield Found.at(path, named=True, packed=Packed(str(path)))
         elif not os.path.isdir(path):
             yield Found.at(_header_of(path) or path, named=True, error=_fault_of_named(path))
         elif registry.store_format(path):
@@ -108,14 +301,7 @@ class Finder:
         elif kind := table.of_folder(path):
             yield Found.at(path, named=True, error=str(kind.refusal))
         else:
-            found = False
-            for item in self._walk(path, subfolder, []):
-                found = True
-                yield item
-            if not found:
-                others = " that --exclude leaves in" if self._exclude else ""
-                hint = "" if self._recursive else "; -r looks in subfolders too"
-                yield Found.at(path, error=f"the folder holds no pictures or volumes{others}{hint}")
+            yield from self._unless_vacant(self._walk(path, subfolder, []), Input.at(path), "folder")
 
     def _walk(self, folder: Path, subfolder: str, ancestors: list[os.stat_result]) -> Iterator[Found]:
         subfolders: list[str] = []
@@ -169,11 +355,14 @@ class Finder:
         for path in (folder / name for name in undecided):
             if path in data_files or any(companions.images_of(path)):
                 continue
+            if self._archives is not None and is_archive_name(path.name) and not self.copies(path):
+                self._hold_archive(Input.at(path), subfolder)
+                continue
             try:
                 answer = self._format_of(path)
             except (OSError, ResizeError) as error:
                 is_unread = isinstance(error, table.UnreadError)
-                if is_unread and self._is_copied(path):
+                if is_unread and self.copies(path):
                     yield self._as_copy(path, subfolder)
                 else:
                     yield Found.at(path, subfolder, error=describe(error, path), unread=is_unread)
@@ -194,7 +383,7 @@ class Finder:
         """Yield a folder that is one image, or add one that is to be entered to `subfolders`."""
         if self._avoided and os.path.samestat(path.stat(), self._avoided):
             return
-        if path.name.startswith(".") or path.name.lower() in _SYSTEM_FOLDERS:
+        if _is_hidden(path.name):
             self.pass_over(path, "it is a hidden or system folder")
         elif registry.store_format(path):
             yield Found.at(path, subfolder)
@@ -203,7 +392,7 @@ class Finder:
         elif self._recursive:
             subfolders.append(path.name)
         else:
-            self.pass_over(path, "it is a folder, which -r would look in")
+            self.pass_over(path, _IS_FOLDER)
 
     def _format_of(self, path: Path) -> Format | str:
         """Return the format of a file whose name does not make it an input, or else why it is none."""
@@ -223,7 +412,7 @@ class Finder:
 
     def _other(self, path: Path, subfolder: str, why: str) -> Iterator[Found]:
         """Yield a file that is no image if it is to be copied, or else pass it over."""
-        if self._is_copied(path):
+        if self.copies(path) or (self._copies_rest and path.name != "DICOMDIR"):
             yield self._as_copy(path, subfolder)
         else:
             self.pass_over(path, why)
@@ -233,10 +422,7 @@ class Finder:
         partners = tuple(name for name in images if not paths.matches(path.with_name(name), self._exclude))
         return Found.at(path, subfolder, is_copy=True, partners=partners)
 
-    def _is_copied(self, path: Path) -> bool:
-        return bool(self._matching("copy", self._copy, [path]))
-
-    def _is_excluded(self, path: str, *folders: Path) -> bool:
+    def _is_excluded(self, path: str, *folders: paths.AnyPath) -> bool:
         """Tell whether a pattern matches a path or one of these folders above it, and if so pass it over."""
         named = [each for each in (path, *map(str, folders)) if Path(each).name not in ("", "..")]
         if matching := self._matching("exclude", self._exclude, named):
@@ -247,8 +433,19 @@ class Finder:
         """Return an option's patterns that match any of the names, and drop the notes that they match nothing."""
         matching = [pattern for pattern in patterns if any(paths.matches(name, [pattern]) for name in names)]
         for pattern in matching:
-            self.notes.pop((option, pattern), None)
+            self.tally.notes.pop((option, pattern), None)
         return matching
+
+
+def _is_hidden(folder: str) -> bool:
+    return (folder.startswith(".") and folder != os.pardir) or folder.lower() in _SYSTEM_FOLDERS
+
+
+def _check_apart(source: str, output: str, overwrite: bool) -> None:
+    """Refuse an output in a bucket that could replace an input. Nothing there is resized in place."""
+    if source == output or (overwrite and source.startswith(f"{output}/")):
+        relation = "is" if source == output else "holds"
+        raise UsageError(f"-o {output} {relation} the input {source}; in a bucket, outputs need a place of their own")
 
 
 def _with_own_names(sources: Iterable[Input]) -> Iterator[tuple[Input, str]]:
@@ -275,7 +472,9 @@ def _images_by_stem(folder: Path) -> dict[str, list[str]]:
 
 
 def _is_tree(source: Input) -> bool:
-    return not source.is_url and os.path.isdir(source.location) and not registry.store_format(source.path)
+    if source.is_url:
+        return paths.is_bucket(source.location) and not (registry.by_name(source.name) or is_archive_name(source.name))
+    return os.path.isdir(source.location) and not registry.store_format(source.path)
 
 
 def _suggesting_exclude(found: Found) -> Found:
@@ -327,7 +526,7 @@ def _joined(found: Iterator[Found], finder: Finder) -> Iterator[Found]:
             folder = item.input.path
             if others := [path.parent for path in changed[at] if path.parent != folder.absolute()]:
                 note = f"{folder}: its series goes on in the folder {others[0].name}, and the parts are one input"
-                finder.notes.setdefault("joined", note)
+                finder.note("joined", note)
             yield item._replace(input=item.input._replace(slices=changed[at]))
 
 
@@ -335,9 +534,10 @@ def _by_series(found: Iterable[Found], finder: Finder, wanted: Sequence[int | st
     """Split each DICOM folder into its series of images. If some are wanted, leave out everything else."""
     from resizecli.formats import series
 
-    unmatched, names, first = list(wanted), dict[str, None](), None
+    tally, first = finder.tally, None
     for item in found:
-        if item.is_copy:
+        if item.is_copy or item.packed:
+            took_any |= bool(item.packed)
             yield item
             continue
         first, source = first or item, item.input
@@ -358,27 +558,23 @@ def _by_series(found: Iterable[Found], finder: Finder, wanted: Sequence[int | st
                 finder.pass_over(source.location, "--series takes only DICOM")
             continue
         images = series.images_among(in_folder)
-        names |= dict.fromkeys(each.name for each in images)
+        tally.series |= dict.fromkeys(each.name for each in images if len(tally.series) < _MOST_SERIES_NAMED)
         matches = {term: series.matching(images, term) for term in wanted}
-        unmatched = [term for term in unmatched if not matches[term]]
+        tally.unmatched = [term for term in tally.unmatched if not matches[term]]
         for each in in_folder:
             if each.skipped and not wanted:
                 finder.pass_over(f"{source.location} (series {each.name})", each.skipped)
                 note = f"{source.location}: passed over the series {each.name}: {each.skipped}"
-                finder.notes.setdefault(each.skipped, note)
+                finder.note(each.skipped, note)
             elif wanted and not any(each in chosen for chosen in matches.values()):
                 finder.pass_over(f"{source.location} (series {each.name})", "--series does not choose it")
             else:
                 took_any = True
                 yield item._replace(input=series.input_of(each, images, source))
-    cause = "the folder's DICOM files are not images"
-    if unmatched:
-        there = f"there are {listing(list(names))}" if names else "no DICOM series was found"
-        cause = f"no series matches --series {' or '.join(map(str, unmatched))}; {there}"
     if first and not took_any:
-        yield Found.at(first.input.path if first.named or first.holds_series else first.input.path.parent, error=cause)
-    elif unmatched:
-        finder.notes["unmatched"] = cause
+        cause = finder.vacancy("folder") if tally.unmatched else "the folder's DICOM files are not images"
+        is_own = first.named or first.holds_series or first.input.is_url
+        yield Found(Input.at(first.input.location if is_own else first.input.path.parent), error=cause, is_vacant=True)
 
 
 def _stacked(found: Iterable[Found], for_each_folder: bool, has_list: bool) -> Iterator[Found]:
@@ -388,7 +584,7 @@ def _stacked(found: Iterable[Found], for_each_folder: bool, has_list: bool) -> I
     groups: dict[Path | None, list[Found]] = {}
     incomplete = set()
     for item in found:
-        is_volume = item.input.is_url or os.path.isdir(item.input.location)
+        is_volume = item.input.is_url or item.packed or os.path.isdir(item.input.location)
         group = Path(item.input.location).parent if for_each_folder else None
         if item.error and not (for_each_folder and is_volume):
             incomplete.add(group)

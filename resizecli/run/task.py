@@ -1,22 +1,37 @@
 """The one thing that writes an output, for the command, `Image.save` and a cluster alike."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from resizecli.formats import files
-from resizecli.formats.interface import Assignment, RegionMaker, WriteOptions, WritePlan
+from resizecli.formats.interface import Assignment, Folder, RegionMaker, WriteOptions, WritePlan
 from resizecli.frozen import cached_property
 from resizecli.messages import Listener, Note
-from resizecli.model.raster import Raster
-from resizecli.paths import AnyPath
+from resizecli.model.raster import Companion, Raster
+from resizecli.paths import AnyPath, is_bucket
 from resizecli.run import budget
 from resizecli.sources.source import Resources, ignore
-from resizecli.storage.atomic import Output
+from resizecli.storage.atomic import ImageOfStore, Output
 from resizecli.storage.partial import work_folder
 from resizecli.storage.write_rule import WriteRule
 
+if TYPE_CHECKING:
+    from resizecli.storage.bucket_stores import BucketStore
+
 _SMALL_OUTPUT = 1 << 20  # bytes, for which the disk is not asked
 _MOST_GROWTH = 1000  # a store that grows by more is likelier a mistake than sparse
+
+
+def output_at(
+    path: AnyPath, rule: WriteRule, companions: Sequence[Companion] = (), region_maker: RegionMaker | None = None
+) -> "Output | BucketStore":
+    """Return the destination of an output on a disk, or of a store in a bucket."""
+    if not (isinstance(path, str) and is_bucket(path)):
+        return Output(path, rule, companions, region_maker)
+    from resizecli.storage.bucket_stores import BucketStore
+
+    return BucketStore(path, rule, companions, region_maker)
 
 
 class Task:
@@ -44,7 +59,7 @@ class Task:
             files.module_of(self._format).check_nothing_lost(Path(path), self.image, self._options)
         if self.needs.memory > self._memory:
             raise budget.memory_error(self.needs.memory, self._budget, self._description())
-        if self.needs.disk > _SMALL_OUTPUT:
+        if self.needs.disk > _SMALL_OUTPUT and not is_bucket(str(path)):
             has_grown = self.image.samples.nbytes > _MOST_GROWTH * self._original.samples.nbytes
             may_be_nearly_empty = self.needs.may_be_sparse and not has_grown
             may_be_nearly_written = work_folder(Path(path)).exists()
@@ -61,13 +76,17 @@ class Task:
         note: Listener = ignore,
         advance: Callable[[float], object] = ignore,
         region_maker: RegionMaker | None = None,
+        into: Folder | None = None,
     ) -> None:
-        """Make the samples, and write them with their companions if `rule` allows it."""
+        """Make the samples, and write them with their companions if `rule` allows it. See `Job` for `into`."""
         resources, companions = Resources(self._threads, self._memory, note, advance), self.image.companions
         if companions:
             rule.check(path)  # before the work of making them
             companions = tuple(files.with_data(each, self.image, resources) for each in companions)
-        with Output(path, rule, companions, region_maker) as output:
+        destination = (
+            ImageOfStore(path, rule, into, region_maker) if into else output_at(path, rule, companions, region_maker)
+        )
+        with destination as output:
             files.write(self.image, self._format, output, self._options, resources)
 
     def run_part(self, assignment: Assignment, resources: Resources) -> list[Note]:

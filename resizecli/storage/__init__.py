@@ -1,1 +1,1 @@
-"""Putting outputs on a disk: the write rule, locks and atomic renaming."""
+"""Where bytes live: folders, archives and buckets, with the write rule, locks and atomic renaming."""

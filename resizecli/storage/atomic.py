@@ -13,11 +13,12 @@ import numpy as np
 
 from resizecli import __version__, forks
 from resizecli.formats import companions, registry
-from resizecli.formats.interface import RegionMaker
+from resizecli.formats.files import module_of
+from resizecli.formats.interface import Folder, RegionMaker
 from resizecli.frozen import cached_property
 from resizecli.messages import ResizeError
 from resizecli.model.raster import Companion
-from resizecli.paths import AnyPath
+from resizecli.paths import AnyPath, is_bucket
 from resizecli.storage import partial
 from resizecli.storage.partial import AnyPartial, PartialFolder, partial_path
 from resizecli.storage.write_rule import OutputExistsError, WriteRule, file_stamps, is_orphan, journal_path, stamp
@@ -121,10 +122,10 @@ class Output:
             self.open()  # this file stays empty, and is only the lock
         self._keeps_image = True
 
-    def open_folder(self, description: str) -> PartialFolder:
-        self.open()  # this file stays empty, and is only the lock
-        self._folder = PartialFolder(self.path, _fingerprint(self._rule, description))
-        return self._folder
+    def open_folder(self, description: str) -> Folder:
+        self.open()  # Unless the store is to be zipped, this file stays empty, and is only the lock.
+        self._folder = PartialFolder(self.path, fingerprint(self._rule, description))
+        return Folder(self._folder.contents, self._folder.records, self._folder.is_resumed)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
@@ -158,7 +159,10 @@ class Output:
             raise
         if self._companions or self._changes.old:  # another output may have made a companion that they share
             self._changes = self._rule.check_companions(self.path, self._companions)
-        if folder := self._folder:
+        if self._folder and not registry.is_store_name(self.path.name):
+            module_of(registry.stores()).pack(self._folder.contents, self._partials[0].file)
+            partial.remove_work(self.path)
+        elif folder := self._folder:
             self._rule.check(self.path)  # hours may have passed
             self._rename_together([], lambda: folder.rename(self._rule.overwrite))
             return
@@ -224,6 +228,38 @@ class Output:
             raise OutputExistsError(Path(written.final)) from None
 
 
+class ImageOfStore:
+    """The `Destination` of one image in a store of several. That is still hidden, so this needs no lock or renaming."""
+
+    def __init__(self, path: AnyPath, rule: WriteRule, store: Folder, region_maker: RegionMaker | None) -> None:
+        self.path, self._rule, self._store, self.region_maker = Path(path), rule, store, region_maker
+        self._part = rule.input.part if rule.input else ""
+        self._records = store.records / f"{_hashed(self._part) % (1 << 64):x}"
+
+    def __enter__(self) -> Self:
+        self._inputs = self._rule.watch_source()
+        return self
+
+    def open(self, name: str | None = None) -> BinaryIO:
+        raise AssertionError("a store is a folder")
+
+    def keep_image(self) -> None:
+        raise AssertionError("a store of several images is not resized in place")
+
+    def open_folder(self, description: str) -> Folder:
+        is_resumed, contents = self._records.is_dir(), self._store.contents
+        self._records.mkdir(parents=True, exist_ok=True)
+        own = contents / self._part if isinstance(contents, Path) else f"{contents}/{self._part}"
+        return Folder(own, self._records, is_resumed)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        import shutil
+
+        if kind is None:
+            self._inputs.check_unchanged()
+            shutil.rmtree(self._records)
+
+
 def _write_companion(path: Path, companion: Companion, replaced: Path | None) -> None:
     assert companion.data is not None
     path.unlink(missing_ok=True)
@@ -236,7 +272,7 @@ def _write_companion(path: Path, companion: Companion, replaced: Path | None) ->
             os.fsync(file.fileno())  # a power cut must not lose both the old file and the new
 
 
-def _fingerprint(rule: WriteRule, description: str) -> str | None:
+def fingerprint(rule: WriteRule, description: str) -> str | None:
     """Return a short name for the work that `rule` guards, or None if its input or its settings are unknown."""
     if rule.input is None or rule.settings is None:
         return None
@@ -247,6 +283,10 @@ def _fingerprint(rule: WriteRule, description: str) -> str | None:
         # A sum does not depend on the order of a listing, which for a large store is too long to sort.
         lines = chain([os.path.realpath(path)], file_stamps(path))
         total += sum(_hashed(f"{number} {line}") for line in lines)
+    if is_bucket(url):
+        from resizecli import buckets
+
+        total += sum(_hashed(f"{found.url} {found.tag}") for found in buckets.under(url))
     return f"{total % (1 << 96):024x}"
 
 

@@ -26,11 +26,11 @@ _MOST_WATCHED = 2000
 
 
 class OutputExistsError(ResizeError):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: AnyPath) -> None:
         super().__init__(f"{path} exists; add ", option("overwrite", True))
         self.path = path
 
-    def __reduce__(self) -> tuple[type[Self], tuple[Path]]:
+    def __reduce__(self) -> tuple[type[Self], tuple[AnyPath]]:
         return type(self), (self.path,)
 
 
@@ -54,6 +54,7 @@ class WriteRule:
 
     The repr of `settings` has all else that decides the samples; without them, no store is resumed.
     `suffixes` are those of all the outputs that the run makes of the source.
+    `images` are the paths of those in the output, if it is a store of several.
     """
 
     def __init__(
@@ -63,9 +64,10 @@ class WriteRule:
         other_inputs: Collection[Path] = (),
         settings: object = None,
         suffixes: Collection[str] = (),
+        images: Sequence[str] = (),
     ) -> None:
         self.overwrite, self.input, self.other_inputs = overwrite, source, other_inputs
-        self.settings, self.suffixes = settings, suffixes
+        self.settings, self.suffixes, self.images = settings, suffixes, images
         self._snapshot: Snapshot | None = None
 
     @cached_property
@@ -169,7 +171,7 @@ class WriteRule:
 
     def _check_spares_others(self, file: Path, output: Path) -> None:
         if format := registry.is_store_name(file.name) and registry.store_format(file):
-            module_of(format).check_replaceable(file, self.is_in_place(output))
+            module_of(format).check_replaceable(file, self.is_in_place(output), self.images)
         elif other := companions.other_owner(file, output):
             role = "another image" if other == file else f"the data of {other}"
             raise ResizeError(f"{file} is {role}, and would be lost; move it, or choose another output")
@@ -294,6 +296,8 @@ class Snapshot:
 
     def __init__(self, source: Input | None = None) -> None:
         watched = (source.location, *map(str, source.slices)) if source and not source.is_url else ()
+        if source and source.part and os.path.isdir(source.location):
+            watched = (os.path.join(source.location, source.part),)
         if source and source.one_of_several:
             from resizecli.formats.series import own_files
 

@@ -83,7 +83,7 @@ class TiffHeader(FormatHeader):
             self,
             fields={key: value for key, value in self.fields.items() if policy.keeps("imagej key", key)},
             extras=extras,
-            xml=self.xml and _listed_xml(self.xml, policy),
+            xml=self.xml and listed_xml(self.xml, policy),
             named_channels=self.named_channels if is_listed else (),
             geo_tags=geo.with_items(self.geo_tags, partial(policy.keeps, "gdal item")) if is_listed else {},
         )
@@ -171,7 +171,7 @@ def defining_axes(root: minidom.Element) -> list[minidom.Element]:
     return [element for element in every if element.getAttribute("Namespace").endswith("modulo")]
 
 
-def _listed_xml(xml: str, policy: Policy) -> str:
+def listed_xml(xml: str, policy: Policy) -> str:
     """Return OME-XML without whatever is not listed. Of its annotations, only those that define an axis stay."""
     root = minidom.parseString(xml).documentElement
     assert root

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import product
 from xml.dom import minidom
 from xml.parsers import expat
@@ -13,12 +13,14 @@ from resizecli.formats.tiff.header import (
     defining_axes,
     geometry,
     header_of,
+    listed_xml,
     measured,
     step,
     with_unit_warnings,
 )
 from resizecli.frozen import replace
 from resizecli.messages import damaged
+from resizecli.metadata.privacy import Policy
 from resizecli.model.raster import Channel, Raster
 from resizecli.model.units import millimetres, seconds
 
@@ -31,6 +33,7 @@ TYPES = {
 }
 _NAMESPACE = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
 _NOT_IN_XML = re.compile("[\\x00-\\x1f\\ud800-\\udfff\\ufffe\\uffff]")
+_SAME_CORNER = 1e-3  # of a sample
 _POSITIONS = ("PositionX", "PositionY", "PositionXUnit", "PositionYUnit")
 
 
@@ -231,6 +234,47 @@ def description(image: Raster) -> tuple[bytes, list[tuple[float, float] | None]]
     return root.ownerDocument.toxml("UTF-8"), resolutions
 
 
+def for_store(data: bytes, images: Sequence[Raster], policy: Policy) -> tuple[bytes | None, list[str]]:
+    """Return a store's OME-XML for its resized images, if it describes them, and the names of what is not kept.
+
+    The `to_input` of each image leads to the old one.
+    """
+    xml = data.decode("utf-8-sig", "replace")
+    check_structure(xml)
+    root = _root(xml if policy.level == "everything" else listed_xml(xml, policy))
+    every, lost = _all(root, "Pixels"), []
+    channels = (
+        math.prod(n for axis, n in zip(each.axes, each.samples.shape, strict=True) if axis in "CS") for each in images
+    )
+    if [each.getAttribute("SizeC").strip() for each in every] != list(map(str, channels)):
+        return None, ["its OME-XML, which would not describe the images"]
+    for pixels, image in zip(every, images, strict=True):
+        steps, shifts = image.to_input.diagonal()[:3], image.to_input[:3, 3]
+        keeps_planes = steps[2] == 1 and pixels.getAttribute("SizeZ").strip() == str(image.size.get("Z", 1))
+        if _all(pixels, "Plane") and not (keeps_planes and abs(shifts - (steps - 1) / 2).max() < _SAME_CORNER):
+            _remove(_all(pixels, "Plane"))
+            lost.append("the times and positions of OME's planes")
+        if _all(root, "ROI") and ((steps != 1).any() or shifts.any()):
+            _remove(_all(root, "ROI", "ROIRef"))
+            lost.append("OME's regions of interest")
+        _unset(pixels, "SignificantBits")  # Filters overshoot.
+        if (kind := TYPES.get(image.samples.dtype.name, "bit" * (image.samples.dtype == bool))) == "":
+            return None, [f"its OME-XML, which has no name for {image.samples.dtype}"]
+        pixels.setAttribute("Type", kind)
+        before = {axis: measured(pixels.getAttribute(f"PhysicalSize{axis}")) for axis in "XYZ"}
+        for axis, length in image.size.items():
+            pixels.setAttribute(f"Size{axis}", str(length))
+            _set_spacing(pixels, image, axis, before)
+    return b'<?xml version="1.0" encoding="UTF-8"?>' + root.toxml().encode(), lost
+
+
+def _set_spacing(pixels: minidom.Element, image: Raster, axis: str, before: Mapping[str, float | None]) -> None:
+    spacing = step(image, axis, _unit(pixels, axis), before)
+    _unset(pixels, name := f"PhysicalSize{axis}")
+    if spacing:
+        pixels.setAttribute(name, repr(spacing))
+
+
 def _update(pixels: minidom.Element, image: Raster, header: TiffHeader) -> None:
     """Bring a Pixels element up to date with the image's size, type and spacing."""
     _remove(_all(pixels, "TiffData", "BinData", "MetadataOnly"))
@@ -249,11 +293,7 @@ def _update(pixels: minidom.Element, image: Raster, header: TiffHeader) -> None:
         # OME may fold another axis into Z.
         folded = int(pixels.getAttribute("SizeZ")) // header.length("Z") if axis == "Z" else 1
         pixels.setAttribute(f"Size{axis}", str(length * folded))
-        name = f"PhysicalSize{axis}"
-        spacing = step(image, axis, _unit(pixels, axis), before)
-        _unset(pixels, name)
-        if spacing:
-            pixels.setAttribute(name, repr(spacing))
+        _set_spacing(pixels, image, axis, before)
     if image.measurement.time_step and "T" in image.axes and not pixels.hasAttribute("TimeIncrement"):
         pixels.setAttribute("TimeIncrement", repr(image.measurement.time_step))
         pixels.setAttribute("TimeIncrementUnit", "s")

@@ -8,13 +8,14 @@ import math
 import numpy as np
 
 from resizecli.arrays import Array
+from resizecli.formats import registry
 from resizecli.formats.interface import WriteOptions
 from resizecli.formats.volumes import fitting
 from resizecli.formats.zarr import ngff
 from resizecli.formats.zarr.ngff import ZarrHeader
 from resizecli.formats.zarr.reader import label_image, read_group
 from resizecli.frozen import replace
-from resizecli.messages import option
+from resizecli.messages import ResizeError, option
 from resizecli.model import units
 from resizecli.model.raster import CHANNEL_NAMES, Raster
 from resizecli.model.space import Geometry, Space, compose, solve
@@ -35,6 +36,8 @@ def adapt(image: Raster, suffix: str, options: WriteOptions) -> Raster:
     """Return the image with the axes of OME-Zarr, except that a pixel's samples stay last for the filter."""
     if image.guess and has_levels(image, options) and len(options.chunks or ()) < 2:  # the levels halve any z
         raise unnamed_axes.refusal(image)
+    if options.in_place and not registry.is_store_name(f"a{suffix}"):
+        raise ResizeError("a zipped store is not resized in place; choose another output")
     if options.strip:
         image = stripped(image)
     image = to_rgb(image) if image.colour == "cmyk" else image

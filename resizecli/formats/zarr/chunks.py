@@ -1,4 +1,4 @@
-"""Reading and writing an array's chunks. We fetch a chunk's bytes and check them, and TensorStore decodes them.
+"""Reading an array's chunks. We fetch a chunk's bytes and check them, and TensorStore decodes them.
 
 Left to read a store itself, TensorStore takes any file that it cannot find for the fill value, reads a file of any
 size, and gives Blosc whatever room a chunk claims. Its other codecs stop at the chunk's true size.
@@ -6,22 +6,19 @@ size, and gives Blosc whatever room a chunk claims. Its other codecs stop at the
 
 import json
 import math
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from functools import lru_cache, partial
-from pathlib import Path
 from typing import Any
 
-from resizecli import paths
 from resizecli.arrays import Array, Region, cut, index_of, overlap, rounded_out
 from resizecli.formats.zarr import codecs
 from resizecli.formats.zarr.location import Files, Json, store_changed
 from resizecli.formats.zarr.nodes import Node, StoredArray, parsing, regular_grid, sharding_of, stored_array
-from resizecli.messages import Note, ResizeError, ResumableError, one_line
+from resizecli.messages import Note, ResizeError, one_line
 from resizecli.sources.planner import Cost, Demand, moving_axis
 from resizecli.sources.source import Reader, Resources
 from resizecli.sources.stored import ChunkCache, Chunked, Filler
@@ -38,7 +35,7 @@ _ENTRY_BYTES = 16  # of a shard's index: a chunk's offset and length
 _CHECKSUM_BYTES = 4
 _COPIES_OF_A_CHUNK = 2  # compressed and decoded
 _COPIES_OF_AN_INDEX = 3
-_ABSENT = (1 << 64) - 1
+ABSENT = (1 << 64) - 1
 _CACHED_INDEX_BYTES, _MOST_CACHED_INDEXES = 4 << 20, 1024
 
 
@@ -56,7 +53,7 @@ class ZarrSamples(Chunked):
     def _direct_cost(self, demand: Demand) -> Cost:
         extent, moving = demand.extent, moving_axis(self.shape, demand.extent)
         touched: list[float] = list(map(_chunks_touched, extent, self._chunk, self._array.grid))
-        busy = min(_requests(self._array, demand.threads), math.prod(touched))
+        busy = min(requests_at_once(self._array, demand.threads), math.prod(touched))
         length = min(touched[moving] * self._chunk[moving], self.shape[moving])
         held = self.bytes_in(extent) * length / extent[moving] * (1 if extent == self.shape else 1.5)
         if extent != self.shape:  # the cache saves decoding a chunk twice along this axis
@@ -78,25 +75,22 @@ def _chunks_touched(part: int, chunk: int, count: int) -> int:
     return min(part // chunk if part % chunk == 0 else straddling, count)
 
 
-def _requests(array: StoredArray, threads: int) -> int:
+def requests_at_once(array: StoredArray, threads: int) -> int:
     requests = _REQUESTS_PER_THREAD * threads
     return min(max(requests, _FEWEST_REMOTE_REQUESTS), _MOST_REMOTE_REQUESTS) if array.location.is_remote else requests
 
 
 def notes_on_chunks(array: StoredArray) -> tuple[Note, ...]:
-    """Note that an array on a disk has no chunk. A server cannot be asked, so there only reading tells."""
-    if array.location.is_remote:
-        return ()
-    folder = os.path.join(os.path.realpath(Path(array.location.root, array.location.key)), "")
-    names = (entry.path.removeprefix(folder).replace(os.sep, "/") for entry in paths.walk(Path(folder)))
-    if any(map(array.file_pattern.fullmatch, names)):
-        return ()
+    """Note that an array has no chunk. A server cannot be asked, so there only reading tells."""
+    with closing(array.location.files()) as files:
+        if array.location.is_served or any(map(array.file_pattern.fullmatch, files.names(array.location.key))):
+            return ()
     return (Note("absent-data", "the store holds no chunk of this image, so every sample is its fill value"),)
 
 
 @contextmanager
 def _reading(array: StoredArray, resources: Resources) -> Iterator[Filler]:
-    requests = _requests(array, resources.threads)
+    requests = requests_at_once(array, resources.threads)
     were_found: set[bool] = set()
     absent: set[Region] = set()  # until one is found
     # These threads wait for the disk, the network or TensorStore, so they are not those of the shared pool.
@@ -123,7 +117,7 @@ def _reading(array: StoredArray, resources: Resources) -> Iterator[Filler]:
                     raise ResizeError("the server answers 403 Forbidden for every chunk; check any login")
 
         yield fill
-    if array.location.is_remote and were_found == {False}:
+    if array.location.is_served and were_found == {False}:
         resources.note(_NONE_SERVED)
 
 
@@ -148,15 +142,14 @@ class _ChunkReader:
         with parsing():
             sharding = sharding_of(fields)
             self._shards = _Shards(array, files, sharding) if sharding else None
-            if sharding:
-                fields = fields | {"chunk_grid": regular_grid(array.chunk), "codecs": sharding["codecs"]}
+            fields = without_shards(fields)
             self._is_blosc = any(codec.name == "blosc" for codec in codecs.chain_of(fields, array.version))
             fields, self._codecs = codecs.split_chain(fields, array.version)
             widest = max([array.dtype.itemsize, *(codec.stored_type.itemsize for codec in self._codecs)])
         self._room = math.prod(array.chunk) * min(widest, _WIDEST_SAMPLE) + _SPARE_BYTES
         self._most = self._room + self._room // 16  # compressing noise makes it larger
         self._unsharded = array._replace(file_extent=array.chunk)
-        self._store = _in_memory(array, fields, threads)
+        self._store = in_memory(array, fields, threads)
 
     def check_unchanged(self) -> None:
         if _current_fields(self._array) != self._fields:
@@ -216,11 +209,8 @@ class _Shards:
             raise ValueError("the index of a shard cannot be compressed")
         self._index_bytes = _ENTRY_BYTES * math.prod(array.chunks_in_a_file) + _CHECKSUM_BYTES * names.count("crc32c")
         self._index_start = 0 if sharding.get("index_location") == "start" else -self._index_bytes
-        shape = (*array.chunks_in_a_file, 2)
-        index = {"shape": shape, "chunk_grid": regular_grid(shape), "data_type": "uint64", "fill_value": 0}
-        index |= {"chunk_key_encoding": {"name": "v2"}, "codecs": sharding["index_codecs"]}
-        self._store = _in_memory(array, {"zarr_format": 3, "node_type": "array", **index}, threads=1)
-        self._store_key, self._decoding = ".".join("0" * len(shape)), threading.Lock()
+        self._store, self._store_key = index_in_memory(array, sharding)
+        self._decoding = threading.Lock()
         count = min(max(1, _CACHED_INDEX_BYTES // self._index_bytes), _MOST_CACHED_INDEXES)
         self._index = lru_cache(count)(self._read_index)
 
@@ -230,7 +220,7 @@ class _Shards:
         if index is None:
             return None
         start, length = index[tuple(span.start % side // step for span, step, side in sides)].tolist()
-        if start == length == _ABSENT:
+        if start == length == ABSENT:
             return None
         data = self._files.read(_key(self._array, chunk), length, start) if 0 < length <= most else b""
         if data is None:
@@ -251,6 +241,21 @@ class _Shards:
         return index
 
 
+def without_shards(fields: Json) -> Json:
+    """Return an array's metadata as it would be if each chunk were a file."""
+    if not (sharding := sharding_of(fields)):
+        return fields
+    return fields | {"chunk_grid": regular_grid(sharding["chunk_shape"]), "codecs": sharding["codecs"]}
+
+
+def index_in_memory(array: StoredArray, sharding: Json) -> tuple[Any, str]:
+    """Return a TensorStore array that holds the index of one shard, and the key of its only chunk."""
+    shape = (*array.chunks_in_a_file, 2)
+    index = {"shape": shape, "chunk_grid": regular_grid(shape), "data_type": "uint64", "fill_value": 0}
+    index |= {"chunk_key_encoding": {"name": "v2"}, "codecs": sharding["index_codecs"]}
+    return in_memory(array, {"zarr_format": 3, "node_type": "array", **index}, threads=1), ".".join("0" * len(shape))
+
+
 def _chunk_memory(array: StoredArray) -> int:
     """Return what reading one chunk takes, with the index of its shard."""
     for_a_sample = _COPIES_OF_A_CHUNK * array.dtype.itemsize + array.working_bytes
@@ -258,7 +263,7 @@ def _chunk_memory(array: StoredArray) -> int:
     return for_a_sample * math.prod(array.chunk) + index
 
 
-def _cause_of(error: ValueError) -> str:
+def cause_of(error: ValueError) -> str:
     """Return the end of TensorStore's message, which has the cause. Paths come before it, and source lines after."""
     return one_line(ValueError(": ".join(str(error).partition(" [")[0].split(": ")[-3:])))
 
@@ -266,7 +271,7 @@ def _cause_of(error: ValueError) -> str:
 def _current_fields(array: StoredArray) -> Json:
     """Read an array's metadata again, without its attributes and names, and check that it is still that array."""
     fields = array.location.read_json(array.metadata_name)
-    if fields is None and array.location.is_remote:
+    if fields is None and array.location.is_served:
         raise array.location.damaged(f"its {array.location.key}{array.metadata_name} is gone since it was opened")
     with parsing():
         if fields is None or stored_array(Node(array.location, array.version, {}, fields)) != array:
@@ -274,7 +279,7 @@ def _current_fields(array: StoredArray) -> Json:
     return {name: value for name, value in fields.items() if name not in ("attributes", "dimension_names")}
 
 
-def _in_memory(array: StoredArray, fields: Json, threads: int) -> Any:
+def in_memory(array: StoredArray, fields: Json, threads: int) -> Any:
     """Return a TensorStore array with this metadata, and with no chunks yet."""
     import tensorstore
 
@@ -283,7 +288,7 @@ def _in_memory(array: StoredArray, fields: Json, threads: int) -> Any:
     try:
         return tensorstore.open({"driver": array.driver, "kvstore": "memory://"}, context=context).result()
     except ValueError as error:
-        cause = _cause_of(error)
+        cause = cause_of(error)
         raise ResizeError(f"TensorStore cannot open the array ({cause}); save it with Blosc, zstd or gzip") from error
 
 
@@ -294,50 +299,3 @@ def _key(array: StoredArray, chunk: Region, separator: str | None = None) -> str
 def _damaged(array: StoredArray, chunk: Region) -> ResizeError:
     kind = "chunk" if array.chunk == array.file_extent else "shard"
     return array.location.damaged(f"its {kind} {_key(array, chunk)} is damaged")
-
-
-@contextmanager
-def _failing_to_write() -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise ResumableError(f"cannot write a chunk ({_cause_of(error)}); check the disk, then run again") from error
-
-
-@contextmanager
-def writing(
-    array: StoredArray, threads: int, on_disk: Callable[[Region], object]
-) -> Iterator[Callable[[Region, Array], None]]:
-    """Give a function that starts to write a region of whole chunks, which is encoded while the next is made.
-
-    `on_disk` hears of each region once its files have been synced. Chunks that hold only the fill value get no file.
-    """
-    import tensorstore
-
-    folder = Path(array.location.root).resolve() / array.location.key
-    spec = {"driver": array.driver, "kvstore": {"driver": "file", "path": f"{folder}/"}}
-    limits = {"data_copy_concurrency": {"limit": threads}, "file_io_concurrency": {"limit": _requests(array, threads)}}
-    with _failing_to_write():
-        store = tensorstore.open(spec, context=tensorstore.Context(limits)).result()
-    pending: deque[tuple[Region, Any]] = deque()
-
-    def finish() -> None:
-        while pending:
-            region, future = pending.popleft()
-            with _failing_to_write():
-                future.result()
-            on_disk(region)
-
-    def write(region: Region, samples: Array) -> None:
-        finish()
-        copying = store[index_of(region)].write(samples, can_reference_source_data_indefinitely=True)
-        pending.append((region, copying.commit))
-        copying.commit.force()
-
-    try:
-        yield write
-    except BaseException:
-        with suppress(ResumableError):  # no file may appear after the caller has tidied up
-            finish()
-        raise
-    finish()

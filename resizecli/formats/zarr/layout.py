@@ -1,5 +1,6 @@
 """What a new store will hold: its metadata, and its arrays with the samples of each. This needs only headers."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -34,18 +35,19 @@ class NewArray(NamedTuple):
     samples: Source
     unit: Shape  # the least that is made at once: a chunk, with all the samples of its pixels
     level: int
+    fields: Json  # its metadata
 
 
 class Layout:
     """The files and arrays of a store in `folder`. Each smaller level reads the array that comes before it."""
 
-    def __init__(self, image: Raster, options: WriteOptions, folder: Path) -> None:
+    def __init__(self, image: Raster, options: WriteOptions, folder: Path | str) -> None:
         self.arrays: list[NewArray] = []
         self.files: list[tuple[Location, str, Json]] = []
         self._options, root = options, Location(folder)
         header = image.header if isinstance(image.header, ZarrHeader) else None
-        self._version = header.node.version if header else 3
-        self._chunk = _chunk_lengths(image, options.chunks)
+        self.version = _version_of(header, options)
+        self._chunk, self._shard = _chunks_and_shards(image, header if self.version == 3 else None, options)
 
         self._space = _spatial_axes(image, header)
         # Even scales without a unit tell the pyramid which axes are coarse.
@@ -67,8 +69,15 @@ class Layout:
         chunk = tuple(min(self._chunk.get(axis, 1), length) for axis, length in zip(planar.axes, shape, strict=True))
         if planar.samples.bytes_in(chunk) > _LARGEST_CHUNK_BYTES:
             raise ResizeError("a chunk can hold at most 2 GB; give smaller ", option("chunks"))
-        prefix = ("c",) if self._version == 3 else ()
-        return StoredArray(group.child(str(level)), self._version, shape, image.samples.dtype, chunk, chunk, prefix)
+        # A shard is a whole number of chunks, and no more of them than the array has.
+        sides = zip(planar.axes, chunk, shape, strict=True)
+        shard = tuple(side * -(-min(self._shard.get(axis, 1), length) // side) for axis, side, length in sides)
+        prefix = ("c",) if self.version == 3 else ()
+        array = StoredArray(group.child(str(level)), self.version, shape, image.samples.dtype, chunk, shard, prefix)
+        if math.prod(array.chunks_in_a_file) > nodes.MOST_CHUNKS_IN_A_SHARD:
+            cause = f"a shard can hold at most {nodes.MOST_CHUNKS_IN_A_SHARD:,} chunks"
+            raise ResizeError(f"{cause}; give smaller ", option("shards"))
+        return array
 
     def _kept(self, group: Location, image: Raster, level: int) -> Source:
         """Return a level's samples as they will be read back from the store."""
@@ -78,8 +87,8 @@ class Layout:
         return Rearranged(samples, [_planar(image).axes.index(axis) for axis in image.axes.replace("S", "C")])
 
     def _add_group(self, group: Location, metadata: Json) -> None:
-        attributes = ngff.as_attributes(self._version, metadata) if metadata else {}
-        self.files += [(group, *file) for file in nodes.group_files(self._version, attributes).items()]
+        attributes = ngff.as_attributes(self.version, metadata) if metadata else {}
+        self.files += [(group, *file) for file in nodes.group_files(self.version, attributes).items()]
 
     def _add_image(self, group: Location, levels: Sequence[Raster], further: Json | None = None) -> None:
         compression = _COMPRESSION if self._options.compression is None else self._options.compression
@@ -89,8 +98,8 @@ class Layout:
             unit = list(stored.chunk)
             if level.axes.endswith("S"):
                 unit[planar.axes.index("C")] = level.channels
-            self.arrays.append(NewArray(stored, planar.samples, tuple(unit), number))
             files = nodes.array_files(stored, [axis.name for axis in axes[0]], compression, level.nodata)
+            self.arrays.append(NewArray(stored, planar.samples, tuple(unit), number, files[stored.metadata_name]))
             self.files += [(stored.location, *file) for file in files.items()]
         self._add_group(group, _image_metadata(levels[0], ngff.multiscale_of(axes)) | (further or {}))
 
@@ -130,12 +139,39 @@ def _planar(image: Raster) -> Raster:
     return image.arranged([*image.axis_layout(range(first)), ("C", last), *image.axis_layout(range(first, last))])
 
 
-def _chunk_lengths(image: Raster, given: tuple[int | None, ...] | None) -> dict[str, int]:
-    """Return a chunk's length along each spatial axis. Two lengths make chunks of single planes."""
-    usual = _VOLUME_CHUNK if image.size.get("Z", 1) > 1 else _PICTURE_CHUNK
-    given = given or (None,)
+def _version_of(header: ZarrHeader | None, options: WriteOptions) -> int:
+    """Return the version of Zarr to write. Only the third has shards."""
+    if options.zarr_version:
+        return next(version for version, name in ngff.VERSIONS.items() if name == options.zarr_version)
+    return header.node.version if header and not options.shards else 3
+
+
+def _chunks_and_shards(
+    image: Raster, header: ZarrHeader | None, options: WriteOptions
+) -> tuple[dict[str, int], dict[str, int]]:
+    """Return the length of a chunk along each spatial axis, and that of a shard if there are any."""
+    usual = dict.fromkeys(image.size, _VOLUME_CHUNK if image.size.get("Z", 1) > 1 else _PICTURE_CHUNK)
+    # The shards of an input come with the chunks that they were made for.
+    old = header.shards if header and options.shards != () else {}
+    usual |= {axis: old[axis][0] for axis in image.size if axis in old}
+    chunk = _lengths(options.chunks, usual) if options.chunks else usual
+    if not options.shards:
+        return chunk, {axis: shard for axis, (_, shard) in old.items()}
+    shard = _lengths(options.shards, chunk)
+    for axis, length in shard.items():
+        if not options.chunks:
+            lengths = range(min(chunk[axis], length), min(chunk[axis], length) // 2, -1)
+            chunk[axis] = next((each for each in lengths if length % each == 0), chunk[axis])
+        if length % chunk[axis]:
+            cause = f"a shard of {length} is no whole number of chunks of {chunk[axis]}; change "
+            raise ResizeError(cause, option("shards"), " or ", option("chunks"))
+    return chunk, shard
+
+
+def _lengths(given: tuple[int | None, ...], usual: dict[str, int]) -> dict[str, int]:
+    """Return the length that an option gives to each spatial axis. Two lengths make single planes."""
     lengths = given * 3 if len(given) == 1 else (*given, 1)
-    return {axis: int(length or usual) for axis, length in zip(image.size, lengths, strict=False)}
+    return {axis: int(length or usual[axis]) for axis, length in zip(usual, lengths, strict=False)}
 
 
 def _spatial_axes(image: Raster, header: ZarrHeader | None) -> dict[str, Axis]:

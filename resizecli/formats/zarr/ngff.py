@@ -66,6 +66,7 @@ class ZarrHeader(FormatHeader):
     node: Node
     axes: Mapping[str, Axis]  # by letter, for the full-size level
     size: Mapping[str, int]
+    shards: Mapping[str, tuple[int, int]]  # if it has any, the length of a chunk and of a shard along each axis
     level_count: int = 1
     name: str | None = None
     omero: Json | None = None  # the names, colours and windows of the channels
@@ -207,7 +208,9 @@ def as_attributes(version: int, metadata: Json) -> Json:
     number = {"version": VERSIONS[version]}
     if version == 3:
         return {"ome": number | metadata}
-    versioned: Json = {key: metadata[key] | number for key in ("omero", "image-label") if key in metadata}
+    versioned: Json = {
+        key: metadata[key] | number for key in ("omero", "image-label", "plate", "well") if key in metadata
+    }
     if "multiscales" in metadata:
         versioned["multiscales"] = [each | number for each in metadata["multiscales"]]
     return metadata | versioned

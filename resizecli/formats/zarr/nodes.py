@@ -17,7 +17,8 @@ from resizecli.messages import ResizeError, one_line
 
 _MOST_SAMPLES = 1 << 62
 _MOST_CHUNK_BYTES = 16_000_000_000
-_MOST_CHUNKS_IN_A_SHARD = 1 << 22
+MOST_CHUNKS_IN_A_SHARD = 1 << 22
+_PLAIN, _CHECKSUM = {"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}
 _TYPES = {
     *("bool", "float16", "float32", "float64", "complex64", "complex128"),
     *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
@@ -64,9 +65,9 @@ def read_node(location: Location, versions: tuple[int, ...] = (3, 2)) -> Node | 
 
 
 def group_files(version: int, attributes: Json) -> dict[str, Json]:
-    """Return the contents of a group's files, by name."""
+    """Return the contents of a group's files, by name. It can be opened only once the last is there."""
     if version == 2:
-        return {".zgroup": {"zarr_format": 2}, ".zattrs": attributes}
+        return {".zattrs": attributes, ".zgroup": {"zarr_format": 2}}
     return {"zarr.json": {"zarr_format": 3, "node_type": "group", "attributes": attributes}}
 
 
@@ -144,8 +145,8 @@ def stored_array(node: Node) -> StoredArray:
     array = StoredArray(location, node.version, shape, np.dtype(name), chunk, extent, *naming, working_bytes)
     if math.prod(chunk) * array.dtype.itemsize > _MOST_CHUNK_BYTES:
         raise ResizeError(f"its chunks of {chunk} hold over {_MOST_CHUNK_BYTES // 10**9} GB each; save smaller ones")
-    if math.prod(array.chunks_in_a_file) > _MOST_CHUNKS_IN_A_SHARD:
-        raise ResizeError(f"its shards hold over {_MOST_CHUNKS_IN_A_SHARD:,} chunks each; save smaller ones")
+    if math.prod(array.chunks_in_a_file) > MOST_CHUNKS_IN_A_SHARD:
+        raise ResizeError(f"its shards hold over {MOST_CHUNKS_IN_A_SHARD:,} chunks each; save smaller ones")
     return array
 
 
@@ -191,19 +192,19 @@ def array_files(array: StoredArray, axis_names: list[str], level: int, nodata: f
         }
         return {".zarray": fields, ".zattrs": {"_ARRAY_DIMENSIONS": axis_names}}
     compressor = {"name": "blosc", "configuration": {"shuffle": "shuffle", "typesize": array.dtype.itemsize, **blosc}}
+    chain: list[Json] = [_PLAIN, *([compressor] if level else []), _CHECKSUM]  # Blosc alone misses most changed bytes.
+    if array.file_extent != array.chunk:
+        sharding = {"chunk_shape": array.chunk, "codecs": chain, "index_codecs": [_PLAIN, _CHECKSUM]}
+        chain = [{"name": "sharding_indexed", "configuration": sharding | {"index_location": "end"}}]
     fields = {
         "zarr_format": 3,
         "node_type": "array",
         "shape": array.shape,
         "data_type": array.dtype.name,
-        "chunk_grid": regular_grid(array.chunk),
+        "chunk_grid": regular_grid(array.file_extent),
         "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
         "fill_value": fill,
-        "codecs": [
-            {"name": "bytes", "configuration": {"endian": "little"}},
-            *([compressor] if level else []),
-            {"name": "crc32c"},  # Blosc alone misses most changed bytes
-        ],
+        "codecs": chain,
         "dimension_names": axis_names,
     }
     return {"zarr.json": fields}

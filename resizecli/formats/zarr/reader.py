@@ -33,15 +33,19 @@ _SAME_PLACE = 1e-3  # of a sample
 _MAY_BE_Z = re.compile(r"(none|dim_?\d+|depth|planes?|slices?|sections?)?", re.IGNORECASE)  # of an axis's name
 
 
-def read(path: Path, options: ReadOptions) -> Raster:
-    return _read_store(Location(path.absolute(), opened=_time_on_disk(path)), options)
+def is_store(root: Path | str) -> bool:
+    """Tell whether a store can be opened at a path or a URL."""
+    with suppress(ResizeError), parsing():
+        return read_node(Location(root)) is not None
+    return False
 
 
-def read_url(url: str, options: ReadOptions) -> Raster:
-    return _read_store(Location(url, opened=time.time_ns()), options)
-
-
-def _read_store(root: Location, options: ReadOptions) -> Raster:
+def read(store: Path | str, options: ReadOptions, part: str = "") -> Raster:
+    if isinstance(store, Path):
+        root = Location(store.absolute(), opened=_time_on_disk(store if store.is_file() else store / part))
+    else:
+        root = Location(store, opened=time.time_ns())
+    root = root.child(part) if part else root
     with parsing():
         node = read_node(root)
         if node is None:
@@ -53,7 +57,7 @@ def _read_store(root: Location, options: ReadOptions) -> Raster:
             return _plain_array(node, options)
         group = _image_group(node)
         # bioformats2raw keeps the source's OME-XML beside the image.
-        return read_group(group, () if group is node else _other_groups(node, ["0"]))
+        return read_group(group, () if group is node else other_groups(node, ["0"]))
 
 
 def label_image(header: ZarrHeader, path: str) -> Raster:
@@ -69,13 +73,13 @@ def _image_group(node: Node) -> Node:
         return node
     if "plate" in attributes:
         example = f"{attributes['plate']['wells'][0]['path']}/0"
-        raise ResizeError(f"it is a plate, which is not resized as a whole; name its fields, such as {example} in it")
+        raise ResizeError(f"it is a plate; resize it to a .zarr, or name its fields, such as {example} in it")
     if "well" in attributes:
         example = attributes["well"]["images"][0]["path"]
-        raise ResizeError(f"it is a well of a plate; name its fields, such as {example} in it")
+        raise ResizeError(f"it is a well of a plate; resize it to a .zarr, or name its fields, such as {example} in it")
     if "bioformats2raw.layout" in attributes:
         if node.child("1"):
-            raise ResizeError("it holds several images, in folders numbered from 0; name those that you want")
+            raise ResizeError("it holds several images, in folders numbered from 0; resize it to a .zarr, or name one")
         return node.required_child("0")
     names = attributes.get("labels") or node.location.folders()
     example = f", such as {', '.join(names[:_MOST_NAMED])}" if names else ""
@@ -88,7 +92,7 @@ def _plain_array(node: Node, options: ReadOptions) -> Raster:
     letters, guess = _plain_axes(array.shape, [str(name) for name in names], options)
     samples = ZarrSamples(array)
     size = {letter: array.shape[letters.index(letter)] for letter in "XYZ" if letter in letters}
-    header = ZarrHeader(node, {}, size, others=_other_attributes(node))
+    header = ZarrHeader(node, {}, size, _shards_of(array, letters), others=other_attributes(node))
     return Raster(samples, letters, "zarr", pass_order="ZYX", guess=guess, header=header, notes=notes_on_chunks(array))
 
 
@@ -131,6 +135,7 @@ def read_group(node: Node, beside: Iterable[str] = ()) -> Raster:
         node,
         axes,
         {letter: array.shape[letters.index(letter)] for letter in "XYZ" if letter in letters},
+        _shards_of(array, letters),
         level_count=len(paths),
         name=multiscale.get("name"),
         omero=rendering if channels else None,
@@ -138,9 +143,9 @@ def read_group(node: Node, beside: Iterable[str] = ()) -> Raster:
         label_paths=label_paths,
         others=(
             *beside,
-            *_other_attributes(node),
-            *_other_groups(node, [*paths, "labels"]),
-            *(_other_groups(labels, label_paths, "labels/") if labels else ()),
+            *other_attributes(node),
+            *other_groups(node, [*paths, "labels"]),
+            *(other_groups(labels, label_paths, "labels/") if labels else ()),
             *(["the axes' orientations"] if has_unread_directions else []),
             *(["its further multiscale images"] if further else []),
         ),
@@ -167,19 +172,25 @@ def read_group(node: Node, beside: Iterable[str] = ()) -> Raster:
 
 def _time_on_disk(store: Path) -> int:
     """Return the time now, or that of a newer file in the store, since a file server's clock may be ahead of ours."""
-    times = [time.time_ns()]
+    times = [time.time_ns(), *([store.stat().st_mtime_ns] if store.is_file() else [])]
     for entry in islice(walk(store), _FILES_FOR_THE_TIME):
         with suppress(OSError):
             times.append(entry.stat().st_mtime_ns)
     return max(times)
 
 
-def _other_attributes(node: Node) -> tuple[str, ...]:
-    names = {*node.attributes, *ngff.ome_attributes(node)} - ngff.KNOWN_ATTRIBUTES
+def _shards_of(array: StoredArray, letters: str) -> dict[str, tuple[int, int]]:
+    if array.chunk == array.file_extent:
+        return {}
+    return dict(zip(letters, zip(array.chunk, array.file_extent, strict=True), strict=True))
+
+
+def other_attributes(node: Node, known: Iterable[str] = ()) -> tuple[str, ...]:
+    names = {*node.attributes, *ngff.ome_attributes(node)} - ngff.KNOWN_ATTRIBUTES - set(known)
     return tuple(f"the attribute {name}" for name in sorted(names))
 
 
-def _other_groups(node: Node, read_paths: Iterable[str], prefix: str = "") -> list[str]:
+def other_groups(node: Node, read_paths: Iterable[str], prefix: str = "") -> list[str]:
     used = {path.strip("/").partition("/")[0] for path in read_paths}
     return [f"the group {prefix}{name}" for name in node.location.folders() if name not in used and name[0] != "."]
 

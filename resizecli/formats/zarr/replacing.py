@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
@@ -13,7 +13,7 @@ from resizecli import paths
 from resizecli.failures import describe
 from resizecli.formats import registry
 from resizecli.formats.interface import WriteOptions
-from resizecli.formats.zarr import ngff
+from resizecli.formats.zarr import collections, ngff
 from resizecli.formats.zarr.layout import Layout
 from resizecli.formats.zarr.location import Json, Location
 from resizecli.formats.zarr.ngff import ZarrHeader
@@ -32,7 +32,7 @@ _TABLES = "tables"
 class OldStore:
     """The groups and arrays of the image that a store holds, with its label images. Each is known by its key."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, may_hold_several: bool = False) -> None:
         self.folder = folder
         self.groups: dict[str, Node] = {}
         self.levels: dict[str, list[Node]] = {}  # by the key of their image
@@ -41,14 +41,21 @@ class OldStore:
             if root and root.array and len(stored_array(root).shape) > 1:
                 self.levels[""] = [root]
             elif root and "multiscales" in ngff.ome_attributes(root):
-                self._add_image(root)
-                if (labels := root.child("labels")) and (listed := ngff.label_paths(labels)):
-                    self.groups[labels.location.key] = labels
-                    for label in filter(None, map(labels.child, listed)):
-                        self._add_image(label)
+                self._add_with_labels(root)
+            elif root and may_hold_several and (images := collections.images_in(folder)):
+                for image in filter(None, map(root.child, images)):
+                    self._add_with_labels(image)
             else:
                 what = "a plate, a collection or other Zarr data that is not one image"
                 raise ResizeError(f"it is {what}; choose another output")
+        self.version = root.version
+
+    def _add_with_labels(self, image: Node) -> None:
+        self._add_image(image)
+        if (labels := image.child("labels")) and (listed := ngff.label_paths(labels)):
+            self.groups[labels.location.key] = labels
+            for label in filter(None, map(labels.child, listed)):
+                self._add_image(label)
 
     def _add_image(self, group: Node) -> None:
         multiscale, *further = ngff.ome_attributes(group)["multiscales"]
@@ -103,11 +110,17 @@ def _entries(folder: Path) -> Iterator[os.DirEntry[str]]:
         yield from (entry for entry in entries if not paths.is_litter(entry.name))
 
 
-def check_replaceable(folder: Path, in_place: bool) -> None:
-    """Refuse a store that is no image. Unless the work is in place, also refuse one that holds anything else."""
-    old = OldStore(folder)
-    if not in_place and (other := next(old.other_paths(), None)):
+def check_replaceable(folder: Path, in_place: bool, images: Sequence[str] = ()) -> None:
+    """Refuse a store that is no image. Unless the work is in place, also refuse one that holds anything else.
+
+    A store of several `images` may replace one that has no others.
+    """
+    old = OldStore(folder, may_hold_several=bool(images))
+    others = iter(()) if in_place else (path for path in old.other_paths() if not (images and path == collections.OME))
+    if other := next(others, None):
         raise ResizeError(f"{folder} holds {other}, which is no part of its image; move that, or choose another output")
+    if images and (lost := set(collections.images_in(folder)) - set(images)):
+        raise ResizeError(f"{folder} holds the image {min(lost)}, which the new store would not; choose another output")
 
 
 def check_nothing_lost(folder: Path, image: Raster, options: WriteOptions) -> None:
@@ -119,6 +132,8 @@ def check_nothing_lost(folder: Path, image: Raster, options: WriteOptions) -> No
         cause = f"{folder} holds the label image {min(lost)[:-1]}, which the new store would not"
         raise ResizeError(f"{cause}; move that, or choose another output")
     if options.in_place:
+        if old.version != layout.version:
+            raise ResizeError("in place, a store keeps its version of Zarr; choose another output")
         _carried_paths(old, image, layout, options)
         if not options.strip and (name := next(_lost_metadata(old, image), None)):
             raise ResizeError(f"work in place would lose {name}; choose another output, or add ", option("strip", True))

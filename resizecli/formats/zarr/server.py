@@ -14,6 +14,7 @@ import time
 import zlib
 from base64 import b64encode
 from collections import deque
+from collections.abc import Iterator
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from functools import cache, partial
@@ -69,6 +70,13 @@ class Server:
         if answer == HTTPStatus.FORBIDDEN and not self.forbids_absent_files:
             raise _cannot_fetch(key, "the server answers 403 Forbidden")
         return answer if isinstance(answer, bytes) else None
+
+    def folders(self, key: str) -> list[str]:
+        """Return none, since a server cannot be asked for them."""
+        return []
+
+    def names(self, key: str) -> Iterator[str]:
+        return iter(())
 
     @cached_property
     def forbids_absent_files(self) -> bool:

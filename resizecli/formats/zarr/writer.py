@@ -13,8 +13,9 @@ import numpy as np
 from resizecli.arrays import Array, Region, Shape, count_of, cut, extent_of, whole
 from resizecli.formats import registry
 from resizecli.formats.interface import Assignment, Destination, Folder, RegionMaker, WriteOptions, WritePlan
-from resizecli.formats.zarr import chunks, replacing
+from resizecli.formats.zarr import replacing, storing
 from resizecli.formats.zarr.layout import Layout, NewArray
+from resizecli.formats.zarr.location import UNFINISHED
 from resizecli.formats.zarr.nodes import StoredArray
 from resizecli.messages import Note, ResizeError, option
 from resizecli.model.raster import Raster
@@ -28,14 +29,19 @@ def plan_write(image: Raster, options: WriteOptions, resources: Resources, disk:
     for stored in (array.stored for array in arrays if options.chunks and not array.level):
         # Each chunk is a file, which takes far longer to make than the samples of a tiny one do.
         is_tiny = math.prod(stored.chunk) < min(_TINY_CHUNK, math.prod(image.size.values()))
-        if is_tiny and (count := math.prod(stored.grid)) > _MOST_TINY_CHUNKS:
+        if is_tiny and (count := count_of(stored.shape, stored.file_extent)) > _MOST_TINY_CHUNKS:
             raise ResizeError(f"such small chunks would make {count:,} files; give larger ", option("chunks"))
     cuttings = [each.samples.plan(resources, chunk=each.unit) for each in arrays]
     samples, first = arrays[0].samples, cuttings[0]
-    regions = count_of(samples.shape, first.slab)
+    regions = count_of(samples.shape, _whole_files(first.slab, arrays[0].stored))
     opening = samples.cost(first.demand._replace(regions=0)).work  # what each process would repeat, as with a stream
     is_shareable = regions > 1 and opening * regions <= first.work
     return WritePlan(max(each.memory for each in cuttings), disk, image.format == "zarr", is_shareable)
+
+
+def _whole_files(slab: Shape, array: StoredArray) -> Shape:
+    """Return the least extent that holds a slab, and that a process can write without another."""
+    return tuple(side * -(-length // side) for length, side in zip(slab, array.file_extent, strict=True))
 
 
 def write(image: Raster, destination: Destination, options: WriteOptions, resources: Resources) -> None:
@@ -43,27 +49,34 @@ def write(image: Raster, destination: Destination, options: WriteOptions, resour
     described = [(location.key, name, value) for location, name, value in Layout(image, options, Path()).files]
     folder = destination.open_folder(repr(described))
     layout = Layout(image, options, folder.contents)
+    arrays = {array.stored.location for array in layout.arrays}
     for location, name, value in layout.files:
-        location.write_json(name, value)
+        if location in arrays:
+            location.write_json(name, value)
     if folder.is_resumed:
         resources.note(Note("resumed", "continued from the chunks that an earlier run had finished"))
     total = sum(math.prod(array.samples.shape) for array in layout.arrays)
     for number, array in enumerate(layout.arrays):
-        _write_array(array, number, folder, resources, total, destination.region_maker or partial(_make_regions, array))
-    # TensorStore writes a chunk under such a name first, and a killed process leaves it there.
-    for parent, _, names in os.walk(folder.contents):
+        _write_array(array, number, folder, resources, total, destination.region_maker)
+    for parent, _, names in os.walk(folder.contents) if isinstance(folder.contents, Path) else ():
         for name in names:
-            if name.endswith(".__lock"):
+            if name.endswith(UNFINISHED):
                 os.unlink(os.path.join(parent, name))
+    # A bucket has no renaming, so the groups come only now and the root last. Until then no store can be opened.
+    for location, name, value in sorted(layout.files, key=lambda file: -len(file[0].key)):
+        if location not in arrays:
+            location.write_json(name, value)
     if options.in_place and registry.store_format(destination.path):
-        for note in replacing.carry_over(destination.path, image, layout, options, folder.contents):
+        for note in replacing.carry_over(destination.path, image, layout, options, Path(folder.contents)):
             resources.note(note)
 
 
 def _write_array(
-    array: NewArray, number: int, folder: Folder, resources: Resources, total: int, make: RegionMaker
+    array: NewArray, number: int, folder: Folder, resources: Resources, total: int, share: RegionMaker | None
 ) -> None:
     cutting = array.samples.plan(resources, chunk=array.unit)
+    # One process takes its slabs in C order, which an input that is a stream needs.
+    block = _whole_files(cutting.slab, array.stored) if share else cutting.slab
     # A smaller level is expected to lose labels, so none are watched.
     facts = {UNSEEN: np.empty(0, array.samples.dtype)} if array.level else {}
 
@@ -71,7 +84,7 @@ def _write_array(
         resources.advance(math.prod(extent_of(region)) / total)
 
     def unfinished() -> Iterator[Region]:
-        for region in cut(whole(array.samples.shape), cutting.slab):
+        for region in cut(whole(array.samples.shape), block):
             if region in progress:
                 advance(region)
             else:
@@ -82,8 +95,9 @@ def _write_array(
         advance(region)
 
     with closing(Progress(folder.records / str(number), array.stored, facts)) as progress:
-        assignment = Assignment(folder.contents, number, array.samples.shape, cutting, unfinished(), progress.facts)
-        notes = make(assignment, resources, on_disk)
+        shape = array.samples.shape
+        assignment = Assignment(folder.contents, number, shape, cutting, block, unfinished(), progress.facts)
+        notes = (share or partial(_make_regions, array))(assignment, resources, on_disk)
     group = array.stored.location.key.removesuffix("0/")
     for note in notes if array.level == 0 else ():
         resources.note(Note(note.code, f"in {group.rstrip('/')}, {note.message}") if group else note)
@@ -102,10 +116,11 @@ def _make_regions(
     demand = assignment.cutting.demand
     with (
         array.samples.open(demand, resources._replace(note=notes.append, facts=assignment.facts)) as read,
-        chunks.writing(array.stored, resources.threads, on_disk) as write,
+        storing.writing(array.stored, array.fields, resources.threads, on_disk) as write,
     ):
         for region in assignment.regions:
-            write(region, from_tiles(read, region, demand.extent, array.samples.dtype))
+            for slab in cut(region, assignment.cutting.slab):
+                write(slab, from_tiles(read, slab, demand.extent, array.samples.dtype))
     return notes
 
 
