@@ -26,7 +26,7 @@ SUITES = {
         *(in_memory.splines, in_memory.long_line, tensors.tensors),
         *(file_to_file.turned, file_to_file.colours, file_to_file.oblique, file_to_file.missing_data),
         *(batches.small_jpegs, batches.small_pngs, commands.png_photos, commands.large_jpegs, commands.phone_photos),
-        *(commands.scans, commands.start_up, commands.first_run),
+        *(batches.tar_shard, commands.scans, commands.start_up, commands.first_run),
         *(zarr_pyramid.zarr_pyramid, slide_pyramid.slides, commands.several_outputs),
         *(options.photo_options, options.alpha_options, options.scan_options, options.label_options),
         *(formats.picture_decoders, formats.volume_decoders, formats.encoders),
@@ -36,7 +36,7 @@ SUITES = {
 GROUPS = {
     "targets": (
         *("small_jpegs", "small_pngs", "serial_share", "phone_photos", "png_photos", "scans", "start_up", "slides"),
-        *("turned", "colours", "oblique", "missing_data"),
+        *("tar_shard", "turned", "colours", "oblique", "missing_data"),
         *("new_sizes", "small_pictures", "premultiplied", "labels", "long_line"),
     ),
     "small_files": ("small_jpegs", "small_pngs"),

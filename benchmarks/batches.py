@@ -1,6 +1,8 @@
 """Folders of many small files, where the work round each file counts for more than its pixels."""
 
+import tarfile
 from collections.abc import Callable, Iterator
+from itertools import product
 from pathlib import Path
 
 import PIL.Image
@@ -89,6 +91,22 @@ def small_pngs(count: int = 5000) -> Iterator[Row]:
         commands = {OURS: f"{RESIZE} in -o out --scale 0.5", "a pool of Pillow": f"{PYTHON} -c '{PILLOW}'"}
         contenders = {name: contender(line) for name, line in (commands | _further_peers(32)).items()}
         yield from _with_sizes(f"{count:,} PNGs of 64x64, halved", contenders, folder / "out", target=1.0)
+
+
+def tar_shard(count: int = 2000) -> Iterator[Row]:
+    for what, endings in (("", ()), (" with captions and JSON", ("txt", "json"))):
+        with workspace() as (folder, contender):
+            _write_photos(folder / "in", count, (280, 600), "jpg")
+            for photo, ending in product(list((folder / "in").iterdir()), endings):
+                photo.with_suffix(f".{ending}").write_text('{"caption": "A photo of nothing much."}')
+            with tarfile.open(folder / "in.tar", "w", format=tarfile.USTAR_FORMAT) as shard:
+                for file in sorted((folder / "in").iterdir()):
+                    shard.add(file, file.name)
+            copies = "".join(f" --copy '*.{ending}'" for ending in endings)
+            lines = {OURS: "in.tar -o out/a.tar", "the same in a folder": f"in -o out{copies}"}
+            contenders = {name: contender(f"{RESIZE} {line} --fit 256") for name, line in lines.items()}
+            work = f"{count:,} JPEGs of mixed sizes{what}, in a tar shard"
+            yield from race(work, contenders, 5, targets={"the same in a folder": 1.0})
 
 
 def _repeated(folder: Path, times: int) -> str:

@@ -1,8 +1,11 @@
 """Whole commands on ten times as many of something, which should take ten times as long in level memory."""
 
+import io
+import tarfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import tifffile
 
@@ -36,6 +39,15 @@ def _dicom_series(path: Path, count: int) -> None:
         write_series(path, _scan(5), number=number + 1)
 
 
+def _shard(path: Path, count: int) -> None:
+    picture = imagecodecs.png_encode(photo(64, 64))
+    with tarfile.open(path, "w") as shard:
+        for number in range(count):
+            member = tarfile.TarInfo(f"{number}.png")
+            member.size = len(picture)
+            shard.addfile(member, io.BytesIO(picture))
+
+
 def _row(path: Path, count: int) -> None:
     np.save(path, np.random.default_rng(0).random((2, count), np.float32))
 
@@ -49,6 +61,7 @@ CASES = (
     ("unequal pages of a TIFF", _tiff_pages, ".tif", 200),
     ("DICOM slices in a series", _dicom_slices, "", 400),
     ("DICOM series in a folder", _dicom_series, "", 60),
+    ("members of a tar shard", _shard, ".tar", 10_000),
     ("samples along x", _row, ".npy", 1_000_000),
     ("samples along y", _column, ".npy", 1_000_000),
 )
@@ -61,5 +74,6 @@ def growth(share: float = 1) -> Iterator[Row]:
             contenders = {}
             for name, count in ((OURS, 10 * few), ("a tenth as many", few)):
                 write(folder / f"{count}{suffix}", count)
-                contenders[name] = contender(f"{RESIZE} {count}{suffix} -o out --scale 1/2")
+                output = "out/a.tar" if suffix == ".tar" else "out"
+                contenders[name] = contender(f"{RESIZE} {count}{suffix} -o {output} --scale 1/2")
             yield from race(f"{10 * few:,} {what}", contenders, 2)

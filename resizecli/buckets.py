@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from functools import lru_cache
+from functools import cache, lru_cache
 from io import BufferedReader, BytesIO, RawIOBase
 from itertools import islice
 from pathlib import Path
@@ -237,6 +237,8 @@ def _ask(url: str, verb: str, request: Callable[[Any, str], _Result]) -> _Result
         return each(lambda own: _ask(url, verb, own), [request])[0]
     bucket, key = _split(url)
     settings = tuple(item for item in os.environ.items() if item[0].startswith(("AWS_", "GOOGLE_")))
+    if _first_user() != os.getpid():  # The client's threads are gone, so it would wait for ever.
+        raise ResizeError("a process that was forked after a bucket was used cannot use one; start it with 'spawn'")
     with _connecting:
         store = _client(bucket, settings)
     try:
@@ -247,7 +249,7 @@ def _ask(url: str, verb: str, request: Callable[[Any, str], _Result]) -> _Result
         raise _failure(url, verb, error) from None
 
 
-_connecting = threading.Lock()
+_connecting, _first_user = threading.Lock(), cache(os.getpid)
 
 
 @lru_cache(maxsize=16)

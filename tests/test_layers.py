@@ -13,8 +13,9 @@ from resizecli.formats.table import FORMATS
 from tests.support import ROOT, noise, run, save_picture
 
 LAYERS = [
-    *("frozen", "messages", "failures", "arrays", "cgroups", "forks", "threads", "paths", "backends", "resample"),
-    *("sources", "model", "metadata", "steps", "formats", "storage", "analysis", "run", "api", "compat", "cli"),
+    *("frozen", "messages", "failures", "arrays", "cgroups", "forks", "threads", "paths", "buckets", "backends"),
+    *("resample", "sources", "model", "metadata", "steps", "formats", "storage", "analysis", "run", "api", "compat"),
+    "cli",
 ]
 HEAVY = {"numpy", "numba", "llvmlite", "PIL", "nibabel"}
 MODULES = {

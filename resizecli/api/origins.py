@@ -21,12 +21,12 @@ from resizecli.formats import files, in_memory, registry, series, slice_names
 from resizecli.formats.files import Input
 from resizecli.formats.in_memory.tensors import placed_tensor
 from resizecli.formats.interface import ReadOptions
+from resizecli.formats.registry import is_archive_name
 from resizecli.frozen import replace
 from resizecli.messages import ResizeError, listing
 from resizecli.model.raster import Raster
 from resizecli.run import options, parsing
-from resizecli.storage.members import is_archive_name
-from resizecli.storage.scratch import Scratch
+from resizecli.storage.partial import Scratch
 from resizecli.storage.write_rule import Snapshot
 
 
@@ -115,7 +115,7 @@ class _Unpacked:
     """The one image that an archive or a URL holds. Any copy of it lasts as long as this object."""
 
     def __init__(self, name: str, values: Mapping[str, Any]) -> None:
-        from resizecli.run.loads import only_input
+        from resizecli.run.unpacker import only_input
 
         self._name, self._values, folder = name, values, Path(tempfile.mkdtemp(prefix="resizecli-"))
         weakref.finalize(self, _remove_own, folder, os.getpid())

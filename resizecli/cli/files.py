@@ -18,6 +18,7 @@ from resizecli.formats import files, registry
 from resizecli.formats.companions import found_beside, output_files
 from resizecli.formats.files import Input
 from resizecli.formats.interface import ReadOptions, WriteOptions
+from resizecli.formats.registry import is_archive_name
 from resizecli.frozen import replace
 from resizecli.messages import Note, ResizeError, UsageError, command_text
 from resizecli.model.raster import Raster
@@ -28,8 +29,7 @@ from resizecli.run.scheduler import interruptibly
 from resizecli.run.search import Finder, Found
 from resizecli.run.task import Task
 from resizecli.sources.stored import InMemory
-from resizecli.storage.members import is_archive_name
-from resizecli.storage.scratch import Scratch
+from resizecli.storage.partial import Scratch
 from resizecli.storage.write_rule import WriteRule
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ class Pipes(Scratch):
         """Return the one image that a file, a pipe, an archive or a URL holds."""
         if not ((source := self.source(name)).is_url or is_archive_name(source.name)):
             return source
-        from resizecli.run.loads import only_input
+        from resizecli.run.unpacker import only_input
 
         with errors_prefixed_with(self.shown(source.location)):
             return only_input(source.address or source.location, self)
@@ -86,7 +86,7 @@ class Pipes(Scratch):
         """Yield inputs that can be read as they are. Unless it `keeps` them, each is good only until the next."""
         for item in found:
             if item.packed:
-                from resizecli.run.loads import Unpacker
+                from resizecli.run.unpacker import Unpacker
 
                 yield from Unpacker(finder, self, self.streams).unpacked(item, keeps=keeps)
             else:

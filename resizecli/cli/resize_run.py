@@ -12,6 +12,7 @@ from resizecli.cli.report import Report
 from resizecli.failures import errors_prefixed_with
 from resizecli.formats import registry
 from resizecli.formats.files import Input, check_format_agrees, is_url, shown_location, writable_format
+from resizecli.formats.registry import is_archive_name
 from resizecli.frozen import replace
 from resizecli.messages import UsageError, command_text, listing
 from resizecli.paths import fields_in, is_bucket
@@ -20,8 +21,7 @@ from resizecli.run.jobs import Batch, Job
 from resizecli.run.naming import DEFAULT_NAME, Naming, check_written_suffix, output_suffix
 from resizecli.run.request import Request, resolve_request
 from resizecli.run.scheduler import scheduled
-from resizecli.run.search import Finder, Found
-from resizecli.storage.members import is_archive_name
+from resizecli.run.search import Finder, Found, check_apart
 from resizecli.threads import usable_cores
 
 Values = Mapping[str, Any]  # the parsed options that were given
@@ -180,8 +180,8 @@ def _check_inputs_and_output(names: list[str], output: str, values: Values) -> N
         raise UsageError("-o is empty; name a file or folder")
     if is_url(output) and not is_bucket(output):
         raise UsageError(f"-o {output}: nothing is written to such a URL; name a local path, or one in s3:// or gs://")
-    if is_bucket(output) and output in (shown_location(values.get(name, "")) for name in ("like", "crop_to")):
-        raise UsageError(f"-o {output} is an input, and is never replaced; choose another output")
+    for name in values.keys() & {"like", "crop_to"} if is_bucket(output) else ():
+        check_apart(shown_location(values[name]), output.rstrip("/"), values.get("overwrite", False))
     check_written_suffix(output, is_one_input=False)
 
 
@@ -251,6 +251,8 @@ def _only_job(found: Iterable[Found], output: str, values: Values, batch: Batch,
             suffix = output_suffix(first.input, request)
         destination = pipes.stand_in_for_output(suffix)
     else:
+        if is_bucket(output):
+            check_apart(pipes.shown(first.input.location), output.rstrip("/"), overwrite=False)
         destination = Path(output)
         check_format_agrees(destination.name, request.suffix)
     writable_format(destination.name, request.writing)

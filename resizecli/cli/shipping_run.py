@@ -14,6 +14,7 @@ from resizecli.run.jobs import Batch, Job, Outcome
 from resizecli.run.scheduler import scheduled
 from resizecli.run.search import Finder
 from resizecli.run.shipping import Sent, Shipper
+from resizecli.run.unpacker import Unpacker
 
 _USUAL_SHARD = 1000  # images, for an archive that has not been looked into
 # One process can unpack and pack for about so many workers. With enough shards, each worker does that for itself.
@@ -43,12 +44,11 @@ def run_shipped(
         archives, shards = archives + bool(job.packed and not job.packed.objects), shards + job.is_shard
     has_many_shards = threads > 1 and shards >= _SHARDS_PER_WORKER * min(threads, _WORKERS_FED)
     sent: Sent = "all" if address else "shards" if has_many_shards else "nothing"
-    with Shipper(
-        batch, output, finder, pipes, (pipes.streams, _StandardOutput() if output == "-" else None)
-    ) as shipper:
+    unpacker = Unpacker(finder, pipes, pipes.streams)
+    with Shipper(batch, output, unpacker, _StandardOutput() if output == "-" else None) as shipper:
         # The first group tells how many inputs an archive or a plate holds, and so how many workers are worth starting.
         items = shipper.groups(jobs, sent)
-        first, expected = list(islice(items, 1)), shipper.unpacker.expected
+        first, expected = list(islice(items, 1)), unpacker.expected
         if not archives or (archives == 1 and expected):
             finder.check_masks()
         count += archives * (expected or _USUAL_SHARD) * len(batch.requests)

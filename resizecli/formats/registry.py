@@ -11,6 +11,7 @@ from resizecli.formats.table import GZIP_MAGIC, Format
 from resizecli.messages import ResizeError
 from resizecli.paths import AnyPath
 
+_ARCHIVES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz", ".zip")
 _PACKED = re.compile(r"(.+)\.(gz|bz2|xz|zst|zip)", re.IGNORECASE)
 
 
@@ -62,6 +63,16 @@ def is_store_name(name: str) -> bool:
     """Tell whether a name is that of a folder that is one image, such as a.zarr."""
     format = by_name(name)
     return format is stores() and not name.lower().endswith(stores().decisive_suffixes)
+
+
+def is_archive_name(name: str) -> bool:
+    """Tell whether a name is that of a tar or zip file. A zipped store is an image instead."""
+    return name.lower().endswith(_ARCHIVES) and not by_name(name)
+
+
+def archive_stem(name: str) -> str:
+    suffix = next((each for each in _ARCHIVES if name.lower().endswith(each)), "")
+    return name[: len(name) - len(suffix)] or name
 
 
 @cache

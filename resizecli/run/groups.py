@@ -17,6 +17,11 @@ class Group(NamedTuple):
     jobs: list[Job]  # no two have one destination
     finish: Callable[[list[Outcome]], list[Outcome]]  # takes their outcomes, and returns those to report
 
+    @classmethod
+    def decided(cls, outcomes: list[Outcome]) -> "Group":
+        """Return a group with no work, which only reports some outcomes in its turn."""
+        return cls([], lambda _: outcomes)
+
 
 Items = Generator[Job | Group, None, None]
 

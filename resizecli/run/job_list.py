@@ -1,4 +1,4 @@
-"""The jobs of a batch, checked as a whole before any work."""
+"""The jobs of a batch, checked as a whole for clashes before any work, or else as they become known."""
 
 import os
 import pickle
@@ -237,3 +237,55 @@ def _input_name(job: Job) -> str:
 
 def _path(name: bytes) -> Path:
     return Path(_text(name))
+
+
+class Claims:
+    """The outputs that have been named so far. Those of packed inputs cannot be checked before the work begins."""
+
+    def __init__(self) -> None:
+        import sqlite3
+
+        self._database = sqlite3.connect("", check_same_thread=False)
+        self._database.executescript("create table claims (key, path, owner); create index by_key on claims (key)")
+
+    def close(self) -> None:
+        self._database.close()
+
+    def reserve(self, jobs: Iterable[Job]) -> None:
+        """Keep packed inputs from taking the names of the other jobs' outputs, or of any input on a disk."""
+        for job in jobs:
+            for path in filter(None, (job.destination, None if job.source.is_url else job.source.location)):
+                self._claim(path, _input_name(job))
+
+    def claimed(self, job: Job, location: str) -> Job:
+        """Return a job whose input is known by this location, or a failed one if another has its output."""
+        if not job.destination or not (other := self._claim(job.destination, job.source.shown(location))):
+            return job
+        if location == job.source.location and other == _input_name(
+            job
+        ):  # It is no packed input, and its name was reserved.
+            return job
+        relation = (
+            "is an input"
+            if paths.absolute(other) == paths.absolute(job.destination)
+            else f"becomes {job.destination} too"
+        )
+        return job._replace(
+            destination=None, error=f"{other} {relation}; leave one out with --exclude, or change --name"
+        )
+
+    def late_clash(self, job: Job) -> str | None:
+        """Claim the output of a job that is done, and return the error if another has it."""
+        other = self._claim(str(job.destination), own := _input_name(job))
+        return None if other in (None, own) else f"{other} became {job.destination} too; change --name, and run again"
+
+    def _claim(self, path: str, owner: str) -> str | None:
+        """Return who has a path already. If nobody has, it is now the owner's."""
+        key = _blob(paths.folded(path := os.path.abspath(path)))
+        for other_path, other in self._database.execute(
+            "select path, owner from claims where key = ?", (key,)
+        ).fetchall():
+            if paths.same_name(path, _text(other_path)):
+                return str(_text(other))
+        self._database.execute("insert into claims values (?, ?, ?)", (key, _blob(path), _blob(owner)))
+        return None

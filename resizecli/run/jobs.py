@@ -39,6 +39,7 @@ class Job(NamedTuple):
     packed: "Packed | None" = None  # the source is an archive or some objects, which stand for jobs of their own
     shipment: "Shipment | None" = None  # it stands for these jobs, which one worker is to do from end to end
     into: Folder | None = None  # the output is one image of a store that is being built there
+    is_for_scratch: bool = False  # see `WriteRule`
 
     @property
     def is_shard(self) -> bool:
@@ -118,14 +119,16 @@ class Batch:
         request = self.requests[job.request]
         suffixes = list(filter(None, map(attrgetter("suffix"), self.requests)))
         settings = request.recipe, request.reading
-        return WriteRule(self.overwrite, job.source, self.other_files(job.source), settings, suffixes, images)
+        return WriteRule(
+            self.overwrite, job.source, self.other_files(job.source), settings, suffixes, images, job.is_for_scratch
+        )
 
 
 def outcome_without_work(job: Job, batch: Batch, rule: WriteRule) -> Outcome | None:
     """Return the outcome of a job that has failed already, is to be skipped, or may not write its output."""
     if job.error or job.destination is None:
         return Outcome(job, "failed", job.error)
-    if job.into or job.shipment:  # The rule is applied to the whole store, or by the worker.
+    if job.into or job.shipment or job.is_for_scratch:  # The rule is for the whole store or archive.
         return None
     try:
         is_own_copy = job.is_copy and replaces(job.path, job.source.path)

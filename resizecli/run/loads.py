@@ -1,131 +1,63 @@
-"""Finding the inputs in archives and buckets, by searching each parcel as the folder that it has been copied to."""
+"""Cutting a batch into loads: runs of jobs that are fetched, done and delivered together."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, groupby
+from operator import attrgetter
+from typing import NamedTuple
 
-from resizecli.failures import describe
-from resizecli.formats import companions, registry
-from resizecli.formats.files import Input, shown_location
-from resizecli.messages import ResizeError, listing
-from resizecli.run.search import Finder, Found
-from resizecli.storage import unpacking
-from resizecli.storage.archives import Stream
-from resizecli.storage.members import Member, Packed, archive_stem
-from resizecli.storage.scratch import Scratch
-from resizecli.storage.unpacking import Archive, Parcel
+from resizecli.formats.registry import is_archive_name
+from resizecli.run.jobs import Job
+from resizecli.run.naming import DEFAULT_NAME, Naming
+from resizecli.run.request import Request
+from resizecli.run.unpacker import Unpacker
+from resizecli.storage.catalog import is_full
+from resizecli.storage.unpacking import Parcel
 
 
 class Load(NamedTuple):
-    """The inputs of a parcel, in the order of its members."""
+    """Jobs whose inputs can be read as they are, in order, and the parcels that any of those lie in."""
 
-    parcel: Parcel
-    found: list[Found]
-
-
-class Unpacker:
-    """Copies packed inputs to a scratch folder. `finder` knows the options, and hears of all that is passed over."""
-
-    def __init__(self, finder: Finder, scratch: Scratch, pipes: Mapping[str, Stream] | None = None) -> None:
-        self._finder, self._scratch, self._pipes = finder, scratch, pipes or {}
-        self.expected = 0  # about how many inputs the latest archive holds, or 0 if that cannot be known yet
-
-    def of_archive(self, packed: Packed, *, copies_rest: bool = False, is_glance: bool = False) -> Iterator[Load]:
-        """Yield an archive's loads. With `copies_rest`, its other files are to be copied too."""
-        finder, name, catalog = self._finder, shown_location(packed.root), self._finder.catalog(is_archive=True)
-        pipe = self._pipes.get(packed.root)
-
-        def copies() -> bool:
-            return copies_rest and not catalog.is_dicom_export  # An export's other files name the patient.
-
-        def is_wanted(member: Member) -> bool:
-            return not member.is_other or copies() or finder.copies(f"{name}/{member.name}")
-
-        with Archive(packed.root, self._scratch, pipe, is_glance) as archive:
-            for parcel in archive.parcels(catalog, finder.filter_under(name), is_wanted):
-                self.expected = 0 if pipe else catalog.images
-                yield self._searched(parcel, packed, is_wanted, copies())
-
-    def of_objects(self, packs: Sequence[Packed]) -> list[Load]:
-        parcels = unpacking.fetched(packs, self._scratch, lambda member: True)
-        return [self._searched(parcel, packed, bool, False) for parcel, packed in zip(parcels, packs, strict=True)]
-
-    def _searched(self, parcel: Parcel, packed: Packed, is_wanted: unpacking.Wanted, copies_rest: bool) -> Load:
-        root, places, found = str(parcel.folder), dict[str, int](), list[Found]()
-        for at, member in enumerate(parcel.members):
-            places.setdefault(path := path_of(parcel, member), at)
-            if not is_wanted(member) or (member.fault and member.is_other and member.fault.startswith("it is a link")):
-                self._finder.pass_over(self._scratch.shown(path), "it is no picture or volume")
-            elif member.fault:
-                found.append(Found(Input(path, member.name.rpartition("/")[2]), error=member.fault))
-        broken = {path for path, at in places.items() if parcel.members[at].fault}
-        start = path_of(parcel, parcel.members[0]) if packed.named else root
-        if os.path.exists(start) and start not in broken:
-            finder = self._finder.for_copy(self._scratch.shown, places.__contains__, copies_rest)
-            for item in finder.inputs([Input.at(start)]):
-                is_only_inherited = item.is_copy and item.input.location not in places
-                if not (item.is_vacant or is_only_inherited or item.input.location in broken):
-                    found.append(_checked(_placed(item, root, packed), root, broken))
-
-        def position(item: Found) -> int:
-            location = item.input.location
-            if location in places:
-                return places[location]
-            return next((at for path, at in places.items() if path.startswith(location + os.sep)), 0)
-
-        return Load(parcel, sorted(found, key=position))
-
-    def unpacked(self, item: Found, *, keeps: bool = True) -> Iterator[Found]:
-        """Yield the inputs that a packed one holds. Unless it `keeps` them, each is good only until the next."""
-        assert item.packed
-        has_any = bool(item.packed.objects)
-        try:
-            for load in self.of_objects([item.packed]) if has_any else self.of_archive(item.packed):
-                has_any |= bool(load.found)
-                yield from load.found
-                if not keeps:
-                    self._scratch.drop(load.parcel.folder)
-            if not has_any:
-                raise ResizeError(self._finder.vacancy("archive"))
-        except (ResizeError, OSError) as error:
-            yield item._replace(packed=None, error=describe(error, item.input.location))
+    jobs: list[Job]
+    parcels: Sequence[Parcel] = ()
 
 
-def path_of(parcel: Parcel, member: Member) -> str:
-    return f"{parcel.folder}{os.sep}{member.name.replace('/', os.sep)}"
+def runs(jobs: Iterable[Job], is_alone: Callable[[list[Job]], bool] = lambda _: False) -> Iterator[list[Job]]:
+    """Yield jobs in runs of about a parcel's size. An archive is a run of its own, as is any input that `is_alone`."""
+    run, count, size = list[Job](), 0, 0
+    for source, grouped in groupby(jobs, attrgetter("source")):
+        own = list(grouped)
+        objects = own[0].packed.objects if own[0].packed else ()
+        alone = (own[0].packed and not objects) or is_alone(own)
+        if run and (alone or is_full(count, size, run[-1].source.location, source.location)):
+            yield run
+            run, count, size = [], 0, 0
+        if alone:
+            yield own
+            continue
+        run, count = run + own, count + (len(objects) or 1)
+        with suppress(OSError):
+            size += sum(member.size for member in objects) if source.is_url else os.path.getsize(source.location)
+    if run:
+        yield run
 
 
-def _placed(item: Found, root: str, packed: Packed) -> Found:
-    """Give an input its place under the folder that was named. An archive that is one image lends it its stem."""
-    source, subfolder = item.input, os.path.join(packed.subfolder, item.subfolder).rstrip(os.sep)
-    name = archive_stem(source.name) if source.location == root else source.name
-    return item._replace(input=source._replace(name=name, folder=subfolder), subfolder=subfolder, named=packed.named)
-
-
-def _checked(item: Found, root: str, broken: set[str]) -> Found:
-    """Fail an input that lacks one of its files, or whose header names a file of this machine."""
-    source = item.input
-    if item.error or item.is_copy or not (broken or companions.may_have_parts(source.location)):
-        return item
-    is_folder, stem = os.path.isdir(source.location), registry.split_name(source.location)[0]
-    for path in broken:
-        is_beside = path.startswith(f"{stem}.") and companions.ENDING.search(path)
-        if path.startswith(source.location + os.sep) or is_beside:
-            return item._replace(error=f"its file {os.path.basename(path)} could not be read")
-    outside = () if is_folder else companions.input_files(source.path)
-    if not all(os.path.normpath(file).startswith(root + os.sep) for file in outside):
-        return item._replace(error="its header names a file outside the archive or the prefix")
-    return item
-
-
-def only_input(name: str | os.PathLike[str], scratch: Scratch, values: Mapping[str, Any] | None = None) -> Input:
-    """Return the one image that a URL or an archive holds, which is copied to a scratch folder unless it is a store."""
-    finder = Finder(values or {})
-    unpack, items = Unpacker(finder, scratch).unpacked, finder.inputs([Input.at(name)])
-    found = [each for item in items for each in (unpack(item) if item.packed else [item])]
-    if error := next(filter(None, (item.error for item in found)), None if found else finder.vacancy("prefix")):
-        raise ResizeError(scratch.shown(error))
-    if len(found) > 1:
-        names = listing([item.input.series or item.input.name for item in found])
-        raise ResizeError(f"it holds several images, where one is needed: {names}")
-    return found[0].input
+def loads(
+    run: list[Job], output: str, requests: Sequence[Request], unpacker: Unpacker, is_glance: bool = False
+) -> Generator[Load, None, None]:
+    """Fetch the packed inputs of a run, and name their outputs. From archive to archive, other files go along."""
+    if not (packs := [job.packed for job in run if job.packed]):
+        yield Load(run)
+        return
+    naming = Naming(output, unpacker.finder.values.get("name", DEFAULT_NAME), requests)
+    if not packs[0].objects:
+        copies_rest = (output == "-" or is_archive_name(output)) and not is_glance
+        for parcel, found in unpacker.of_archive(packs[0], copies_rest, is_glance):
+            yield Load([job for item in found for job in naming.jobs(item)], [parcel])
+        return
+    searched, jobs = unpacker.of_objects(packs), list[Job]()
+    coming = iter(searched)
+    for job in run:
+        jobs += chain.from_iterable(map(naming.jobs, next(coming).found)) if job.packed else [job]
+    yield Load(jobs, [each.parcel for each in searched])

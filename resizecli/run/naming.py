@@ -10,6 +10,7 @@ from resizecli.failures import describe
 from resizecli.formats import files, registry, table
 from resizecli.formats.files import Input
 from resizecli.formats.interface import WriteOptions
+from resizecli.formats.registry import is_archive_name
 from resizecli.messages import ResizeError, UsageError, option
 from resizecli.model.raster import Raster
 from resizecli.paths import TARGET_FIELDS, check_fields, fields_in, filled, prefix_of
@@ -20,7 +21,6 @@ from resizecli.run.search import Found
 from resizecli.steps.orientation import slice_facing_z
 from resizecli.steps.recipe import Recipe
 from resizecli.steps.resize import ResizePlan, resize
-from resizecli.storage.members import is_archive_name
 
 DEFAULT_NAME = "{stem}{ext}"
 _FIELDS = ("stem", "ext", "series", "dir", *TARGET_FIELDS)

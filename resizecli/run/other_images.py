@@ -10,14 +10,14 @@ from resizecli.failures import errors_prefixed_with
 from resizecli.formats import files
 from resizecli.formats.files import Input
 from resizecli.formats.interface import ReadOptions
+from resizecli.formats.registry import is_archive_name
 from resizecli.frozen import replace
 from resizecli.paths import refuse_special
 from resizecli.run import budget
 from resizecli.steps.foreground import foreground_of
 from resizecli.steps.recipe import Foreground
 from resizecli.steps.reference import reference_of
-from resizecli.storage.members import is_archive_name
-from resizecli.storage.scratch import Scratch
+from resizecli.storage.partial import Scratch
 from resizecli.storage.write_rule import change_times
 
 
@@ -42,7 +42,7 @@ def _readable(place: str | Path) -> Iterator[Input]:
     if not ((source := Input.at(place)).is_url or is_archive_name(source.name)):
         yield source
         return
-    from resizecli.run.loads import only_input
+    from resizecli.run.unpacker import only_input
 
     with Scratch() as scratch:
         yield only_input(place, scratch)

@@ -15,13 +15,14 @@ from resizecli.failures import describe
 from resizecli.formats import companions, files, registry, table
 from resizecli.formats.files import Input
 from resizecli.formats.interface import ReadOptions
+from resizecli.formats.registry import archive_stem, is_archive_name
 from resizecli.formats.table import Format
 from resizecli.messages import ResizeError, UsageError, listing
 from resizecli.paths import is_litter, is_special, prefix_of, real_name, refuse_special
-from resizecli.storage.members import Member, Packed, archive_stem, is_archive_name
 
 if TYPE_CHECKING:
     from resizecli.storage.catalog import Catalog
+    from resizecli.storage.members import Packed
 
 _MOST_ROUTES = 100  # through one link; folders that link to one another have more than could ever be walked
 # Synology and macOS keep thumbnails and resource forks in the first two, and Windows hides the others.
@@ -49,12 +50,18 @@ class Found(NamedTuple):
     is_copy: bool = False  # it is no image, and --copy matches it
     partners: tuple[str, ...] = ()  # the images beside a copy that it is named after, as a.png is for a.txt
     unread: bool = False  # the error is that it was found in a folder, and is of a kind that is not read
-    packed: Packed | None = None  # it is an archive or some objects, which hold the real inputs
+    packed: "Packed | None" = None  # it is an archive or some objects, which hold the real inputs
     is_vacant: bool = False  # the error is that nothing was found
 
     @classmethod
     def at(cls, path: Path, subfolder: str = "", **facts: Any) -> "Found":
         return cls(Input.at(path), subfolder, **facts)
+
+    @classmethod
+    def archive(cls, source: Input, subfolder: str = "", named: bool = False) -> "Found":
+        from resizecli.storage.members import Packed
+
+        return cls(source, subfolder, named, packed=Packed(source.address or source.location, subfolder=subfolder))
 
 
 class Tally:
@@ -94,13 +101,19 @@ class Finder:
         self._archives: list[Found] | None = []  # those in the folder that is being searched
         self._shown: Callable[[str], str] = str
         self._is_member: Callable[[str], bool] = bool
+        self._known: Container[str] = ()
         self._copies_rest = False
 
-    def for_copy(self, shown: Callable[[str], str], is_member: Callable[[str], bool], copies_rest: bool) -> "Finder":
-        """Return a finder for the copy of a parcel, which adds to the same tally. It opens no archive in an archive."""
+    def for_copy(
+        self, shown: Callable[[str], str], is_member: Callable[[str], bool], known: Container[str], copies_rest: bool
+    ) -> "Finder":
+        """Return a finder for the copy of a parcel, which adds to the same tally and skips the files that are `known`.
+
+        It opens no archive in an archive.
+        """
         finder = copy(self)
         finder._recursive, finder._exclude, finder._archives = True, (), None
-        finder._shown, finder._is_member, finder._copies_rest = shown, is_member, copies_rest
+        finder._shown, finder._is_member, finder._known, finder._copies_rest = shown, is_member, known, copies_rest
         return finder
 
     def find(self, sources: Iterable[Input], *, in_order: bool = False) -> Iterator[Found]:
@@ -138,19 +151,17 @@ class Finder:
     def note(self, kind: object, text: str) -> None:
         self.tally.notes.setdefault(kind, self._shown(text))
 
-    def hear(self, other: Tally, lines: Iterable[str]) -> None:
+    def hear(self, tally: Tally, lines: Iterable[str]) -> None:
         """Take in the tally of a worker's search, and the lines that it has told."""
-        tally, patterns = self.tally, Tally(self.values).notes
-        tally.passed_over, tally.names = tally.passed_over + other.passed_over, tally.names + other.names
-        tally.unmatched = [term for term in tally.unmatched if term in other.unmatched]
-        tally.series |= other.series if len(tally.series) < _MOST_SERIES_NAMED else {}
-        tally.notes = {
-            kind: note
-            for kind, note in (other.notes | tally.notes).items()
-            if kind not in patterns or (kind in tally.notes and kind in other.notes)
-        }
-        for line in lines if self._tell else ():
-            (self._tell or str)(line)
+        own, patterns = self.tally, Tally(self.values).notes.keys()
+        own.passed_over, own.names = own.passed_over + tally.passed_over, own.names + tally.names
+        own.unmatched = [term for term in own.unmatched if term in tally.unmatched]
+        own.series |= tally.series if len(own.series) < _MOST_SERIES_NAMED else {}
+        matched = patterns - (own.notes.keys() & tally.notes.keys())
+        own.notes = {kind: note for kind, note in (tally.notes | own.notes).items() if kind not in matched}
+        if self._tell:
+            for line in lines:
+                self._tell(line)
 
     def advice(self) -> list[str]:
         """Return the notes on the whole search."""
@@ -212,11 +223,12 @@ class Finder:
 
     def _at_url(self, source: Input, subfolder: str) -> Iterator[Found]:
         from resizecli.storage import remote
+        from resizecli.storage.members import Member, Packed
 
         try:
             kind = remote.kind_of(source)
             if paths.is_bucket(self._output):
-                _check_apart(source.location, self._output.rstrip("/"), self.values.get("overwrite", False))
+                check_apart(source.location, self._output.rstrip("/"), self.values.get("overwrite", False))
             if kind == "prefix":
                 yield from self._unless_vacant(self._under_prefix(source.location, subfolder), source, "prefix")
             elif kind == "file" and self.values.get("stack"):
@@ -226,7 +238,7 @@ class Finder:
                 own = Member(name if paths.is_bucket(folder) else source.name, 0, 0, source.address)
                 yield Found(source, named=True, packed=Packed(folder, (own,), named=True))
             else:
-                yield Found(source, named=True, packed=Packed(source.address) if kind == "archive" else None)
+                yield Found.archive(source, named=True) if kind == "archive" else Found(source, named=True)
         except UsageError:
             raise
         except ResizeError as error:
@@ -234,6 +246,7 @@ class Finder:
 
     def _under_prefix(self, prefix: str, subfolder: str) -> Iterator[Found]:
         from resizecli.storage import remote
+        from resizecli.storage.members import Packed
 
         def enters(folder: str) -> bool:
             if not self._recursive:
@@ -265,7 +278,7 @@ class Finder:
     def _hold_archive(self, source: Input, subfolder: str) -> None:
         assert self._archives is not None
         if paths.absolute(source.location) != paths.absolute(self._output or os.curdir):
-            self._archives.append(Found(source, subfolder, packed=Packed(source.location, subfolder=subfolder)))
+            self._archives.append(Found.archive(source, subfolder))
 
     def _unless_vacant(self, found: Iterable[Found], source: Input, place: str) -> Iterator[Found]:
         """Yield what a search finds. The archives that it has met are inputs only if it finds no image."""
@@ -293,7 +306,7 @@ class Finder:
         elif str(path) in self._pipes or (
             self._archives is not None and is_archive_name(path.name) and os.path.isfile(path)
         ):
-            yield Found.at(path, named=True, packed=Packed(str(path)))
+            yield Found.archive(Input.at(path), named=True)
         elif not os.path.isdir(path):
             yield Found.at(_header_of(path) or path, named=True, error=_fault_of_named(path))
         elif registry.store_format(path):
@@ -334,7 +347,7 @@ class Finder:
         with os.scandir(folder) as entries:
             for entry in entries:
                 location = prefix + entry.name
-                if entry.name.startswith(".resizecli-"):
+                if entry.name.startswith(".resizecli-") or location in self._known:
                     continue
                 if self._exclude and self._is_excluded(location):
                     excludes_any = True
@@ -441,7 +454,7 @@ def _is_hidden(folder: str) -> bool:
     return (folder.startswith(".") and folder != os.pardir) or folder.lower() in _SYSTEM_FOLDERS
 
 
-def _check_apart(source: str, output: str, overwrite: bool) -> None:
+def check_apart(source: str, output: str, overwrite: bool) -> None:
     """Refuse an output in a bucket that could replace an input. Nothing there is resized in place."""
     if source == output or (overwrite and source.startswith(f"{output}/")):
         relation = "is" if source == output else "holds"

@@ -12,7 +12,7 @@ from resizecli.model.raster import Companion, Raster
 from resizecli.paths import AnyPath, is_bucket
 from resizecli.run import budget
 from resizecli.sources.source import Resources, ignore
-from resizecli.storage.atomic import ImageOfStore, Output
+from resizecli.storage.atomic import ImageOfStore, Output, ScratchFile
 from resizecli.storage.partial import work_folder
 from resizecli.storage.write_rule import WriteRule
 
@@ -83,9 +83,13 @@ class Task:
         if companions:
             rule.check(path)  # before the work of making them
             companions = tuple(files.with_data(each, self.image, resources) for each in companions)
-        destination = (
-            ImageOfStore(path, rule, into, region_maker) if into else output_at(path, rule, companions, region_maker)
-        )
+        destination: ImageOfStore | ScratchFile | Output | BucketStore
+        if into:
+            destination = ImageOfStore(path, rule, into, region_maker)
+        elif rule.is_for_scratch and not (companions or self._format.has_parts):
+            destination = ScratchFile(path, rule)
+        else:
+            destination = output_at(path, rule, companions, region_maker)
         with destination as output:
             files.write(self.image, self._format, output, self._options, resources)
 

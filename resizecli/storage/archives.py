@@ -26,13 +26,14 @@ from resizecli.storage.members import START_BYTES, Member
 _BLOCK = 512
 _ZEROS = bytes(_BLOCK)
 _PIECE_BYTES = 1 << 20
+_LARGEST_PLAIN_BYTES = 8 << 30  # An old tar header holds no larger size, but is quicker to make.
 # An empty mask deflates to a thousandth, so only an archive that holds nothing else comes near this limit.
 _ALWAYS_ALLOWED_BYTES, _MOST_INFLATION = 10**9, 2000
 _UNPACKERS: dict[bytes, Callable[[Any], Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ\0": lzma.open}
 _UTF8_FLAG, _ENCRYPTED_FLAG = 0x800, 0x1
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 _ZIP_TIMES = 315_532_800, 4_354_819_198  # the first and the last second that a zip file can record
-_LINK = "it is a link, which is not followed; pack the file itself, as tar does with -h --hard-dereference"
+LINK = "it is a link, which is not followed; pack the file itself, as tar does with -h --hard-dereference"
 
 
 class Stream:
@@ -113,7 +114,7 @@ class Tar:
                 if info.isreg() or info.issym() or info.islnk():
                     start = stream.peek(min(info.size, START_BYTES)) if needs_start(info.name) else b""
                     place = info.offset_data, info.sparse or [(0, info.size)]
-                    yield _member(info.name, info.size, info.mtime, place, start, None if info.isreg() else _LINK)
+                    yield _member(info.name, info.size, info.mtime, place, start, None if info.isreg() else LINK)
 
     def _headers(self) -> Iterator[tarfile.TarInfo]:
         """Yield each header. tarfile takes a damaged one for the end, and stops after the first of joined files."""
@@ -132,7 +133,7 @@ class Tar:
 
     def fetch(self, member: Member, path: Path) -> None:
         offset, segments = member.handle
-        with path.open("xb") as file, _reading():
+        with open(path, "xb") as file, _reading():
             if self.is_sequential and offset < self._stream.tell():
                 self._packed.seek(0)
                 self._stream = self._unpacked()
@@ -179,7 +180,7 @@ class Zip:
 
 def _fault_of(info: zipfile.ZipInfo) -> str | None:
     if stat.S_ISLNK(info.external_attr >> 16):
-        return _LINK
+        return LINK
     if info.flag_bits & _ENCRYPTED_FLAG:
         return "it is encrypted; unpack the archive with its password first"
     if info.compress_type not in _ZIP_METHODS:
@@ -190,9 +191,14 @@ def _fault_of(info: zipfile.ZipInfo) -> str | None:
 def _member(name: str, size: int, seconds: float, handle: object, start: bytes, fault: str | None) -> Member:
     """Return a member whose name has no root, as tar unpacks it."""
     parts = [part for part in name.split("/") if part not in ("", ".")]
-    if not parts or ".." in re.split(r"[/\\]", name) or (os.name == "nt" and ":" in name):
+    if not parts or ".." in re.split(r"[/\\]", name):
         fault = "its name leads outside the archive"
-    return Member("/".join(parts), size, int(min(max(seconds, 0), _ZIP_TIMES[1])) * 10**9, handle, start, fault)
+    return Member("/".join(parts), size, _in_range(seconds) * 10**9, handle, start, fault)
+
+
+def _in_range(seconds: float) -> int:
+    """Return a time that any archive can record."""
+    return int(min(seconds, _ZIP_TIMES[1])) if seconds > 0 else 0
 
 
 def _check_inflation(unpacked: int, packed: int) -> None:
@@ -229,8 +235,9 @@ class TarWriter:
     def add(self, name: str, path: str, changed: int) -> None:
         with open(path, "rb", buffering=0) as file:
             info = tarfile.TarInfo(name)
-            info.size, info.mtime = os.fstat(file.fileno()).st_size, changed // 10**9
-            self._write(info.tobuf(tarfile.PAX_FORMAT, "utf-8"))
+            info.size, info.mtime = os.fstat(file.fileno()).st_size, _in_range(changed // 10**9)
+            is_plain = name.isascii() and len(name) <= tarfile.LENGTH_NAME and info.size < _LARGEST_PLAIN_BYTES
+            self._write(info.tobuf(tarfile.USTAR_FORMAT if is_plain else tarfile.PAX_FORMAT, "utf-8"))
             for _ in range(0, info.size, _PIECE_BYTES):
                 self._write(file.read(_PIECE_BYTES))
         self._write(bytes(-info.size % _BLOCK))
@@ -254,7 +261,7 @@ class ZipWriter:
     def add(self, name: str, path: str, changed: int) -> None:
         if not name.isascii() and name != name.encode(errors="replace").decode():
             raise ResizeError(f"the name {name} is not UTF-8, which a zip file needs; write a .tar")
-        info = zipfile.ZipInfo(name, time.gmtime(min(max(changed // 10**9, _ZIP_TIMES[0]), _ZIP_TIMES[1]))[:6])
+        info = zipfile.ZipInfo(name, time.gmtime(max(_in_range(changed // 10**9), _ZIP_TIMES[0]))[:6])
         info.file_size, info.external_attr = os.path.getsize(path), (stat.S_IFREG | 0o644) << 16
         format = registry.by_name(name.rpartition("/")[2])
         if not format or name.lower().endswith(format.uncompressed_suffixes):

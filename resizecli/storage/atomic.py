@@ -228,6 +228,37 @@ class Output:
             raise OutputExistsError(Path(written.final)) from None
 
 
+class ScratchFile:
+    """The `Destination` of one file in a scratch folder, which no one else writes to or reads before it is done."""
+
+    region_maker: RegionMaker | None = None
+
+    def __init__(self, path: AnyPath, rule: WriteRule) -> None:
+        self._location, self._inputs = path, rule.watch_source()
+
+    @property
+    def path(self) -> Path:
+        return Path(self._location)
+
+    def __enter__(self) -> Self:
+        self._file = open(self._location, "x+b")
+        return self
+
+    def open(self, name: str | None = None) -> BinaryIO:
+        return self._file
+
+    def keep_image(self) -> None:
+        raise AssertionError("nothing in an archive is resized in place")
+
+    def open_folder(self, description: str) -> Folder:
+        raise AssertionError("a store is no single file")
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._file.close()
+        if kind is None:
+            self._inputs.check_unchanged()
+
+
 class ImageOfStore:
     """The `Destination` of one image in a store of several. That is still hidden, so this needs no lock or renaming."""
 
@@ -274,7 +305,7 @@ def _write_companion(path: Path, companion: Companion, replaced: Path | None) ->
 
 def fingerprint(rule: WriteRule, description: str) -> str | None:
     """Return a short name for the work that `rule` guards, or None if its input or its settings are unknown."""
-    if rule.input is None or rule.settings is None:
+    if rule.input is None or rule.settings is None or (rule.input.is_url and not rule.input.address):
         return None
     url = rule.input.location if rule.input.is_url else ""  # A path may be spelt in many ways.
     with np.printoptions(floatmode="unique"):

@@ -19,9 +19,8 @@ from resizecli.formats.interface import Folder, RegionMaker
 from resizecli.messages import ResizeError, ResumableError
 from resizecli.model.raster import Companion
 from resizecli.storage.atomic import fingerprint
-from resizecli.storage.partial import OutputBusyError
+from resizecli.storage.partial import OutputBusyError, Scratch
 from resizecli.storage.remote import store_time
-from resizecli.storage.scratch import Scratch
 from resizecli.storage.write_rule import OutputExistsError, WriteRule
 
 _MARK, _WORK = ".resizecli-mark.part", ".resizecli-store.part"

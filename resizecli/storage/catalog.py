@@ -8,6 +8,7 @@ import pickle
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate
+from typing import NamedTuple
 
 from resizecli.formats import parts, registry
 from resizecli.messages import ResizeError
@@ -15,6 +16,13 @@ from resizecli.storage.members import Member, sample_of
 
 PARCEL_MEMBERS, PARCEL_BYTES = 64, 16 << 20
 _SLICES = "\0"  # ends the name of a folder's unit of DICOM files
+
+
+class _Row(NamedTuple):
+    member: Member
+    unit: bytes
+    takes: int  # this and the next are those of its `parts.Role`
+    gives: int
 
 
 class Catalog:
@@ -34,11 +42,11 @@ class Catalog:
         self.images = 0  # about how many there are
         self.is_dicom_export = False
 
-    def add(self, member: Member, parcel: int | None = None) -> Member:
+    def add(self, member: Member) -> _Row:
         folder, _, name = member.name.rpartition("/")
         role = parts.role_of(name, member.start, self._is_archive)
         role = parts.as_caption(role) if self._binds_captions else role
-        member = member._replace(start=b"", is_other=not (role.takes or role.gives))
+        member = member._replace(start=b"") if member.start else member
         if role.tree is not None:
             self._trees.add(f"{folder}/{role.tree}".strip("/"))
         if store := next((each for each in _folders(folder) if registry.is_store_name(each.rpartition("/")[2])), None):
@@ -51,10 +59,10 @@ class Catalog:
         self.images += bool(role.takes) and not is_known_folder
         self.is_dicom_export |= name == "DICOMDIR"
         self._has_wide_units |= bool(self._trees or self._joined)
-        self._last_unit = f"{folder}/{role.stem if role.series is None else _SLICES}".lstrip("/")
-        row = pickle.dumps(member[:]), _blob(self._last_unit), role.takes, role.gives, parcel
-        self._database.execute("insert into members values (?, ?, ?, ?, ?)", row)
-        return member
+        unit = f"{folder}/{role.stem if role.series is None else _SLICES}".lstrip("/")
+        row = pickle.dumps(member[:]), _blob(unit), role.takes, role.gives
+        self._database.execute("insert into members values (?, ?, ?, ?, null)", row)
+        return _Row(member, *row[1:])
 
     def _home(self, folder: str) -> str:
         while self._joined[folder] != folder:
@@ -87,25 +95,20 @@ class Catalog:
     def parcels(self, passing: Callable[[Member], Member]) -> Iterator[list[Member]]:
         """Yield all the members in parcels. `passing` is called with each in their own order."""
         ends = {unit: last for unit, last, _ in self._units_where("max(rowid) - min(rowid) >= count(*)")}
-        rows = self._database.execute("select rowid, member, unit, takes from members order by rowid")
-        cutter = _Cutter()
-        for position, data, unit, takes in rows:
-            member = Member(*pickle.loads(data))
-            member = passing(member._replace(is_other=False) if takes == parts.TOGETHER else member)
-            yield from cutter.add(member, unit, is_held=unit in ends)
+        cutter, query = _Cutter(passing), "select rowid, member, unit, takes, gives from members order by rowid"
+        for position, data, unit, takes, gives in self._database.execute(query):
+            yield from cutter.add(_Row(Member(*pickle.loads(data)), unit, takes, gives), is_held=unit in ends)
             if ends.get(unit) == position:
                 yield from cutter.release(unit)
         yield from cutter.rest()
 
     def streamed(self, members: Iterable[Member], passing: Callable[[Member], Member]) -> Iterator[list[Member]]:
         """Yield parcels as their members come. A store or a series may go on at any time, so it waits for the end."""
-        cutter = _Cutter()
-        for member in members:
-            member = self.add(member)
-            wide = self._wide_unit(self._last_unit) if self._has_wide_units else None
-            member = passing(member._replace(is_other=member.is_other and wide is None))
-            yield from cutter.add(member, _blob(self._last_unit if wide is None else _SLICES), is_held=wide is not None)
-            number = -1 if wide is not None else cutter.count
+        cutter = _Cutter(passing)
+        for row in map(self.add, members):
+            is_wide = self._has_wide_units and self._wide_unit(_text(row.unit)) is not None
+            yield from cutter.add(row._replace(unit=b"", takes=parts.TOGETHER) if is_wide else row, is_held=is_wide)
+            number = -1 if is_wide else cutter.count
             self._database.execute("update members set parcel = ? where rowid = last_insert_rowid()", (number,))
         for _, _, data in self._units_where("count(distinct parcel) > 1")[:1]:
             cause = f"{Member(*pickle.loads(data)).name} comes long after files that it belongs with"
@@ -116,35 +119,42 @@ class Catalog:
 class _Cutter:
     """Gathers members in parcels. The members of a unit that is held make one of their own."""
 
-    def __init__(self) -> None:
-        self._parcel: list[Member] = []
-        self._held: dict[bytes, list[Member]] = {}
-        self._bytes, self._unit, self.count = 0, b"", 0
+    def __init__(self, passing: Callable[[Member], Member]) -> None:
+        self._passing, self._bytes, self.count = passing, 0, 0
+        self._rows: list[_Row] = []
+        self._held: dict[bytes, list[_Row]] = {}
 
-    def add(self, member: Member, unit: bytes, is_held: bool) -> Iterator[list[Member]]:
+    def add(self, row: _Row, is_held: bool) -> Iterator[list[Member]]:
+        row = _Row(
+            self._passing(row.member if row.takes or row.gives else row.member._replace(is_other=True)), *row[1:]
+        )
         if is_held:
-            self._held.setdefault(unit, []).append(member)
+            self._held.setdefault(row.unit, []).append(row)
             return
-        if (
-            unit != self._unit
-            and self._parcel
-            and is_full(len(self._parcel), self._bytes, self._parcel[-1].name, member.name)
-        ):
+        last = self._rows[-1] if self._rows else row
+        if row.unit != last.unit and is_full(len(self._rows), self._bytes, last.member.name, row.member.name):
             yield from self._cut()
-        self._parcel.append(member)
-        self._bytes, self._unit = self._bytes + member.size, unit
+        self._rows.append(row)
+        self._bytes += row.member.size
 
-    def _cut(self) -> Iterator[list[Member]]:
-        parcel, self._parcel, self._bytes, self.count = self._parcel, [], 0, self.count + 1
-        return iter([parcel] if parcel else [])
+    def _cut(self) -> list[list[Member]]:
+        rows, self._rows, self._bytes, self.count = self._rows, [], 0, self.count + 1
+        return [_members(rows)] if rows else []
 
-    def release(self, unit: bytes) -> Iterator[list[Member]]:
-        yield from self._cut()
-        yield self._held.pop(unit)
+    def release(self, unit: bytes) -> list[list[Member]]:
+        return [*self._cut(), _members(self._held.pop(unit))]
 
-    def rest(self) -> Iterator[list[Member]]:
-        yield from self._cut()
-        yield from self._held.values()
+    def rest(self) -> list[list[Member]]:
+        return [*self._cut(), *map(_members, self._held.values())]
+
+
+def _members(rows: list[_Row]) -> list[Member]:
+    """Return a parcel's members. One that could be a companion is none if no image of its unit takes it."""
+    most = dict(sorted((row.unit, row.takes) for row in rows))
+    return [
+        member._replace(is_other=True) if gives and not takes and most[unit] + gives < parts.TOGETHER else member
+        for member, unit, takes, gives in rows
+    ]
 
 
 def is_full(count: int, size: int, last: str, following: str) -> bool:

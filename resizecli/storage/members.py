@@ -1,11 +1,8 @@
-"""The files of an archive or a bucket, as they are known before they are fetched. Importing this loads no library."""
+"""The files of an archive or a bucket, as they are known before they are fetched."""
 
 from typing import Any, NamedTuple
 
-from resizecli.formats import registry
-
 START_BYTES = 16 << 10  # enough for any signature, and as a rule for the identifier of a DICOM series
-TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 
 
 class Member(NamedTuple):
@@ -25,16 +22,6 @@ class Packed(NamedTuple):
     objects: tuple[Member, ...] = ()
     subfolder: str = ""  # where the root lies under the folder that was named
     named: bool = False  # the user named its one object, whose companions are still to be found
-
-
-def is_archive_name(name: str) -> bool:
-    """Tell whether a name is that of a tar or zip file. A zipped store is an image instead."""
-    return name.lower().endswith((*TAR_SUFFIXES, ".zip")) and not registry.by_name(name)
-
-
-def archive_stem(name: str) -> str:
-    suffix = next((each for each in (*TAR_SUFFIXES, ".zip") if name.lower().endswith(each)), "")
-    return name[: len(name) - len(suffix)] or name
 
 
 def sample_of(name: str) -> str:

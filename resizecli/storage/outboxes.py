@@ -12,7 +12,7 @@ from resizecli.messages import ResizeError
 from resizecli.paths import is_bucket
 from resizecli.storage import archives, remote
 from resizecli.storage.atomic import Output
-from resizecli.storage.scratch import Scratch
+from resizecli.storage.partial import Scratch
 from resizecli.storage.write_rule import OutputExistsError, WriteRule
 
 ROUNDING = 10**9 - 1  # A bucket rounds its times down, which would make an output seem older than it is.
@@ -109,7 +109,10 @@ def check_archive(location: str, rule: WriteRule) -> None:
 
 
 class NewArchive(ExitStack):
-    """An archive that is being written to a path, a URL or a `pipe`. Only `commit` gives it its name and its end."""
+    """An archive that is being written to a path, a URL or a `pipe`. `commit` gives it its end.
+
+    It gets its name when the `with` block ends without error.
+    """
 
     def __init__(self, location: str, rule: WriteRule, scratch: Scratch, pipe: Any = None) -> None:
         super().__init__()
@@ -136,14 +139,10 @@ class NewArchive(ExitStack):
         self._file.flush()
 
     def commit(self) -> None:
-        with self:
-            self._writer.close()
-            self._file.flush()
-            if is_bucket(self._location):
-                _upload(self._path, self._location, self._rule.overwrite)
-
-    def abandon(self) -> None:
-        self.__exit__(InterruptedError, InterruptedError(), None)
+        self._writer.close()
+        self._file.flush()
+        if is_bucket(self._location):
+            _upload(self._path, self._location, self._rule.overwrite)
 
 
 def is_written_directly(destination: str) -> bool:

@@ -1,18 +1,22 @@
-"""The temporary file or folder that an output is written to, which belongs to one run at a time.
+"""Temporary files and folders: the one that an output is written to, and a run's scratch folder.
 
-Its name follows from the output's, so a later run finds a killed run's file without listing the folder. A lock, which
-the system drops when a process dies, tells such a leftover from a live run's file.
+The first belongs to one run at a time. Its name follows from the output's, so a later run finds a killed run's file
+without listing the folder. A lock, which the system drops when a process dies, tells such a leftover from a live one.
 """
 
 import os
+import re
+import shutil
 import sys
 import time
 import zlib
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from io import BufferedRandom
+from itertools import count
 from pathlib import Path
 
+from resizecli.frozen import cached_property
 from resizecli.messages import ResizeError, ResumableError
 from resizecli.paths import AnyPath
 
@@ -22,6 +26,7 @@ if sys.platform != "win32":
 _REMOVAL_TRIES = 40
 _REMOVAL_PAUSE_SECONDS = 0.05
 _UNWANTED = "unwanted"
+_STAND_IN = re.compile(r"copy\d+")  # A folder named by a number alone would let the name above it call a file a mask.
 
 
 def partial_name(path: AnyPath, role: str = "") -> str:
@@ -232,8 +237,6 @@ class PartialFolder:
 
 def remove_work(final: Path) -> None:
     """Remove any unfinished store of an output."""
-    import shutil
-
     folder = work_folder(final)
     if folder.is_symlink():
         folder.unlink()
@@ -243,3 +246,63 @@ def remove_work(final: Path) -> None:
             if not entry.name.startswith(_UNWANTED):
                 entry.rename(folder / f"{_UNWANTED}-{os.urandom(4).hex()}")
         shutil.rmtree(folder)
+
+
+class Scratch(ExitStack):
+    """A folder in which files stand for those of pipes, archives and buckets, since codecs need files on a disk.
+
+    It is made when it is first needed, in `parent` or else in TMPDIR, and is removed at the end.
+    """
+
+    def __init__(self, parent: Path | None = None) -> None:
+        super().__init__()
+        self._parent, self._numbers = parent, count()
+        self._stand_ins: dict[str, tuple[str, str]] = {}  # each path and what it stands for, by its own folder's name
+
+    @cached_property
+    def folder(self) -> Path:
+        import tempfile
+
+        folder = Path(tempfile.mkdtemp(prefix="resizecli-", dir=self._parent)).absolute()
+        self.callback(self.remove)
+        return folder
+
+    def remove(self) -> None:
+        # After Ctrl-C, another thread may still be adding files.
+        for _ in range(_REMOVAL_TRIES):
+            if "folder" in vars(self) and self.folder.exists():
+                shutil.rmtree(self.folder, ignore_errors=True)
+
+    def stand_in(self, name: str, path: str | None = None) -> Path:
+        """Return a new path, in a folder that exists, for what the user knows as `name`.
+
+        It ends as that name does, or else as `path`, since folders' names tell masks and are matched by patterns.
+        """
+        own = self.folder / f"copy{next(self._numbers)}"
+        own.mkdir()
+        parts = (re.sub('[:*?"<>|]', "_", part) for part in re.split(r"[/\\]", path or name))
+        local = own.joinpath(*[part for part in parts if part.strip(".")] or ["_"])
+        local.parent.mkdir(parents=True, exist_ok=True)
+        self._stand_ins[own.name] = str(local), name
+        return local
+
+    def drop(self, stand_in: Path) -> None:
+        own = stand_in.relative_to(self.folder).parts[0]
+        shutil.rmtree(self.folder / own, ignore_errors=True)
+        del self._stand_ins[own]
+
+    def shown(self, text: str) -> str:
+        """Return a path or a message with the names that the user knows."""
+        for own in _STAND_IN.findall(text) if self._stand_ins else ():
+            if names := self._stand_ins.get(own):
+                text = text.replace(*names)
+        return text
+
+    @contextmanager
+    def showing(self) -> Iterator[None]:
+        """Give any error the names that the user knows."""
+        try:
+            yield
+        except ResizeError as error:
+            error.args = tuple(self.shown(part) if isinstance(part, str) else part for part in error.args)
+            raise

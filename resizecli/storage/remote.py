@@ -14,9 +14,10 @@ from typing import Any, Literal
 from resizecli import __version__, buckets
 from resizecli.formats import companions, files, parts, registry, table
 from resizecli.formats.files import Input
+from resizecli.formats.registry import is_archive_name
 from resizecli.messages import ResizeError, ResumableError, missing_extra
 from resizecli.paths import is_bucket
-from resizecli.storage.members import START_BYTES, Member, is_archive_name
+from resizecli.storage.members import START_BYTES, Member
 
 _SNIFFED_AT_ONCE = 256
 _PATIENCE_SECONDS = 30

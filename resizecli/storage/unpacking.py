@@ -17,7 +17,7 @@ from resizecli.paths import is_bucket, refuse_special
 from resizecli.storage import archives, remote
 from resizecli.storage.catalog import Catalog
 from resizecli.storage.members import Member, Packed
-from resizecli.storage.scratch import Scratch
+from resizecli.storage.partial import Scratch
 
 _SMALL_BYTES = 64 << 20  # for which the disk is not asked
 
@@ -29,6 +29,9 @@ class Parcel(NamedTuple):
 
     folder: Path  # stands for the archive or the prefix
     members: list[Member]
+
+    def path_of(self, member: Member) -> str:
+        return f"{self.folder}{os.sep}{member.name.replace('/', os.sep)}"
 
 
 class Archive(ExitStack):
@@ -102,12 +105,12 @@ def _move(member: Member, path: Path) -> None:
     member.handle.rename(path)
 
 
-def fetched(packs: Sequence[Packed], scratch: Scratch, wanted: Wanted) -> list[Parcel]:
+def fetched(packs: Sequence[Packed], scratch: Scratch) -> list[Parcel]:
     """Copy the objects of some parcels, many at a time."""
 
     def copy(task: tuple[Packed, Path, Member]) -> Member:
         packed, folder, member = task
-        return _copy(member, folder, _fetch_named if packed.named else _fetch_listed) if wanted(member) else member
+        return _copy(member, folder, _fetch_named if packed.named else _fetch_listed)
 
     folders = [scratch.stand_in(packed.root) for packed in packs]
     tasks = [
@@ -140,6 +143,8 @@ def _copy(member: Member, folder: Path, fetch: Callable[[Member, Path], object],
     """Copy a member to its place under a folder. Return it, with the fault if that fails."""
     if member.fault:
         return member
+    if os.name == "nt" and (":" in member.name or ".." in member.name.replace("/", "\\").split("\\")):
+        return member._replace(fault="on Windows, its name leads outside its folder")
     path = folder / member.name
     try:
         _check_room(member.size, folder)
@@ -148,7 +153,7 @@ def _copy(member: Member, folder: Path, fetch: Callable[[Member, Path], object],
         except FileNotFoundError:
             path.parent.mkdir(parents=True, exist_ok=True)
             fetch(member, path)
-        if time is not None:
+        if time is not None and not member.is_other:
             os.utime(path, ns=(time, time))  # An output is stale if it is older than the archive.
     except (FileExistsError, NotADirectoryError, IsADirectoryError):
         return member._replace(fault="another member has this name, or that of one of its folders")

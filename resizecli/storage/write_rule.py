@@ -55,6 +55,7 @@ class WriteRule:
     The repr of `settings` has all else that decides the samples; without them, no store is resumed.
     `suffixes` are those of all the outputs that the run makes of the source.
     `images` are the paths of those in the output, if it is a store of several.
+    An output that `is_for_scratch` is made in a folder of the run's own, on its way into an archive.
     """
 
     def __init__(
@@ -65,10 +66,12 @@ class WriteRule:
         settings: object = None,
         suffixes: Collection[str] = (),
         images: Sequence[str] = (),
+        is_for_scratch: bool = False,
     ) -> None:
         self.overwrite, self.input, self.other_inputs = overwrite, source, other_inputs
         self.settings, self.suffixes, self.images = settings, suffixes, images
         self._snapshot: Snapshot | None = None
+        self.is_for_scratch = is_for_scratch
 
     @cached_property
     def source(self) -> Path | None:

@@ -80,16 +80,16 @@ def test_patterns_match_the_last_name_of_a_url(command, store, server):
 
 
 def test_other_urls_are_refused(command, server):
-    messages = command(f"resize {server}/a.png -o out --scale 2", status=1).messages
-    assert f"{server}/a.png: only Zarr stores are read from a URL" in messages
-    assert "only http and https" in command(f"info {server.replace('http', 'ftp')}/a.zarr", status=1).messages
-    assert "nothing is written to a URL" in command(f"resize a.png -o {server}/a.zarr --scale 2", status=2).messages
+    assert "only s3, gs, http and https" in command(f"info {server.replace('http', 'ftp')}/a.zarr", status=1).messages
+    assert (
+        "nothing is written to such a URL" in command(f"resize a.png -o {server}/a.zarr --scale 2", status=2).messages
+    )
 
 
 @pytest.mark.parametrize("end", ["a.zarr", "a.zarr/", "x//a.zarr?key=b//c/../d", "%61.zarr#part", "..%2fa.zarr"])
 def test_a_url_stays_as_it_was_typed(end):
     source = internals.input_at(f"http://127.0.0.1/{end}").absolute()
-    assert (source.location, source.name.removeprefix("_")) == (f"http://127.0.0.1/{end}", "a.zarr")
+    assert (source.address, source.name.removeprefix("_")) == (f"http://127.0.0.1/{end}", "a.zarr")
 
 
 def test_a_store_whose_extra_is_missing_fails_by_name(tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ import gzip
 import io
 import os
 import random
+import signal
 import stat
 import subprocess
 import tarfile
@@ -20,6 +21,20 @@ from tests.places.datasets import encoded, members_of, mixed_tree, pack, samples
 from tests.support import load_picture, noise, run
 
 HALF = "--scale 0.5"
+
+# Runs the command, and prints the most small objects and scratch files that it has held at once.
+MEASURED = """
+import os, sys, tempfile
+from resizecli.__main__ import main
+tempfile.tempdir, peaks = tempfile.mkdtemp(dir="."), [(0, 0)]
+def watch(event, arguments):
+    if event == "shutil.rmtree":
+        peaks.append((sys.getallocatedblocks(), sum(len(names) for _, _, names in os.walk(tempfile.tempdir))))
+sys.addaudithook(watch)
+leave, parent = os._exit, os.getpid()
+os._exit = lambda status: (os.getpid() == parent and print(*map(max, zip(*peaks)), flush=True), leave(status))
+main()
+"""
 
 
 @pytest.fixture
@@ -103,9 +118,8 @@ def test_a_zipped_dicom_export_gives_its_series_and_none_of_its_other_files(comm
     command(f"resize export.zip -o two.nii.gz --series 2 {HALF}")
     assert Path("two.nii.gz").read_bytes() == Path("plain/DICOM/2.nii.gz").read_bytes()
     assert resizecli.open("export.zip", series=2).size == (8, 8, 5)
-    assert [each["input"] for each in command("info export.zip --json").records] == [
-        f"export.zip/DICOM/{n}" for n in "12"
-    ]
+    described = {each["input"] for each in command("info export.zip --json").records}
+    assert described == {"export.zip/DICOM/1", "export.zip/DICOM/2"}
     assert (
         "no series matches --series 7; there are 1"
         in command(f"resize export.zip -o o --series 7 {HALF}", status=1).messages
@@ -327,3 +341,35 @@ def test_the_other_commands_and_the_median_read_archives(command):
     pack("one.tar", {"1.nii": Path("in/1.nii").read_bytes()})
     command("resize in/0.nii -o like.nii --like one.tar")
     assert resizecli.open("like.nii").spacing == (2, 2, 2)
+
+
+def test_ctrl_c_leaves_nothing_behind(command, tmp_path):
+    pack("a.tar", samples(300))
+    (tmp_path / "tmp").mkdir()
+    arguments = ("-m", "resizecli", "resize", "a.tar", "-o", "out/b.tar", "--scale", 0.5, "--json")
+    with process(*arguments, pipesize=4096, bufsize=0, env=os.environ | {"TMPDIR": str(tmp_path / "tmp")}) as child:
+        child.stdout.readline()
+        child.send_signal(signal.SIGINT)
+        child.communicate()
+    assert (child.returncode, os.listdir("out"), os.listdir("tmp")) == (130, [], [])
+
+
+@pytest.mark.parametrize("source", ["a.tar", "-"])
+def test_memory_and_scratch_stay_level_with_ten_times_the_members(command, source):
+    def peaks(count):
+        """Of Python's objects, and of the files in the scratch folder."""
+        picture = encoded(0, shape=(8, 8))
+        pack("a.tar", dict((f"{n}.txt", b"x") if n % 10 else (f"{n}.png", picture) for n in range(count)))
+        with (
+            Path("a.tar").open("rb") as file,
+            process(
+                "-c", MEASURED, "resize", source, "-o", f"{count}.tar", "--scale", 0.5, "-j", 1, stdin=file
+            ) as child,
+        ):
+            output, messages = child.communicate()
+        assert child.returncode == 0, messages
+        return list(map(int, output.split()))
+
+    (few_objects, few_files), (many_objects, many_files) = peaks(2000), peaks(20_000)
+    assert many_objects < few_objects + 15_000  # That is less than one for each further member.
+    assert 0 < many_files < 2 * few_files

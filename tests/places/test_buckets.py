@@ -34,8 +34,8 @@ def volume(path, shape=(24, 32, 40), seed=0, **saving):
 
 
 def error_of(code):
-    text = f"<Error><Code>{code}</Code><AWSAccessKeyId>{clouds.KEY}</AWSAccessKeyId><Token-0>{clouds.TOKEN}</Token-0></Error>"
-    return text.encode()
+    secrets = f"<AWSAccessKeyId>{clouds.KEY}</AWSAccessKeyId><Token-0>{clouds.TOKEN}</Token-0>"
+    return f"<Error><Code>{code}</Code>{secrets}</Error>".encode()
 
 
 def test_a_bucket_gives_the_bytes_that_a_folder_does(command, bucket):
@@ -237,9 +237,7 @@ def test_google_cloud_storage_is_spoken_to_as_far_as_s3_can_stand_in(command, bu
 
     def sign(request):
         del request.headers["Authorization"]
-        request.headers["Authorization"] = (
-            f"AWS4-HMAC-SHA256 Credential={clouds.KEY}/20260101/us-east-1/s3/aws4_request"
-        )
+        request.headers["Authorization"] = f"AWS4-HMAC-SHA256 Credential={clouds.KEY}/1/us-east-1/s3/aws4_request"
 
     proxy.fault = sign
     command(f"resize GS://{bucket.name}/in -o gs://{bucket.name}/out {HALF}")
@@ -374,3 +372,29 @@ def test_two_workers_with_no_shared_folder_go_from_bucket_to_bucket(command, buc
             )
             assert {(name, os.path.basename(folder)) for folder in folders} <= writers
     assert bucket.holds("out/", contents(Path("out")))
+
+
+def test_an_object_never_replaces_an_input_on_the_disk(command, bucket):
+    bucket.put("in/", {"a.png": encoded(1)})
+    write_files("in", {"a.png": encoded(2)})
+    messages = command(f"resize {bucket.url}/in in -o in {HALF} --overwrite", status=1).messages
+    assert f"{bucket.url}/in/a.png: in/a.png is an input" in messages
+    assert np.array_equal(load_picture("in/a.png"), resizecli.open(encoded(2)).resize(scale=0.5))
+
+
+def test_a_forked_worker_is_refused_and_does_not_hang(bucket):
+    bucket.put("", {"a.png": encoded(1)})
+    code = f"""
+import multiprocessing, resizecli
+def size(_):
+    return resizecli.open("{bucket.url}/a.png").size
+def in_a_fork():
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        return pool.map_async(size, [0]).get(20)
+print(in_a_fork(), size(0))
+in_a_fork()
+"""
+    with process("-c", code) as child:
+        output, messages = child.communicate()
+    assert output == b"[(32, 24)] (32, 24)\n"
+    assert b"start it with 'spawn'" in messages

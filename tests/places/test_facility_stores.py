@@ -208,7 +208,8 @@ def test_a_plate_goes_between_buckets_archives_and_workers(command, bucket, prox
 
 
 XML = """<?xml version="1.0" encoding="UTF-8"?>
-<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06"><Experimenter ID="Experimenter:0" LastName="Doe"/>{}</OME>"""
+<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06">
+<Experimenter ID="Experimenter:0" LastName="Doe"/>{}</OME>"""
 IMAGE = """<Image ID="Image:{0}"><Pixels ID="Pixels:{0}" DimensionOrder="XYZCT" Type="uint16" SizeX="{1}" SizeY="16"
 SizeZ="1" SizeC="1" SizeT="1" PhysicalSizeX="0.5" PhysicalSizeY="0.5"><Channel ID="Channel:{0}:0" Name="DAPI"/>
 <MetadataOnly/><Plane TheZ="0" TheC="0" TheT="0" PositionX="7"/></Pixels></Image>"""

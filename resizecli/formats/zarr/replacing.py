@@ -132,7 +132,7 @@ def check_nothing_lost(folder: Path, image: Raster, options: WriteOptions) -> No
         cause = f"{folder} holds the label image {min(lost)[:-1]}, which the new store would not"
         raise ResizeError(f"{cause}; move that, or choose another output")
     if options.in_place:
-        if old.version != layout.version:
+        if (options.zarr_version or options.shards) and old.version != layout.version:
             raise ResizeError("in place, a store keeps its version of Zarr; choose another output")
         _carried_paths(old, image, layout, options)
         if not options.strip and (name := next(_lost_metadata(old, image), None)):

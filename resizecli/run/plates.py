@@ -1,4 +1,4 @@
-"""Resizing a store of several images, such as a plate. Each is a job, and the store is named when all are done."""
+"""Resizing a plate, or any other store of several images. Each is a job, and the store is named when all are done."""
 
 from contextlib import ExitStack
 
@@ -10,7 +10,7 @@ from resizecli.run.jobs import Batch, Job, Outcome, failure, outcome_without_wor
 from resizecli.run.task import output_at
 
 
-class Collection(ExitStack):
+class Plate(ExitStack):
     """The work of one job, whose input has these `images`. `jobs` are those that are still to be done."""
 
     def __init__(self, job: Job, images: tuple[str, ...], batch: Batch) -> None:
