@@ -1,9 +1,12 @@
 """Errors and notes. A message may name an option, which the command shows as a flag and Python as a keyword."""
 
+import os
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 _MOST_LISTED = 20
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\udc80-\udcff]")
 
 
 class Spelling(NamedTuple):
@@ -67,6 +70,11 @@ def missing_extra(purpose: str, extra: str) -> ResizeError:
     return ResizeError(
         f"{purpose} needs the '{extra}' extra; in resizecli's source folder run: pip install '.[{extra}]'"
     )
+
+
+def printable(text: str) -> str:
+    """Write control characters, and the bytes of a file name that are no text, as escapes."""
+    return _CONTROL.sub(lambda found: repr(os.fsencode(found[0]))[2:-1], text)
 
 
 def one_line(error: BaseException) -> str:

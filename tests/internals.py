@@ -159,11 +159,13 @@ def compare(a, b):
 
 def preview_sheet(named_images):
     preview = _get("analysis.preview")
-    return preview.sheet(preview.row(name, _raster(image)) for name, image in named_images).samples.read()
+    return preview.sheet(
+        preview.row(name, _get("analysis.drawing:Scene")(_raster(image))) for name, image in named_images
+    ).samples.read()
 
 
 def preview_slices(image, cuts):
-    return _get("analysis.preview:_slices")(_raster(image), cuts)
+    return _get("analysis.drawing:_slices")(_raster(image), cuts)
 
 
 def parsed_option(name, text):

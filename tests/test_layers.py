@@ -15,7 +15,7 @@ from tests.support import ROOT, noise, run, save_picture
 LAYERS = [
     *("frozen", "messages", "failures", "arrays", "cgroups", "forks", "threads", "paths", "buckets", "backends"),
     *("resample", "sources", "model", "metadata", "steps", "formats", "storage", "analysis", "run", "api", "compat"),
-    "cli",
+    *("report", "cli"),
 ]
 HEAVY = {"numpy", "numba", "llvmlite", "PIL", "nibabel"}
 MODULES = {

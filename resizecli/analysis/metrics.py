@@ -7,10 +7,12 @@ finite, against anything else, counts as an error of the whole peak value.
 import math
 from collections.abc import Iterator
 from itertools import product
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from resizecli.analysis import labels
 from resizecli.arrays import Array
 from resizecli.frozen import record, replace
 from resizecli.messages import Note, Part, ResizeError, option
@@ -306,3 +308,20 @@ def _distance(a: Raster, b: Raster) -> float:
 def _largest(image: Raster) -> float:
     slope, intercept = image.measurement.rescale
     return max(abs(float(end) * slope + intercept) for end in Statistics(image.samples.chunks).finite_range)
+
+
+def compare_labels(a: Raster, b: Raster, border: int = 0) -> dict[str, Any]:
+    """Return each label's Dice score, and its volume in each of two label maps of the same size."""
+    images = labels.alike(a, b)
+    x, y = (labels.real_labels(_arranged(each, border, False), each) for each in map(labels.numbered, images))
+    in_a, in_b, in_both = (labels.counts_in(each, images[0]) for each in (x, y, np.where(x == y, x, 0)))
+    units = [labels.sample_volume(image) for image in images]
+    unit_a, unit_b = (unit if unit and all(units) else 1 for unit in units)
+    names = sorted(in_a | in_b, key=labels.number_of)
+    return {
+        "dice": {name: 2 * in_both.get(name, 0) / (in_a.get(name, 0) + in_b.get(name, 0)) for name in names},
+        "label_volumes": {
+            name: {"a": labels.volume(in_a, name, unit_a), "b": labels.volume(in_b, name, unit_b)} for name in names
+        },
+        "volume_unit": f"mm{len(a.size)}" if all(units) else "samples",
+    }

@@ -49,7 +49,7 @@ def run(arguments: list[str]) -> int:
     # Building the commands that were not asked for would slow every start.
     app = _app(tuple(name for name in COMMANDS if [name] == arguments[:1]) or COMMANDS)
     try:
-        status = app(arguments or ["--help"], prog_name="resizecli", standalone_mode=False)
+        status = app(arguments or ["--help"], prog_name="resizecli", standalone_mode=False, obj=arguments)
     except typer.TyperException as error:
         console.tell_error(f"{' '.join(error.format_message().split()).rstrip('.')}; see --help")
         return 2

@@ -2,25 +2,19 @@
 
 import errno
 import os
-import re
 import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
+from resizecli.messages import printable
+
 CLOSED_PIPE = 141  # what a shell reports for any program that a closed pipe ends
 
 WINDOWS = os.name == "nt"
 at_abrupt_exit: list[Callable[[], object]] = []
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
-
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\udc80-\udcff]")
-
-
-def printable(text: str) -> str:
-    """Write control characters, and the bytes of a file name that are no text, as escapes."""
-    return _CONTROL.sub(lambda found: repr(os.fsencode(found[0]))[2:-1], text)
 
 
 def tell(message: str) -> None:

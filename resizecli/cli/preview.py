@@ -1,5 +1,7 @@
 """`resizecli preview`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,46 +15,66 @@ from resizecli.run import options
 if TYPE_CHECKING:
     from resizecli.arrays import Array
     from resizecli.formats.files import Input
+    from resizecli.model.raster import Raster
 
 MOST_ROWS = 1000
 _LOSSY_ERROR = 8  # of a flat colour in a JPEG or WebP sheet
+_WINDOW = options.OPTIONS["window"]._replace(excludes=())
+_GROUPS = {"Drawing": (_WINDOW,), "Reading": (*options.READING, options.RECURSIVE, options.EXCLUDE)}
 
 
-@with_options({"Reading": (*options.READING, options.EXCLUDE)})
+@with_options(_GROUPS)
 def preview(
     files: Annotated[list[str], Argument(metavar="FILE...", help="Files, folders, or - for standard input.")],
     output: Annotated[Path, Option("-o", "--output", metavar="SHEET.png", help="The picture to write.")],
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing sheet.")] = False,
     **given: Any,
 ) -> int:
-    """Draw one sheet with a row for each file: pictures as they are, volumes as three slices."""
-    from resizecli.analysis.preview import reduced, row, sheet
+    """Draw one sheet with a row for each file: pictures as they are, volumes as three slices, masks over scans."""
+    from resizecli.analysis import drawing
+    from resizecli.analysis.labels import fullest_slices
+    from resizecli.analysis.pairing import candidates, share_grid
+    from resizecli.analysis.preview import row, sheet
     from resizecli.cli.files import Pipes, checked_rule, header_of, inputs_named, save
     from resizecli.failures import describe
     from resizecli.run import budget
+    from resizecli.run.inspection import as_surveyed
+    from resizecli.run.request import read_options
 
-    values = options.parsed(given, options.OPTIONS | {"exclude": options.EXCLUDE})
-    rows: list[Array] = []
-    status = 0
+    values = options.parsed(given, {each.name: each for group in _GROUPS.values() for each in group})
+    resources, rows, status = budget.resources_within(), list["Array"](), 0
+
+    @contextmanager
+    def telling_errors(name: str) -> Iterator[None]:
+        nonlocal status
+        try:
+            yield
+        except Exception as error:
+            status = 1
+            console.tell_error(f"{name}: {describe(error, name)}")
+
     with Pipes() as pipes:
         inputs = [found for found in inputs_named(files, pipes, values) if not _is_earlier_sheet(found.input, output)]
+        if len(inputs) > MOST_ROWS:
+            raise UsageError(f"a sheet has at most {MOST_ROWS} rows; name fewer files")
         rule = checked_rule([output], overwrite, (path for found in inputs for path in found.input.files))
-        for found in inputs:
-            name, image = found.input.shown(pipes.shown(found.input.location)), header_of(found, values)
-            if len(rows) == MOST_ROWS:
-                raise UsageError(f"a sheet has at most {MOST_ROWS} rows; name fewer files")
-            try:
-                if isinstance(image, str):
+        names = [found.input.shown(pipes.shown(found.input.location)) for found in inputs]
+        images: dict[int, Raster] = {}
+        for at, found in enumerate(inputs):
+            with telling_errors(names[at]):
+                if isinstance(image := header_of(found, values), str):
                     raise ResizeError(image)
-                resources, samples = budget.resources_within(), reduced(image).samples
-                # A picture is drawn from all of its pixels, and a volume from three slices.
-                planes = 0 if "Z" in image.size else samples.nbytes
-                needed = samples.plan(resources, in_one_slab=False).memory + planes
-                budget.check_memory(needed, resources.memory, "reading it")
-                rows.append(row(name, image, resources))
-            except Exception as error:
-                status = 1
-                console.tell_error(f"{name}: {describe(error, name)}")
+                budget.check_memory(drawing.memory_for(image, resources), resources.memory, "reading it")
+                images[at] = as_surveyed(image, found.input, read_options(values), resources)
+        masks, scans = ({at: names[at] for at in images if images[at].labels == kind} for kind in (True, False))
+        may_lie_on = dict(candidates(masks, scans))
+        for at, image in images.items():
+            with telling_errors(names[at]):
+                others = (images[other] for other in may_lie_on.get(at, ()))
+                scan = next((other for other in others if share_grid(image.space, other.space)), None)
+                slices = fullest_slices(image, resources) if image.labels and "Z" in image.size else None
+                scene = drawing.Scene(scan or image, scan and image, slices, values.get("window"))
+                rows.append(row(names[at], scene, resources))
     if rows:
         save(sheet(rows), output, rule)
     return status

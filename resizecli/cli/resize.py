@@ -19,7 +19,7 @@ _BATCHES = (
         as_is,
         "TEMPLATE",
     ),
-    Option("recursive", "Look in subfolders, and mirror the tree.", short="-r"),
+    options.RECURSIVE._replace(help="Look in subfolders, and mirror the tree."),
     options.EXCLUDE,
     Option(
         "copy",
@@ -36,6 +36,7 @@ _BATCHES = (
 )
 _MESSAGES = (
     Option("json", "Print a JSON line for each output."),
+    Option("report", "Write a page that shows the run, and the cases that need a look.", as_is, "PAGE.html"),
     Option("quiet", "Print only errors.", short="-q", excludes=("verbose",)),
     Option("verbose", "Show each file's plan, and name what is passed over.", short="-v"),
 )
@@ -54,6 +55,7 @@ _GROUPS = _EVERYDAY | options.GROUPS | {"Messages": _MESSAGES}
 
 @with_options(_GROUPS, repeatable=options.TARGETS)
 def resize(
+    context: typer.Context,
     output: Annotated[
         str, typer.Option("-o", "--output", metavar="OUT", help="A file, a folder, or - for standard output.")
     ],
@@ -81,7 +83,7 @@ def resize(
     _refuse_idle_options(targets[0])
     from resizecli.cli.resize_run import run_resize
 
-    return run_resize(inputs or [], output, targets)
+    return run_resize(inputs or [], output, targets, context.obj)
 
 
 def _refuse_idle_options(values: dict[str, Any]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from resizecli.cli import console
 from resizecli.cli.files import Pipes, listed_names, refuse_terminal
-from resizecli.cli.report import Report
+from resizecli.cli.progress import Progress
 from resizecli.failures import errors_prefixed_with
 from resizecli.formats import registry
 from resizecli.formats.files import Input, check_format_agrees, is_url, shown_location, writable_format
@@ -27,12 +27,17 @@ from resizecli.threads import usable_cores
 Values = Mapping[str, Any]  # the parsed options that were given
 
 
-def run_resize(names: list[str], output: str, targets: Sequence[Values]) -> int:
-    """Resize the named inputs. `targets` has the options once for each target."""
+def run_resize(names: list[str], output: str, targets: Sequence[Values], arguments: Sequence[str]) -> int:
+    """Resize the named inputs. `targets` has the options once for each target, and `arguments` as they were typed."""
     values = targets[0]
     requests = list(map(resolve_request, targets))
     output = shown_location(output) + "/" * (is_url(output) and output.endswith("/"))
     _check_inputs_and_output(names, output, values)
+    page = None
+    if "report" in values:
+        from resizecli.report.page import Page
+
+        page = Page(values, arguments)
     references = (request.recipe.reference for request in requests)
     advice = [f"{each.name}: {command_text(note)}" for each in references if each for note in each.notes]
     is_sole = len(names) == 1 and "files_from" not in values
@@ -76,14 +81,20 @@ def run_resize(names: list[str], output: str, targets: Sequence[Values]) -> int:
         if seen.packed or (seen.stores and output != "-") or is_bucket(output) or is_archive_name(output):
             from resizecli.cli.shipping_run import run_shipped
 
-            report = run_shipped(jobs, batch, values, pipes, finder, output, threads)
-            _tell_notes(finder.advice() if seen.packed and report.counts.keys() - {"failed"} else (), values)
+            progress = run_shipped(jobs, batch, values, pipes, finder, output, threads, page)
+            _tell_notes(later := finder.advice() if seen.packed and progress.counts.keys() - {"failed"} else [], values)
+            advice += later
         else:
-            report = Report(len(jobs), pipes.shown, batch, values, is_piped=output == "-")
-            report.follow(scheduled(jobs, len(jobs), batch, threads, report.advance, address))
+            progress = Progress(len(jobs), pipes.shown, batch, values, page, is_piped=output == "-")
+            progress.follow(scheduled(jobs, len(jobs), batch, threads, progress.advance, address))
         if output != "-":
-            report.summarise(finder.tally.passed_over)
-    return 1 if report.counts["failed"] else 0
+            progress.summarise(finder.tally.passed_over)
+        if page:
+            flagged = page.write(batch, advice, progress.seconds)
+            verdict = f"{console.counted(flagged, 'case')} to look at" if flagged else "no case needs a look"
+            if not values.get("quiet"):
+                console.tell(f"{values['report']}: {verdict}")
+    return 1 if progress.counts["failed"] else 0
 
 
 class _Seen:
@@ -148,7 +159,9 @@ def _batch(requests: Sequence[Request], values: Values, names_output: bool) -> B
         overwrite=values.get("overwrite", False),
         skip_existing=values.get("skip_existing", False),
         dry_run=values.get("dry_run", False),
-        details=any(values.get(name) for name in ("json", "verbose", "dry_run")),
+        details=any(values.get(name) for name in ("json", "report", "verbose", "dry_run")),
+        measures_labels="report" in values or values.get("json", False),
+        describes_skipped="report" in values,
     )
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from resizecli.cli import console
 from resizecli.cli.files import Pipes
-from resizecli.cli.report import Report
+from resizecli.cli.progress import Progress
 from resizecli.messages import ResizeError, UsageError
 from resizecli.run.groups import Group, Items, in_order
 from resizecli.run.jobs import Batch, Job, Outcome
@@ -15,6 +15,9 @@ from resizecli.run.scheduler import scheduled
 from resizecli.run.search import Finder
 from resizecli.run.shipping import Sent, Shipper
 from resizecli.run.unpacker import Unpacker
+
+if TYPE_CHECKING:
+    from resizecli.report.page import Page
 
 _USUAL_SHARD = 1000  # images, for an archive that has not been looked into
 # One process can unpack and pack for about so many workers. With enough shards, each worker does that for itself.
@@ -37,7 +40,8 @@ def run_shipped(
     finder: Finder,
     output: str,
     threads: int,
-) -> Report:
+    page: "Page | None",
+) -> Progress:
     address, count, archives, shards = values.get("scheduler"), 0, 0, 0
     for job in jobs:
         count += len(job.packed.objects) * len(batch.requests) if job.packed else 1
@@ -53,21 +57,21 @@ def run_shipped(
             finder.check_masks()
         count += archives * (expected or _USUAL_SHARD) * len(batch.requests)
         count = max([count, *(len(item.jobs) for item in first if isinstance(item, Group))])
-        report = Report(None if archives > bool(expected) else count, pipes.shown, batch, values)
+        progress = Progress(None if archives > bool(expected) else count, pipes.shown, batch, values, page)
 
         def execute(some: Iterator[Job]) -> Iterator[Outcome]:
-            return scheduled(some, count, batch, threads, report.advance, address)
+            return scheduled(some, count, batch, threads, progress.advance, address)
 
         most_open = _OPEN_GROUPS_PER_WORKER * threads if not address else count + archives
         with closing(in_order(_after(first, items), execute, most_open)) as outcomes:
-            report.follow(shipper.checked(outcomes, sent))
-    if not report.counts:
+            progress.follow(shipper.checked(outcomes, sent))
+    if not progress.counts:
         raise ResizeError(finder.vacancy("prefix"))
     try:
         finder.check_masks()
     except UsageError as error:  # Wrong usage promises that nothing was written.
         raise ResizeError(*error.args, ", and make the outputs again") from None
-    return report
+    return progress
 
 
 def _after(first: list[Job | Group], rest: Items) -> Items:

@@ -60,6 +60,11 @@ class Job(NamedTuple):
         assert self.destination is not None
         return Path(self.destination)
 
+    @property
+    def output(self) -> Input:
+        """Where its output can be read as soon as it is written."""
+        return Input.at(f"{self.into.contents}/{self.source.part}" if self.into else str(self.destination))
+
     def absolute(self) -> "Job":
         """Return the job with paths that do not depend on the current folder."""
         return self._replace(
@@ -105,6 +110,8 @@ class Batch:
     skip_existing: bool = False  # outputs that are whole and up to date are left
     dry_run: bool = False
     details: bool = True  # outcomes describe their jobs, for --json, -v and --dry-run
+    measures_labels: bool = False  # they have each label's volume too, for --json and --report
+    describes_skipped: bool = False  # for --report
 
     def other_files(self, source: Input) -> list[Path]:
         """Return the files that an input's jobs read, beside its own path."""
@@ -133,7 +140,7 @@ def outcome_without_work(job: Job, batch: Batch, rule: WriteRule) -> Outcome | N
     try:
         is_own_copy = job.is_copy and replaces(job.path, job.source.path)
         if is_own_copy or (batch.skip_existing and _is_up_to_date(job, batch, rule.images)):
-            return Outcome(job, "skipped")
+            return skipped(job, batch) if not rule.images else Outcome(job, "skipped")
         if is_bucket(job.destination):
             from resizecli.storage import bucket_stores
 
@@ -144,6 +151,17 @@ def outcome_without_work(job: Job, batch: Batch, rule: WriteRule) -> Outcome | N
         could_skip = isinstance(error, OutputExistsError) and Path(error.path) == job.path and not batch.skip_existing
         return Outcome(job, "failed", describe(error, job.source.location) + " or --skip-existing" * could_skip)
     return None
+
+
+def skipped(job: Job, batch: Batch) -> Outcome:
+    """Return the outcome of a job that an earlier run has done."""
+    if job.is_copy or not batch.describes_skipped:
+        return Outcome(job, "skipped")
+    from resizecli.run.inspection import of_earlier_job
+
+    wanted = Wanted(batch.requests[job.request], job.name)
+    found = of_earlier_job(job.source, wanted, job.output, batch.budget)
+    return Outcome(job, "skipped", None, *found)
 
 
 def _is_up_to_date(job: Job, batch: Batch, images: Sequence[str]) -> bool:
@@ -252,7 +270,7 @@ class Worker:
             if len(ready) > 1:  # An output that replaces the input must wait for the others.
                 ready.sort(key=lambda work: work.rule.source is not None and replaces(work.job.path, work.rule.source))
             for work in ready:
-                self._write(work, findings)
+                self._write(work, findings, threads)
             return None
         finally:
             self._planner.release()  # The samples are freed before the next job gets their memory.
@@ -295,13 +313,20 @@ class Worker:
             works.clear()
             return Findings()
 
-    def _write(self, work: _Work, findings: Findings | None) -> None:
+    def _write(self, work: _Work, findings: Findings | None, threads: int) -> None:
         notes: list[Note] = []
         try:
             region_maker = self._sharing(work.job, findings) if self._sharing else None
+            if self.batch.measures_labels:  # The input is counted first, as the output may replace it.
+                from resizecli.run.inspection import LabelVolumes
+
+                volumes = LabelVolumes(work.plan, work.job.source, Resources(threads, self.batch.budget))
             work.plan.task.run(work.path, work.rule, notes.append, self._report, region_maker, work.job.into)
             if notes:
                 work.outcome = work.outcome._replace(notes=(*work.plan.notes, *dict.fromkeys(notes)))
+            if self.batch.measures_labels:
+                details = (work.plan.details or {}) | {"label_volumes": volumes.beside(work.job.output)}
+                work.outcome = work.outcome._replace(details=details)
         except Exception as error:
             work.outcome = failure(work.job, error, work.plan.details)
         if self._done:

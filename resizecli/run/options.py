@@ -260,7 +260,8 @@ GROUPS = {
     "Reading": READING,
     "Threads and memory": RESOURCES,
 }
-# The commands that search folders take this. Python is given its files one by one.
+# The commands that search folders take these. Python is given its files one by one.
+RECURSIVE = Option("recursive", "Look in subfolders too.", short="-r")
 EXCLUDE = Option(
     "exclude",
     "Leave out these files and folders, such as '*.cr2' or old; it may be repeated.",

@@ -3,10 +3,9 @@
 from contextlib import ExitStack
 
 from resizecli.formats import files, registry
-from resizecli.formats.files import Input
 from resizecli.formats.interface import Folder
 from resizecli.messages import ResizeError, ResumableError
-from resizecli.run.jobs import Batch, Job, Outcome, failure, outcome_without_work
+from resizecli.run.jobs import Batch, Job, Outcome, failure, outcome_without_work, skipped
 from resizecli.run.task import output_at
 
 
@@ -31,8 +30,8 @@ class Plate(ExitStack):
             into, self._decided = self._folder or Folder(job.path, job.path, is_resumed=False), []
             for image in images:
                 part = Job(job.source._replace(part=image), f"{output}/{image}", request=job.request, into=into)
-                if into.is_resumed and files.is_store(Input.at(f"{into.contents}/{image}")):
-                    self._decided.append(Outcome(part, "skipped"))
+                if into.is_resumed and files.is_store(part.output):
+                    self._decided.append(skipped(part, batch))
                 else:
                     self.jobs.append(part)
         except Exception as error:

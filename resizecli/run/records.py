@@ -31,6 +31,7 @@ def details(source: Raster, prepared: Raster, resized: ResizePlan, result: Raste
     rows = sorted(int(np.abs(selection[:3, "XYZ".index(axis)]).argmax()) for axis in axes)
     return {
         "input_size": list(source.size.values()),
+        **{f"input_{name}": value for name, value in _position(source).items()},
         "size": list(result.size.values()),
         "dtype": result.samples.dtype.name,
         # Along parallel axes, each row has one step.

@@ -1,7 +1,7 @@
 """Finding the inputs in archives and buckets, by searching each parcel as the folder that it has been copied to."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from resizecli.failures import describe
@@ -29,15 +29,15 @@ class Unpacker:
         self.finder, self.scratch, self.pipes = finder, scratch, pipes or {}
         self.expected = 0  # about how many inputs the latest archive holds, or 0 if that cannot be known yet
 
-    def unpacked(self, item: Found, *, keeps: bool = True) -> Iterator[Found]:
+    def unpacked(self, item: Found, *, keeps: bool = True, only: Callable[[Input], object] = bool) -> Iterator[Found]:
         """Yield the inputs that a packed one holds. Unless it `keeps` them, each is good only until the next."""
         assert item.packed
         try:
             for parcel, found in (
                 self.of_objects([item.packed]) if item.packed.objects else self.of_archive(item.packed)
             ):
-                yield from found
-                if not keeps:
+                yield from (found := [each for each in found if only(each.input)])
+                if not (keeps and found):
                     self.scratch.drop(parcel.folder)
         except (ResizeError, OSError) as error:
             yield item._replace(packed=None, error=describe(error, item.input.location))

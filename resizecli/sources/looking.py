@@ -34,6 +34,8 @@ class Slot(Source):
 
     def for_looking(self, resources: Resources) -> Source:
         """Return the samples, in memory if any reader of them would decode and hold them all."""
+        if self._decoded:
+            return InMemory(self._decoded[0])
         least, whole_work = self.cost(Demand((1,) * len(self.shape))), self.cost(Demand(self.shape)).work
         if least.work < whole_work or least.memory + CHUNK_BYTES < self.nbytes:
             return self._base

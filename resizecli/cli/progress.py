@@ -15,13 +15,15 @@ from resizecli.messages import Note, command_text
 from resizecli.run.jobs import Batch, Outcome
 
 if TYPE_CHECKING:
-    from rich.progress import Progress
+    from rich.progress import Progress as Bar
+
+    from resizecli.report.page import Page
 
 _BAR_DELAY_SECONDS = 0.3  # a shorter run needs no bar, and importing one would double it
 _MOST_REMEMBERED_NOTES = 1000
 
 
-class Report(ExitStack):
+class Progress(ExitStack):
     """`total` is the number of outputs, if that is known. `values` are the parsed options.
 
     If the one output `is_piped`, it is sent to standard output.
@@ -33,10 +35,11 @@ class Report(ExitStack):
         shown: Callable[[str], str],
         batch: Batch,
         values: Mapping[str, Any],
+        page: "Page | None",
         is_piped: bool = False,
     ) -> None:
         super().__init__()
-        self._total, self._shown, self._batch = total, shown, batch
+        self._total, self._shown, self._batch, self._page = total, shown, batch, page
         self._json, self._quiet, self._verbose = (values.get(name, False) for name in ("json", "quiet", "verbose"))
         self._dry_run, self._is_piped = batch.dry_run, is_piped
         self.counts: Counter[str] = Counter()
@@ -44,7 +47,7 @@ class Report(ExitStack):
         self._masks = 0
         self._last_error = "", ""
         self._started = time.monotonic()
-        self._bar: Progress | None = None
+        self._bar: Bar | None = None
         self._shares, self._counting = 0.0, threading.Lock()  # what unfinished jobs have done, in files
 
     def __enter__(self) -> Self:
@@ -60,10 +63,10 @@ class Report(ExitStack):
 
     def _start_bar(self) -> None:
         from rich.console import Console
-        from rich.progress import Progress
+        from rich.progress import Progress as Bar
 
         shares_terminal = self._json and sys.stdout.isatty()
-        bar = Progress(
+        bar = Bar(
             console=Console(stderr=True, soft_wrap=True),
             transient=True,
             redirect_stdout=False,
@@ -112,7 +115,7 @@ class Report(ExitStack):
     def _tell(self, outcome: Outcome) -> None:
         source = self._shown(outcome.job.source.location)
         destination = outcome.job.destination and self._shown(outcome.job.destination)
-        if self._json:
+        if self._json or self._page:
             from resizecli.run.records import recipe_record
 
             request, recipe = self._batch.requests[outcome.job.request], None
@@ -128,8 +131,12 @@ class Report(ExitStack):
                 "notes": list(map(command_text, outcome.notes)),
                 "note_codes": [note.code for note in outcome.notes],
                 "recipe": recipe,
-            }
-            console.output_json(record | (outcome.details or {}))
+                "label_volumes": None,
+            } | (outcome.details or {})
+            if self._json:
+                console.output_json(record)
+            if self._page:
+                self._page.entries.add(record, outcome.job, outcome.job.source.shown(source))
         source = outcome.job.source.shown(source)
         if outcome.error:
             if self._last_error != (source, outcome.error):  # every output of a bad input fails alike
@@ -138,12 +145,16 @@ class Report(ExitStack):
         elif not self._quiet:
             if self._verbose or (self._dry_run and not self._json):
                 console.tell(f"{source} -> {destination}: {_plan(outcome, self._verbose)}")
-            for note in outcome.notes:
+            for note in outcome.notes if outcome.status != "skipped" else ():
                 if not self._notes[note]:
                     console.tell(f"note: {source}: {command_text(note)}")
                 about_this_file = note.code == "labels-vanished"
                 if not about_this_file and (note in self._notes or len(self._notes) < _MOST_REMEMBERED_NOTES):
                     self._notes[note] += 1
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
 
     def summarise(self, passed_over: int) -> None:
         if self._quiet or (self.counts.total() == 1 and self.counts["failed"]):
@@ -158,7 +169,7 @@ class Report(ExitStack):
             parts.append(f"{passed_over:,} passed over")
         if repeats:
             parts.append(f"{console.counted(repeats, 'repeated note')} not shown")
-        console.tell(f"{', '.join(parts)} in {time.monotonic() - self._started:.2f} s")
+        console.tell(f"{', '.join(parts)} in {self.seconds:.2f} s")
 
 
 def _explain_wait() -> None:
@@ -167,7 +178,7 @@ def _explain_wait() -> None:
 
 
 def _plan(outcome: Outcome, in_full: bool) -> str:
-    if not outcome.details or "input_size" not in outcome.details:
+    if not outcome.details or "input_size" not in outcome.details or outcome.status == "skipped":
         return "a copy" if outcome.job.is_copy and outcome.status == "ok" else outcome.status
     details, recipe = outcome.details, outcome.details["recipe"]
     parts = [f"{'x'.join(map(str, details['input_size']))} to {'x'.join(map(str, details['size']))} {details['dtype']}"]
