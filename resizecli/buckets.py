@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from resizecli.messages import ResizeError, ResumableError, missing_extra
+from resizecli.paths import check_bucket_name
 
 _REQUESTS_AT_ONCE = 16
 PAGE = 1000  # objects, which is the most that S3 lists or deletes in one request
@@ -220,6 +221,7 @@ def _split(url: str) -> tuple[str, str]:
     """Split a URL into that of its bucket and a key. Unlike a web address, it has no escapes and no query."""
     scheme, _, rest = url.partition("://")
     bucket, _, key = rest.partition("/")
+    check_bucket_name(url)
     return f"{scheme}://{bucket}", key.strip("/")
 
 

@@ -26,6 +26,12 @@ def is_bucket(location: str) -> bool:
     return location.startswith(("s3://", "gs://"))
 
 
+def check_bucket_name(url: str) -> None:
+    bucket, *parts = url.partition("://")[2].split("/")
+    if not bucket or ".." in parts:
+        raise UsageError(f"{url} {'has .., which a bucket does not follow' if bucket else 'names no bucket'}")
+
+
 def absolute(location: str) -> str:
     """Return a path that does not depend on the current folder. A URL stays as it is."""
     return location if "://" in location and not os.path.lexists(location) else str(Path(location).absolute())

@@ -5,9 +5,17 @@ import shutil
 from contextlib import contextmanager
 
 from selenium import webdriver
+from selenium.webdriver.support.wait import WebDriverWait
 
 FLAGS = (
-    *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-dev-shm-usage", "--no-proxy-server"),
+    *(
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-dev-shm-usage",
+        "--no-proxy-server",
+    ),
     *("--disable-background-networking", "--disable-component-update", "--disable-sync", "--hide-scrollbars"),
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 )
@@ -34,6 +42,4 @@ def show(browser, page, width=1280, height=800, scheme="light"):
     colours = {"features": [{"name": "prefers-color-scheme", "value": scheme}]}
     browser.execute_cdp_cmd("Emulation.setEmulatedMedia", colours)
     browser.get(page.absolute().as_uri())
-    browser.execute_async_script(
-        "const wait = () => document.querySelector('#range').textContent ? arguments[0]() : setTimeout(wait, 10); wait()"
-    )
+    WebDriverWait(browser, 60, 0.01).until(lambda _: browser.find_element("id", "range").text)

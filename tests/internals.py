@@ -313,3 +313,11 @@ def repeat_cluster_jobs():
 
 def before_a_store_region(action):
     _before("formats.zarr.writer:from_tiles", lambda *_: action())
+
+
+def write_report(path, named_records):
+    """Write the page of a run that had these records, whose inputs are shown by other names."""
+    page, job, at = _get("report.page:Page")({"report": path}, []), _get("run.jobs:Job"), _get("formats.files:Input").at
+    for record, name in named_records:
+        page.entries.add(record, job(at(record["input"]), record["output"]), name)
+    page.write(_get("run.jobs:Batch")((_get("run.request:resolve_request")({"scale": (1,)}),), 1 << 30), [], 0)

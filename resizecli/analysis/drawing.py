@@ -33,7 +33,7 @@ _CHANNEL_COLOURS = np.array([(1, 0, 0), (0, 1, 0), (0, 0, 1), (1, 1, 1), (0, 1, 
 _LARGEST_HELD = 4096  # a picture of more pixels than this square is shrunk as it is read
 _WINDOW_PERCENTILES = (0.5, 99.5)
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
-_TINT = 0.35  # how much of a label's colour covers the scan, inside its outline
+_TINT = np.uint8(90)  # of 255: how much of a label's colour covers the scan, inside its outline
 
 
 class Scene(NamedTuple):
@@ -196,12 +196,13 @@ def _label_colours(plane: Array, image: Raster, is_clear: bool = False) -> Array
 
 def _overlaid(panel: Array, labels: Array) -> Array:
     """Tint a panel with the colours of some labels, and outline each."""
-    labels = _thumbnail(labels, panel.shape[:2], blocky=True)
-    padded = np.pad(labels, ((1, 1), (1, 1), (0, 0)), "edge")
+    colours = PIL.Image.fromarray(labels).resize(panel.shape[1::-1], PIL.Image.Resampling.NEAREST)
+    numbers = np.asarray(colours.convert("RGBX")).view("<u4")[..., 0] & 0xFFFFFF
+    padded = np.pad(numbers, 1, "edge")
     neighbours = padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:]
-    is_outline = np.any([(labels != neighbour).any(axis=-1) for neighbour in neighbours], axis=0)
-    cover = (np.where(is_outline, 1, _TINT) * labels.any(axis=-1))[..., None]
-    return _eight_bit(panel * (1 - cover) + labels * cover, 255)
+    is_outline = np.any([numbers != neighbour for neighbour in neighbours], axis=0)
+    cover = np.where(is_outline, np.uint8(255), _TINT) * (numbers != 0)
+    return np.asarray(PIL.Image.composite(colours, PIL.Image.fromarray(panel), PIL.Image.fromarray(cover)))
 
 
 def _colours(planes: Sequence[Array], image: Raster, window: tuple[float, float] | None = None) -> list[Array]:

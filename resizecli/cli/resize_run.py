@@ -15,7 +15,7 @@ from resizecli.formats.files import Input, check_format_agrees, is_url, shown_lo
 from resizecli.formats.registry import is_archive_name
 from resizecli.frozen import replace
 from resizecli.messages import UsageError, command_text, listing
-from resizecli.paths import fields_in, is_bucket
+from resizecli.paths import check_bucket_name, fields_in, is_bucket
 from resizecli.run.budget import default_budget
 from resizecli.run.jobs import Batch, Job
 from resizecli.run.naming import DEFAULT_NAME, Naming, check_written_suffix, output_suffix
@@ -183,6 +183,8 @@ def _check_inputs_and_output(names: list[str], output: str, values: Values) -> N
             raise UsageError(f"{name} is not a file; join the values of a size or scale with x, as in 640x480")
     if "-" in names and values.get("files_from") == "-":
         raise UsageError("standard input cannot hold both a file and the list of files")
+    if output == "-" and values.get("skip_existing"):
+        raise UsageError("--skip-existing has no output to look at with -o -")
     if output == "-" and values.get("json"):
         raise UsageError("--json and -o - both need standard output; write to a file")
     if values.get("scheduler") == "":
@@ -193,6 +195,8 @@ def _check_inputs_and_output(names: list[str], output: str, values: Values) -> N
         raise UsageError("-o is empty; name a file or folder")
     if is_url(output) and not is_bucket(output):
         raise UsageError(f"-o {output}: nothing is written to such a URL; name a local path, or one in s3:// or gs://")
+    if is_bucket(output):
+        check_bucket_name(output)
     for name in values.keys() & {"like", "crop_to"} if is_bucket(output) else ():
         check_apart(shown_location(values[name]), output.rstrip("/"), values.get("overwrite", False))
     check_written_suffix(output, is_one_input=False)

@@ -114,12 +114,16 @@ def is_url(name: str) -> bool:
 
 
 def shown_location(name: str) -> str:
-    """Return a path as it is, and a URL without the password and the query that may give access to it."""
+    """Return a path as it is, and a URL without the password and the query that may give access to it.
+
+    A key in a bucket is spelt in one way, so that an output can be told from an input.
+    """
     if not is_url(name):
         return name
     scheme, _, rest = name.partition("://")
-    if is_bucket(url := f"{scheme.lower()}://{rest}"):
-        return url.rstrip("/")
+    if is_bucket(start := f"{scheme.lower()}://"):
+        bucket, *parts = rest.split("/")
+        return start + "/".join([bucket, *(part for part in parts if part not in ("", "."))])
     host, slash, path = re.split("[?#]", rest)[0].partition("/")
     return f"{scheme}://{host.rpartition('@')[2]}{slash}{path}"
 

@@ -56,6 +56,7 @@ class Format(NamedTuple):
     data_suffixes: tuple[str, ...] = ()  # of files that hold bare samples, and so have no signature
     may_be_gzipped: bool = False
     has_parts: bool = False  # an image may be several files, such as a header and its data
+    may_be_no_image: bool = False  # it holds any array, such as a caption's embedding
     reads_folders: bool = False  # a folder of its files is one image
     folder_markers: tuple[str, ...] = ()  # a folder that holds a file of such a name is a store: one image
     extra: tuple[str, str, str] | None = None  # our extra that it needs, the library in that, and its oldest version
@@ -276,6 +277,7 @@ FORMATS = [
         module="resizecli.formats.volumes.npy",
         suffixes=(".npy",),
         signature=rb"\x93NUMPY",
+        may_be_no_image=True,
         writes_in_order=True,
         keeps_samples=True,
         uncompressed_suffixes=(".npy",),

@@ -96,8 +96,9 @@ class Entries(list[Entry]):
         notes = tuple(zip(record["note_codes"], record["notes"], strict=True))
         if volumes is not None:
             notes = tuple(note for note in notes if note[0] != "labels-vanished")
+        after = None if record["error"] else self._grid(record, "")
         status = "copied" if record["copy"] and record["status"] == "ok" else record["status"]
-        grids = self._grid(record, "input_"), self._grid(record, ""), self._shared(_matrix(record.get("to_input")))
+        grids = self._grid(record, "input_"), after, self._shared(_matrix(record.get("to_input")))
         own = Job(job.source, job.destination, request=job.request, is_copy=job.is_copy)
         output, like = record["output"] or "", recipe.get("like")
         self.append(Entry(name, output, status, is_mask, *grids, self._shared(notes), tuple(reasons), like, own))

@@ -2,6 +2,7 @@
 "use strict";
 
 const PAGE = 25;
+const REASONS = 1;
 const NUMERIC_COLUMNS = [4, 5, 6, 7];
 const byId = (id) => document.getElementById(id);
 const headers = [...document.querySelectorAll("th")];
@@ -25,7 +26,7 @@ function filter() {
   const words = plain(byId("filter").value).split(/\s+/).filter(Boolean);
   const onlyFlagged = byId("only-flagged").checked;
   const hasWords = (row) => words.every((word) => (row.text ??= plain(row.join("\n"))).includes(word));
-  matching = rows.filter((row) => (!onlyFlagged || row.at(-1)) && hasWords(row));
+  matching = rows.filter((row) => (!onlyFlagged || row[REASONS]) && hasWords(row));
   first = 0;
   show();
 }

@@ -102,9 +102,9 @@ class Page:
             for entry in (entry for entry in case.entries if entry.status != "reference"):
                 reasons = [f"{reason.kind.title}: {reason.text}" for own, reason in case.reasons if own is entry]
                 grids = [grid or Grid((), None, None) for grid in (entry.before, entry.after)]
-                texts = [entry.name, entry.output, entry.status, "mask" if entry.is_mask else ""]
+                texts = [entry.name, "; ".join(reasons), entry.status, "mask" if entry.is_mask else ""]
                 texts += [*(grid.size_text for grid in grids), *(grid.spacing_text for grid in grids)]
-                rows.append([*map(printable, texts), printable("; ".join(reasons))])
+                rows.append([*map(printable, texts), printable(entry.output)])
         return rows[:_MOST_ROWS]
 
 

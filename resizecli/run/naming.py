@@ -130,7 +130,8 @@ def _holds(suffix: str, image: Raster, writing: WriteOptions) -> bool:
 
 def _resized(source: Input, request: Request) -> ResizePlan:
     request = request.for_input(source)
-    return resize(files.read(source, request.reading), request.recipe)
+    first = source._replace(part=next(iter(files.images_in(source)), ""))  # It speaks for a whole plate.
+    return resize(files.read(first, request.reading), request.recipe)
 
 
 def _target_fields(recipe: Recipe, resized: ResizePlan | None) -> dict[str, str]:

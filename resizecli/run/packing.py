@@ -2,9 +2,10 @@
 
 import os
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
@@ -41,10 +42,13 @@ class Packing(ExitStack):
         self.location, self._whole, self._is_empty = str(whole.destination), whole, True
         self.failure: Outcome | None = None  # of the archive as a whole
         self._archive: NewArchive | None = None  # A dry run has none.
+        self._has_samples = False
 
-    def begin(self, sources: Iterable[Job], batch: Batch, scratch: Scratch, pipe: Any) -> None:
+    def begin(self, sources: Collection[Job], batch: Batch, scratch: Scratch, pipe: Any) -> None:
         inputs = [job.source.path for job in sources if job.packed and not job.source.is_url]
-        rule = WriteRule(batch.overwrite, other_inputs=inputs)
+        references = (file for request in batch.requests for file in request.files)
+        rule = WriteRule(batch.overwrite, other_inputs=[*inputs, *references])
+        self._has_samples = any(map(_is_tar, sources))
         if not pipe:
             outboxes.check_archive(self.location, rule)
         if not batch.dry_run:
@@ -66,7 +70,7 @@ class Packing(ExitStack):
     def add(self, results: list[Result], folder: Path, parcels: Sequence[Parcel]) -> list[Result]:
         """Add the outputs of a group that are in a folder, and return the results that are to be reported."""
         samples = groupby(results, lambda result: sample_of(result[0].source.location.replace(os.sep, "/")))
-        results = [result for _, sample in samples for result in _all_or_none(list(sample), bool(parcels))]
+        results = [result for _, sample in samples for result in _all_or_none(list(sample), self._has_samples)]
         made = [result[0] for result in results if is_made(result)]
         self._is_empty &= not made
         try:
@@ -89,12 +93,17 @@ class Packing(ExitStack):
         return []
 
 
-def _all_or_none(sample: list[Result], is_packed: bool) -> Iterator[Result]:
-    """Fail the rest of a sample that has a failure. In a folder, images that start alike need not be one sample."""
+def _is_tar(job: Job) -> bool:
+    return bool(job.packed and not job.packed.objects and not job.source.name.lower().endswith(".zip"))
+
+
+def _all_or_none(sample: list[Result], is_in_tar: bool) -> Iterator[Result]:
+    """Fail the rest of a sample that has a failure. Outside a tar file, images that start alike are no sample."""
     failed = next((result[0].source for result in sample if not is_made(result)), None)
     for job, outcomes in sample:
-        if failed and is_made((job, outcomes)) and (is_packed or job.is_copy):
-            outcomes = [Outcome(job, "failed", f"it is left out with {failed.name}, which is of the same sample")]
+        if failed and is_made((job, outcomes)) and ((is_in_tar and not job.source.series) or job.is_copy):
+            other = "its other output" if failed == job.source else f"{failed.name}, which is of the same sample"
+            outcomes = [Outcome(job, "failed", f"it is left out with {other}")]
         yield job, outcomes
 
 
@@ -118,7 +127,13 @@ def _in_order(jobs: list[Job], folder: str, parcels: Sequence[Parcel]) -> Iterat
             name, path = made[len(folder) + 1 :].replace(os.sep, "/"), source if job.is_copy else made
             if files.setdefault(name, (places.get(name, place), path, changed))[1] != path:
                 raise ResizeError(f"{name} is both a member and an output's companion; leave it out with --exclude")
-    return ((name, *files[name][1:]) for name in sorted(files, key=lambda name: files[name][0]))
+    # With several targets, one sample becomes several, and the members of each must be neighbours.
+    samples = [sample_of(member.name) for member in members.values()] or [""]
+    for _, grouped in groupby(sorted(files, key=lambda name: files[name][0]), lambda name: samples[files[name][0]]):
+        by_sample = defaultdict(list)
+        for name in grouped:
+            by_sample[sample_of(name)].append((name, *files[name][1:]))
+        yield from chain.from_iterable(by_sample.values())
 
 
 def _name_in(archive: str, job: Job) -> str:
@@ -147,34 +162,51 @@ def is_up_to_date(location: str, sources: Collection[Job], unpacker: Unpacker, b
 
 def _first_images(
     location: str, sources: Collection[Job], unpacker: Unpacker, batch: Batch, cleanup: ExitStack
-) -> dict[str, Job]:
-    """Return the jobs of the first few images, by their names in the archive."""
+) -> list[dict[str, Job]]:
+    """Return the jobs of the first few images of each archive, and of all other inputs, by their outputs' names."""
+    found, has_others = [], False
     for run in runs(sources):
-        for load in cleanup.enter_context(closing(loads(run, location, batch.requests, unpacker, is_glance=True))):
-            for parcel in load.parcels:
-                cleanup.callback(unpacker.scratch.drop, parcel.folder)
-            if jobs := {_name_in(location, job): job for job in load.jobs if job.destination and not job.is_copy}:
-                return jobs
-    return {}
+        is_archive = run[0].packed and not run[0].packed.objects
+        if is_archive or not has_others:
+            with closing(loads(run, location, batch.requests, unpacker, is_glance=True)) as coming:
+                for load in coming:
+                    for parcel in load.parcels:
+                        cleanup.callback(unpacker.scratch.drop, parcel.folder)
+                    if jobs := {
+                        _name_in(location, job): job for job in load.jobs if job.destination and not job.is_copy
+                    }:
+                        found.append(jobs)
+                        has_others |= not is_archive
+                        break
+    return found
 
 
 def _fault_of(
-    location: str, jobs: dict[str, Job], newest: int, unpacker: Unpacker, batch: Batch, cleanup: ExitStack
+    location: str, firsts: list[dict[str, Job]], newest: int, unpacker: Unpacker, batch: Batch, cleanup: ExitStack
 ) -> str | None:
-    """Judge an archive by its time and by its first image, since checking all would take as long as making them."""
+    """Judge an archive by its time and by its first images, since checking all would take as long as making them."""
     old = cleanup.enter_context(Archive(location, unpacker.scratch, is_glance=True))
     old.time = (old.time or 0) + outboxes.ROUNDING * paths.is_bucket(location)
     if old.time < newest <= time.time_ns():
         return "is older than its input"
-    samples, catalog = set(map(sample_of, jobs)), unpacker.finder.catalog(is_archive=True)
+    sought, present = {name for jobs in firsts for name in jobs}, dict[str, Path]()
+    samples, catalog = set(map(sample_of, sought)), unpacker.finder.catalog(is_archive=True)
     for parcel in old.parcels(catalog, bool, lambda member: sample_of(member.name) in samples):
         cleanup.callback(unpacker.scratch.drop, parcel.folder)
-        if name := next((name for name in jobs if (parcel.folder / name).exists()), None):
-            job = jobs[name]
-            wanted = images_of(job), batch.requests[job.request], batch.other_files(job.source), batch.budget
-            fault = resuming.fault_of_store(Input.at(parcel.folder / name), job.source, *wanted)
-            return fault and f"its {name} {fault}"
-    return f"lacks {next(iter(jobs), 'images')}"
+        present |= {name: path for name in sought - present.keys() if (path := parcel.folder / name).exists()}
+        if len(present) == len(sought):
+            break
+    for jobs in firsts:
+        # A sample that failed is absent as a whole.
+        begun = {sample_of(job.source.location) for name, job in jobs.items() if name in present}
+        needed = [name for name, job in jobs.items() if sample_of(job.source.location) in begun or not begun]
+        if absent := next((name for name in needed if name not in present), None):
+            return f"lacks {absent}"
+        job = jobs[name := needed[0]]
+        wanted = images_of(job), batch.requests[job.request], batch.other_files(job.source), batch.budget
+        if fault := resuming.fault_of_store(Input.at(present[name]), job.source, *wanted):
+            return f"its {name} {fault}"
+    return None if firsts else "lacks images"
 
 
 def _time_of(job: Job) -> int:

@@ -359,6 +359,8 @@ class Finder:
                     undecided.append(entry.name)
                 elif format.shares(entry.name) and not registry.has_signature(location, format):
                     yield from self._other(folder / entry.name, subfolder, _NO_IMAGE)
+                elif format.may_be_no_image and self._is_other_array(location):
+                    yield self._as_copy(folder / entry.name, subfolder)
                 elif not format.has_parts:
                     yield Found(Input(location, entry.name), subfolder, is_plain=is_file)
                 elif not _header_of(path := folder / entry.name):
@@ -391,6 +393,20 @@ class Finder:
             left = (folder.absolute() / name for name in sorted(undecided) if not name.startswith("."))
             source = Input.at(folder)._replace(slices=tuple(left) if excludes_any else ())
             yield Found(source, os.path.dirname(subfolder), holds_series=True, nested=bool(subfolder))
+
+    def _is_other_array(self, location: str) -> bool:
+        """Tell whether an array is to be copied: because --copy names its suffix, or as a vector in a shard."""
+        suffix = os.path.splitext(location)[1].lower()
+        if self._matching(
+            "copy", [each for each in self._copy if each.lower().endswith(suffix)], [self._shown(location)]
+        ):
+            return True
+        if not self._copies_rest:
+            return False
+        try:
+            return sum(length > 1 for length in files.read_header(Input.at(location)).samples.shape) < 2
+        except (OSError, ResizeError):  # It holds text, records or one number.
+            return True
 
     def _of_subfolder(self, path: Path, subfolder: str, subfolders: list[str]) -> Iterator[Found]:
         """Yield a folder that is one image, or add one that is to be entered to `subfolders`."""
@@ -432,7 +448,9 @@ class Finder:
 
     def _as_copy(self, path: Path, subfolder: str = "") -> Found:
         images = self._images_by_stem(path.parent).get(path.stem, ())
-        partners = tuple(name for name in images if not paths.matches(path.with_name(name), self._exclude))
+        partners = tuple(
+            name for name in images if name != path.name and not paths.matches(path.with_name(name), self._exclude)
+        )
         return Found.at(path, subfolder, is_copy=True, partners=partners)
 
     def _is_excluded(self, path: str, *folders: paths.AnyPath) -> bool:

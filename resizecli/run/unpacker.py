@@ -11,7 +11,7 @@ from resizecli.formats.registry import archive_stem
 from resizecli.messages import ResizeError, listing
 from resizecli.run.search import Finder, Found
 from resizecli.storage import unpacking
-from resizecli.storage.archives import LINK, Stream
+from resizecli.storage.archives import Stream
 from resizecli.storage.members import Member, Packed
 from resizecli.storage.partial import Scratch
 from resizecli.storage.unpacking import Archive, Parcel
@@ -51,7 +51,8 @@ class Unpacker:
             return copies_rest and not catalog.is_dicom_export  # An export's other files name the patient.
 
         def is_wanted(member: Member) -> bool:
-            return not member.is_other or finder.copies(f"{name}/{member.name}") or copies()
+            is_private = member.name.lower().endswith(".xmp")  # It may hold a location.
+            return not member.is_other or finder.copies(f"{name}/{member.name}") or (copies() and not is_private)
 
         with Archive(packed.root, self.scratch, pipe, is_glance) as archive:
             for parcel in archive.parcels(catalog, finder.filter_under(name), is_wanted):
@@ -72,7 +73,7 @@ class Unpacker:
             places.setdefault(path := parcel.path_of(member), at)
             folder, _, name = member.name.rpartition("/")
             others |= {path} if member.is_other else set()
-            if not is_wanted(member) or (member.is_other and member.fault == LINK):
+            if not is_wanted(member):
                 self.finder.pass_over(self.scratch.shown(path), "it is no picture or volume")
             elif member.fault:
                 found.append(Found(Input(path, name), error=member.fault))

@@ -122,3 +122,24 @@ def test_a_stream_is_never_held_whole():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < volume.nbytes / 2
+
+
+def test_slices_go_through_a_lesion_and_it_is_drawn_over_its_scan():
+    labels = np.zeros((32, 32, 32), "u1")
+    labels[2:6, 2:6, 2:6] = 1
+    resizecli.open(labels, axes="ZYX").save("in/labels/1.nrrd")
+    alone = thumbnails("in/labels/1.nrrd")
+    assert [(alone[:, column * STEP :][:, :256, 2] > 200).sum() for column in range(3)] == [32 * 32] * 3
+
+    resizecli.open(noise(32, 32, 32), axes="ZYX").save("in/images/1.nrrd")
+    run("preview", "in", "-r", "-o", "sheet.png", "--overwrite")
+    over = load_picture("sheet.png")[-264:-8, LEFT:][:, :256]
+    np.testing.assert_array_equal(np.ptp(over, axis=2) > 0, alone[:, :256, 2] > 200)
+    assert over[100:].std() > 20
+
+
+@pytest.mark.parametrize(("window", "greys"), [("40/400", [0, 102, 255]), ("auto", [0, 128, 255])])
+def test_a_window_shows_real_values(window, greys):
+    volume = np.repeat([-1000.5, 0, 1000.5], 8) * np.ones((24, 24, 1), "f4")
+    run("preview", scan(volume), "-o", "sheet.png", "--window", window)
+    assert load_picture("sheet.png")[TOP + 100, LEFT:][[40, 128, 216], 0].tolist() == greys

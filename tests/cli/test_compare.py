@@ -1,10 +1,12 @@
 import imagecodecs
 import nibabel
 import numpy as np
+import PIL.Image
 import pytest
 import tifffile
 
-from tests.support import json_lines, load_picture, noise, run, save_picture
+import resizecli
+from tests.support import ROOT, json_lines, load_picture, noise, run, save_picture
 
 SSIM_AS_PUBLISHED = {"data_range": 255, "gaussian_weights": True, "use_sample_covariance": False}
 
@@ -132,3 +134,32 @@ def test_json_has_the_codes_of_its_notes(tmp_path):
     save_picture(tmp_path / "a.png", noise((16, 16), np.uint8))
     (record,) = json_lines(run("compare", "a.png", "a.png", "--luma", "--json", cwd=tmp_path))
     assert (len(record["notes"]), record["note_codes"]) == (1, ["luma-of-grey"])
+
+
+def label_maps(folder):
+    a, b = np.zeros((2, 16, 16, 16), "u1")
+    a[:8, :8, :8], b[2:8, :8, :8], a[12:, 12:, 12:], b[12:, :4, :4] = 1, 1, 2, 3
+    for name, labels in (("a/1", a), ("b/1", b), ("a/2", a), ("b/2", 0 * a)):
+        resizecli.open(labels, axes="ZYX", spacing=(1, 1, 2)).save(folder / f"{name}.nrrd")
+
+
+def test_label_maps_get_dice_and_volumes(tmp_path):
+    label_maps(tmp_path)
+    first, empty = json_lines(run("compare", "a", "b", "--json", cwd=tmp_path))
+    assert first["dice"] == {"1": 2 * 384 / (512 + 384), "2": 0, "3": 0}
+    assert first["label_volumes"] == {"1": {"a": 1024, "b": 768}, "2": {"a": 128, "b": 0}, "3": {"a": 0, "b": 128}}
+    assert empty["dice"] == {"1": 0, "2": 0}
+    text = run("compare", "a/1.nrrd", "b/1.nrrd", cwd=tmp_path).stdout.decode()
+    assert "label 1: Dice 0.8571, volume 1,024 and 768 mm3 (-25.0%)" in text
+    assert "PSNR" not in text
+    assert b"mean of 2 pairs of label maps: Dice 0.1429" in run("compare", "a", "b", cwd=tmp_path).stdout
+    assert b"PSNR" in run("compare", "a/1.nrrd", "b/1.nrrd", "--no-labels", cwd=tmp_path).stdout
+
+
+def test_masks_in_a_palette_are_compared_by_number_and_photos_get_no_dice(tmp_path):
+    for name, side in (("a", 16), ("b", 8)):
+        mask = PIL.Image.fromarray(np.pad(np.full((side, 16), 2, "u1"), ((0, 32 - side), (0, 16))))
+        mask.putpalette([0, 0, 0, 128, 0, 0, 0, 128, 0])
+        mask.save(tmp_path / f"{name}.png")
+    assert json_lines(run("compare", "a.png", "b.png", "--json", cwd=tmp_path))[0]["dice"] == {"2": 2 / 3}
+    assert json_lines(run("compare", *[ROOT / "samples/colour.png"] * 2, "--json"))[0]["dice"] is None

@@ -373,3 +373,63 @@ def test_memory_and_scratch_stay_level_with_ten_times_the_members(command, sourc
     (few_objects, few_files), (many_objects, many_files) = peaks(2000), peaks(20_000)
     assert many_objects < few_objects + 15_000  # That is less than one for each further member.
     assert 0 < many_files < 2 * few_files
+
+
+def saved(array):
+    np.save(file := io.BytesIO(), array)
+    return file.getvalue()
+
+
+def test_arrays_that_are_no_images_pass_through_a_shard(command):
+    arrays = {"0.emb.npy": np.arange(512.0), "0.id.npy": np.array(7), "0.tokens.npy": np.ones((77, 8), "f4")}
+    members = {"0.png": encoded(0), "0.depth.npy": saved(np.ones((24, 32)))}
+    pack("a.tar", members := members | {name: saved(array) for name, array in arrays.items()})
+    command("resize a.tar -o b.tar --fit 16x16 --copy *.tokens.npy")
+    result = members_of("b.tar")
+    assert list(result) == list(members)
+    assert all(result[name] == members[name] for name in arrays)
+    assert np.load(io.BytesIO(result["0.depth.npy"])).shape == (12, 16)
+
+
+def test_each_target_gives_whole_samples(command):
+    pack("a.tar", {f"{n}{ending}": encoded(n) for n in range(2) for ending in (".png", ".depth.png")})
+    command("resize a.tar -o b.tar --size 8 --size 16 --name {width}/{stem}{ext}")
+    assert list(members_of("b.tar")) == [
+        f"{width}/{n}{ending}" for n in range(2) for width in (8, 16) for ending in (".png", ".depth.png")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("again", "lack"),
+    [
+        ("a.tar --size 8 --format png", "8/0.png"),
+        ("a.tar --size 8 --size 16", "16/0.jpg"),
+        ("a.tar b.tar --size 8", "8/1.png"),
+    ],
+)
+def test_an_archive_that_lacks_an_output_is_not_skipped(command, again, lack):
+    pack("a.tar", {"0.jpg": encoded(0, "JPEG"), "0.depth.png": encoded(1)})
+    pack("b.tar", {"1.png": encoded(2)})
+    naming = "-o all.tar --name {width}/{stem}{ext} --skip-existing"
+    command(f"resize a.tar --size 8 {naming}")
+    assert "1 skipped" in command(f"resize a.tar --size 8 {naming}").messages
+    assert f"all.tar exists, but lacks {lack}" in command(f"resize {again} {naming}", status=1).messages
+
+
+def test_only_a_tar_has_samples_and_nothing_of_one_is_lost_unnamed(command):
+    (link := tarfile.TarInfo()).type, link.linkname = tarfile.LNKTYPE, "a.txt"
+    members = {"a.png": encoded(1), "a.txt": b"same", "a.xmp": b"GPSLatitude", "b.png": encoded(2), "b.txt": link}
+    Path("a.tar").write_bytes(tar_bytes(members))
+    assert "a.tar/b.txt: it is a link" in command(f"resize a.tar -o b.tar {HALF}", status=1).messages
+    assert list(members_of("b.tar")) == ["a.png", "a.txt"]
+
+    pack("c.zip", {"at 10.12.png": encoded(1), "at 10.13.png": encoded(2)[:99]})
+    command(f"resize c.zip -o d.tar {HALF}", status=1)
+    assert list(members_of("d.tar")) == ["at 10.12.png"]
+
+
+def test_an_archive_that_is_a_reference_is_never_replaced(command):
+    before = pack("like.zip", {"a.png": encoded(1)}).read_bytes()
+    write_files("in", {"b.png": encoded(2)})
+    assert "never replaced" in command("resize in --like like.zip -o like.zip --overwrite", status=1).messages
+    assert Path("like.zip").read_bytes() == before

@@ -398,3 +398,15 @@ in_a_fork()
         output, messages = child.communicate()
     assert output == b"[(32, 24)] (32, 24)\n"
     assert b"start it with 'spawn'" in messages
+
+
+@pytest.mark.parametrize(
+    ("output", "cause"),
+    [("{}//in", "is the input"), ("{}/./in//", "is the input"), ("{}/x/../in", "has .."), ("s3://", "names no bucket")],
+)
+def test_no_spelling_of_an_output_reaches_the_inputs_or_the_disk(command, bucket, output, cause):
+    bucket.put("in/", files := pictures(2))
+    line = f"resize {bucket.url}/in -o {output.format(bucket.url)} {HALF} --overwrite"
+    assert cause in command(line, status=2).messages
+    assert bucket.contents("in/") == files
+    assert os.listdir() == []

@@ -239,3 +239,8 @@ def test_a_bioformats2raw_collection_keeps_its_images_and_a_true_description(com
         assert pixels.find("{*}Channel").get("Name") == "DAPI"
     assert number == 1
     validated("b.zarr", "BioFormats2Raw")
+
+
+def test_a_plate_is_named_by_the_size_of_its_first_field(command):
+    command(f"resize {plate('a.zarr')} -o out --size 8 --size 12 --name {{stem}}-{{width}}{{ext}}")
+    assert [zarr.open_array(f"out/a-{width}.zarr/B/2/0/0").shape for width in (8, 12)] == [(2, 8, 8), (2, 12, 12)]
