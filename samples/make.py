@@ -1,12 +1,18 @@
-"""Make the sample files and the manual's figures: python samples/make.py"""
+"""Make the sample files and the manual's figures: python -m samples.make"""
 
+import io
+import subprocess
+import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import nibabel
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 import resizecli
+from samples.study import write_study
+from tests.browser import chromium, show
 
 SAMPLES = Path(__file__).parent
 SHAPE, SPACING = (96, 112, 30), (1.5, 1.5, 5.0)
@@ -41,17 +47,47 @@ def zone_plate(side=512):
     return np.rint(127.5 + 127.5 * np.cos(np.pi * (x * x + y * y) / side)).astype(np.uint8)
 
 
-def aliasing_figure(plate, side=256, gap=12, caption=30):
-    figure = Image.new("L", (2 * side + 3 * gap, side + gap + caption), "white")
-    for column, (antialias, text) in enumerate(
-        ((True, "with antialiasing (the default)"), (False, "without antialiasing"))
-    ):
-        left = gap + column * (side + gap)
-        small = resizecli.imresize(plate, size=(side // 2, side // 2), antialias=antialias)
-        figure.paste(Image.fromarray(small.repeat(2, axis=0).repeat(2, axis=1)), (left, gap))
-        middle = (left + side // 2, gap + side + caption // 2)
-        ImageDraw.Draw(figure).text(middle, text, "black", ImageFont.load_default(16), "mm")
+def vessels(side):
+    """A label map of two branching trees, whose twigs are one pixel wide."""
+    picture, random = Image.new("L", (side, side)), np.random.default_rng(3)
+
+    def branch(start, angle, depth, label):
+        end = start + (16 + 17 * depth) * random.uniform(0.8, 1.2) * np.array([np.cos(angle), np.sin(angle)])
+        ImageDraw.Draw(picture).line((*start, *end), label, width=max(1, depth))
+        for turn in (-0.5, 0.5) if depth else ():
+            branch(end, angle + turn + random.uniform(-0.2, 0.2), depth - 1, label)
+
+    branch(np.array([0, side]), -np.pi / 4, 5, 1)
+    branch(np.array([side, 0]), 3 * np.pi / 4, 5, 2)
+    return np.asarray(picture)
+
+
+def results_figure(side=192, gap=12, caption=46):
+    """Two shrinks, each with the defaults and as it is often done."""
+    labels, colours = vessels(3 * side), np.array([(24, 24, 28), (255, 110, 100), (100, 170, 255)], np.uint8)
+    panels = [
+        (resizecli.imresize(zone_plate(), size=(side, side), antialias=antialias), text)
+        for antialias, text in ((True, "Fine rings, by resizecli"), (False, "Without antialiasing"))
+    ]
+    for kernel, text in ((None, "A vessel mask, by resizecli"), ("linear", "By a plain vote")):
+        small = resizecli.imresize(labels, 1 / 3, labels=True, kernel=kernel)
+        panels.append((colours[small], f"{text}\n{np.mean(small > 0) / np.mean(labels > 0):.0%} of its area is left"))
+    figure = Image.new("RGB", (len(panels) * (side + gap) + gap, side + gap + caption), "white")
+    for column, (pixels, text) in enumerate(panels):
+        figure.paste(Image.fromarray(pixels), (left := gap + column * (side + gap), gap))
+        below = (left + side // 2, gap + side + 6)
+        ImageDraw.Draw(figure).text(below, text, "black", ImageFont.load_default(14), "ma", align="center")
     return figure
+
+
+def report_figure():
+    """The top of the page for the study with four faults. This needs Chromium."""
+    with TemporaryDirectory() as folder, chromium() as browser:
+        write_study(Path(folder, "study"))
+        command = "resizecli resize study -r -o study_3mm --spacing 3 --report run.html"
+        subprocess.run([sys.executable, "-m", *command.split()], cwd=folder, check=False)
+        show(browser, Path(folder, "run.html"), 1280, 1330)
+        return Image.open(io.BytesIO(browser.get_screenshot_as_png())).convert("RGB")
 
 
 def framing_figure(path, side=180, gap=24, caption=48):
@@ -97,7 +133,8 @@ def nifti(array, affine, intent):
 def main():
     colour_picture().save(SAMPLES / "colour.png", optimize=True)
     Image.fromarray(zone_plate()).save(SAMPLES / "zone_plate.png", optimize=True)
-    aliasing_figure(zone_plate()).save(SAMPLES.parent / "docs/zone_plate.png", optimize=True)
+    results_figure().save(SAMPLES.parent / "docs/results.png", optimize=True)
+    report_figure().save(SAMPLES.parent / "docs/report.webp", quality=90)
     framing_figure(SAMPLES / "colour.png").save(SAMPLES.parent / "docs/framing.png", optimize=True)
     for volume, name in zip(phantom(), ("phantom.nii.gz", "phantom_labels.nii.gz"), strict=True):
         volume.to_filename(SAMPLES / name)

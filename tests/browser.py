@@ -29,7 +29,6 @@ def chromium():
     for flag in (*FLAGS, *["--no-sandbox"] * is_root):  # Chromium does not start as root with its sandbox.
         options.add_argument(flag)
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    options.ignore_local_proxy_environment_variables()
     # With the driver's path given, Selenium downloads nothing.
     with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as browser:
         yield browser

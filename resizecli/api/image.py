@@ -1,4 +1,8 @@
-"""`resizecli.open` and `resizecli.Image`."""
+"""`resizecli.open` and `resizecli.Image`.
+
+An `Image` pickles as its origin and its requests, and not as sources. Options such as `labels` change how a file is
+read, so the origin must be kept in any case.
+"""
 
 import inspect
 import os

@@ -1,4 +1,8 @@
-"""The files that make up one input or output: its header, its data and its companions."""
+"""The files that make up one input or output: its header, its data and its companions.
+
+The detached headers of NIfTI, NRRD and MetaImage are known here, because the write rule and the search for inputs
+need them without loading a codec.
+"""
 
 import itertools
 import os

@@ -1,6 +1,9 @@
 """The one table of options. The command's flags and the Python keywords are both made from it.
 
 Importing this loads no array library, so that the command's help is quick.
+
+Python's values are spelt as the command's text and then parsed, which gives both the same rules and the same errors.
+An option that needs no target is also listed in `request.py`, and messages name an option through `messages.option`.
 """
 
 import numbers

@@ -1,4 +1,8 @@
-"""Planning an input's outputs from its header, once for all the inputs that have the same one."""
+"""Planning an input's outputs from its header, once for all the inputs that have the same one.
+
+A plan is kept for a whole header with its size, and not for a kind of image, because the mapping, the fitting and the
+cutting take the time, and they depend on the size.
+"""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import fields

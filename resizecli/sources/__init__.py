@@ -1,1 +1,4 @@
-"""Samples that are read region by region, and the planner that fits the regions to a memory budget."""
+"""Samples that are read region by region, and the planner that fits the regions to a memory budget.
+
+A source keeps nothing from one reading to the next, since one plan serves many files.
+"""

@@ -1,4 +1,9 @@
-"""Sources that hold or decode samples. Each class is one kind of access: whole, in order, or at random."""
+"""Sources that hold or decode samples. Each class is one kind of access: whole, in order, or at random.
+
+The kind of access is a class and not a field of a format, because one format has several: a .nii is flat, and a
+.nii.gz is a stream. A stream that must be read out of order is held in memory, or else unpacked once to a temporary
+file, so that it is not decoded again for each region.
+"""
 
 import math
 import weakref

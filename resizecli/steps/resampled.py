@@ -1,6 +1,8 @@
 """The source that a resize gives: each of its regions asks the input for the region that it needs.
 
 Facts about the whole input, such as its range, are gathered region by region before any of the result is made.
+
+A region that decided for itself would make the bytes depend on the cutting.
 """
 
 import math

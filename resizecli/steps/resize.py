@@ -3,6 +3,9 @@
 A step's module is imported only when the step is chosen. To add a step, write its function and give it a row.
 A plain resize takes the rows that are `_always` chosen, `map_onto_target` and `filter_intensities`. So it leads
 through mapping.py, sizes.py and values.py, and its samples are made in resampled.py.
+
+A step only plans: it wraps the samples in a view, and reads none. `Raster.moved`, `through` and `arranged` keep the
+geometry, the validity mask and the levels true.
 """
 
 from collections.abc import Callable

@@ -29,13 +29,13 @@ SCAN = noise((32, 32, 32), "int16")
 
 
 def small_study():
-    write_study("study", [*range(12), *FAULTS], side=40)
-    return f"resize study -r -o out --spacing 8 {REPORT}"
+    write_study("study", [*range(12), *FAULTS], side=48)
+    return f"resize study -r -o out --spacing 10 {REPORT}"
 
 
 def test_four_faults_among_200_cases_come_first_and_nothing_else_is_flagged(command):
-    write_study("study", side=40)
-    assert "run.html: 4 cases to look at" in command(f"resize study -r -o out --spacing 8 {REPORT}", status=1).messages
+    write_study("study", side=48)
+    assert "run.html: 4 cases to look at" in command(f"resize study -r -o out --spacing 10 {REPORT}", status=1).messages
     assert list(flags().items()) == list(PLANTED.items())
     assert cards()[2].reasons["Mask off its scan"] == "case_058.nii.gz: it reaches 60 mm past its scan"
     assert [list(card.pictures) for card in cards("others")] == [["Before", "After"]] * 196
@@ -54,11 +54,12 @@ def test_a_resumed_run_tells_of_the_whole_job(command):
     assert {each["recipe"] for each in records if each["status"] == "skipped"} == {None}
 
 
-def test_a_cluster_gives_the_same_page(command, tmp_path):
+def test_a_cluster_gives_the_same_page(command, tmp_path_factory):
     command(line := small_study(), status=1)
     local = rows()
     shutil.rmtree("out")
-    with Cluster(tmp_path / "cluster") as cluster:
+    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        cluster.start(workers=2)
         command(f"{line} --overwrite --scheduler {cluster.address}", status=1)
     assert rows() == local
 
@@ -66,7 +67,7 @@ def test_a_cluster_gives_the_same_page(command, tmp_path):
 def test_cases_in_archives_are_drawn(command):
     small_study()
     pack("study.tar", contents(Path("study")))
-    command(f"resize study.tar -o out.zip --spacing 8 {REPORT}", status=1)
+    command(f"resize study.tar -o out.zip --spacing 10 {REPORT}", status=1)
     assert list(flags().values()) == list(PLANTED.values())
     assert [[coloured(each).any() for each in card.pictures.values()] for card in cards("others")] == [[True] * 2] * 12
 

@@ -21,8 +21,9 @@ LEAST_CONTRAST = """
 const parts = (colour) => colour.match(/[\\d.]+/g).map(Number);
 const linear = (part) => (part /= 255) <= 0.04045 ? part / 12.92 : ((part + 0.055) / 1.055) ** 2.4;
 const light = (colour) => [0.2126, 0.7152, 0.0722].reduce((sum, w, at) => sum + w * linear(parts(colour)[at]), 0.05);
-const behind = (node, own = getComputedStyle(node).backgroundColor) => parts(own)[3] === 0 ? behind(node.parentNode) : own;
-const ratios = [...document.querySelectorAll("body *")].map((n) => light(getComputedStyle(n).color) / light(behind(n)));
+const behind = (n, own = getComputedStyle(n).backgroundColor) => parts(own)[3] === 0 ? behind(n.parentNode) : own;
+const texts = [...document.querySelectorAll("body *")].filter((node) => node.textContent.trim());
+const ratios = texts.map((n) => light(getComputedStyle(n).color) / light(behind(n)));
 return [Math.min(...ratios.map((ratio) => Math.max(ratio, 1 / ratio))), light(behind(document.body))];
 """
 
@@ -36,8 +37,8 @@ def browser():
 @pytest.fixture(scope="module")
 def page(tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
-    write_study(folder / "study", [*range(12), *FAULTS], side=40)
-    run("resize", "study", "-r", "-o", "out", "--spacing", 8, "--report", "run.html", cwd=folder, status=1)
+    write_study(folder / "study", [*range(12), *FAULTS], side=48)
+    run("resize", "study", "-r", "-o", "out", "--spacing", 10, "--report", "run.html", cwd=folder, status=1)
     return folder / "run.html"
 
 
@@ -51,7 +52,8 @@ def test_it_fits_the_screen_and_can_be_read(browser, page, width, scheme):
     show(browser, page, width, 800, scheme)
     assert browser.find_element("tag name", "h1").text == "4 cases need a look"
     assert (
-        browser.find_element("tag name", "pre").text == "resizecli resize study -r -o out --spacing 8 --report run.html"
+        browser.find_element("tag name", "pre").text
+        == "resizecli resize study -r -o out --spacing 10 --report run.html"
     )
     assert browser.find_element("css selector", "#flagged .tag").rect["y"] < 800
     assert browser.execute_script("return document.documentElement.scrollWidth") == width
@@ -76,8 +78,8 @@ def test_the_table_is_sorted_and_filtered_with_the_keyboard_alone(browser, page)
     assert column(browser, 1)[:2] == ["study/images/case_101_0000.nii.gz", "study/labels/case_101.nii.gz"]
     press(Keys.ENTER)
     assert browser.find_element("css selector", "[aria-sort=descending]").text == "Spacing before"
-    assert column(browser, 7)[0].endswith("× 16 mm")
-    browser.find_element("id", "filter").send_keys("LABELS 40x40")
+    assert column(browser, 7)[0].endswith("× 13.33 mm")
+    browser.find_element("id", "filter").send_keys("LABELS 48x48")
     assert press() == "1 to 16 of 16"
     assert press(Keys.TAB, Keys.SPACE) == "1 to 2 of 2"
     assert {text.partition(":")[0] for text in column(browser, 2)} == {"Empty mask", "Mask off its scan"}

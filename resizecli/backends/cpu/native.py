@@ -1,4 +1,8 @@
-"""Kernels as machine code: compiled once, kept on disk, and loaded without importing Numba."""
+"""Kernels as machine code: compiled once, kept on disk, and loaded without importing Numba.
+
+The cache is keyed by the kernels' source, the libraries' versions and the CPU, and is checked before it is loaded. A
+missing, damaged or unwritable one only costs a compile. NUMBA_CPU_NAME=generic compiles for the baseline instructions.
+"""
 
 import ctypes
 import os

@@ -1,4 +1,8 @@
-"""Copying a turned or reversed view into C order."""
+"""Copying a turned or reversed view into C order.
+
+A turned photo is filtered in the order in which it is stored, with the tables and the order of passes that the upright
+picture would get. Only the smaller result is turned.
+"""
 
 import math
 

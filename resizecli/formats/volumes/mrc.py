@@ -1,6 +1,8 @@
 """MRC and CCP4 maps, plain or gzipped: volumes, stacks of images and stacks of volumes.
 
 The samples bypass mrcfile, so that they are read and written by region.
+
+A gzipped output has its header in a gzip member of its own, which is rewritten once the statistics are known.
 """
 
 import itertools

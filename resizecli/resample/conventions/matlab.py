@@ -1,4 +1,9 @@
-"""MATLAB's imresize and imresize3, checked against R2024b."""
+"""MATLAB's imresize and imresize3, checked against R2024b.
+
+Products are added from the first tap to the last, with no fused multiply-add, and the cube in the cubic's formula is
+rounded as fdlibm's `pow` rounds it. Integers are rounded half away from zero after each pass. NaN and infinity spread
+through taps of zero weight, except in a pass that only copies.
+"""
 
 from collections.abc import Sequence
 

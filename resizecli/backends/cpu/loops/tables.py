@@ -1,4 +1,8 @@
-"""The table of a polynomial filter along one axis. Each step has the bits of `resample/taps.py`."""
+"""The table of a polynomial filter along one axis. Each step has the bits of `resample/taps.py`.
+
+A dataset has a new size for each file, and NumPy takes several times as long over a table. This way is used only once
+a process has loaded some kernel, so that one file starts no slower and a tensor on a GPU needs no compiler.
+"""
 
 from collections.abc import Callable
 
