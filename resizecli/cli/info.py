@@ -56,6 +56,11 @@ def _facts(record: dict[str, Any]) -> list[str]:
         factor, unit = (1e6, "nm") if widest < 1e-5 else (1000, "um") if widest < 0.05 else (1, "mm")
         lengths = (f"{value * factor:.6g}" if value else "?" for value in record["spacing"])
         facts.append(f"spacing {'x'.join(lengths)} {unit}")
+    for name, text in (("dpi", "{} dpi"), ("map_pixel", "pixels of {} map units")):
+        if record[name]:
+            facts.append(text.format("x".join(dict.fromkeys(f"{value:.5g}" for value in record[name]))))
+    if record["nodata"] is not None:
+        facts.append(f"nodata {float(record['nodata']):.10g}")
     if record["orientation"]:
         facts.append(f"orientation {record['orientation']}")
     if (record["slope"], record["intercept"]) != (1, 0):

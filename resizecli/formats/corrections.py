@@ -8,6 +8,8 @@ from resizecli.frozen import replace
 from resizecli.messages import Note, ResizeError, option
 from resizecli.model.raster import MOST_CHANNELS, Raster
 from resizecli.model.space import Geometry
+from resizecli.model.units import TypedLength
+from resizecli.steps.spacing import with_dpi
 
 _ARRAYS = ("npy", "array")  # formats whose order in memory means nothing to their users
 _UNNAMED_AXES = Note("unnamed-axes", "it does not say which of its axes are space")
@@ -88,6 +90,9 @@ def _with_spacing(image: Raster, steps: tuple[float | None, ...]) -> Raster:
     if image.guess and len(steps) == image.guess.settled_by == 3 and steps[2]:  # only space has a spacing
         image = replace(image, guess=None)
     steps *= len(image.size) if len(steps) == 1 else 1
+    is_print = all(isinstance(step, TypedLength) and step.unit == "dpi" for step in steps)
+    if is_print and len(steps) == len(image.size) == 2 and not image.space.is_placed:
+        return with_dpi(replace(image, geometry=None, on_reference_grid=True), steps[0] or 0, steps[1] or 0)
     given = {axis: step for axis, step in zip(image.size, steps, strict=False) if step}
     old = image.geometry or Geometry(np.eye(4), placed=False, calibrated="")
     affine = old.affine.copy()

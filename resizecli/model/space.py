@@ -37,6 +37,11 @@ class OnMap(NamedTuple):
         return self._replace(matrix=compose(self.matrix, index_map[np.ix_((0, 1, 3), (0, 1, 3))]))
 
     @property
+    def pixel_size(self) -> list[float]:
+        """The width and the height of a pixel, in the map's units."""
+        return [float(np.hypot(*self.matrix[:, axis])) for axis in range(2)]
+
+    @property
     def geometry(self) -> "Geometry":
         """The place as if the map were the world, by which two maps are related as two scans are."""
         affine = np.eye(4)

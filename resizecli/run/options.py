@@ -287,7 +287,7 @@ _GUESSES = {
     "center_crop centre_crop pad extent letterbox": [("canvas", "224")],
     "aspect ratio square": [("cover", "16:9"), ("canvas", "1:1")],
     "percent factor zoom": [("scale", "50%")],
-    "dpi density": [("spacing", "150dpi")],
+    "dpi density": [("spacing", "150dpi"), ("input_spacing", "300dpi")],
     "voxel_size resolution": [("spacing", "1")],
     "reference ref": [("like", "ct.nii.gz")],
     "filter method interpolation interp mode order": [("kernel", "linear")],

@@ -240,7 +240,8 @@ def _white(image: Raster) -> int | None:
     """Return the label that white would be, or None if the image is no picture."""
     dtype, shape = image.samples.dtype, image.samples.shape
     has_colours = image.bare and len(image.size) == 2 < len(shape) and shape[image.user_order[-1]] <= MOST_CHANNELS
-    if not (image.colour or has_colours) or dtype not in (np.bool_, np.uint8, np.uint16):
+    are_pages = image.guess and image.metadata.dpi  # A document's pages were read as slices, as to pick one.
+    if not (image.colour or has_colours or are_pages) or dtype not in (np.bool_, np.uint8, np.uint16):
         return None
     return 1 if dtype == np.bool_ else 256 ** (dtype.itemsize * (image.channels - image.alpha)) - 1
 

@@ -40,7 +40,9 @@ def checked_values(image: Raster, recipe: Recipe) -> tuple[Scale | None, ...]:
         return (values[0], values[-1], None)[: len(image.size)]  # The pages of a stack stay as they are.
     if not image.geometry:
         if image.on_map:
-            raise _no_spacing(" in mm, and a map's units are not used", image)
+            width = f"{image.on_map.pixel_size[0]:.6g}"
+            cause = f"the file records no spacing in mm, and its pixels are {width} of the map's units wide"
+            raise ResizeError(f"{cause}; use ", option("scale"), " or ", option("size"))
         raise _no_spacing(", but only a DPI" if image.metadata.dpi else "", image)
     _refuse_magnification(image.geometry.spacing, recipe)
     # A lone slice among volumes, such as a localizer, has no z to respace.
@@ -66,14 +68,19 @@ def turn_values(plan: ResizePlan) -> None:
 
 def take_dpi(plan: ResizePlan) -> None:
     """Give the result the DPI that its samples now have."""
-    from resizecli.metadata import exif
-
     image, grids = plan.image, plan.mapping.grids
     spacing = _known_spacing(image, plan.recipe)  # A geometry has moved with the samples, and a DPI has not.
     steps = {axis: step * (1 if image.geometry else grids[axis].step) for axis, step in spacing.items()}
-    across, down = (float(f"{INCH / steps.get(axis, steps['X']):.7g}") for axis in "XY")
-    tags = image.metadata.exif and exif.with_dpi(image.metadata.exif, (across, down))
-    plan.image = image.with_metadata(dpi=(across, down), exif=tags, has_new_dpi=True)
+    plan.image = with_dpi(image, steps["X"], steps.get("Y", steps["X"]))
+
+
+def with_dpi(image: Raster, across: float, down: float) -> Raster:
+    """Return a picture that is to be printed with its pixels so many mm apart."""
+    from resizecli.metadata import exif
+
+    dpi = float(f"{INCH / across:.7g}"), float(f"{INCH / down:.7g}")
+    tags = image.metadata.exif and exif.with_dpi(image.metadata.exif, dpi)
+    return image.with_metadata(dpi=dpi, exif=tags, has_new_dpi=True)
 
 
 def _known_spacing(image: Raster, recipe: Recipe) -> dict[str, float]:
@@ -105,7 +112,11 @@ def respaced_grids(
 def _no_spacing(where: str, image: Raster) -> ResizeError:
     targets = option("scale"), " or ", option("spacing", "150dpi") if image.metadata.dpi else option("size")
     return ResizeError(
-        f"the file records no spacing{where}; use ", *targets, ", or give it with ", option("input_spacing")
+        f"the file records no spacing{where}; use ",
+        *targets,
+        ", or give it with ",
+        option("input_spacing"),
+        " in mm or um",
     )
 
 

@@ -292,3 +292,34 @@ def test_colour_gives_pillows_own_eight_bits_and_first_page(tmp_path):
         with PIL.Image.open(tmp_path / name) as picture:
             assert np.array_equal(result, picture.convert("RGB"))
         assert code in [note.code for note in result.notes]
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif"])
+def test_a_dpi_that_is_given_reaches_the_output_under_any_target(tmp_path, suffix):
+    save_picture(tmp_path / f"a.{suffix}", noise((80, 120, 3), np.uint8), dpi=(72, 72))
+    for target, size in (("--cover=35x45", (35, 45)), ("--fit=500", (120, 80))):
+        command = "resize", f"a.{suffix}", "-o", f"b.{suffix}", target, "--input-spacing", "300dpi", "--overwrite"
+        assert "note" not in run(*command, cwd=tmp_path).stderr
+        with PIL.Image.open(tmp_path / f"b.{suffix}") as result:
+            assert (result.size, round(result.info["dpi"][0])) == (size, 300)
+    assert b"300 dpi" in run("info", f"b.{suffix}", cwd=tmp_path).stdout
+
+
+def test_a_page_that_is_picked_from_a_scanned_book_is_no_mask(tmp_path):
+    page = np.ones((80, 120), bool)
+    page[11:30, 11:50] = page[41:60, 21:90] = False
+    first, *others = (PIL.Image.fromarray(np.roll(page, 2 * number, 0)) for number in range(3))
+    first.save(tmp_path / "book.tif", save_all=True, append_images=others, compression="group4", dpi=(600, 600))
+    command = "resize", "book.tif", "-o", "a.png", "--spacing", "300dpi"
+    assert "--region WxHx1+0+0+PAGE" in run(*command, cwd=tmp_path, status=1).stderr
+    run(*command, "--region", "120x80x1+0+0+1", cwd=tmp_path)
+    with PIL.Image.open(tmp_path / "a.png") as result:
+        assert np.array_equal(result, resizecli.imresize(np.roll(page, 2, 0).astype("u1") * 255, 0.5))
+
+
+def test_a_map_tells_its_pixel_size_in_place_of_a_spacing(tmp_path):
+    save_picture(tmp_path / "a.png", noise((8, 12), np.uint8))
+    (tmp_path / "a.pgw").write_text("30\n0\n0\n-30\n500000\n4000000\n")
+    assert b"pixels of 30 map units" in run("info", "a.png", cwd=tmp_path).stdout
+    refusal = run("resize", "a.png", "-o", "b.png", "--spacing", "90m", cwd=tmp_path, status=1).stderr
+    assert "30 of the map's units wide; use --scale or --size\n" in refusal

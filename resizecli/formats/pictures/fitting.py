@@ -143,7 +143,8 @@ def with_picture_axes(image: Raster, name: str) -> Raster:
     most_channels = {None: 4, "grey": 1 + image.alpha, "rgb": 3 + image.alpha, "cmyk": 4 + image.alpha}
     if len(time + channel) < len(others) or len(channel) > 1 or channels > most_channels[image.colour]:
         shape = "x".join(map(str, lengths))
-        raise ResizeError(f"a stack ({image.axes}, {shape}) does not fit in {name}; use .tif or .npy")
+        paging = (", or take one page with ", option("region", "WxHx1+0+0+PAGE")) if image.axes[:3] == "QYX" else ()
+        raise ResizeError(f"a stack ({image.axes}, {shape}) does not fit in {name}; use .tif or .npy", *paging)
 
     if image.colour and image.axes == axes_for(channels) and not (image.picture.animation or image.levels):
         return image
