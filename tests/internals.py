@@ -158,10 +158,9 @@ def compare(a, b):
 
 
 def preview_sheet(named_images):
-    preview = _get("analysis.preview")
-    return preview.sheet(
-        preview.row(name, _get("analysis.drawing:Scene")(_raster(image))) for name, image in named_images
-    ).samples.read()
+    preview, scene = _get("analysis.preview"), _get("analysis.drawing:Scene")
+    rows = (preview.row(name, _raster(image), scene(_raster(image))) for name, image in named_images)
+    return preview.sheet(rows).samples.read()
 
 
 def preview_slices(image, cuts):

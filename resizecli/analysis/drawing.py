@@ -74,7 +74,9 @@ def memory_for(image: Raster, resources: Resources) -> int:
 def drawn(scene: Scene, resources: Resources = UNLIMITED) -> PIL.Image.Image:
     """Return the views side by side, in true proportions, within WIDTH and CELL."""
     image, views = _reduced(scene.image), _views(scene.image)
-    at = {axis: ((scene.slices or {}).get(axis, n // 2) + 0.5) / n for axis, n in scene.image.size.items()}
+    slices = {axis: length // 2 for axis, length in scene.image.size.items()} | dict(scene.slices or {})
+    lengths = (zip(each.axes, each.samples.shape, strict=True) for each in (scene.mask, scene.image) if each)
+    at = {axis: (min(max(slices.get(axis, 0), 0), n - 1) + 0.5) / n for own in lengths for axis, n in own}
     if image.labels:
         shown = [_label_colours(plane, image) for plane in _planes(image, views, at, resources)]
     elif scene.window and image.channels == 1:
@@ -155,10 +157,11 @@ def _views(image: Raster) -> list[_View]:
 
 
 def _planes(image: Raster, views: Sequence[_View], at: Mapping[str, float], resources: Resources) -> list[Array]:
-    """Return slices of the first frame, as (down, across, channels). They lie `at` a share of each axis."""
+    """Return slices of one frame, as (down, across, channels). They lie `at` a share of each axis."""
     if image.axes == "YXQ" and image.samples.shape[-1] in (3, 4):  # These are a bare array's colours.
         image = replace(image, axes="YXC")
-    fixed = {"T": 0, "Q": 0} | ({"C": 0} if "S" in image.axes else {})
+    frame = int(at["T"] * image.samples.shape[image.axes.index("T")]) if "T" in image.axes else 0
+    fixed = {"T": frame, "Q": 0} | ({"C": 0} if "S" in image.axes else {})
     cuts = [
         fixed
         | {axis: int(at.get(axis, 0) * n) for axis, n in image.size.items() if axis not in view.across + view.down}
@@ -181,7 +184,9 @@ def _label_colours(plane: Array, image: Raster, is_clear: bool = False) -> Array
     """
     if image.channels > 2:
         return _as_displayed(plane, image)[..., :3] if image.colour else _eight_bit(plane[..., :3], 255)
-    values, places = np.unique(real_labels(plane[..., 0], numbered(image)), return_inverse=True)
+    values, places = np.unique(
+        real_labels(plane[..., 0] if image.alpha else plane.max(axis=-1), numbered(image)), return_inverse=True
+    )
     if image.picture.palette is not None:
         table = image.picture.palette[:, :3].take(values.astype(np.intp), axis=0, mode="clip")
         table[values == 0] *= not is_clear

@@ -10,7 +10,7 @@ from resizecli.frozen import replace
 from resizecli.model.raster import Raster
 from resizecli.sources.looking import blocks, regions
 from resizecli.sources.source import Mapped, Resources
-from resizecli.steps.pixels import in_palette_colours
+from resizecli.steps.pixels import in_palette_colours, map_pixels
 
 MOST_LABELS = 1000
 _COUNTED_AT_A_TIME = 1 << 20  # samples
@@ -33,8 +33,15 @@ def numbered(image: Raster) -> Raster:
 
 
 def alike(a: Raster, b: Raster) -> tuple[Raster, Raster]:
-    """Return two label maps in the same terms, where one has a palette's numbers and the other its colours."""
-    return (a, b) if a.channels == b.channels else (in_palette_colours(a), in_palette_colours(b))
+    """Return two label maps in the same terms, where a format has made colours of one's palette or greys."""
+    if a.channels == b.channels:
+        return a, b
+    a, b = in_palette_colours(a), in_palette_colours(b)
+    return (_first_channel(a), _first_channel(b)) if min(a.channels, b.channels) == 1 else (a, b)
+
+
+def _first_channel(image: Raster) -> Raster:
+    return image if image.channels == 1 else map_pixels(image, lambda pixels: pixels[:, :1], 1)
 
 
 def real_labels(stored: Array, image: Raster) -> Array:
@@ -118,9 +125,9 @@ def spanned(matrix: Array, image: Raster) -> float:
 
 
 def fullest_slices(image: Raster, resources: Resources, label: str | None = None) -> dict[str, int] | None:
-    """Return for each spatial axis the slice with the most of one label, or of all. Return None if there is none."""
-    numbers = numbered(image)
-    profiles = {axis: np.zeros(length, np.int64) for axis, length in image.size.items()}
+    """Return for each axis of space and time where most of one label lies, or of all. Return None if there is none."""
+    numbers, lengths = numbered(image), dict(zip(image.axes, image.samples.shape, strict=True))
+    profiles = {axis: np.zeros(length, np.int64) for axis, length in lengths.items() if axis in "XYZT"}
     for region, block in regions(numbers.samples, resources):
         labels = real_labels(block, numbers)
         if (inside := labels == number_of(label) if label else labels != 0).any():

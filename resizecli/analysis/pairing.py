@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from functools import lru_cache
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from resizecli.model.space import Space, solve
 from resizecli.steps.survey import has_mask_word
 
 _Key = TypeVar("_Key")
+_Clue = tuple[Hashable, ...]
 
 _WORD = re.compile(r"[^\W\d_]+|\d+")
 _CAMEL_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])")
@@ -27,30 +28,51 @@ _MOST_CANDIDATES = 8  # more than a case has scans
 _SAME_PLACE = 0.05  # of a sample
 
 
-def candidates(masks: Mapping[_Key, str], scans: Mapping[_Key, str]) -> Iterator[tuple[_Key, list[_Key]]]:
-    """Yield each mask that has any with the scans that it may belong to. Both are given with their paths."""
-    by_clue: dict[Hashable, list[_Key]] = defaultdict(list)
-    for scan, path in scans.items() if masks else ():
-        for clue in _clues(path):
-            by_clue[clue].append(scan)
-    for mask, path in masks.items():
-        clues = _clues(path)[: None if has_mask_word(path) else 2]
-        if found := next((by_clue[clue] for clue in clues if 0 < len(by_clue.get(clue, ())) <= _MOST_CANDIDATES), None):
-            yield mask, found
+class Member(NamedTuple):
+    """A file of a dataset."""
+
+    path: str
+    rank: int  # the number of its spatial axes, or 0 if that is not known
 
 
-def _clues(path: str) -> list[Hashable]:
-    """Return what a file shares with the others of its case, the surest first."""
+def candidates(masks: Mapping[_Key, Member], scans: Mapping[_Key, Member]) -> Iterator[tuple[_Key, list[_Key]]]:
+    """Yield each mask that has any with the scans that it may belong to."""
+    by_clue: dict[_Clue, list[_Key]] = defaultdict(list)
+    for key, scan in scans.items() if masks else ():
+        for clue in (*_names(scan.path), *_hints(scan.path)):
+            by_clue[clue].append(key)
+    # A folder stands for a case only beside others like it, or if it has one scan.
+    has_case_folders = len(scans) == 1 or sum(clue[0] == "folder" for clue in by_clue) > 1
+    for key, mask in masks.items():
+        # A picture without a word for a mask may be a logo.
+        hints = _hints(mask.path) if mask.rank == 3 or has_mask_word(mask.path) else []
+        for clue in (*_names(mask.path), *(hint for hint in hints if hint[0] != "folder" or has_case_folders)):
+            few = found if len(found := by_clue.get(clue, [])) <= _MOST_CANDIDATES else []
+            if alike := [scan for scan in few if len({scans[scan].rank, mask.rank} - {0}) < 2]:
+                yield key, alike
+                break
+
+
+def _split(path: str) -> tuple[str, str]:
     folder, _, name = path.replace("\\", "/").rpartition("/")
-    stem = _SUFFIX.sub("", name)
-    bare = _CHANNEL.sub("", stem)
-    folders, numbers = _words(folder), _numbers(bare)
-    clues: list[Hashable] = []
-    for words in dict.fromkeys((_words(stem), _words(bare))):
-        clues += ("path", folders, words), ("name", words or folders)
-    if numbers:
-        return [*clues, ("numbers", folders, numbers), ("numbers", _numbers(folder), numbers)]
-    return [*clues, ("folder", folders)] if _numbers(folder) else clues
+    return folder, _SUFFIX.sub("", name)
+
+
+def _names(path: str) -> list[_Clue]:
+    """Return the name of a file's case, with its folders and without."""
+    folder, stem = _split(path)
+    spellings = dict.fromkeys((_words(stem), _words(_CHANNEL.sub("", stem))))
+    return [
+        clue for words in spellings for clue in (("path", _words(folder), words), ("name", words or _words(folder)))
+    ]
+
+
+def _hints(path: str) -> list[_Clue]:
+    """Return what a file shares with the others of its case where their names differ, the surest first."""
+    folder, stem = _split(path)
+    numbers = _numbers(_CHANNEL.sub("", stem))
+    by_numbers: list[_Clue] = [("numbers", _words(folder), numbers), ("numbers", _numbers(folder), numbers)]
+    return [*(by_numbers if numbers else ()), ("folder", _words(folder))]
 
 
 @lru_cache(maxsize=64)

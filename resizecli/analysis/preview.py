@@ -22,7 +22,8 @@ def sheet(rows: Iterable[Array]) -> Raster:
     return Raster(InMemory(np.concatenate([*rows, footer])), "YXS", "png", colour="rgb")
 
 
-def row(name: str, scene: Scene, resources: Resources = UNLIMITED) -> Array:
+def row(name: str, image: Raster, scene: Scene, resources: Resources = UNLIMITED) -> Array:
+    """Return the scene that shows an image, under its name and a summary of it."""
     drawing = drawn(scene, resources)
     canvas = PIL.Image.new("RGB", (WIDTH + 2 * GAP, GAP + _CAPTION + drawing.height), BACKGROUND)
     canvas.paste(drawing, (GAP, GAP + _CAPTION))
@@ -31,7 +32,7 @@ def row(name: str, scene: Scene, resources: Resources = UNLIMITED) -> Array:
     while draw.textlength(printable, font) > WIDTH:
         printable = "..." + printable[4:]
     draw.text((GAP, GAP), printable, _TEXT, font)
-    draw.text((GAP, GAP + 17), _summary(scene.mask or scene.image), _FAINT_TEXT, font)
+    draw.text((GAP, GAP + 17), _summary(image), _FAINT_TEXT, font)
     return np.asarray(canvas)
 
 

@@ -47,6 +47,8 @@ def compare(
 
     if overwrite and not diff:
         raise UsageError("--overwrite applies only with --diff")
+    if labels and luma:
+        raise UsageError("--labels and --luma cannot be used together")
     finder = Finder(parsed({"exclude": exclude}, {"exclude": EXCLUDE}) | {"recursive": True}, diff or "")
     status, records, told = 0, [], set()
     with Pipes() as pipes:
@@ -132,8 +134,10 @@ def _means(records: Sequence[dict[str, Any]]) -> Iterator[str]:
 
 def _lines_on_labels(record: dict[str, Any]) -> list[str]:
     lines = []
-    for name, score in (record["dice"] or {}).items() if record["differing"] else ():
+    for name, score in (record["dice"] or {}).items():
         a, b = record["label_volumes"][name].values()
+        if not record["differing"] and a == b:
+            continue
         change = f" ({b / a - 1:+.1%})" if a else ""
         lines.append(
             f"  label {name}: Dice {score:.4f}, volume {a:,.10g} and {b:,.10g} {record['volume_unit']}{change}"

@@ -33,7 +33,7 @@ def preview(
     """Draw one sheet with a row for each file: pictures as they are, volumes as three slices, masks over scans."""
     from resizecli.analysis import drawing
     from resizecli.analysis.labels import fullest_slices
-    from resizecli.analysis.pairing import candidates, share_grid
+    from resizecli.analysis.pairing import Member, candidates, share_grid
     from resizecli.analysis.preview import row, sheet
     from resizecli.cli.files import Pipes, checked_rule, header_of, inputs_named, save
     from resizecli.failures import describe
@@ -66,15 +66,19 @@ def preview(
                     raise ResizeError(image)
                 budget.check_memory(drawing.memory_for(image, resources), resources.memory, "reading it")
                 images[at] = as_surveyed(image, found.input, read_options(values), resources)
-        masks, scans = ({at: names[at] for at in images if images[at].labels == kind} for kind in (True, False))
+        masks, scans = (
+            {at: Member(names[at], len(each.size)) for at, each in images.items() if each.labels == kind}
+            for kind in (True, False)
+        )
         may_lie_on = dict(candidates(masks, scans))
         for at, image in images.items():
             with telling_errors(names[at]):
-                others = (images[other] for other in may_lie_on.get(at, ()))
-                scan = next((other for other in others if share_grid(image.space, other.space)), None)
-                slices = fullest_slices(image, resources) if image.labels and "Z" in image.size else None
-                scene = drawing.Scene(scan or image, scan and image, slices, values.get("window"))
-                rows.append(row(names[at], scene, resources))
+                others = [images[other] for other in may_lie_on.get(at, ())]
+                scan = max(others, key=lambda other: share_grid(image.space, other.space), default=None)
+                mask = scan and drawing.laid_on(image, scan)
+                slices = fullest_slices(mask or image, resources) if image.labels and "Z" in image.size else None
+                scene = drawing.Scene(scan if scan and mask else image, mask, slices, values.get("window"))
+                rows.append(row(names[at], image, scene, resources))
     if rows:
         save(sheet(rows), output, rule)
     return status

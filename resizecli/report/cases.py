@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from resizecli.analysis.pairing import candidates, overhang, share_grid
-from resizecli.report.entries import Entry, Grid, Kind, Reason, reference_of
+from resizecli.analysis.pairing import Member, candidates, overhang, share_grid
+from resizecli.report.entries import Entries, Entry, Grid, Kind, Reason
 
 _FEWEST_FOR_A_NORM = 8
-_RARE = 0.05  # of a run, at either end
-_FAR = 1.5  # times the greatest usual value, or a share of the least
+# A value is far from the rest if it lies so many times beyond all but such a share of the run, at either end.
+_FENCES = ((1.5, 0.05), (9, 0.2))  # The second finds a wrong unit, which several files may have.
 _FEWEST_WITH_A_COMMON_NOTE = 10
 _SAME_ASPECT = 0.02
 
@@ -45,51 +45,75 @@ def common_notes(entries: Sequence[Entry]) -> dict[str, CommonNote]:
     }
 
 
-def cases_of(entries: Sequence[Entry], common: dict[str, CommonNote], has_own_references: bool) -> list[Case]:
-    """Return the cases, with those that need a look first. `--like` may name each mask's own scan."""
+def cases_of(entries: Entries, common: dict[str, CommonNote]) -> list[Case]:
+    """Return the cases of each target and format, with those that need a look first."""
     by_request = defaultdict(list)
     for entry in entries:
         if entry.status != "copied":
             by_request[entry.job.request].append(entry)
     cases = []
-    for own in by_request.values():
-        cases += (found := [Case(group, []) for group in _groups(own, has_own_references)])
+    for request in sorted(by_request):
+        cases += (found := [Case(group, []) for group in _groups(by_request[request], entries.own_reference)])
         _add_outliers(found)
+    told = set[tuple[str, Reason]]()  # What is wrong with an input is told for its first output only.
     for case in cases:
+        (scan, *masks), reasons = case.entries, case.reasons
         for entry in case.entries:
             notes = (Reason(Kind.NOTE, text) for code, text in entry.notes if code not in common)
-            case.reasons.extend((entry, reason) for reason in (*entry.reasons, *notes))
-        scan, *masks = case.entries
-        case.reasons.extend((mask, reason) for mask in masks if (reason := _misfit(mask, scan)))
-        case.reasons.sort(key=lambda each: each[1].kind)
-    return sorted(cases, key=lambda case: (case.reasons[0][1].kind if case.reasons else len(Kind), case.entries[0][:2]))
+            reasons += ((entry, reason) for reason in (*entry.reasons, *notes))
+        reasons += ((mask, Reason(Kind.MASK_OFF_ITS_SCAN, text)) for mask in masks if (text := _misfit(mask, scan)))
+        reasons[:] = sorted(((e, reason) for e, reason in reasons if (e.name, reason) not in told), key=_kind)
+        told.update((entry.name, reason) for entry, reason in reasons)
+    return sorted(cases, key=lambda case: (min(map(_kind, case.reasons), default=len(Kind)), case.entries[0].name))
 
 
-def _groups(entries: Sequence[Entry], has_own_references: bool) -> list[list[Entry]]:
-    masks, scans = ({at: each.name for at, each in enumerate(entries) if each.is_mask == kind} for kind in (1, 0))
+def _kind(finding: tuple[Entry, Reason]) -> int:
+    return finding[1].kind
+
+
+def _groups(entries: Sequence[Entry], own_reference: Callable[[Entry], Entry | None]) -> list[list[Entry]]:
+    """Return each scan with its masks, and each other file alone."""
+    members = [Member(entry.name, len(entry.before.size) if entry.before else 0) for entry in entries]
+    masks, scans = ({at: members[at] for at, each in enumerate(entries) if each.is_mask == kind} for kind in (1, 0))
     groups = {at: [entry] for at, entry in enumerate(entries)}
-    for mask, found in candidates(masks, scans):
-        found = sorted(found, key=lambda scan: (_misfit(entries[mask], entries[scan]) is not None, entries[scan].name))
-        groups[found[0]] += groups.pop(mask)
+    for at, found in candidates(masks, scans):
+        groups[min(found, key=lambda scan: _preference(entries[at], entries[scan]))] += groups.pop(at)
     for group in groups.values():
-        if has_own_references and group[0].is_mask and group[0].like and group[0].after:
-            group.insert(0, reference_of(group[0]))
+        if group[0].is_mask and (reference := own_reference(group[0])):
+            group.insert(0, reference)
     return [[first, *sorted(others, key=lambda entry: entry.name)] for first, *others in groups.values()]
 
 
-def _misfit(mask: Entry, scan: Entry) -> Reason | None:
-    if not (mask.before and scan.before and mask.after and scan.after) or mask.before == scan.before:
+def _preference(mask: Entry, scan: Entry) -> tuple[bool, bool, str]:
+    """Rank the scans of a case. One of the mask's size that does not fit it must not hide behind one that does."""
+    is_same_size = bool(mask.before and scan.before and mask.before.size == scan.before.size)
+    return not is_same_size, bool(_misfit(mask, scan)) != is_same_size, scan.name
+
+
+def _misfit(mask: Entry, scan: Entry) -> str | None:
+    """Say how a mask lies off its scan, or why their outputs cannot be laid on each other."""
+    if not (mask.before and scan.before and mask.after and scan.after):
+        return None
+    if (mask.before, mask.after) == (scan.before, scan.after):
         return None
     own, other = mask.before.space, scan.before.space
     if own.is_placed and other.is_placed:
-        distance = overhang(own, other)
-        return Reason(Kind.MASK_OFF_ITS_SCAN, f"it reaches {distance:.3g} mm past its scan") if distance else None
-    ratios = np.divide(own.lengths, other.lengths)[: len(mask.before.size)]
-    if share_grid(mask.after.space, scan.after.space) and ratios.max() / ratios.min() < 1 + _SAME_ASPECT:
-        return None
-    sizes = [(mask.before, scan.before, "is"), (mask.after, scan.after, "becomes")]
-    texts = (f"it {verb} {a.size_text}, and its scan {b.size_text}" for a, b, verb in sizes if a.size != b.size)
-    return Reason(Kind.MASK_OFF_ITS_SCAN, text) if (text := next(texts, None)) else None
+        if distance := overhang(own, other):
+            return f"it reaches {distance:.3g} mm past its scan"
+        if own.size == other.size and overhang(other, own):
+            return f"its spacing is {mask.before.spacing_text}, and its scan's is {scan.before.spacing_text}"
+    elif np.ptp(np.log(np.divide(own.lengths, other.lengths)[: len(own.size)])) > _SAME_ASPECT:
+        return f"it is {mask.before.size_text}, and its scan is {scan.before.size_text}"
+    if mask.after.size != scan.after.size:
+        return f"its output is {mask.after.size_text}, and its scan's is {scan.after.size_text}"
+    return None if share_grid(mask.after.space, scan.after.space) else "its output's axes differ from its scan's"
+
+
+def unpaired(cases: Sequence[Case]) -> tuple[list[str], list[str]]:
+    """Return the names of the masks that have no scan, and of the other images that have no mask."""
+    alone = [case.entries[0] for case in cases if len(case.entries) == 1 and case.entries[0].before]
+    masks, others = (list(dict.fromkeys(each.name for each in alone if each.is_mask == kind)) for kind in (1, 0))
+    return masks, others
 
 
 class _Measure(NamedTuple):
@@ -133,11 +157,13 @@ def _outliers(rows: Sequence[Sequence[float]]) -> Iterator[tuple[int, tuple[floa
     if len(rows) < _FEWEST_FOR_A_NORM:
         return
     logarithms = np.log(values := np.array(rows, float))
-    ordered, rare = np.sort(logarithms, axis=0), math.ceil(_RARE * len(rows))
-    low, high = ordered[rare], ordered[-1 - rare]
-    margin = np.maximum(math.log(_FAR), (high - low) / 2)
+    ordered, is_far = np.sort(logarithms, axis=0), np.zeros(len(rows), bool)
+    for times, share in _FENCES:
+        low, high = ordered[rare := math.ceil(share * len(rows))], ordered[-1 - rare]
+        margin = np.maximum(math.log(times), (high - low) / 2)
+        is_far |= ((logarithms < low - margin) | (logarithms > high + margin)).any(axis=1)
     median = tuple(np.sort(values, axis=0)[len(rows) // 2].tolist())
-    for place in np.flatnonzero(((logarithms < low - margin) | (logarithms > high + margin)).any(axis=1)):
+    for place in np.flatnonzero(is_far):
         yield int(place), median
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from resizecli.formats.files import Input
 from resizecli.model.space import Geometry, Space
+from resizecli.paths import fields_in, filled
 from resizecli.run.jobs import Job
 from resizecli.steps.survey import has_mask_word
 
@@ -23,12 +24,13 @@ class Kind(IntEnum):
 
     FAILED = 0
     EMPTY_MASK = 1
-    MASK_OFF_ITS_SCAN = 2
-    UNUSUAL_SPACING = 3
-    LABEL_VANISHED = 4
-    UNUSUAL_SIZE = 5
-    VOLUME_CHANGED = 6
-    NOTE = 7
+    BLANK_IMAGE = 2
+    MASK_OFF_ITS_SCAN = 3
+    UNUSUAL_SPACING = 4
+    LABEL_VANISHED = 5
+    UNUSUAL_SIZE = 6
+    VOLUME_CHANGED = 7
+    NOTE = 8
 
     @property
     def title(self) -> str:
@@ -68,40 +70,56 @@ class Entry(NamedTuple):
     """One output of a run."""
 
     name: str
-    output: str
+    job: Job  # which says how to read it again
     status: str
     is_mask: bool
     before: Grid | None
     after: Grid | None
-    to_input: Matrix | None
-    notes: tuple[tuple[str, str], ...]  # each code with its text
-    reasons: tuple[Reason, ...]
-    like: str | None  # the image whose grid it took
-    job: Job  # which says how to read it again
+    output: str = ""
+    to_input: Matrix | None = None
+    notes: tuple[tuple[str, str], ...] = ()  # each code with its text
+    reasons: tuple[Reason, ...] = ()
 
 
 class Entries(list[Entry]):
-    def __init__(self) -> None:
+    """The entries of a run that has these parsed options."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
         super().__init__()
-        self._known: dict[Any, Any] = {}
+        self._values, self._known = values, dict[Any, Any]()
 
     def add(self, record: Mapping[str, Any], job: Job, name: str) -> None:
         """Take the record that `--json` prints for a job, whose input the user knows by this name."""
-        recipe, volumes = record["recipe"] or {}, record.get("label_volumes")
-        is_mask = bool(recipe.get("labels")) or volumes is not None
-        if "size" not in record or recipe.get("labels", False) is None:  # Its samples have not been seen.
-            is_mask |= has_mask_word(name)
+        volumes, is_labels = record["label_volumes"], (record["recipe"] or {}).get("labels")
+        is_in_doubt = record["error"] or volumes == {} or (is_labels is None and record["status"] != "skipped")
+        are_all_masks = self._values.get("labels") or self._values.get("argmax")
+        is_mask = bool(are_all_masks or is_labels or volumes or (is_in_doubt and has_mask_word(name)))
         reasons = [Reason(Kind.FAILED, record["error"])] if record["error"] else []
-        reasons += _reasons_of_labels(volumes, recipe.get("fill")) if volumes is not None else []
-        notes = tuple(zip(record["note_codes"], record["notes"], strict=True))
-        if volumes is not None:
-            notes = tuple(note for note in notes if note[0] != "labels-vanished")
-        after = None if record["error"] else self._grid(record, "")
-        status = "copied" if record["copy"] and record["status"] == "ok" else record["status"]
-        grids = self._grid(record, "input_"), after, self._shared(_matrix(record.get("to_input")))
-        own = Job(job.source, job.destination, request=job.request, is_copy=job.is_copy)
-        output, like = record["output"] or "", recipe.get("like")
-        self.append(Entry(name, output, status, is_mask, *grids, self._shared(notes), tuple(reasons), like, own))
+        if volumes == {}:
+            reasons.append(Reason(Kind.EMPTY_MASK if is_mask else Kind.BLANK_IMAGE, "every sample is 0"))
+        reasons += _changes_of_labels(volumes or {}, self._values.get("fill"))
+        notes = zip(record["note_codes"], record["notes"], strict=True)
+        entry = Entry(
+            name,
+            Job(job.source, job.destination, request=job.request),
+            status="copied" if record["copy"] and record["status"] != "failed" else record["status"],
+            is_mask=is_mask,
+            before=self._grid(record, "input_"),
+            after=None if record["error"] else self._grid(record, ""),
+            output=record["output"] or "",
+            to_input=self._shared(_matrix(record.get("to_input"))),
+            notes=self._shared(tuple(note for note in notes if not (volumes and note[0] == "labels-vanished"))),
+            reasons=tuple(reasons),
+        )
+        self.append(entry)
+
+    def own_reference(self, mask: Entry) -> Entry | None:
+        """Return an entry for the scan that `--like` names for a mask, and that is no input of the run."""
+        if not (mask.after and fields_in(template := self._values.get("like", ""))):
+            return None
+        name = filled(template, mask.job.source.fields(template))
+        job = Job(Input.at(name), name, request=mask.job.request)
+        return Entry(job.source.location, job, "reference", is_mask=False, before=mask.after, after=mask.after)
 
     def _grid(self, record: Mapping[str, Any], prefix: str) -> Grid | None:
         if f"{prefix}size" not in record:
@@ -115,27 +133,17 @@ class Entries(list[Entry]):
         return known
 
 
-def reference_of(entry: Entry) -> Entry:
-    """Return an entry for the image whose grid a mask took, which is no input of the run."""
-    job = Job(Input.at(str(entry.like)), entry.like, request=entry.job.request)
-    return Entry(
-        str(entry.like), str(entry.like), "reference", False, entry.after, entry.after, None, (), (), None, job
-    )
-
-
 def _matrix(rows: list[list[float]] | None) -> Matrix | None:
     return tuple(map(tuple, rows)) if rows else None
 
 
-def _reasons_of_labels(volumes: Mapping[str, Mapping[str, float]], fill: object) -> Iterator[Reason]:
-    filled = f"{fill:g}" if isinstance(fill, float | int) else None
+def _changes_of_labels(volumes: Mapping[str, Mapping[str, float]], fill: object) -> Iterator[Reason]:
+    of_fill = f"{fill:g}" if isinstance(fill, float | int) else None
     changes = {name: each["after"] / each["before"] - 1 for name, each in volumes.items() if each["before"]}
-    if not changes:
-        yield Reason(Kind.EMPTY_MASK, "every sample is 0")
     if lost := [name for name, change in changes.items() if change == -1]:
         yield Reason(Kind.LABEL_VANISHED, f"the output has no label {_some(lost)}", lost[0])
     changed = [name for name, change in changes.items() if change != -1 and abs(change) > _GREATEST_CHANGE]
-    if changed := sorted((name for name in changed if name != filled), key=lambda name: -abs(changes[name])):
+    if changed := sorted((name for name in changed if name != of_fill), key=lambda name: -abs(changes[name])):
         yield Reason(Kind.VOLUME_CHANGED, "label " + _some([f"{n} by {changes[n]:+.0%}" for n in changed]), changed[0])
 
 

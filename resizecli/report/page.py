@@ -20,8 +20,7 @@ from resizecli import __version__
 from resizecli.failures import errors_prefixed_with
 from resizecli.formats.files import is_url, shown_location
 from resizecli.messages import UsageError, option, printable
-from resizecli.paths import fields_in
-from resizecli.report.cases import Case, cases_of, common_notes
+from resizecli.report.cases import Case, cases_of, common_notes, unpaired
 from resizecli.report.entries import Entries, Grid
 from resizecli.report.pictures import Artist, Figure
 from resizecli.report.plots import plots_of
@@ -40,7 +39,7 @@ class Page:
     """The page of a run with these parsed options, which were typed as `arguments`. It gathers `entries` first."""
 
     def __init__(self, values: Mapping[str, Any], arguments: Sequence[str]) -> None:
-        self.entries, self._values, self._arguments, name = Entries(), values, arguments, values["report"]
+        self.entries, self._values, self._arguments, name = Entries(values), values, arguments, values["report"]
         if is_url(name) or not name.lower().endswith((".html", ".htm")):
             raise UsageError(option("report", shown_location(name)), " must be a local file that ends in .html")
         self._path = Path(name)
@@ -60,7 +59,7 @@ class Page:
     def write(self, batch: Batch, advice: Sequence[str], seconds: float) -> int:
         """Write the page, with the notes on the run as a whole. Return how many cases need a look."""
         common = common_notes(self.entries)
-        cases = cases_of(self.entries, common, has_own_references=bool(fields_in(self._values.get("like", ""))))
+        cases = cases_of(self.entries, common)
         flagged = [case for case in cases if case.reasons]
         listed, plain = _one_kind_after_another(flagged, _MOST_SHOWN - _SAMPLE), cases[len(flagged) :]
         sample = _spread(plain, _MOST_SHOWN if len(cases) <= _MOST_SHOWN else _SAMPLE)
@@ -76,7 +75,8 @@ class Page:
             is_dry=batch.dry_run,
             counts=Counter(entry.status for entry in self.entries),
             masks=sum(entry.is_mask and entry.after is not None for entry in self.entries),
-            advice=advice,
+            advice=[*advice, *_what_is_unchecked(cases)],
+            is_partial=any(entry.status == "skipped" and not entry.before for entry in self.entries),
             common=common.values(),
             flagged=len(flagged),
             kinds=Counter(case.reasons[0][1].kind for case in flagged),
@@ -106,6 +106,21 @@ class Page:
                 texts += [*(grid.size_text for grid in grids), *(grid.spacing_text for grid in grids)]
                 rows.append([*map(printable, texts), printable(entry.output)])
         return rows[:_MOST_ROWS]
+
+
+def _what_is_unchecked(cases: Sequence[Case]) -> Iterator[str]:
+    def some(names: Sequence[str]) -> str:
+        return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if names[3:] else "")
+
+    masks, others = unpaired(cases)
+    has_pairs = any(case.entries[1:] for case in cases)
+    if masks and (others or has_pairs):
+        yield f"no scan was found for {some(masks)}"
+    if others and has_pairs:
+        yield f"no mask was found for {some(others)}"
+    firsts = (case.entries[0] for case in cases)
+    if skipped := [entry.name for entry in firsts if entry.status == "skipped" and not entry.before]:
+        yield f"an earlier run made the outputs of {some(skipped)}, and what they hold was not looked at"
 
 
 def _template() -> jinja2.Template:

@@ -6,9 +6,10 @@ belongs to, and the files that get no picture have cost nothing.
 
 import base64
 import io
+import math
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import accumulate, islice
@@ -18,10 +19,12 @@ import numpy as np
 
 from resizecli.analysis.drawing import Scene, drawn, laid_on, memory_for
 from resizecli.analysis.labels import fullest_slices
+from resizecli.failures import describe
 from resizecli.formats import files
 from resizecli.formats.files import Input, is_url
 from resizecli.formats.registry import is_archive_name
 from resizecli.frozen import replace
+from resizecli.messages import ResizeError
 from resizecli.model.raster import Raster
 from resizecli.report.cases import Case
 from resizecli.report.entries import Entry
@@ -36,6 +39,8 @@ from resizecli.storage.partial import Scratch
 _MOST_ARCHIVES = 8  # each is read again from its start
 _MOST_THREADS = 8
 _QUALITY = 80
+
+Slices = Mapping[str, int] | None
 
 
 class Picture(NamedTuple):
@@ -83,80 +88,76 @@ class Artist:
         return found
 
     def _fetched(self, entries: Sequence[Entry], scratch: Scratch) -> dict[Input, Input]:
-        """Return where each input and output can be read now, if it can."""
-        readable, sought = dict[Input, Input](), defaultdict[tuple[str, bool], dict[tuple[str, str], Input]](dict)
+        """Return where each input and output can be read now. Those in archives and buckets are copied here."""
+        readable, sought = dict[Input, Input](), defaultdict[tuple[str, bool], list[Input]](list)
         for entry in entries:
             for file in _files_of(entry):
-                root = _archive_of(file.location)
-                if not root and (os.path.exists(file.location) or not is_url(file.location)):
-                    readable[file] = file
+                if root := _archive_of(file.location) or (is_url(file.location) and file.location):
+                    sought[root, file == entry.job.source].append(file)
                 else:
-                    sought[root or file.location, file == entry.job.source][file.location, file.series] = file
-        for (root, is_input), own in sought.items():
-            finder = Finder(self._values if is_input else {})
-
-            def key_of(source: Input) -> tuple[str, str]:
-                return scratch.shown(source.location), source.series
-
-            with suppress(Exception):
-                for item in finder.inputs([Input.at(root)]):
-                    unpacked = Unpacker(finder, scratch).unpacked(item, only=lambda each: key_of(each) in own)  # noqa: B023
-                    for found in islice(unpacked, len(own)) if item.packed else [item]:
-                        if (shown := own.get(key_of(found.input))) and not found.error:
-                            readable[shown] = found.input._replace(part=shown.part)
+                    readable[file] = file
+        for (root, is_input), wanted in sought.items():
+            with suppress(Exception):  # Their figures say that they cannot be read.
+                readable.update(_copies(root, wanted, Finder(self._values if is_input else {}), scratch))
         return readable
 
     def _before_and_after(self, case: Case, readable: Mapping[Input, Input]) -> list[Figure]:
         entries = _shown(case)
         label = next((reason.label for entry, reason in case.reasons if entry is entries[-1] and reason.label), None)
-        inputs = [self._input(entry, readable) for entry in entries]
-        outputs = [self._output(entry, image, readable) for entry, image in zip(entries, inputs, strict=True)]
-        figures, slices = [], None
-        for title, images in (("Before", inputs), ("After", outputs)):
-            shown = [(entry, image) for entry, image in zip(entries, images, strict=True) if image]
-            # A file that cannot be drawn must not hide the other.
-            for some in [shown, *([each] for each in shown if len(shown) > 1)] if shown else ():
-                with suppress(Exception):
-                    first = some[0][0]
-                    scenes = self._scenes([image for _, image in some], label, _moved(slices, first))
-                    grid = first.before if title == "Before" else first.after
-                    caption = ", ".join(filter(None, (grid.size_text, grid.spacing_text))) if grid else ""
-                    figures.append(Figure(title, caption, [self._picture(scene) for scene in scenes]))
-                    slices = (first, scenes[0].slices) if scenes[0].slices else None
-                    break
-        return figures
+        inputs = [entry for entry in entries if entry.before and not self._is_replaced(entry)]
+        outputs = [each for each in entries if each.after and not (self._batch.dry_run and each.status == "ok")]
+        before, slices = self._figure("Before", inputs, lambda entry: self._input(entry, readable), label, None)
+        moved = _in_output(slices, inputs[0]) if slices and outputs[:1] == inputs[:1] else None
+        after, _ = self._figure("After", outputs, lambda entry: self._output(entry, readable), label, moved)
+        return [figure for figure in (before, after) if figure]
 
-    def _input(self, entry: Entry, readable: Mapping[Input, Input]) -> Raster | None:
-        with suppress(Exception):
-            source = readable[entry.job.source]
-            is_replaced = entry.status == "ok" and not self._batch.dry_run and _is_same(source, entry.job.output)
-            reading = replace(self._batch.requests[entry.job.request].reading, labels=entry.is_mask)
-            if entry.before:
-                reading = replace(reading, array_rank=len(entry.before.size))
-            return None if is_replaced else replace(files.read(source, reading), labels=entry.is_mask)
-        return None
+    def _is_replaced(self, entry: Entry) -> bool:
+        if entry.status != "ok" or self._batch.dry_run or entry.job.source.is_url:
+            return False
+        return os.path.realpath(entry.job.source.location) == os.path.realpath(entry.job.output.location)
 
-    def _output(self, entry: Entry, source: Raster | None, readable: Mapping[Input, Input]) -> Raster | None:
-        with suppress(Exception):
-            if entry.status != "failed" and not (self._batch.dry_run and entry.status != "skipped"):
-                is_mask = entry.is_mask or self._batch.requests[entry.job.request].recipe.argmax
-                return read_output(readable[entry.job.output], is_mask, source.axes if source else None)
-        return None
+    def _input(self, entry: Entry, readable: Mapping[Input, Input]) -> Raster:
+        assert entry.before
+        request = self._batch.requests[entry.job.request]
+        is_mask = entry.is_mask and not request.recipe.argmax
+        reading = replace(request.reading, labels=is_mask, array_rank=len(entry.before.size))
+        return replace(files.read(_now(entry.job.source, readable), reading), labels=is_mask)
 
-    def _scenes(self, images: list[Raster], label: str | None, slices: Mapping[str, int] | None) -> list[Scene]:
-        """Return the scene of an image, or of a scan and its mask. Unless given, slices go through the labels."""
-        first, last = images[0], images[-1]
-        if len(images) > 1 and not (last := laid_on(last, first)):  # type: ignore[assignment]
+    def _output(self, entry: Entry, readable: Mapping[Input, Input]) -> Raster:
+        assert entry.after
+        return read_output(_now(entry.job.output, readable), entry.is_mask, len(entry.after.size))
+
+    def _figure(
+        self, title: str, entries: list[Entry], read: Callable[[Entry], Raster], label: str | None, slices: Slices
+    ) -> tuple[Figure | None, Slices]:
+        """Draw an image, or a scan with its mask, and return the slices. Unless given, they go through the labels."""
+        if not entries:
+            return None, None
+        try:
+            scenes = self._scenes(list(map(read, entries)), label, slices)
+            pictures = list(map(self._picture, scenes))
+        except Exception as error:
+            if sound := [entry for entry in entries if entry.status != "failed"][: len(entries) - 1]:
+                return self._figure(title, sound, read, label, None)[0], None  # One must not hide the other.
+            is_told = entries[0].status == "failed"
+            return None if is_told else Figure(title, f"is not drawn: {describe(error, entries[0].name)}", []), None
+        grid = entries[0].before if title == "Before" else entries[0].after
+        assert grid
+        return Figure(title, ", ".join(filter(None, (grid.size_text, grid.spacing_text))), pictures), scenes[0].slices
+
+    def _scenes(self, images: list[Raster], label: str | None, slices: Slices) -> list[Scene]:
+        image, mask = images[0], laid_on(images[1], images[0]) if images[1:] else None
+        if images[1:] and not mask:
             return self._scenes(images[:1], None, slices) + self._scenes(images[1:], label, None)
-        if not slices and last.labels and "Z" in last.size and np.prod(last.samples.shape) <= MOST_SAMPLES:
-            slices = fullest_slices(last, self._resources, label)
-        within = slices and {axis: min(max(at, 0), first.size.get(axis, 1) - 1) for axis, at in slices.items()}
-        return [Scene(first, last if len(images) > 1 else None, within)]
+        labels = mask or image
+        if not slices and labels.labels and "Z" in labels.size and not _is_huge(labels):
+            slices = fullest_slices(labels, self._resources, label)
+        return [Scene(image, mask, slices)]
 
     def _picture(self, scene: Scene) -> Picture:
         budget.check_memory(memory_for(scene.image, self._resources), self._resources.memory, "drawing it")
-        if np.prod(scene.image.samples.shape) > MOST_SAMPLES and not scene.image.levels:
-            raise MemoryError
+        if _is_huge(scene.image) and not scene.image.levels:
+            raise ResizeError("it is too large, and has no pyramid")
         drawing, encoded = drawn(scene, self._resources), io.BytesIO()
         drawing.save(encoded, "webp", quality=_QUALITY, method=2)
         return Picture(f"data:image/webp;base64,{base64.b64encode(encoded.getvalue()).decode()}", *drawing.size)
@@ -179,16 +180,38 @@ def _archive_of(location: str) -> str | None:
     return next((root for root in roots if not os.path.isdir(root)), None)
 
 
-def _is_same(a: Input, b: Input) -> bool:
-    return not (a.is_url or b.is_url) and os.path.realpath(a.location) == os.path.realpath(b.location)
+def _copies(root: str, wanted: list[Input], finder: Finder, scratch: Scratch) -> Iterator[tuple[Input, Input]]:
+    """Yield some files of an archive or a URL, each with its copy. Nothing is read past the last."""
+    by_name = {(file.location, file.series): file for file in wanted}
+
+    def original(copy: Input) -> Input | None:
+        return by_name.get((scratch.shown(copy.location), copy.series))
+
+    found = (
+        each
+        for item in finder.inputs([Input.at(root)])
+        for each in (Unpacker(finder, scratch).unpacked(item, only=original) if item.packed else [item])
+    )
+    for each in islice(found, len(by_name)):
+        if (file := original(each.input)) and not each.error:
+            yield file, each.input._replace(part=file.part)
 
 
-def _moved(earlier: tuple[Entry, Mapping[str, int]] | None, entry: Entry) -> dict[str, int] | None:
-    """Return the slices of an entry's output that lie where some slices of its input do."""
-    if not earlier or earlier[0] is not entry:
+def _now(file: Input, readable: Mapping[Input, Input]) -> Input:
+    if file not in readable:
+        raise ResizeError("it cannot be read again")
+    return readable[file]
+
+
+def _is_huge(image: Raster) -> bool:
+    return math.prod(image.samples.shape) > MOST_SAMPLES
+
+
+def _in_output(slices: Mapping[str, int], entry: Entry) -> Slices:
+    """Return the slices of an entry's output that lie where these of its input do."""
+    if entry.status == "reference":
+        return slices
+    if not entry.to_input or len(entry.to_input) != 4:
         return None
-    to_input = np.array(entry.to_input) if entry.to_input else np.eye(4) if entry.status == "reference" else np.eye(0)
-    if len(to_input) != 4:
-        return None
-    index = np.linalg.solve(to_input, [*(earlier[1].get(axis, 0) for axis in "XYZ"), 1])
-    return dict(zip("XYZ", map(round, index.tolist()), strict=False))
+    index = np.linalg.solve(entry.to_input, [*(slices.get(axis, 0) for axis in "XYZ"), 1])
+    return dict(slices) | dict(zip("XYZ", map(round, index.tolist()), strict=False))

@@ -29,12 +29,9 @@ def as_surveyed(image: Raster, source: Input, reading: ReadOptions, resources: R
     return with_findings(image, found, Recipe(), partial(files.read_header, source, replace(reading, labels=True)))
 
 
-def read_output(output: Input, is_mask: bool, axes: str | None = None) -> Raster:
-    """Read an output as it was written. A bare array needs to be told its `axes`."""
-    image = files.read_header(output, ReadOptions(labels=is_mask))
-    if axes and (image.bare or image.guess) and len(axes) == len(image.axes):
-        image = files.read(output, ReadOptions(labels=is_mask, axes=axes))
-    return replace(image, labels=is_mask)
+def read_output(output: Input, is_mask: bool, rank: int) -> Raster:
+    """Read an output that has so many spatial axes, which a bare array does not say."""
+    return replace(files.read(output, ReadOptions(labels=is_mask, array_rank=rank)), labels=is_mask)
 
 
 class LabelVolumes:
@@ -44,26 +41,33 @@ class LabelVolumes:
         self._resources, self._planned = resources, plan.task.image
         self._input, self._counts = plan.original, None
         sizes = (math.prod(image.samples.shape) for image in (plan.original, self._planned))
-        self._is_mask = plan.resized.method.labels and not plan.resized.recipe.argmax
+        self._has_scores = plan.resized.recipe.argmax
+        self._is_mask = plan.resized.method.labels or self._has_scores
         may_be_blank = plan.original.channels == 1 and may_be_mask(plan.original, source.as_matched)
         if max(sizes) <= MOST_SAMPLES and (self._is_mask or may_be_blank):
             with suppress(Exception):
                 self._counts = self._count(plan.original)
 
     def _count(self, image: Raster) -> labels.Counts | None:
+        if self._has_scores:
+            return {}
         if isinstance(image.samples, Slot):
             image = replace(image, samples=image.samples.for_looking(self._resources))
         if self._is_mask:
-            return labels.counts_of(labels.alike(image, self._planned)[0], self._resources)
+            counts = labels.counts_of(labels.alike(image, self._planned)[0], self._resources)
+            return None if image.alpha and not counts else counts  # Its shapes may lie in its alpha.
         return {} if labels.is_blank(image, self._resources) else None  # Nothing tells an empty mask from a scan.
 
-    def beside(self, output: Input) -> dict[str, dict[str, float]] | None:
+    def beside(self, output: Input) -> dict[str, dict[str, float | None]] | None:
         """Return each label's volume before and after, in mm³ or mm², or else in the input's samples."""
         before, after = self._counts, None
         if before is None or not self._is_mask:
             return None if before is None else {}
         with suppress(Exception):
-            written = labels.alike(read_output(output, is_mask=True), self._input)[0]
+            written = labels.alike(
+                read_output(output, is_mask=True, rank=len(self._planned.size)),
+                self._planned if self._has_scores else self._input,
+            )[0]
             after = labels.counts_of(written, self._resources)
         if after is None:
             return None
@@ -71,7 +75,10 @@ class LabelVolumes:
         if not (old and new):
             old, new = old or 1, (old or 1) * labels.spanned(self._planned.to_input, self._planned)
         return {
-            name: {"before": labels.volume(before, name, old), "after": labels.volume(after, name, new)}
+            name: {
+                "before": None if self._has_scores else labels.volume(before, name, old),
+                "after": labels.volume(after, name, new),
+            }
             for name in sorted(before | after, key=labels.number_of)
         }
 

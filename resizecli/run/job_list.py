@@ -1,4 +1,7 @@
-"""The jobs of a batch, checked as a whole for clashes before any work, or else as they become known."""
+"""The jobs of a batch, checked as a whole for clashes before any work, or else as they become known.
+
+Paths are kept as text, since making a Path for each would take longer than a small file's codecs do.
+"""
 
 import os
 import pickle

@@ -82,6 +82,7 @@ def test_cases_in_archives_are_drawn(command):
         ("s000{}/ct", "s000{}/segmentations/liver"),
         ("BraTS_00{0}/BraTS_00{0}_t1", "BraTS_00{0}/BraTS_00{0}_seg"),
         ("sub-0{0}/anat/sub-0{0}_T1w", "derivatives/sub-0{0}/anat/sub-0{0}_label-lesion_mask"),
+        ("p{}/t1", "p{}/tumour"),
         ("set{}/images/a", "set{}/masks/a"),
     ],
 )
@@ -94,27 +95,77 @@ def test_masks_find_their_scans_as_datasets_name_them(command, scan, mask):
     assert len(cards("others")) == 2
 
 
-def test_a_mask_that_is_cropped_flipped_or_coarser_lies_on_its_scan(command):
-    masks = {
-        "cropped": (box((16, 16, 16)), (1, 1, 1), (8, 8, 8)),
-        "flipped": (box(), (-1, 1, 1), (31, 0, 0)),
-        "coarser": (box((16, 16, 16)), (2, 2, 2), (0.5, 0.5, 0.5)),
-    }
-    for name, mask in masks.items():
-        write_scan(f"in/{name}.nii", SCAN)
-        write_scan(f"in/{name}_seg.nii", *mask)
+@pytest.mark.parametrize(
+    ("mask", "reason"),
+    [
+        ((box((16, 16, 16)), (2, 2, 2), (0.5, 0.5, 0.5)), None),
+        ((box((16, 16, 16)), (1, 1, 1), (8, 8, 8)), "its output is 8 × 8 × 8, and its scan's is 16 × 16 × 16"),
+        ((box(), (-1, 1, 1), (31, 0, 0)), "its output's axes differ from its scan's"),
+        ((box(), (0.5, 0.5, 0.5)), "its spacing is 0.5 × 0.5 × 0.5 mm, and its scan's is 1 × 1 × 1 mm"),
+    ],
+)
+def test_a_mask_inside_its_scan_is_flagged_if_their_outputs_do_not_fit(command, mask, reason):
+    write_scan("in/a.nii", SCAN)
+    write_scan("in/a_seg.nii", *mask)
+    command(f"resize in -o out --spacing 2 {REPORT}")
+    (card,) = cards() + cards("others")
+    assert card.reasons.get("Mask off its scan") == (reason and f"a_seg.nii: {reason}")
+    assert coloured(card.pictures["After"]).any()
+
+
+def test_one_shifted_modality_is_found_and_told_once_for_two_targets(command):
+    for channel in range(3):
+        write_scan(f"in/images/c1_000{channel}.nii", SCAN, origin=(20 * (channel == 1), 0, 0))
+    write_scan("in/labels/c1.nii", box())
+    command(f"resize in -r -o out --scale 1 --name {{stem}}_{{factor}}{{ext}} {HALF}")
+    assert [(card.name, list(card.reasons)) for card in cards()] == [("in/images/c1_0001.nii", ["Mask off its scan"])]
+
+
+def test_several_files_in_a_wrong_unit_do_not_hide_each_other(command):
+    for number in range(12):
+        write_scan(f"in/{number}.nii", SCAN[:8, :8, :8], [10 if number < 2 else 1] * 3)
     command(f"resize in -o out {HALF}")
-    assert flags() == {}
-    assert all(coloured(card.pictures["After"]).any() for card in cards("others"))
+    assert flags() == {"in/0.nii": ["Unusual spacing"], "in/1.nii": ["Unusual spacing"]}
+
+
+def test_the_page_says_what_it_could_not_check(command):
+    for name, samples in (("images/1", SCAN), ("images/2", SCAN), ("labels/2", box()), ("labels/3", box())):
+        write_scan(f"in/{name}.nii", samples)
+    line = f"resize {pack('a.tar', contents(Path('in')))} -o b.tar --skip-existing {HALF}"
+    for sentences in (
+        ("no scan was found for a.tar/labels/3.nii", "no mask was found for a.tar/images/1.nii"),
+        ("No case needs a look, of those that were looked at", "an earlier run made the outputs of a.tar"),
+    ):
+        command(line)
+        assert all(each in text_of(Path("run.html").read_text("utf-8")) for each in sentences)
+
+
+def test_an_empty_prediction_is_flagged_and_a_later_frame_is_drawn(command):
+    write_scan("in/empty.nii", np.stack([np.ones((32, 32, 32), "f4"), box() / np.float32(2)], -1))
+    write_scan("in/found.nii", np.stack([np.ones((32, 32, 32), "f4"), box() * np.float32(2)], -1))
+    records = command(f"resize in -o out --argmax --kernel nearest --json {HALF}").records
+    assert sorted(str(each["label_volumes"]) for each in records) == ["{'1': {'before': None, 'after': 512.0}}", "{}"]
+    assert flags() == {"in/empty.nii": ["Empty mask"]}
+
+    write_scan("cine_seg.nii", np.stack([0 * box(), box()], -1))
+    command(f"resize cine_seg.nii -o out --overwrite {HALF}")
+    assert [coloured(each).any() for each in cards("others")[0].pictures.values()] == [True, True]
+
+
+def test_a_grey_mask_keeps_its_labels_in_a_format_that_has_only_colours(command):
+    save_picture(Path("a_mask.png"), box((40, 40), label=255))
+    (record,) = command("resize a_mask.png -o b.webp --scale 0.5 --json").records
+    assert record["label_volumes"] == {"255": {"before": 64, "after": 64}}
 
 
 def test_a_mask_is_checked_against_the_scan_that_like_names(command):
     for number in range(2):
         write_scan(f"images/{number}.nii", SCAN)
         write_scan(f"labels/{number}.nii", box(start=12), origin=(5 * number, 0, 0))
-    command(f"resize labels -o out --like images/{{stem}}{{ext}} {REPORT}")
-    assert flags()["images/1.nii"][0] == "Mask off its scan"
-    assert [card.name for card in cards("others")] == ["images/0.nii"]
+    for _ in range(2):
+        command(f"resize labels -o out --like images/{{stem}}{{ext}} --skip-existing {REPORT}")
+        assert flags()["images/1.nii"][0] == "Mask off its scan"
+        assert [(card.name, len(card.pictures)) for card in cards("others")] == [("images/0.nii", 2)]
 
 
 def test_pictures_with_masks_of_another_shape_or_with_nothing_in_them(command):
@@ -125,7 +176,7 @@ def test_pictures_with_masks_of_another_shape_or_with_nothing_in_them(command):
     command(f"resize in -r -o out {HALF}")
     assert flags() == {
         "in/JPEGImages/empty.jpg": ["Empty mask"],
-        "in/y/blank.png": ["Empty mask"],
+        "in/y/blank.png": ["Blank image"],
         "in/JPEGImages/turned.jpg": ["Mask off its scan"],
     }
 
