@@ -92,7 +92,8 @@ class Artist:
         readable, sought = dict[Input, Input](), defaultdict[tuple[str, bool], list[Input]](list)
         for entry in entries:
             for file in _files_of(entry):
-                if root := _archive_of(file.location) or (is_url(file.location) and file.location):
+                is_store = file == entry.job.source and file.is_url  # Any other input at a URL was copied.
+                if not is_store and (root := _archive_of(file.location) or (is_url(file.location) and file.location)):
                     sought[root, file == entry.job.source].append(file)
                 else:
                     readable[file] = file

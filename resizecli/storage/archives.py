@@ -52,7 +52,6 @@ class Stream:
         return self._ahead[:length]
 
     def read(self, length: int) -> bytes:
-        check_count(length, "bytes in a member's header", MOST_METADATA_BYTES)  # All else is read in pieces.
         self.last, self._ahead = self.peek(length), self._ahead[length:]
         self._position += len(self.last)
         return self.last
@@ -64,6 +63,18 @@ class Stream:
             raise damaged("a member of the archive has a negative length")
         while self._position < position and self.read(min(position - self._position, _PIECE_BYTES)):
             pass
+
+
+class _ForHeaders:
+    """A stream as tarfile sees it, which reads only headers and holds each one whole."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream, self.tell, self.seek, self.count = stream, stream.tell, stream.seek, 0
+
+    def read(self, length: int) -> bytes:
+        self.count += length
+        check_count(self.count, "bytes in a member's header", MOST_METADATA_BYTES)
+        return self._stream.read(length)
 
 
 def suffix_by_start(start: bytes) -> str | None:
@@ -118,11 +129,13 @@ class Tar:
 
     def _headers(self) -> Iterator[tarfile.TarInfo]:
         """Yield each header. tarfile takes a damaged one for the end, and stops after the first of joined files."""
-        stream: Any = self._stream
+        stream = self._stream
         while True:
-            archive: Any = tarfile.TarFile(fileobj=stream)
+            headers: Any = _ForHeaders(stream)
+            archive: Any = tarfile.TarFile(fileobj=headers)
             while info := archive.next():
                 archive.members.clear()
+                headers.count = 0
                 yield info
             if stream.last != _ZEROS:
                 raise truncated() if len(stream.last) < _BLOCK else damaged("a member's header makes no sense")

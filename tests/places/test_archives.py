@@ -305,7 +305,7 @@ def test_inflation_past_the_limit_is_refused_before_anything_is_unpacked(command
     Path("a.tar.gz").write_bytes(gzip.compress(info.tobuf(tarfile.GNU_FORMAT) + bytes(1 << 20)))
     assert "unpacks to more than 1 GB and 2,000 times" in command(f"resize a.tar.gz -o out {HALF}", status=1).messages
     info.type, info.size = tarfile.XHDTYPE, 1 << 32
-    Path("b.tar").write_bytes(info.tobuf(tarfile.GNU_FORMAT))
+    Path("b.tar").write_bytes(gzip.compress(info.tobuf(tarfile.GNU_FORMAT) + bytes(40 << 20), 1))
     assert "past the limit" in command(f"resize b.tar -o out {HALF}", status=1).messages
 
 

@@ -14,6 +14,7 @@ from tests import clouds
 from tests.batch.running import contents, process
 from tests.batch.test_cluster import Cluster
 from tests.places.datasets import encoded, members_of, mixed_tree, pack, samples, tar_bytes, write_files
+from tests.report.reading import box, cards, coloured, write_scan
 from tests.support import json_lines, load_picture, noise, run
 
 HALF = "--scale 0.5"
@@ -410,3 +411,15 @@ def test_no_spelling_of_an_output_reaches_the_inputs_or_the_disk(command, bucket
     assert cause in command(line, status=2).messages
     assert bucket.contents("in/") == files
     assert os.listdir() == []
+
+
+def test_the_report_draws_and_measures_what_lies_in_a_bucket(command, bucket):
+    write_scan("in/a.nii", noise((32, 32, 32), "int16"))
+    write_scan("in/a_seg.nii", box())
+    for name, stem in (("a", "b"), ("a_seg", "b_seg")):
+        resizecli.open(f"in/{name}.nii").resize(orient="LPS").save(f"in/{stem}.zarr")
+    bucket.put("in/", contents(Path("in")))
+    records = command(f"resize {bucket.url}/in -o {bucket.url}/out {HALF} --json --report run.html").records
+    assert [each["label_volumes"] for each in records].count({"1": {"before": 512, "after": 512}}) == 2
+    drawn = [[coloured(each).any() for each in card.pictures.values()] for card in cards() + cards("others")]
+    assert drawn == [[True, True]] * 2

@@ -24,6 +24,7 @@ from tests.formats.zarr_stores.stores import (
     validate,
 )
 from tests.places.datasets import members_of, pack
+from tests.report.reading import cards
 from tests.support import noise
 
 zarr = pytest.importorskip("zarr")
@@ -244,3 +245,9 @@ def test_a_bioformats2raw_collection_keeps_its_images_and_a_true_description(com
 def test_a_plate_is_named_by_the_size_of_its_first_field(command):
     command(f"resize {plate('a.zarr')} -o out --size 8 --size 12 --name {{stem}}-{{width}}{{ext}}")
     assert [zarr.open_array(f"out/a-{width}.zarr/B/2/0/0").shape for width in (8, 12)] == [(2, 8, 8), (2, 12, 12)]
+
+
+def test_the_report_draws_each_field_of_a_plate(command):
+    command(f"resize {plate('a.zarr')} -o b.zarr {HALF} --report run.html")
+    drawn = {card.name: list(card.pictures) for card in cards() + cards("others")}
+    assert drawn == {f"a.zarr/{field}": ["Before", "After"] for field in FIELDS}
