@@ -126,7 +126,7 @@ def test_pages_that_differ_make_no_array(path, out, metadata):
     resized(path, out, scale="1/2")
     assert [page.shape for page in pages_of(out)] == [(10, 15), (5, 4, 3)]
     for name in ("out.png", "out.ome.tif"):
-        with pytest.raises(ResizeError, match="pages differ"):
+        with pytest.raises(ResizeError, match=r"its pages (or scenes )?differ"):
             resized(path, path.with_name(name), scale="1/2")
 
 
