@@ -35,15 +35,16 @@ function filter() {
 function sortKey(text, column) {
   if (!NUMERIC_COLUMNS.includes(column)) return text.toLowerCase().replace(/\d+/g, (digits) => digits.padStart(12, "0"));
   const unit = text.endsWith("µm") ? 0.001 : 1;
-  return text ? text.split(" × ").reduce((product, part) => product * (parseFloat(part) * unit || 1), 1) : 0;
+  return text.split(" × ").reduce((product, part) => product * (parseFloat(part) * unit || 1), 1);
 }
 
 function sortBy(column) {
   const sign = headers[column].ariaSort === "ascending" ? -1 : 1;
   for (const header of headers) header.ariaSort = null;
   headers[column].ariaSort = sign > 0 ? "ascending" : "descending";
-  const keyed = rows.map((row) => [sortKey(row[column], column), row]);
-  rows = keyed.sort(([a], [b]) => (a < b ? -sign : a > b ? sign : 0)).map(([, row]) => row);
+  const keyed = rows.filter((row) => row[column]).map((row) => [sortKey(row[column], column), row]);
+  const sorted = keyed.sort(([a], [b]) => (a < b ? -sign : a > b ? sign : 0)).map(([, row]) => row);
+  rows = sorted.concat(rows.filter((row) => !row[column]));  // Empty cells come last in either order.
   filter();
 }
 

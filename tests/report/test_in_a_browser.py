@@ -79,6 +79,8 @@ def test_the_table_is_sorted_and_filtered_with_the_keyboard_alone(browser, page)
     press(Keys.ENTER)
     assert browser.find_element("css selector", "[aria-sort=descending]").text == "Spacing before"
     assert column(browser, 7)[0].endswith("× 13.33 mm")
+    press(Keys.TAB, Keys.ENTER)
+    assert column(browser, 8)[0] == "10 × 10 × 10 mm"  # The file that failed has none, and comes last.
     browser.find_element("id", "filter").send_keys("LABELS 48x48")
     assert press() == "1 to 16 of 16"
     assert press(Keys.TAB, Keys.SPACE) == "1 to 2 of 2"
