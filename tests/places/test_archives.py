@@ -370,9 +370,10 @@ def test_memory_and_scratch_stay_level_with_ten_times_the_members(command, sourc
         assert child.returncode == 0, messages
         return list(map(int, output.split()))
 
-    (few_objects, few_files), (many_objects, many_files) = peaks(2000), peaks(20_000)
+    (few_objects, _), (many_objects, many_files) = peaks(2000), peaks(20_000)
     assert many_objects < few_objects + 15_000  # That is less than one for each further member.
-    assert 0 < many_files < 2 * few_files
+    # How far the unpacking runs ahead depends on timing, up to 40 parcels of 64 members with their outputs.
+    assert 0 < many_files < 3000
 
 
 def saved(array):
